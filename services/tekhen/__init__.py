@@ -1,0 +1,1 @@
+"""Tekhen: a durable workflow engine."""

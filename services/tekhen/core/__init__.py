@@ -1,0 +1,1 @@
+"""Ids, events, state, effects and the fold. Pure: no I/O, clock or randomness."""

@@ -1,0 +1,225 @@
+"""Everything that can be appended to an inbox, and what the fold can make of it.
+
+These records are a stored format. `id` is the execution or delay whose partition gets the event.
+"""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from tekhen.core import limits
+from tekhen.core.catalog import Function
+from tekhen.core.history import Command
+from tekhen.core.values import NOW, Arm, Failure, LogLine, Refusal, Result, Run, When
+
+
+class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True):
+    pass
+
+
+class Activated(_Event, frozen=True, tag="activated"):
+    """A copy of an activation in the control stream."""
+
+    control_offset: int
+    deployment_id: str
+    functions: tuple[Function, ...]
+
+
+class Submitted(_Event, frozen=True, tag="submitted"):
+    id: str
+    ffqn: str
+    params: str
+    value_limit: int = limits.DEFAULT_VALUE_BYTES
+    when: When = NOW
+    paused: bool = False
+    metadata: dict[str, str] = {}
+    idempotency_key: str | None = None
+
+
+class StubAnswered(_Event, frozen=True, tag="stub_answered"):
+    id: str
+    arm: Arm
+    value: str
+
+
+class CancelRequested(_Event, frozen=True, tag="cancel_requested"):
+    id: str
+
+
+class PauseRequested(_Event, frozen=True, tag="pause_requested"):
+    id: str
+
+
+class UnpauseRequested(_Event, frozen=True, tag="unpause_requested"):
+    id: str
+
+
+class TimerFired(_Event, frozen=True, tag="timer_fired"):
+    """A delay has expired, or a scheduled or backing-off execution has fallen due."""
+
+    id: str
+
+
+class Decided(_Event, frozen=True, tag="decided"):
+    """What a workflow asked for since its last decision; with `result`, also how its code ended."""
+
+    id: str
+    previous: str
+    digest: str
+    run: Run
+    deployment_id: str
+    commands: tuple[Command, ...] = ()
+    result: Result | None = None
+
+
+class CloseContinued(_Event, frozen=True, tag="close_continued"):
+    """Lets a close that was too large for one event take its next bounded step."""
+
+    id: str
+
+
+class AttemptStarted(_Event, frozen=True, tag="attempt_started"):
+    id: str
+    version: int  # of the execution when it was offered, so a repeated offer starts nothing
+    run: Run
+
+
+class AttemptLogged(_Event, frozen=True, tag="attempt_logged"):
+    id: str
+    run_id: str
+    first_line: int  # how many lines this attempt has sent before
+    lines: tuple[LogLine, ...]
+
+
+class Returned(Struct, frozen=True, tag_field="type", tag="returned"):
+    """The code ran to its end. A `Failure` here is final: a wrong type, or a module that does not load."""
+
+    result: Result
+
+
+class TimedOut(Struct, frozen=True, tag_field="type", tag="timed_out"):
+    pass
+
+
+class Crashed(Struct, frozen=True, tag_field="type", tag="crashed"):
+    """The code brought down its runtime, as by exhausting the heap."""
+
+    failure: Failure
+
+
+class Interrupted(Struct, frozen=True, tag_field="type", tag="interrupted"):
+    """The run was stopped through no fault of its code, so it spends no retry."""
+
+    reason: str
+
+
+Ending = Returned | TimedOut | Crashed | Interrupted
+
+
+class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
+    id: str
+    run_id: str
+    ending: Ending
+    first_line: int = 0
+    lines: tuple[LogLine, ...] = ()
+
+
+class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
+    """A request from another tree, named by its caller and the caller's version."""
+
+    id: str
+    caller_id: str
+    caller_version: int
+    deployment_id: str
+    ffqn: str
+    params: str
+    scheduled_us: int
+    value_limit: int
+
+
+class StubAnswerRequested(_Event, frozen=True, tag="stub_answer_requested"):
+    """A request from another tree. Its verdict is kept, and repeated for duplicates."""
+
+    id: str
+    caller_id: str
+    caller_version: int
+    arm: Arm
+    value: str
+
+
+Request = ScheduleRequested | StubAnswerRequested
+
+
+class RequestAnswered(_Event, frozen=True, tag="request_answered"):
+    id: str
+    version: int
+    refusal: Refusal | None = None
+
+
+TreeEvent = (
+    Submitted
+    | StubAnswered
+    | CancelRequested
+    | PauseRequested
+    | UnpauseRequested
+    | TimerFired
+    | Decided
+    | CloseContinued
+    | AttemptStarted
+    | AttemptLogged
+    | AttemptEnded
+    | ScheduleRequested
+    | StubAnswerRequested
+    | RequestAnswered
+)
+Event = Activated | TreeEvent
+
+
+class Envelope(Struct, frozen=True):
+    """One inbox record."""
+
+    format: Literal[1]
+    ticket: str  # lets the appender recognise its record and collect the verdict; the fold ignores it
+    event: Event
+
+
+class Code(StrEnum):
+    ACCEPTED = "accepted"
+    REPEATED = "repeated"  # the same was accepted before; for a cancelled delay too
+    STALE = "stale"  # overtaken by a later event
+    EARLY = "early"  # worth appending again later
+    INVALID_ID = "invalid_id"
+    NOT_FOUND = "not_found"
+    FUNCTION_NOT_FOUND = "function_not_found"  # also a stub submitted from outside
+    NOT_A_STUB = "not_a_stub"
+    TYPE_MISMATCH = "type_mismatch"
+    TOO_LARGE = "too_large"
+    CONFLICT = "conflict"
+    FORBIDDEN = "forbidden"  # by the target's state or kind
+    ALREADY_CANCELLING = "already_cancelling"
+    ALREADY_FINISHED = "already_finished"
+
+
+class Attempt(Struct, frozen=True):
+    """All that a worker needs in order to run an attempt whose start was accepted."""
+
+    deployment_id: str
+    ffqn: str
+    params: str
+    time_limit_ms: int
+    value_limit: int
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    code: Code
+    message: str = ""
+    attempt: Attempt | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.code in (Code.ACCEPTED, Code.REPEATED)
+
+
+ACCEPTED = Verdict(Code.ACCEPTED)
+REPEATED = Verdict(Code.REPEATED)

@@ -1,0 +1,17 @@
+"""Bounds on what enters the log. docs/limits.md explains them to users."""
+
+DEFAULT_VALUE_BYTES = 1 << 20
+TREE_DEPTH = 128
+ID_CHARS = 4096
+JOIN_SET_NAME_CHARS = 256
+
+# Longer text is cut, not refused: it only describes something that has already happened.
+FAILURE_TEXT_CHARS = 16_384
+LOG_LINE_CHARS = 16_384
+
+# A lane ends its decision once it holds this many commands or bytes.
+DECISION_COMMANDS = 256
+DECISION_BYTES = 256 << 10
+
+# 9999-12-31T23:59:59.999Z
+LATEST_TIME_MS = 253_402_300_799_999

@@ -1,0 +1,91 @@
+"""Questions to a partition's owner, and their answers. Both can travel between nodes as JSON."""
+
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from tekhen.core.history import Entry, Response
+from tekhen.core.rows import Execution, StoredLine
+from tekhen.core.values import LOG_LEVELS, LogLevel, Result
+
+Answer = TypeVar("Answer")
+
+ListedState = Literal[
+    "locked",
+    "pending",
+    "scheduled",
+    "blocked",
+    "paused",
+    "cancelling",
+    "finished_ok",
+    "finished_error",
+    "finished_execution_failure",
+]
+
+
+class Query(Struct, Generic[Answer], frozen=True, tag=True):
+    pass
+
+
+class Page(Struct, frozen=True):
+    """The `length` items nearest to `cursor` on one side. With no cursor, the oldest or the newest."""
+
+    cursor: int | None = None
+    newer: bool = True
+    length: int = 20
+    including_cursor: bool = False
+
+
+class Snapshot(Struct, frozen=True):
+    execution: Execution
+    result: Result | None = None
+    entries: list[tuple[int, Entry]] = []  # by ascending version
+    responses: list[tuple[int, Response]] = []  # by ascending cursor
+
+
+class ReadExecution(Query[Snapshot | None], frozen=True):
+    """None for an unknown id. A page of large values may be shorter than asked for, but not empty."""
+
+    id: str
+    entries: Page | None = None
+    responses: Page | None = None
+
+
+class AwaitExecution(Query[Snapshot | None], frozen=True):
+    """Answers once the execution has finished or passed `after_revision`, or else after `timeout_ms`."""
+
+    id: str
+    timeout_ms: int
+    after_revision: int | None = None
+
+
+class ListExecutions(Query[list[Execution]], frozen=True):
+    """One partition's matches, nearest to the cursor first. The cursor is a `created_us`."""
+
+    page: Page
+    ffqn_prefix: str = ""
+    package: str | None = None  # "namespace:package", with or without "@version"
+    interface: str | None = None  # an FFQN up to its last dot
+    function: str | None = None  # a whole FFQN
+    id_prefix: str = ""
+    component_digest: str | None = None
+    deployment_id: str | None = None
+    states: frozenset[ListedState] | None = None
+    with_children: bool = False
+
+
+class ReadLogs(Query[list[StoredLine] | None], frozen=True):
+    """Lines nearest to the cursor first, or None for an unknown id. The cursor is an `at_us`."""
+
+    id: str
+    page: Page
+    after_us: int | None = None
+    levels: frozenset[LogLevel] = frozenset(LOG_LEVELS)
+    with_children: bool = False
+
+
+class HoldLease(Query[bool], frozen=True):
+    """Renews an attempt's lease. Answers False as soon as the attempt must stop, else True after a while."""
+
+    id: str
+    run_id: str

@@ -1,0 +1,92 @@
+"""The mutable rows of a partition's state. None grows with its execution's history."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tekhen.core.catalog import FunctionKind
+from tekhen.core.values import FailureKind, LogLevel, Run
+
+Phase = Literal["pending", "locked", "blocked", "finished"]
+Outcome = Literal["ok", "err"] | FailureKind
+
+
+class Closing(Struct, array_like=True):
+    """How far the close of one join set has come."""
+
+    join_set: str
+    # The newest child and delay not yet looked at, and how many unanswered members lie at or below them.
+    child_number: int
+    delay_number: int
+    to_visit: int
+
+
+class Execution(Struct, array_like=True):
+    id: str
+    ffqn: str
+    kind: FunctionKind
+    deployment_id: str
+    component_digest: str
+    value_limit: int
+    created_us: int  # unique in the cluster, so it can serve as a paging cursor
+    first_scheduled_us: int
+    scheduled_us: int
+    requested_at_version: int = 0  # in the parent's history
+    version: int = -1  # of the newest history entry
+    responses: int = 0  # the newest response's cursor
+
+    # `paused` and `cancelling` lie over the phase, which stays current underneath them.
+    phase: Phase = "pending"
+    paused: bool = False
+    cancelling: bool = False
+    due: bool = False  # pending, and `scheduled_us` has come
+    run: Run | None = None  # the current or else the last one
+    lock_expires_us: int = 0
+    blocked_on: str = ""  # a join set, while blocked
+    outcome: Outcome | None = None
+    finished_us: int = 0
+
+    # Activities
+    failures: int = 0
+    # Lines stored for an activity's current attempt, or since a workflow's last step.
+    lines_logged: int = 0
+
+    # Workflows
+    head: str = ""  # the digest of the last accepted decision
+    newest_join_set: str = ""
+    unconsumed: int = 0  # members, over all join sets
+    closing: Closing | None = None
+    ending: bool = False  # its code will not run again; it finishes once its join sets are closed
+    requests_out: int = 0
+    awaits_stub_verdict: bool = False
+    stub_version: int = 0  # of the newest stub answer in its history
+
+    @property
+    def revision(self) -> int:
+        """Grows whenever the status that clients see changes."""
+        return self.version + self.responses
+
+
+class JoinSet(Struct, array_like=True):
+    previous: str  # the set created before this one, or ""
+    children: int = 0  # numbers used up, by refused submits too
+    delays: int = 0
+    members: int = 0
+    answered: int = 0
+    consumed: int = 0  # one more than `answered` while the workflow is blocked here
+    closed: bool = False
+
+
+class Delay(Struct, array_like=True):
+    id: str
+    expires_us: int
+    requested_at_version: int
+    state: Literal["waiting", "paused", "expired", "cancelled"] = "waiting"
+
+
+class StoredLine(Struct, frozen=True, array_like=True):
+    at_us: int  # unique in the tree, so it can serve as a paging cursor
+    execution_id: str
+    run_id: str
+    level: LogLevel
+    message: str

@@ -1,0 +1,62 @@
+"""Results, times and log lines: the values that events and history share.
+
+Users' values travel as JSON text, so they are parsed only where they are checked or used.
+Instants are Unix time, with the unit in the name.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+FailureKind = Literal["timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"]
+Arm = Literal["ok", "err"]
+LogLevel = Literal["trace", "debug", "info", "warn", "error"]
+LOG_LEVELS: tuple[LogLevel, ...] = ("trace", "debug", "info", "warn", "error")
+
+
+class Ok(Struct, frozen=True, tag_field="is", tag="ok", omit_defaults=True):
+    value: str = "null"  # normalised JSON text
+    type: str | None = None  # None: the arm has no type
+
+
+class Err(Struct, frozen=True, tag_field="is", tag="err", omit_defaults=True):
+    value: str = "null"
+    type: str | None = None
+
+
+class Failure(Struct, frozen=True, tag_field="is", tag="failure", omit_defaults=True):
+    kind: FailureKind
+    reason: str | None = None
+    detail: str | None = None
+
+
+Result = Ok | Err | Failure
+
+
+class When(Struct, frozen=True, omit_defaults=True):
+    """A time as it was asked for: after a duration, at an instant or, with neither, now."""
+
+    in_ms: int | None = None
+    at_ms: int | None = None
+
+
+NOW = When()
+
+
+class Refusal(Struct, frozen=True):
+    """Why a workflow's submit, schedule or stub answer was turned down."""
+
+    kind: Literal["function_not_found", "type_check_error", "execution_not_found", "conflict"]
+    message: str
+
+
+class LogLine(Struct, frozen=True, tag_field="type", tag="log"):
+    level: LogLevel
+    message: str
+
+
+class Run(Struct, frozen=True):
+    """One attempt of an activity, or one stay of a workflow in a lane."""
+
+    executor_id: str
+    run_id: str

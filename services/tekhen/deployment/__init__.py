@@ -1,0 +1,1 @@
+"""Manifests, settings and verification."""

@@ -1,0 +1,1 @@
+"""The durable, ordered streams that the engine folds."""

@@ -1,0 +1,1 @@
+"""The service that owns partitions: it folds, replays workflows and fires timers."""

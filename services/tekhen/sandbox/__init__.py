@@ -1,0 +1,1 @@
+"""V8 lanes in supervised child processes."""

@@ -1,0 +1,1 @@
+"""RocksDB: the state, its indexes and the queries over them."""

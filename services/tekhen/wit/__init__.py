@@ -1,0 +1,1 @@
+"""Function names, types, their JSON form and .wit files. Pure."""
