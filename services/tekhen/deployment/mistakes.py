@@ -1,0 +1,47 @@
+"""What is wrong with a user's files, and where."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Mistake:
+    file: str
+    line: int | None
+    key: str | None
+    message: str
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        text = ": ".join(part for part in (place, self.key, self.message) if part)
+        # Paths and keys are the user's text, and this goes to a terminal.
+        return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+class Mistakes(Exception):
+    """Every mistake that was found. `str()` gives one a line."""
+
+    def __init__(self, mistakes: Iterable[Mistake]) -> None:
+        self.mistakes = tuple(mistakes)
+        super().__init__(self.mistakes)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.mistakes))
+
+
+class InvalidDeployment(Mistakes):
+    pass
+
+
+class InvalidSettings(Mistakes):
+    pass
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message that names the closest known word, or nothing."""
+    closest = difflib.get_close_matches(word, sorted(known), n=1, cutoff=0.7)
+    return f"; did you mean {closest[0]}?" if closest else ""
