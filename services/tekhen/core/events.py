@@ -215,6 +215,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     code: Code
     message: str = ""
     attempt: Attempt | None = None
+    shortfall_ms: int = 0  # by how much a timer came early
 
     @property
     def succeeded(self) -> bool:

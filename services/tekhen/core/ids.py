@@ -1,5 +1,6 @@
 """Execution, join set and delay ids. An id alone gives its tree, parent and join set."""
 
+import hashlib
 import re
 import zlib
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from tekhen.core import limits
 
 _ULID = "[0-7][0-9A-HJKMNP-TV-Z]{25}"
+_CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _JOIN_SET = "[ong]:[A-Za-z0-9/-]+"
 _MEMBER = rf"\.{_JOIN_SET}_[1-9][0-9]*"
 _JOIN_SET_ID = re.compile(_JOIN_SET)
@@ -34,6 +36,17 @@ def is_delay_id(text: str) -> bool:
 
 def is_join_set_id(text: str) -> bool:
     return _JOIN_SET_ID.fullmatch(text) is not None
+
+
+def derived_id(*parts: bytes) -> str:
+    """The top-level id that these parts always give. The derivation is part of the stored format."""
+    framed = b"".join(len(part).to_bytes(8) + part for part in parts)
+    number = int.from_bytes(hashlib.sha256(framed).digest()[:16])
+    return "E_" + "".join(_CROCKFORD[number >> shift & 31] for shift in range(125, -1, -5))
+
+
+def idempotent_id(ffqn: str, key: str) -> str:
+    return derived_id(b"idempotency key", ffqn.encode(), key.encode())
 
 
 def child_id(parent_id: str, join_set: str, number: int) -> str:

@@ -4,6 +4,9 @@ DEFAULT_VALUE_BYTES = 1 << 20
 TREE_DEPTH = 128
 ID_CHARS = 4096
 JOIN_SET_NAME_CHARS = 256
+FFQN_CHARS = 1024
+IDEMPOTENCY_KEY_CHARS = 1024
+METADATA_BYTES = 16 << 10  # keys and values together, in UTF-8
 
 # Longer text is cut, not refused: it only describes something that has already happened.
 FAILURE_TEXT_CHARS = 16_384
@@ -12,6 +15,9 @@ LOG_LINE_CHARS = 16_384
 # A lane ends its decision once it holds this many commands or bytes.
 DECISION_COMMANDS = 256
 DECISION_BYTES = 256 << 10
+
+# Members and join sets that closing looks at in one event. The rest waits for the next.
+CLOSE_STEPS = 512
 
 # 9999-12-31T23:59:59.999Z
 LATEST_TIME_MS = 253_402_300_799_999

@@ -73,7 +73,7 @@ class JoinSet(Struct, array_like=True):
     delays: int = 0
     members: int = 0
     answered: int = 0
-    consumed: int = 0  # one more than `answered` while the workflow is blocked here
+    consumed: int = 0
     closed: bool = False
 
 
@@ -82,6 +82,12 @@ class Delay(Struct, array_like=True):
     expires_us: int
     requested_at_version: int
     state: Literal["waiting", "paused", "expired", "cancelled"] = "waiting"
+
+
+class Partition(Struct, array_like=True):
+    active_deployment_id: str = ""
+    active_control_offset: int = -1
+    last_created_us: int = 0
 
 
 class StoredLine(Struct, frozen=True, array_like=True):

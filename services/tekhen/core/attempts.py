@@ -1,0 +1,112 @@
+"""An activity's attempts: their start, their log lines, and what their ending leads to."""
+
+from typing import assert_never
+
+from tekhen.core import closing, history
+from tekhen.core.effects import Effect, owed
+from tekhen.core.events import (
+    ACCEPTED,
+    REPEATED,
+    Attempt,
+    AttemptEnded,
+    AttemptLogged,
+    AttemptStarted,
+    Code,
+    Crashed,
+    Interrupted,
+    Returned,
+    TimedOut,
+    Verdict,
+)
+from tekhen.core.rows import Execution
+from tekhen.core.tree import Tree
+from tekhen.core.values import Err, Failure, Result, When
+from tekhen.core.versions import for_next_run
+from tekhen.wit.codec import is_permanent
+
+_LONGEST_BACKOFF_MS = 24 * 60 * 60 * 1000
+_RETRY_DETAIL_CHARS = 1024
+_NOT_RUNNING = Verdict(Code.STALE, "that attempt is no longer running")
+
+
+def holds_lock(execution: Execution, run_id: str) -> bool:
+    return execution.phase == "locked" and execution.run is not None and execution.run.run_id == run_id
+
+
+def can_start(execution: Execution, version: int) -> bool:
+    return execution.version == version and owed(execution) is Effect.OFFER_ATTEMPT
+
+
+def start(tree: Tree, activity: Execution, event: AttemptStarted) -> Verdict:
+    if holds_lock(activity, event.run.run_id) and not activity.cancelling:
+        code = Code.REPEATED  # The worker did not hear the first verdict.
+    elif can_start(activity, event.version):
+        code = Code.ACCEPTED
+        activity.lines_logged = 0
+        tree.lock(activity, event.run, for_next_run(tree.state, activity))
+    else:
+        return Verdict(Code.STALE, "that offer has been taken or withdrawn")
+    attempt = Attempt(
+        deployment_id=activity.deployment_id,
+        ffqn=activity.ffqn,
+        params=tree.created(activity).params,
+        time_limit_ms=tree.state.function_of(activity).time_limit_ms,
+        value_limit=activity.value_limit,
+    )
+    return Verdict(code, attempt=attempt)
+
+
+def log(tree: Tree, activity: Execution, event: AttemptLogged | AttemptEnded) -> Verdict:
+    if activity.kind != "activity" or not holds_lock(activity, event.run_id):
+        return _NOT_RUNNING
+    unseen = event.lines[max(0, activity.lines_logged - event.first_line) :]
+    tree.log(activity, event.run_id, unseen)
+    return ACCEPTED if unseen else REPEATED
+
+
+def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
+    if not log(tree, activity, event).succeeded:
+        return _NOT_RUNNING
+    if activity.cancelling:
+        tree.finish(activity, closing.CANCELLED)
+        return ACCEPTED
+    match event.ending:
+        case Interrupted(reason):
+            tree.record(activity, history.Unlocked(reason))
+            tree.make_pending(activity)
+        case TimedOut():
+            _retry_or_finish(tree, activity, Failure("timed_out"))
+        case Crashed(failure):
+            _retry_or_finish(tree, activity, failure)
+        case Returned(result):
+            if isinstance(result, Err) and not is_permanent(result.type, result.value):
+                _retry_or_finish(tree, activity, result)
+            else:
+                tree.finish(activity, result)
+        case _:
+            assert_never(event.ending)
+    return ACCEPTED
+
+
+def backoff_ms(first_ms: int, failures: int) -> int:
+    return min(first_ms << min(failures - 1, 64), max(first_ms, _LONGEST_BACKOFF_MS))
+
+
+def _retry_or_finish(tree: Tree, activity: Execution, result: Err | Failure) -> None:
+    function = tree.state.function_of(activity)
+    activity.failures += 1
+    if activity.failures > function.max_retries:
+        tree.finish(activity, result)
+        return
+    retry_us = tree.instant_us(When(in_ms=backoff_ms(function.retry_backoff_ms, activity.failures)))
+    tree.record(activity, _temporary_failure(result, retry_us))
+    tree.make_pending(activity, retry_us)
+
+
+def _temporary_failure(result: Result, retry_us: int) -> history.Entry:
+    if not isinstance(result, Failure):
+        detail = None if result.type is None else result.value[:_RETRY_DETAIL_CHARS]
+        return history.TemporarilyFailed(retry_us, "activity finished with error", detail)
+    if result.kind == "timed_out":
+        return history.TemporarilyTimedOut(retry_us)
+    return history.TemporarilyFailed(retry_us, result.reason or "the runtime crashed", result.detail)

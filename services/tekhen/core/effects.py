@@ -1,0 +1,44 @@
+"""What the owner owes to a row. State is the queue: this holds after each event and after a restart alike."""
+
+from enum import Enum, auto
+
+from tekhen.core.rows import Delay, Execution
+
+
+class Effect(Enum):
+    RUN_WORKFLOW = auto()
+    OFFER_ATTEMPT = auto()
+    WATCH_LEASE = auto()
+    CONTINUE_CLOSE = auto()
+
+
+def owed(execution: Execution) -> Effect | None:
+    if execution.phase == "finished" or execution.paused:
+        return None
+    if execution.kind == "workflow":
+        return _owed_to_workflow(execution)
+    if execution.kind != "activity":
+        return None
+    if execution.phase == "locked":
+        return Effect.WATCH_LEASE
+    return Effect.OFFER_ATTEMPT if execution.due else None
+
+
+def _owed_to_workflow(workflow: Execution) -> Effect | None:
+    if workflow.phase == "blocked":
+        return None
+    if workflow.closing is not None:
+        return Effect.CONTINUE_CLOSE
+    if workflow.ending:
+        # Waiting for its requests means that whoever sees the result can also see what it scheduled.
+        return Effect.CONTINUE_CLOSE if workflow.unconsumed or not workflow.requests_out else None
+    if workflow.awaits_stub_verdict:
+        return None
+    return Effect.RUN_WORKFLOW if workflow.due or workflow.phase == "locked" else None
+
+
+def timer_us(row: Execution | Delay) -> int | None:
+    """When the owner owes this row a `TimerFired`."""
+    if isinstance(row, Delay):
+        return row.expires_us if row.state == "waiting" else None
+    return row.scheduled_us if row.phase == "pending" and not (row.due or row.paused) else None

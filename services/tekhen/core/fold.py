@@ -1,0 +1,88 @@
+"""The fold: one event and its time in, changes to the state and a verdict out.
+
+The same events give the same state on any node, however they are batched. `effects.owed` then says what
+each changed row is owed.
+"""
+
+from typing import assert_never
+
+from tekhen.core import attempts, closing, controls, decisions, events, requests, stubs, submissions
+from tekhen.core.effects import Effect, owed
+from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
+from tekhen.core.state import State
+from tekhen.core.tables import ACTIVATIONS, DELAYS, FUNCTIONS
+from tekhen.core.tree import Tree
+
+
+def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
+    if isinstance(event, events.Activated):
+        return _activate(state, event)
+    tree = Tree(state, event.id, time_ms)
+    verdict = _apply(tree, event)
+    if verdict.code is Code.ACCEPTED:
+        closing.advance(tree)
+        tree.keep_time()
+    return verdict
+
+
+def _activate(state: State, event: events.Activated) -> Verdict:
+    key = ACTIVATIONS.numbered("", event.control_offset)
+    if state.get(ACTIVATIONS, key) is not None:
+        return REPEATED
+    state.put(ACTIVATIONS, key, event.deployment_id)
+    for function in event.functions:
+        state.put(FUNCTIONS, FUNCTIONS.named(event.deployment_id, function.ffqn), function)
+    partition = state.partition
+    if event.control_offset > partition.active_control_offset:
+        partition.active_control_offset = event.control_offset
+        partition.active_deployment_id = event.deployment_id
+    return ACCEPTED
+
+
+def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
+    match event:
+        case events.Submitted():
+            return submissions.submit(tree, event)
+        case events.ScheduleRequested():
+            return submissions.schedule(tree, event)
+        case events.StubAnswered():
+            return stubs.answer(tree, event.id, event.arm, event.value)
+        case events.StubAnswerRequested():
+            return requests.answer_stub(tree, event)
+
+    execution = tree.state.execution(event.id)
+    target = execution or tree.state.get(DELAYS, DELAYS.key(event.id))
+    if target is None:
+        return Verdict(Code.NOT_FOUND, f"{event.id} does not exist")
+    match event:
+        case events.TimerFired():
+            return controls.fire_timer(tree, target)
+        case events.CancelRequested():
+            return controls.cancel(tree, target)
+        case events.PauseRequested():
+            return controls.pause(tree, target)
+        case events.UnpauseRequested():
+            return controls.unpause(tree, target)
+
+    if execution is None:
+        return Verdict(Code.INVALID_ID, f"{event.id} is a delay")
+    match event:
+        case events.Decided():
+            return decisions.apply(tree, execution, event)
+        case events.AttemptStarted() if execution.kind == "workflow":
+            return decisions.mark_running(tree, execution, event)
+        case events.AttemptStarted():
+            return attempts.start(tree, execution, event)
+        case events.AttemptEnded():
+            return attempts.end(tree, execution, event)
+        case events.AttemptLogged():
+            return attempts.log(tree, execution, event)
+        case events.RequestAnswered():
+            return requests.take_reply(tree, execution, event)
+        case events.CloseContinued():
+            if owed(execution) is not Effect.CONTINUE_CLOSE:
+                return Verdict(Code.STALE, "there is no close to continue")
+            tree.may_close.append(execution)
+            return ACCEPTED
+        case _:
+            assert_never(event)

@@ -1,0 +1,41 @@
+"""Requests between trees. The caller's partition repeats one until it is answered; the target decides once."""
+
+from tekhen.core import history, stubs
+from tekhen.core.events import ACCEPTED, REPEATED, Request, RequestAnswered, StubAnswerRequested, Verdict
+from tekhen.core.rows import Execution
+from tekhen.core.tables import REQUESTS, VERDICTS
+from tekhen.core.tree import Tree
+
+
+def send(tree: Tree, caller: Execution, request: Request) -> None:
+    tree.state.put(REQUESTS, REQUESTS.numbered(caller.id, request.caller_version), request)
+    caller.requests_out += 1
+
+
+def answer_stub(tree: Tree, request: StubAnswerRequested) -> Verdict:
+    key = VERDICTS.numbered(request.caller_id, request.caller_version)
+    if kept := tree.state.get(VERDICTS, key):
+        return REPEATED if kept.succeeded else kept
+    verdict = stubs.answer(tree, request.id, request.arm, request.value)
+    tree.state.put(VERDICTS, key, verdict)
+    return verdict
+
+
+def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Verdict:
+    request = tree.state.take(REQUESTS, REQUESTS.numbered(caller.id, reply.version))
+    if request is None:
+        return REPEATED
+    caller.requests_out -= 1
+    if isinstance(request, StubAnswerRequested):
+        caller.awaits_stub_verdict = False
+        record_stub_answer(
+            tree, caller, history.StubAnswer(request.id, request.arm, request.value, reply.refusal)
+        )
+    tree.may_close.append(caller)
+    return ACCEPTED
+
+
+def record_stub_answer(tree: Tree, workflow: Execution, step: history.StubAnswer) -> None:
+    tree.record(workflow, step)
+    workflow.stub_version = workflow.version
+    workflow.lines_logged = 0

@@ -1,0 +1,82 @@
+"""A partition's state as the fold sees it: stored rows, overlaid with the changes of the batch at hand."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tekhen.core.catalog import Function
+from tekhen.core.rows import Execution, Partition
+from tekhen.core.tables import EXECUTIONS, FUNCTIONS, PARTITION, Row, Table
+
+
+class CorruptState(Exception):
+    """An invariant is broken. The partition must stop rather than build on it."""
+
+
+class Change(NamedTuple):
+    table: Table[Any]
+    key: bytes
+    before: bytes | None  # None also for a row that was put without being read
+    after: bytes | None
+    row: Any
+
+
+_ABSENT = object()
+
+
+class State:
+    """A row that `get` returns is changed in place; `changes` finds out by encoding it again."""
+
+    def __init__(self, read: Callable[[bytes], bytes | None], partition: int, partitions: int) -> None:
+        self.number = partition
+        self.partitions = partitions
+        self._read = read
+        self._rows: dict[bytes, Any] = {}
+        self._origins: dict[bytes, tuple[Table[Any], bytes | None]] = {}
+
+    def get(self, table: Table[Row], key: bytes) -> Row | None:
+        if key not in self._rows:
+            stored = self._read(key)
+            self._origins[key] = (table, stored)
+            self._rows[key] = _ABSENT if stored is None else table.decode(stored)
+        row: Row = self._rows[key]
+        return None if row is _ABSENT else row
+
+    def require(self, table: Table[Row], key: bytes) -> Row:
+        row = self.get(table, key)
+        if row is None:
+            raise CorruptState(f"the row {key!r} is missing")
+        return row
+
+    def put(self, table: Table[Row], key: bytes, row: Row) -> None:
+        self._origins.setdefault(key, (table, None))
+        self._rows[key] = row
+
+    def take(self, table: Table[Row], key: bytes) -> Row | None:
+        """Removes a row and returns it."""
+        row = self.get(table, key)
+        self._rows[key] = _ABSENT
+        return row
+
+    def changes(self) -> Iterator[Change]:
+        for key, row in self._rows.items():
+            table, before = self._origins[key]
+            after = None if row is _ABSENT else table.encode(row)
+            if after != before:
+                yield Change(table, key, before, after, None if after is None else row)
+
+    @property
+    def partition(self) -> Partition:
+        row = self.get(PARTITION, PARTITION.letter)
+        if row is None:
+            row = Partition()
+            self.put(PARTITION, PARTITION.letter, row)
+        return row
+
+    def execution(self, execution_id: str) -> Execution | None:
+        return self.get(EXECUTIONS, EXECUTIONS.key(execution_id))
+
+    def function(self, deployment_id: str, ffqn: str) -> Function | None:
+        return self.get(FUNCTIONS, FUNCTIONS.named(deployment_id, ffqn))
+
+    def function_of(self, execution: Execution) -> Function:
+        return self.require(FUNCTIONS, FUNCTIONS.named(execution.deployment_id, execution.ffqn))

@@ -1,0 +1,75 @@
+"""How top-level executions come to be: submitted from outside, or scheduled by a workflow."""
+
+from tekhen.core import history, ids, limits
+from tekhen.core.checks import checked_params
+from tekhen.core.events import ACCEPTED, REPEATED, Code, ScheduleRequested, Submitted, Verdict
+from tekhen.core.rows import Execution
+from tekhen.core.tree import Tree
+from tekhen.core.values import NOW
+from tekhen.core.versions import Deployed, for_new_execution
+from tekhen.wit.codec import TypeMismatch, normalise_params
+
+
+def submit(tree: Tree, event: Submitted) -> Verdict:
+    if not ids.is_top_level_id(event.id):
+        return Verdict(Code.INVALID_ID, f"{event.id} is not a top-level execution id")
+    if existing := tree.state.execution(event.id):
+        if _asks_the_same(tree, existing, event):
+            return REPEATED
+        return Verdict(Code.CONFLICT, f"{event.id} already exists, with another function or other parameters")
+
+    deployment_id = tree.state.partition.active_deployment_id
+    function = tree.state.function(deployment_id, event.ffqn)
+    if function is None:
+        return Verdict(Code.FUNCTION_NOT_FOUND, f"the active deployment has no function {event.ffqn}")
+    if function.kind == "stub":
+        return Verdict(Code.FUNCTION_NOT_FOUND, f"{event.ffqn} is a stub, which only a workflow can submit")
+    params = checked_params(function, event.params, event.value_limit)
+    if isinstance(params, Verdict):
+        return params
+    metadata_bytes = sum(len(key.encode()) + len(text.encode()) for key, text in event.metadata.items())
+    if metadata_bytes > limits.METADATA_BYTES:
+        message = f"the metadata: {metadata_bytes} bytes is over the limit of {limits.METADATA_BYTES}"
+        return Verdict(Code.TOO_LARGE, message)
+
+    execution = tree.create(
+        event.id,
+        Deployed(deployment_id, function),
+        params,
+        event.value_limit,
+        scheduled_us=None if event.when == NOW else tree.instant_us(event.when),
+        metadata=event.metadata,
+        idempotency_key=event.idempotency_key,
+    )
+    if event.paused:
+        execution.paused = True
+        tree.record(execution, history.Paused())
+    return ACCEPTED
+
+
+def _asks_the_same(tree: Tree, existing: Execution, event: Submitted) -> bool:
+    if existing.ffqn != event.ffqn:
+        return False
+    signature = tree.state.function_of(existing).signature
+    try:
+        stored = normalise_params(signature, tree.created(existing).params)
+        return stored == normalise_params(signature, event.params)
+    except TypeMismatch:
+        return False
+
+
+def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
+    if tree.state.execution(request.id) is not None:
+        return REPEATED
+    function = tree.state.function(request.deployment_id, request.ffqn)
+    if function is None:
+        return Verdict(Code.EARLY, f"this partition has yet to learn of {request.deployment_id}")
+    tree.create(
+        request.id,
+        for_new_execution(tree.state, Deployed(request.deployment_id, function)),
+        request.params,
+        request.value_limit,
+        scheduled_us=request.scheduled_us,
+        scheduled_by=request.caller_id,
+    )
+    return ACCEPTED
