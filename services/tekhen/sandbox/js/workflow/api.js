@@ -1,0 +1,147 @@
+// The objects that workflow code holds: the `obelisk` global, host modules and join sets.
+({ builtins, outcomes, readers, Workflow }) => {
+  "use strict";
+  const { BigInt, Date, Number, TypeError, keys } = builtins;
+  const { ChildError, JoinSetExhaustedError, errPayload } = outcomes;
+  const { readBound, readJoinSetName, readParams, readStubResult, readText, readWhen } = readers;
+
+  const U64_MAX = (1n << 64n) - 1n;
+  const SAFE_MAX = BigInt(Number.MAX_SAFE_INTEGER);
+
+  const readFfqn = (value) => readText(value, "a function name");
+  const readId = (value) => readText(value, "an execution id");
+  const fromU64 = (value) => (value > SAFE_MAX ? value : Number(value));
+
+  let stateOf;
+
+  class JoinSet {
+    #workflow;
+    #setup;
+    #state;
+
+    constructor(workflow, setup, state) {
+      this.#workflow = workflow;
+      this.#setup = setup;
+      this.#state = state;
+    }
+
+    id() {
+      return this.#state.id;
+    }
+
+    get lastId() {
+      return this.#state.lastId;
+    }
+
+    submit(ffqn, args) {
+      return this.#workflow.submit(this.#state, readFfqn(ffqn), readParams(args));
+    }
+
+    submitDelay(when) {
+      return this.#workflow.submitDelay(this.#state, readWhen(when, this.#setup));
+    }
+
+    joinNext() {
+      return this.#workflow.joinNext(this.#state, undefined);
+    }
+
+    joinNextTry() {
+      return this.#workflow.joinNextTry(this.#state);
+    }
+
+    close() {
+      this.#workflow.close(this.#state);
+    }
+
+    static {
+      delete this.prototype.constructor; // or code could make a set with a state of its own
+      stateOf = (set) => {
+        if (typeof set === "object" && set !== null && #state in set) return set.#state;
+        throw new TypeError("the first argument must be a join set from createJoinSet()");
+      };
+    }
+  }
+
+  const baseExports = (workflow, setup) => ({
+    executionIdCurrent: () => setup.execution_id,
+    executionIdGenerate: () => workflow.generateId(),
+    createJoinSet: (options) =>
+      new JoinSet(workflow, setup, workflow.createJoinSet(readJoinSetName(options, setup))),
+    sleep: (when, name) =>
+      new Date(workflow.sleep(readWhen(when, setup), readText(name ?? "sleep", "a sleep's name"))),
+    randomU64: (min, max) =>
+      fromU64(workflow.randomU64(readBound(min, "min", U64_MAX), readBound(max, "max", U64_MAX + 1n) - 1n)),
+    randomU64Inclusive: (min, max) =>
+      fromU64(workflow.randomU64(readBound(min, "min", U64_MAX), readBound(max, "max", U64_MAX))),
+    randomString: (min, max) => {
+      const limit = setup.limits.value_bytes;
+      return workflow.randomString(readBound(min, "min", limit), readBound(max, "max", limit + 1));
+    },
+    getResult: (id) => workflow.getResult(readId(id)),
+    stub: (id, result) => workflow.stub(readId(id), readStubResult(result)),
+    ChildError,
+    ChildExecutionError: ChildError,
+    JoinSetExhaustedError,
+  });
+
+  const dynamicExports = (workflow, setup) => ({
+    call: (ffqn, args) => workflow.call(readFfqn(ffqn), readParams(args)),
+    submit: (set, ffqn, args) => workflow.submit(stateOf(set), readFfqn(ffqn), readParams(args)),
+    schedule: (id, ffqn, args, when) =>
+      workflow.schedule(readId(id), readFfqn(ffqn), readParams(args), readWhen(when, setup)),
+  });
+
+  function typedExport(workflow, setup, { role, ffqn }) {
+    switch (role) {
+      case "call":
+        return (...args) => workflow.call(ffqn, readParams(args));
+      case "submit":
+        return (set, ...args) => workflow.submit(stateOf(set), ffqn, readParams(args));
+      case "await_next":
+        return (set) => workflow.joinNext(stateOf(set), ffqn);
+      case "get":
+        return (id) => workflow.getResult(readId(id));
+      case "stub":
+        return (id, result) => workflow.stub(readId(id), readStubResult(result));
+      case "schedule":
+        return (time, ...args) => {
+          const when = readWhen(time, setup);
+          const params = readParams(args);
+          const id = workflow.generateId();
+          workflow.schedule(id, ffqn, params, when);
+          return id;
+        };
+    }
+  }
+
+  function typedModule(workflow, setup, specifier) {
+    const exports = { __proto__: null };
+    const names = keys(setup.modules[specifier]);
+    for (let i = 0; i < names.length; i++) {
+      exports[names[i]] = typedExport(workflow, setup, setup.modules[specifier][names[i]]);
+    }
+    return exports;
+  }
+
+  function startWorkflow(setup, host) {
+    const workflow = new Workflow(setup, host);
+    const base = baseExports(workflow, setup);
+    const dynamic = dynamicExports(workflow, setup);
+    const modules = {
+      __proto__: null,
+      "obelisk:workflow@1.0.0": base,
+      "obelisk:workflow-dynamic@1.0.0": dynamic,
+    };
+    return {
+      obelisk: { ...base, ...dynamic },
+      hostModule: (specifier) => (modules[specifier] ??= typedModule(workflow, setup, specifier)),
+      now: () => workflow.sleep(readWhen(null, setup)),
+      random: () => Number(workflow.randomU64(0n, SAFE_MAX)) / 2 ** 53,
+      log: (level, message) => workflow.log(level, message),
+      errPayload,
+      finish: () => workflow.finish(),
+    };
+  }
+
+  return { shared: [ChildError, JoinSetExhaustedError, JoinSet.prototype], startWorkflow };
+}

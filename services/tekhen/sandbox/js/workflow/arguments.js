@@ -1,0 +1,115 @@
+// Reads what workflow code passes to host functions. Reading can run the user's getters and toJSON
+// methods, which may call host functions themselves, so it all happens before a step is begun.
+({ builtins, toJson }) => {
+  "use strict";
+  const { BigInt, Error, Number, TypeError, ceil, getTime, isArray, isWellFormed, trunc } = builtins;
+
+  const UNITS = [
+    { key: "milliseconds", ms: 1 },
+    { key: "seconds", ms: 1000 },
+    { key: "minutes", ms: 60_000 },
+    { key: "hours", ms: 3_600_000 },
+    { key: "days", ms: 86_400_000 },
+  ];
+  const TIME_FORMS =
+    "a time must be null, a Date, or an object with exactly one of " +
+    "milliseconds, seconds, minutes, hours, days and at";
+
+  const isObject = (value) => typeof value === "object" && value !== null;
+  const typeOf = (value) => (value === null ? "null" : typeof value);
+
+  function readText(value, what) {
+    if (typeof value !== "string") throw new TypeError(`${what} must be a string, not ${typeOf(value)}`);
+    return value;
+  }
+
+  function readCount(value, what) {
+    const count = typeof value === "bigint" ? Number(value) : value;
+    if (typeof count !== "number" || !(count >= 0 && count < Infinity)) {
+      throw new TypeError(`${what} must be a non-negative number`);
+    }
+    return trunc(count);
+  }
+
+  function readBound(value, what, greatest) {
+    const count = readCount(value, what);
+    const bound = typeof value === "bigint" ? value : BigInt(count);
+    if (bound > greatest) throw new Error(`${what} must be at most ${greatest}`);
+    return bound;
+  }
+
+  function readJson(value) {
+    const text = toJson(value) ?? "null";
+    // Only JSON.rawJSON can leave a lone surrogate unescaped.
+    if (!isWellFormed(text)) throw new TypeError("raw JSON must be well-formed Unicode");
+    return text;
+  }
+
+  function readParams(args) {
+    if (!isArray(args)) throw new TypeError(`the arguments must be an array, not ${typeOf(args)}`);
+    // Some libraries define Array.prototype.toJSON, which must not replace the list itself.
+    const list = [];
+    for (let i = 0; i < args.length; i++) list[i] = args[i];
+    if (list.toJSON !== undefined) list.toJSON = undefined;
+    return readJson(list);
+  }
+
+  function readStubResult(result) {
+    if (!isObject(result) || "ok" in result === "err" in result) {
+      throw new TypeError("a stub's result must be {ok: value} or {err: value}");
+    }
+    const arm = "ok" in result ? "ok" : "err";
+    return { arm, value: readJson(result[arm]) };
+  }
+
+  function readDate(value) {
+    let ms;
+    try {
+      ms = getTime(value);
+    } catch (error) {
+      throw error instanceof TypeError ? new TypeError(TIME_FORMS) : error;
+    }
+    if (ms !== ms) throw new TypeError("a time must not be an invalid Date");
+    return ms > 0 ? ms : 0;
+  }
+
+  function readInstant(at) {
+    if (!isObject(at)) throw new TypeError("at must be {seconds, nanoseconds}");
+    const seconds = readCount(at.seconds, "at.seconds");
+    return seconds * 1000 + ceil(readCount(at.nanoseconds ?? 0, "at.nanoseconds") / 1e6);
+  }
+
+  /** Gives a `When` of core/values.py. */
+  function readWhen(value, { created_ms, limits }) {
+    const when = { __proto__: null, in_ms: undefined, at_ms: undefined };
+    if (value === undefined || value === null) return when;
+    if (!isObject(value)) throw new TypeError(TIME_FORMS);
+
+    const { at } = value;
+    if (at !== undefined) when.at_ms = readInstant(at);
+    for (let i = 0; i < UNITS.length; i++) {
+      const { key, ms } = UNITS[i];
+      const count = value[key];
+      if (count === undefined) continue;
+      if ((when.at_ms ?? when.in_ms) !== undefined) throw new TypeError(TIME_FORMS);
+      when.in_ms = readCount(count, key) * ms;
+    }
+    if ((when.at_ms ?? when.in_ms) === undefined) when.at_ms = readDate(value);
+
+    // A duration counts from the execution's creation here, since the verdict must repeat on replay.
+    if ((when.at_ms ?? created_ms + when.in_ms) > limits.latest_time_ms) {
+      throw new Error("a time must not be later than the year 9999");
+    }
+    return when;
+  }
+
+  function readJoinSetName(options, { imports_base_module }) {
+    if (typeof options === "string") return imports_base_module ? options : undefined;
+    if (options === undefined || options === null) return undefined;
+    if (!isObject(options)) throw new TypeError(`createJoinSet takes {name}, not ${typeOf(options)}`);
+    const { name } = options;
+    return name === undefined || name === null ? undefined : readText(name, "a join set's name");
+  }
+
+  return { readers: { readBound, readJoinSetName, readParams, readStubResult, readText, readWhen } };
+}

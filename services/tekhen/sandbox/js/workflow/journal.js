@@ -1,0 +1,207 @@
+// A run's link to the log: stored steps to replay, responses to consume, and commands not yet sent.
+({ builtins, steps }) => {
+  "use strict";
+  const { PrivateMap, optional, stringify } = builtins;
+  const { cut, describe, make, matches } = steps;
+
+  const EMPTY_POLLS_PER_YIELD = 32;
+  const IS_STEP = {
+    __proto__: null,
+    persist: true,
+    join_set_create: true,
+    child_request: true,
+    delay_request: true,
+    join_next: true,
+    join_next_try: true,
+    join_next_too_many: true,
+    schedule: true,
+    stub: true,
+  };
+
+  class Journal {
+    #host;
+    #limits;
+
+    #stored = []; // {entry, version} of the steps in the history chunk at hand
+    #position = 0;
+    #entriesRead = 0;
+    #moreHistory = true;
+
+    #queues = new PrivateMap(); // join set id → linked list of its unconsumed responses, never empty
+    #moreResponses = true;
+
+    #commands = "";
+    #commandCount = 0;
+    #emptyPolls = 0;
+    #linesToSkip;
+
+    constructor(setup, host) {
+      this.#host = host;
+      this.#limits = setup.limits;
+      this.#linesToSkip = setup.lines_logged;
+    }
+
+    // Replay
+
+    /** The unmatched step `ahead` places after the next one, if history has it. */
+    peek(ahead = 0) {
+      while (this.#position + ahead >= this.#stored.length) {
+        if (!this.#moreHistory) return undefined;
+        this.#readHistory();
+      }
+      return this.#stored[this.#position + ahead].entry;
+    }
+
+    #readHistory() {
+      const chunk = this.#host.history();
+      const stored = [];
+      for (let i = this.#position; i < this.#stored.length; i++) stored[stored.length] = this.#stored[i];
+      for (let i = 0; i < chunk.length; i++) {
+        if (IS_STEP[chunk[i].type]) stored[stored.length] = { entry: chunk[i], version: this.#entriesRead + i };
+      }
+      this.#stored = stored;
+      this.#position = 0;
+      this.#entriesRead += chunk.length;
+      this.#moreHistory = chunk.length > 0;
+    }
+
+    /** Consumes and returns the next stored step if it matches. */
+    replay(step) {
+      const entry = this.peek();
+      if (!matches(entry, step)) return undefined;
+      this.#position += 1;
+      return entry;
+    }
+
+    /** Consumes the steps of a direct call or a sleep if all of them match. */
+    replayAll(group) {
+      for (let i = 0; i < group.length; i++) {
+        if (!matches(this.peek(i), group[i])) return false;
+      }
+      this.#position += group.length;
+      return true;
+    }
+
+    /** Fails the workflow if history has a step where the code wants this new one. */
+    requireLive(step) {
+      if (this.peek() !== undefined) this.#diverge(0, `asked for ${describe(step)}`);
+    }
+
+    #diverge(ahead, action) {
+      const { entry, version } = this.#stored[this.#position + ahead];
+      this.fail(
+        "nondeterminism_detected",
+        "the workflow's code no longer matches its history",
+        `At version ${version}, history has ${describe(entry)}, but the code ${action}`,
+      );
+    }
+
+    // Commands
+
+    #append(command) {
+      this.#commands += this.#commandCount === 0 ? stringify(command) : `,${stringify(command)}`;
+      this.#commandCount += 1;
+    }
+
+    #takeCommands() {
+      const json = `[${this.#commands}]`;
+      this.#commands = "";
+      this.#commandCount = 0;
+      return json;
+    }
+
+    #yield() {
+      while (this.#moreResponses) this.#readResponses(); // they are older than any in the answer
+      this.#emptyPolls = 0;
+      const answer = this.#host.yield(this.#takeCommands());
+      this.#deliver(answer.responses);
+      return answer;
+    }
+
+    /** Records a new step that needs no answer. */
+    record(step) {
+      this.requireLive(step);
+      this.#append(step);
+      if (step.outcome === "pending") this.#emptyPolls += 1;
+      if (
+        this.#commandCount >= this.#limits.decision_commands ||
+        this.#commands.length >= this.#limits.decision_bytes ||
+        this.#emptyPolls >= EMPTY_POLLS_PER_YIELD
+      ) {
+        this.#yield();
+      }
+    }
+
+    replayOrRecord(step) {
+      if (this.replay(step) === undefined) this.record(step);
+    }
+
+    /** Records new steps together, and waits for the fold's answer. */
+    send(group) {
+      if (this.peek() !== undefined) {
+        // Report the request, which says more than the name of its one-off join set.
+        const ahead = group.length > 1 && matches(this.peek(), group[0]) && this.peek(1) !== undefined ? 1 : 0;
+        const request = group.length > 1 && ahead === 0 ? ` and ${describe(group[1])}` : "";
+        this.#diverge(ahead, `asked for ${describe(group[ahead])}${request}`);
+      }
+      for (let i = 0; i < group.length; i++) this.#append(group[i]);
+      return this.#yield();
+    }
+
+    log(level, message) {
+      if (this.peek() !== undefined) return;
+      if (this.#linesToSkip > 0) this.#linesToSkip -= 1;
+      else this.record(make.log(level, cut(message, this.#limits.log_line_chars)));
+    }
+
+    /** Ends the run. It does not return. */
+    fail(kind, reason, detail = reason) {
+      const stack = this.#host.stack();
+      this.#host.fail(this.#takeCommands(), kind, reason, stack ? `${detail}\n${stack}` : detail);
+    }
+
+    finish() {
+      // Ending closes every set, so it does all that a recorded close did.
+      while (this.peek() !== undefined && optional(this.peek(), "closing")) this.#position += 1;
+      if (this.peek() !== undefined) this.#diverge(0, "ended");
+      return this.#takeCommands();
+    }
+
+    // Responses
+
+    #readResponses() {
+      const chunk = this.#host.responses();
+      this.#moreResponses = chunk.length > 0;
+      this.#deliver(chunk);
+    }
+
+    #deliver(responses) {
+      for (let i = 0; i < responses.length; i++) {
+        const link = { response: responses[i], next: undefined };
+        const queue = this.#queues.get(link.response.join_set);
+        if (queue === undefined) this.#queues.set(link.response.join_set, { first: link, last: link });
+        else queue.last = queue.last.next = link;
+      }
+    }
+
+    hasResponse(joinSet) {
+      while (!this.#queues.has(joinSet)) {
+        if (!this.#moreResponses) return false;
+        this.#readResponses();
+      }
+      return true;
+    }
+
+    /** Consumes the set's oldest response, waiting for one if need be. */
+    takeResponse(joinSet) {
+      while (!this.hasResponse(joinSet)) this.#yield();
+      const queue = this.#queues.get(joinSet);
+      const { response, next } = queue.first;
+      if (next === undefined) this.#queues.delete(joinSet);
+      else queue.first = next;
+      return response;
+    }
+  }
+
+  return { Journal };
+}

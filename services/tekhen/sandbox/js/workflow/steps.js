@@ -1,0 +1,129 @@
+// The steps of core/history.py: how they are built, compared with history and described to people.
+({ builtins }) => {
+  "use strict";
+  const { charCodeAt, optional, slice, startsWith, stringify, toWellFormed } = builtins;
+
+  const EXCERPT_CHARS = 200;
+  const TOO_LARGE = "too large: ";
+
+  const make = {
+    persist: (kind, value, min, max) => ({ __proto__: null, type: "persist", kind, value, min, max }),
+    create: (join_set) => ({ __proto__: null, type: "join_set_create", join_set }),
+    child: (join_set, number, ffqn, params) => ({
+      __proto__: null,
+      type: "child_request",
+      join_set,
+      number,
+      ffqn,
+      params,
+    }),
+    delay: (join_set, number, when) => ({ __proto__: null, type: "delay_request", join_set, number, when }),
+    next: (join_set, ffqn) => ({ __proto__: null, type: "join_next", join_set, ffqn }),
+    closingNext: (join_set) => ({ __proto__: null, type: "join_next", join_set, closing: true }),
+    poll: (join_set) => ({ __proto__: null, type: "join_next_try", join_set }),
+    tooMany: (join_set, ffqn) => ({ __proto__: null, type: "join_next_too_many", join_set, ffqn }),
+    schedule: (execution_id, ffqn, params, when) => ({
+      __proto__: null,
+      type: "schedule",
+      execution_id,
+      ffqn,
+      params,
+      when,
+    }),
+    stub: (target_id, arm, value) => ({ __proto__: null, type: "stub", target_id, arm, value }),
+    close: (join_set) => ({ __proto__: null, type: "close", join_set }),
+    log: (level, message) => ({ __proto__: null, type: "log", level, message }),
+    refusal: (kind, message) => ({ __proto__: null, kind, message }),
+  };
+
+  function isLongerThan(text, limitBytes) {
+    if (text.length * 3 <= limitBytes) return false;
+    let bytes = text.length;
+    for (let i = 0; i < text.length && bytes <= limitBytes; i++) {
+      const unit = charCodeAt(text, i);
+      if (unit >= 0x80) bytes += unit < 0x800 || (unit >= 0xd800 && unit < 0xe000) ? 1 : 2;
+    }
+    return bytes > limitBytes;
+  }
+
+  function sizeRefusal(text, what, limitBytes) {
+    if (!isLongerThan(text, limitBytes)) return undefined;
+    return make.refusal("type_check_error", `${TOO_LARGE}the limit for ${what} is ${limitBytes} bytes`);
+  }
+
+  // History does not hold an oversized value, and the limit may have changed since it was refused.
+  function wasTooLarge(entry) {
+    const refusal = optional(entry, "refusal");
+    return refusal !== undefined && startsWith(refusal.message, TOO_LARGE);
+  }
+
+  const same = (entry, step, key) => optional(entry, key) === step[key];
+  const sameTime = (entry, step) => same(entry.when, step.when, "in_ms") && same(entry.when, step.when, "at_ms");
+
+  function matches(entry, step) {
+    if (entry === undefined || entry.type !== step.type || !same(entry, step, "join_set")) return false;
+    switch (step.type) {
+      case "persist":
+        return (
+          entry.kind === step.kind &&
+          entry.value === step.value &&
+          (optional(entry, "min") ?? "0") === step.min &&
+          (optional(entry, "max") ?? "0") === step.max
+        );
+      case "child_request":
+        return (
+          entry.number === step.number &&
+          entry.ffqn === step.ffqn &&
+          (entry.params === step.params || wasTooLarge(entry))
+        );
+      case "delay_request":
+        return entry.number === step.number && sameTime(entry, step);
+      case "join_next":
+      case "join_next_too_many":
+        return same(entry, step, "ffqn") && same(entry, step, "closing");
+      case "schedule":
+        return entry.execution_id === step.execution_id && sameTime(entry, step);
+      case "stub":
+        return (
+          entry.target_id === step.target_id &&
+          entry.arm === step.arm &&
+          (entry.value === step.value || wasTooLarge(entry))
+        );
+      default:
+        return true;
+    }
+  }
+
+  const cut = (text, chars) => toWellFormed(text.length > chars ? `${slice(text, 0, chars - 1)}…` : text);
+  const excerpt = (text) => cut(text, EXCERPT_CHARS);
+  const quote = (text) => stringify(excerpt(text));
+
+  function describeTime(when) {
+    if (optional(when, "in_ms") !== undefined) return `in ${when.in_ms} ms`;
+    return optional(when, "at_ms") === undefined ? "now" : `at Unix time ${when.at_ms} ms`;
+  }
+
+  function describeDetails(step) {
+    switch (step.type) {
+      case "persist": {
+        const bounds = `(${optional(step, "min") ?? 0}, ${optional(step, "max") ?? 0})`;
+        return `${step.kind}${step.kind === "execution_id" ? "" : bounds} = ${excerpt(step.value)}`;
+      }
+      case "child_request":
+        return `${step.join_set}_${step.number} ${step.ffqn} ${excerpt(step.params)}`;
+      case "delay_request":
+        return `${step.join_set}_${step.number} ${describeTime(step.when)}`;
+      case "schedule":
+        return `${step.execution_id} ${step.ffqn} ${describeTime(step.when)}`;
+      case "stub":
+        return `${step.target_id} ${step.arm} ${excerpt(step.value)}`;
+      default:
+        if (optional(step, "closing")) return `${step.join_set} to close it`;
+        return optional(step, "ffqn") ? `${step.join_set} for ${step.ffqn}` : step.join_set;
+    }
+  }
+
+  const describe = (step) => `${step.type} ${describeDetails(step)}`;
+
+  return { steps: { make, matches, describe, sizeRefusal, cut, quote } };
+}

@@ -1,0 +1,277 @@
+// What each host function does in one run, once its arguments have been read.
+({ builtins, outcomes, steps, Generator, Journal }) => {
+  "use strict";
+  const { Error, Number, PrivateMap, fits, lastIndexOf, optional, reserveStack, slice } = builtins;
+  const { JoinSetExhaustedError, cancelledDelayError, childOutcome } = outcomes;
+  const { cut, make, quote, sizeRefusal } = steps;
+
+  const NAME_CHARACTERS = /^[A-Za-z0-9/-]*$/;
+  const REFUSAL_NAMES = {
+    function_not_found: "FunctionNotFound",
+    type_check_error: "TypeCheckError",
+    execution_not_found: "ExecutionNotFound",
+    conflict: "Conflict",
+  };
+
+  function throwIfRefused(action, step) {
+    const refusal = optional(step, "refusal");
+    if (refusal) throw new Error(`${action} failed: ${REFUSAL_NAMES[refusal.kind]}: ${refusal.message}`);
+  }
+
+  function requireOpen(action, set) {
+    if (set.closed) throw new Error(`${action} failed: join set ${set.id} is closed`);
+  }
+
+  class Workflow {
+    #setup;
+    #host;
+    #journal;
+    #generator;
+    #generatedSets = 0;
+    #oneOffSets = 0;
+    #usedNames = new PrivateMap();
+    #consumed = new PrivateMap(); // child id → its response
+
+    constructor(setup, host) {
+      this.#setup = setup;
+      this.#host = host;
+      this.#journal = new Journal(setup, host);
+      this.#generator = new Generator(setup.seed);
+    }
+
+    log(level, message) {
+      reserveStack();
+      this.#journal.log(level, message);
+    }
+
+    finish() {
+      return this.#journal.finish();
+    }
+
+    #childId(joinSet, number) {
+      return `${this.#setup.execution_id}.${joinSet}_${number}`;
+    }
+
+    #delayId(joinSet, number) {
+      return `Delay_${slice(this.#setup.execution_id, 2)}.${joinSet}_${number}`;
+    }
+
+    #nameProblem(name) {
+      const limit = this.#setup.limits.join_set_name_chars;
+      if (name.length > limit) return `is longer than ${limit} characters`;
+      return fits(NAME_CHARACTERS, name) ? undefined : "may hold only A-Z, a-z, 0-9, - and /";
+    }
+
+    /**
+     * Checks a request that history does not have. A malformed name or id throws, unrecorded. Any other
+     * refusal goes into the step, whose `valueKey` becomes `placeholder` if it is too large.
+     */
+    #check(action, step, valueKey, placeholder) {
+      const { limits } = this.#setup;
+      const what = valueKey === "params" ? "parameters" : "a stub's result";
+      const tooLarge = sizeRefusal(step[valueKey], what, limits.value_bytes);
+      if (tooLarge) step[valueKey] = placeholder;
+
+      const bounded = (text) => text && cut(text, limits.id_chars + 1);
+      const { malformed, refusal } = this.#host.ask({
+        __proto__: null,
+        type: step.type,
+        ffqn: bounded(step.ffqn),
+        params: step.params,
+        id: bounded(step.execution_id ?? step.target_id ?? this.#childId(step.join_set, step.number)),
+      });
+      if (malformed) throw new Error(`${action} failed: ${malformed}`);
+      step.refusal = tooLarge ?? (refusal ? make.refusal(refusal.kind, refusal.message) : undefined);
+      return step;
+    }
+
+    #replayOrRequest(action, step) {
+      const entry = this.#journal.replay(step);
+      if (entry === undefined) this.#journal.record(this.#check(action, step, "params", "[]"));
+      return entry ?? step;
+    }
+
+    // Direct calls, sleeps, schedules and stubs
+
+    call(ffqn, params) {
+      reserveStack();
+      const joinSet = `o:${this.#oneOffSets + 1}-${slice(ffqn, lastIndexOf(ffqn, ".") + 1)}`;
+      const request = make.child(joinSet, 1, ffqn, params);
+      const group = [make.create(joinSet), request, make.next(joinSet, ffqn)];
+      if (!this.#journal.replayAll(group)) {
+        throwIfRefused("call", this.#check("call", request, "params", "[]"));
+        this.#journal.send(group);
+      }
+      this.#oneOffSets += 1;
+      const response = this.#journal.takeResponse(joinSet);
+      const childId = this.#childId(joinSet, 1);
+      // Only an error tells the code this id, so a long chain need not keep its values.
+      if (response.result.is !== "ok") this.#consumed.set(childId, response);
+      return childOutcome(childId, response);
+    }
+
+    /** Returns the recorded expiry, in milliseconds. */
+    sleep(when, name = "sleep") {
+      reserveStack();
+      const problem = this.#nameProblem(name);
+      if (problem) this.#journal.fail("uncategorized", `the sleep name ${quote(name)} ${problem}`);
+      const joinSet = `o:${++this.#oneOffSets}-${name}`;
+      const group = [make.create(joinSet), make.delay(joinSet, 1, when), make.next(joinSet)];
+      if (!this.#journal.replayAll(group)) this.#journal.send(group);
+      const response = this.#journal.takeResponse(joinSet);
+      if (optional(response, "cancelled")) throw cancelledDelayError("Sleep was cancelled");
+      return response.expires_ms;
+    }
+
+    schedule(executionId, ffqn, params, when) {
+      reserveStack();
+      const step = make.schedule(executionId, ffqn, params, when);
+      throwIfRefused("schedule", this.#replayOrRequest("schedule", step));
+    }
+
+    stub(targetId, { arm, value }) {
+      reserveStack();
+      const step = make.stub(targetId, arm, value);
+      let entry = this.#journal.replay(step);
+      if (entry === undefined) {
+        entry = this.#check("stub", step, "value", "null");
+        if (entry.refusal) this.#journal.record(step);
+        else entry = this.#journal.send([step]).stubAnswer;
+      }
+      throwIfRefused("stub", entry);
+    }
+
+    getResult(childId) {
+      const response = this.#consumed.get(childId);
+      if (response === undefined) {
+        throw new Error(`getResult failed: ${quote(childId)} is not a child whose response was consumed`);
+      }
+      return childOutcome(childId, response);
+    }
+
+    // Generated values
+
+    #persist(kind, value, min, max) {
+      this.#journal.replayOrRecord(make.persist(kind, `${value}`, `${min}`, `${max}`));
+      return value;
+    }
+
+    generateId() {
+      reserveStack();
+      return this.#persist("execution_id", `E_${this.#generator.ulid(this.#setup.created_ms)}`, 0, 0);
+    }
+
+    /** A BigInt in [min, max]. */
+    randomU64(min, max) {
+      reserveStack();
+      if (min > max) this.#journal.fail("uncategorized", "the range of a random number is empty");
+      return this.#persist("random_u64", this.#generator.between(min, max), min, max);
+    }
+
+    randomString(min, maxExclusive) {
+      reserveStack();
+      if (min >= maxExclusive) this.#journal.fail("uncategorized", "the range of a random length is empty");
+      const length = Number(this.#generator.between(min, maxExclusive - 1n));
+      return this.#persist("random_string", this.#generator.alphanumeric(length), min, maxExclusive);
+    }
+
+    // Join sets
+
+    createJoinSet(name) {
+      reserveStack();
+      if (name !== undefined) {
+        let problem = name === "" ? "is empty" : this.#nameProblem(name);
+        if (this.#usedNames.has(name)) problem = "is already used in this execution (Conflict)";
+        if (problem) throw new Error(`Failed to create named join set: the name ${quote(name)} ${problem}`);
+        this.#usedNames.set(name, true);
+      }
+      const id = name === undefined ? `g:${++this.#generatedSets}` : `n:${name}`;
+      this.#journal.replayOrRecord(make.create(id));
+      return { id, children: 0, delays: 0, unconsumed: 0, lastId: undefined, closed: false };
+    }
+
+    submit(set, ffqn, params) {
+      reserveStack();
+      requireOpen("submit", set);
+      const step = this.#replayOrRequest("submit", make.child(set.id, set.children + 1, ffqn, params));
+      set.children += 1;
+      throwIfRefused("submit", step);
+      set.unconsumed += 1;
+      return this.#childId(set.id, set.children);
+    }
+
+    submitDelay(set, when) {
+      reserveStack();
+      requireOpen("submit", set);
+      this.#journal.replayOrRecord(make.delay(set.id, ++set.delays, when));
+      set.unconsumed += 1;
+      return this.#delayId(set.id, set.delays);
+    }
+
+    /** `ffqn` is the function that a typed await expects. */
+    joinNext(set, ffqn) {
+      reserveStack();
+      requireOpen("joinNext", set);
+      if (set.unconsumed === 0) {
+        this.#journal.replayOrRecord(make.tooMany(set.id, ffqn));
+        throw new JoinSetExhaustedError();
+      }
+      const step = make.next(set.id, ffqn);
+      if (this.#journal.replay(step) === undefined) {
+        if (this.#journal.hasResponse(set.id)) this.#journal.record(step);
+        else this.#journal.send([step]);
+      }
+      return this.#consume(set, ffqn);
+    }
+
+    joinNextTry(set) {
+      reserveStack();
+      requireOpen("joinNextTry", set);
+      let step = make.poll(set.id);
+      const entry = this.#journal.replay(step);
+      if (entry !== undefined) {
+        step = entry;
+      } else {
+        if (set.unconsumed === 0) step.outcome = "all_processed";
+        else step.outcome = this.#journal.hasResponse(set.id) ? "found" : "pending";
+        this.#journal.record(step);
+      }
+      if (step.outcome === "all_processed") throw new JoinSetExhaustedError();
+      return step.outcome === "found" ? this.#consume(set, undefined) : undefined;
+    }
+
+    #consume(set, expectedFfqn) {
+      const response = this.#journal.takeResponse(set.id);
+      const isChild = response.type === "child";
+      const id = isChild ? this.#childId(set.id, response.number) : this.#delayId(set.id, response.number);
+      set.unconsumed -= 1;
+      set.lastId = id;
+      if (isChild) this.#consumed.set(id, response);
+
+      const unexpected = !isChild || (this.#setup.imports_base_module && response.ffqn !== expectedFfqn);
+      if (expectedFfqn !== undefined && unexpected) {
+        const found = isChild ? `${id} of ${response.ffqn}` : `the delay ${id}`;
+        throw new Error(`awaitNext failed: expected a response of ${expectedFfqn}, but consumed ${found}`);
+      }
+      if (isChild) return childOutcome(id, response);
+      if (optional(response, "cancelled")) throw cancelledDelayError(`delay ${id} cancelled`);
+      return null;
+    }
+
+    close(set) {
+      reserveStack();
+      const step = make.closingNext(set.id);
+      let replayed = 0;
+      while (replayed < set.unconsumed && this.#journal.replay(step) !== undefined) replayed += 1;
+      if (replayed < set.unconsumed) {
+        this.#journal.requireLive(step);
+        if (replayed === 0) this.#journal.send([make.close(set.id)]);
+      }
+      for (; set.unconsumed > 0; set.unconsumed -= 1) this.#journal.takeResponse(set.id);
+      set.closed = true;
+      set.lastId = undefined;
+    }
+  }
+
+  return { Workflow };
+}

@@ -1,0 +1,138 @@
+"""The Python half of the workflow API: a run's settings, and the checks that need the catalog."""
+
+import hashlib
+import re
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from tekhen.core import ids, limits
+from tekhen.core.catalog import Function
+from tekhen.core.values import Refusal
+from tekhen.deployment.host_modules import BUILTIN_MODULES, WORKFLOW_MODULE, HostExport, Role, host_exports
+from tekhen.wit.codec import TypeMismatch, check_params
+from tekhen.wit.names import Extension, Ffqn, InvalidName, split_extension
+from tekhen.wit.quoting import quote
+
+WORKFLOW_SCRIPTS: tuple[str, ...] = (
+    "workflow/builtins.js",
+    "workflow/outcomes.js",
+    "workflow/arguments.js",
+    "workflow/generator.js",
+    "workflow/steps.js",
+    "workflow/journal.js",
+    "workflow/workflow.js",
+    "workflow/api.js",
+)
+
+_ROLE_SUFFIXES: dict[Extension | None, dict[str, Role]] = {
+    None: {},
+    "ext": {"Submit": "submit", "AwaitNext": "await_next", "Get": "get"},
+    "schedule": {"Schedule": "schedule"},
+    "stub": {"Stub": "stub"},
+}
+
+
+class _Request(msgspec.Struct):
+    """A step that history does not have. `id` is the child's, the scheduled execution's or the stub's."""
+
+    type: Literal["child_request", "schedule", "stub"]
+    id: str
+    ffqn: str = ""
+    params: str = "[]"
+
+
+class _Verdict(msgspec.Struct):
+    malformed: str | None = None  # such a request is not recorded
+    refusal: Refusal | None = None
+
+
+_REQUEST_DECODER = msgspec.json.Decoder(_Request)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkflowChecks:
+    execution_id: str
+    created_ms: int
+    value_limit: int
+    lines_logged: int
+    functions: Mapping[str, Function]
+    host_imports: Mapping[str, frozenset[str]]
+
+    def setup(self) -> bytes:
+        return msgspec.json.encode(
+            {
+                "execution_id": self.execution_id,
+                "created_ms": self.created_ms,
+                "seed": struct.unpack_from(">4i", hashlib.sha256(self.execution_id.encode()).digest()),
+                "lines_logged": self.lines_logged,
+                "imports_base_module": WORKFLOW_MODULE in self.host_imports,
+                "modules": {
+                    specifier: self._exports(specifier, names)
+                    for specifier, names in self.host_imports.items()
+                    if specifier not in BUILTIN_MODULES
+                },
+                "limits": {
+                    "value_bytes": self.value_limit,
+                    "decision_commands": limits.DECISION_COMMANDS,
+                    "decision_bytes": limits.DECISION_BYTES,
+                    "id_chars": limits.ID_CHARS,
+                    "join_set_name_chars": limits.JOIN_SET_NAME_CHARS,
+                    "latest_time_ms": limits.LATEST_TIME_MS,
+                    "log_line_chars": limits.LOG_LINE_CHARS,
+                },
+            }
+        )
+
+    def answer(self, request: bytes) -> bytes:
+        return msgspec.json.encode(self._verdict(_REQUEST_DECODER.decode(request)))
+
+    def _exports(self, specifier: str, names: frozenset[str]) -> dict[str, HostExport]:
+        exports = host_exports(specifier, self.functions) or {}
+        return exports | {name: _missing_export(specifier, name) for name in sorted(names - exports.keys())}
+
+    def _verdict(self, request: _Request) -> _Verdict:
+        if request.type == "stub":
+            if ids.is_execution_id(request.id) and not ids.is_top_level_id(request.id):
+                return _Verdict()
+            return _Verdict(malformed=f"{quote(request.id, 200)} is not the id of a child execution")
+        if request.type == "schedule" and not ids.is_top_level_id(request.id):
+            return _Verdict(malformed=f"{quote(request.id, 200)} is not a top-level execution id")
+
+        function = self.functions.get(request.ffqn)
+        if function is None:
+            try:
+                Ffqn.parse(request.ffqn)
+            except InvalidName as error:
+                return _Verdict(malformed=str(error))
+            return _Verdict(refusal=Refusal("function_not_found", f"{request.ffqn} is not in the deployment"))
+        problem = _problem(function, request)
+        return _Verdict(refusal=None if problem is None else Refusal("type_check_error", problem))
+
+
+def _problem(function: Function, request: _Request) -> str | None:
+    if request.type == "schedule" and function.kind == "stub":
+        return f"{function.ffqn} is a stub, which cannot be scheduled"
+    if ids.depth(request.id) > limits.TREE_DEPTH:
+        return f"the limit for nesting executions is {limits.TREE_DEPTH} levels"
+    if len(request.id) > limits.ID_CHARS:
+        return f"the limit for an execution id is {limits.ID_CHARS} characters"
+    try:
+        check_params(function.signature, request.params)
+    except TypeMismatch as error:
+        return f"{function.ffqn}: {error}"
+    return None
+
+
+def _missing_export(specifier: str, name: str) -> HostExport:
+    """The function that an unverified import stands for. It replays as usual, and is refused when live."""
+    interface, extension = split_extension(specifier)
+    role: Role = "call"
+    for suffix, suffix_role in _ROLE_SUFFIXES[extension].items():
+        if name.endswith(suffix):
+            name, role = name.removesuffix(suffix), suffix_role
+            break
+    return HostExport(role, f"{interface}.{re.sub('(?<=.)(?=[A-Z])', '-', name).lower()}")
