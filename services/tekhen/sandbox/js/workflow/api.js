@@ -1,6 +1,7 @@
 // The objects that workflow code holds: the `obelisk` global, host modules and join sets.
-({ builtins, outcomes, readers, Workflow }) => {
+(parts) => {
   "use strict";
+  const { builtins, outcomes, readers, Workflow } = parts;
   const { BigInt, Date, Number, TypeError, keys } = builtins;
   const { ChildError, JoinSetExhaustedError, errPayload } = outcomes;
   const { readBound, readJoinSetName, readParams, readStubResult, readText, readWhen } = readers;

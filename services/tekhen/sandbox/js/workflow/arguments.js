@@ -1,7 +1,8 @@
 // Reads what workflow code passes to host functions. Reading can run the user's getters and toJSON
 // methods, which may call host functions themselves, so it all happens before a step is begun.
-({ builtins, toJson }) => {
+(parts) => {
   "use strict";
+  const { builtins, toJson } = parts;
   const { BigInt, Error, Number, TypeError, ceil, getTime, isArray, isWellFormed, trunc } = builtins;
 
   const UNITS = [

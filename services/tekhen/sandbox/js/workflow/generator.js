@@ -1,6 +1,7 @@
 // An execution's random values. Replay compares them with history, so the sequence is a stored format.
-({ builtins }) => {
+(parts) => {
   "use strict";
+  const { builtins } = parts;
   const { BigInt, imul, trunc } = builtins;
 
   const ALPHANUMERIC = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";

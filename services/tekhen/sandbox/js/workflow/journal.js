@@ -1,6 +1,7 @@
 // A run's link to the log: stored steps to replay, responses to consume, and commands not yet sent.
-({ builtins, steps }) => {
+(parts) => {
   "use strict";
+  const { builtins, steps } = parts;
   const { PrivateMap, optional, stringify } = builtins;
   const { cut, describe, make, matches } = steps;
 

@@ -1,6 +1,7 @@
 // Turns responses into the values and errors that workflow code gets.
-({ builtins, fromJson }) => {
+(parts) => {
   "use strict";
+  const { builtins, fromJson } = parts;
   const { Error, defineProperty, optional } = builtins;
 
   const FAILURE_KINDS = {

@@ -1,6 +1,7 @@
 // The steps of core/history.py: how they are built, compared with history and described to people.
-({ builtins }) => {
+(parts) => {
   "use strict";
+  const { builtins } = parts;
   const { charCodeAt, optional, slice, startsWith, stringify, toWellFormed } = builtins;
 
   const EXCERPT_CHARS = 200;

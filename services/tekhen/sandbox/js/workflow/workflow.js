@@ -1,6 +1,7 @@
 // What each host function does in one run, once its arguments have been read.
-({ builtins, outcomes, steps, Generator, Journal }) => {
+(parts) => {
   "use strict";
+  const { builtins, outcomes, steps, Generator, Journal } = parts;
   const { Error, Number, PrivateMap, fits, lastIndexOf, optional, reserveStack, slice } = builtins;
   const { JoinSetExhaustedError, cancelledDelayError, childOutcome } = outcomes;
   const { cut, make, quote, sizeRefusal } = steps;
