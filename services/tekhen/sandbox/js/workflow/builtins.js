@@ -34,7 +34,6 @@
       isWellFormed: uncurry(String.prototype.isWellFormed),
       lastIndexOf: uncurry(String.prototype.lastIndexOf),
       slice: uncurry(String.prototype.slice),
-      startsWith: uncurry(String.prototype.startsWith),
       toWellFormed: uncurry(String.prototype.toWellFormed),
       getTime: uncurry(Date.prototype.getTime),
       fits: (pattern, text) => exec(pattern, text) !== null,

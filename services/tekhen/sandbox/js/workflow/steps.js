@@ -2,10 +2,9 @@
 (parts) => {
   "use strict";
   const { builtins } = parts;
-  const { charCodeAt, optional, slice, startsWith, stringify, toWellFormed } = builtins;
+  const { charCodeAt, optional, slice, stringify, toWellFormed } = builtins;
 
   const EXCERPT_CHARS = 200;
-  const TOO_LARGE = "too large: ";
 
   const make = {
     persist: (kind, value, min, max) => ({ __proto__: null, type: "persist", kind, value, min, max }),
@@ -47,15 +46,15 @@
     return bytes > limitBytes;
   }
 
-  function sizeRefusal(text, what, limitBytes) {
-    if (!isLongerThan(text, limitBytes)) return undefined;
-    return make.refusal("type_check_error", `${TOO_LARGE}the limit for ${what} is ${limitBytes} bytes`);
-  }
-
-  // History does not hold an oversized value, and the limit may have changed since it was refused.
-  function wasTooLarge(entry) {
-    const refusal = optional(entry, "refusal");
-    return refusal !== undefined && startsWith(refusal.message, TOO_LARGE);
+  /** Refuses a step whose value is oversized, and leaves the value out of it. */
+  function withinLimit(step, limitBytes) {
+    const isStub = step.type === "stub";
+    if (!isLongerThan(isStub ? step.value : step.params, limitBytes)) return step;
+    if (isStub) step.value = "null";
+    else step.params = "[]";
+    const what = isStub ? "a stub's result" : "parameters";
+    step.refusal = make.refusal("type_check_error", `the limit for ${what} is ${limitBytes} bytes`);
+    return step;
   }
 
   const same = (entry, step, key) => optional(entry, key) === step[key];
@@ -63,6 +62,8 @@
 
   function matches(entry, step) {
     if (entry === undefined || entry.type !== step.type || !same(entry, step, "join_set")) return false;
+    // An oversized value's placeholder must not pass for a real "[]" or "null".
+    if (step.refusal !== undefined && optional(entry, "refusal") === undefined) return false;
     switch (step.type) {
       case "persist":
         return (
@@ -72,11 +73,7 @@
           (optional(entry, "max") ?? "0") === step.max
         );
       case "child_request":
-        return (
-          entry.number === step.number &&
-          entry.ffqn === step.ffqn &&
-          (entry.params === step.params || wasTooLarge(entry))
-        );
+        return entry.number === step.number && entry.ffqn === step.ffqn && entry.params === step.params;
       case "delay_request":
         return entry.number === step.number && sameTime(entry, step);
       case "join_next":
@@ -85,11 +82,7 @@
       case "schedule":
         return entry.execution_id === step.execution_id && sameTime(entry, step);
       case "stub":
-        return (
-          entry.target_id === step.target_id &&
-          entry.arm === step.arm &&
-          (entry.value === step.value || wasTooLarge(entry))
-        );
+        return entry.target_id === step.target_id && entry.arm === step.arm && entry.value === step.value;
       default:
         return true;
     }
@@ -126,5 +119,5 @@
 
   const describe = (step) => `${step.type} ${describeDetails(step)}`;
 
-  return { steps: { make, matches, describe, sizeRefusal, cut, quote } };
+  return { steps: { make, matches, describe, withinLimit, cut, quote } };
 }

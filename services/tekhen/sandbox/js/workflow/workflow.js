@@ -4,7 +4,7 @@
   const { builtins, outcomes, steps, Generator, Journal } = parts;
   const { Error, Number, PrivateMap, fits, lastIndexOf, optional, reserveStack, slice } = builtins;
   const { JoinSetExhaustedError, cancelledDelayError, childOutcome } = outcomes;
-  const { cut, make, quote, sizeRefusal } = steps;
+  const { cut, make, quote, withinLimit } = steps;
 
   const NAME_CHARACTERS = /^[A-Za-z0-9/-]*$/;
   const REFUSAL_NAMES = {
@@ -63,17 +63,13 @@
       return fits(NAME_CHARACTERS, name) ? undefined : "may hold only A-Z, a-z, 0-9, - and /";
     }
 
-    /**
-     * Checks a request that history does not have. A malformed name or id throws, unrecorded. Any other
-     * refusal goes into the step, whose `valueKey` becomes `placeholder` if it is too large.
-     */
-    #check(action, step, valueKey, placeholder) {
-      const { limits } = this.#setup;
-      const what = valueKey === "params" ? "parameters" : "a stub's result";
-      const tooLarge = sizeRefusal(step[valueKey], what, limits.value_bytes);
-      if (tooLarge) step[valueKey] = placeholder;
+    #withinLimit(step) {
+      return withinLimit(step, this.#setup.limits.value_bytes);
+    }
 
-      const bounded = (text) => text && cut(text, limits.id_chars + 1);
+    /** Checks a request that history lacks. A malformed name or id throws; a refusal goes into the step. */
+    #check(action, step) {
+      const bounded = (text) => text && cut(text, this.#setup.limits.id_chars + 1);
       const { malformed, refusal } = this.#host.ask({
         __proto__: null,
         type: step.type,
@@ -82,13 +78,13 @@
         id: bounded(step.execution_id ?? step.target_id ?? this.#childId(step.join_set, step.number)),
       });
       if (malformed) throw new Error(`${action} failed: ${malformed}`);
-      step.refusal = tooLarge ?? (refusal ? make.refusal(refusal.kind, refusal.message) : undefined);
+      if (refusal) step.refusal ??= make.refusal(refusal.kind, refusal.message);
       return step;
     }
 
     #replayOrRequest(action, step) {
-      const entry = this.#journal.replay(step);
-      if (entry === undefined) this.#journal.record(this.#check(action, step, "params", "[]"));
+      const entry = this.#journal.replay(this.#withinLimit(step));
+      if (entry === undefined) this.#journal.record(this.#check(action, step));
       return entry ?? step;
     }
 
@@ -97,10 +93,10 @@
     call(ffqn, params) {
       reserveStack();
       const joinSet = `o:${this.#oneOffSets + 1}-${slice(ffqn, lastIndexOf(ffqn, ".") + 1)}`;
-      const request = make.child(joinSet, 1, ffqn, params);
+      const request = this.#withinLimit(make.child(joinSet, 1, ffqn, params));
       const group = [make.create(joinSet), request, make.next(joinSet, ffqn)];
       if (!this.#journal.replayAll(group)) {
-        throwIfRefused("call", this.#check("call", request, "params", "[]"));
+        throwIfRefused("call", this.#check("call", request));
         this.#journal.send(group);
       }
       this.#oneOffSets += 1;
@@ -132,10 +128,10 @@
 
     stub(targetId, { arm, value }) {
       reserveStack();
-      const step = make.stub(targetId, arm, value);
+      const step = this.#withinLimit(make.stub(targetId, arm, value));
       let entry = this.#journal.replay(step);
       if (entry === undefined) {
-        entry = this.#check("stub", step, "value", "null");
+        entry = this.#check("stub", step);
         if (entry.refusal) this.#journal.record(step);
         else entry = this.#journal.send([step]).stubAnswer;
       }
