@@ -1,0 +1,3 @@
+from tekhen.cli.main import main
+
+main()

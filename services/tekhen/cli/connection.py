@@ -1,0 +1,94 @@
+"""How a command finds its server, and what it says when that fails."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import click
+
+from tekhen.cli.terminal import Problem, note, own_command
+from tekhen.cli.tokens import find_token
+from tekhen.client import Client, Disconnected, Refused, Unreachable
+
+DEFAULT_URL = "http://127.0.0.1:5005"
+
+# A restarted server listens a moment before it has published its new start token.
+_STALE_TOKEN_TRIES = 10
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Value = TypeVar("Value")
+
+
+def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    """`meta` is shared by a command and its groups, so the option works before and after the verb."""
+    if value == "":
+        raise click.BadParameter("must not be empty")
+    if value is not None:
+        context.meta[str(option.name)] = value
+
+
+def api_token_option(help: str) -> Callable[[Command], Command]:
+    return click.option("--api-token", metavar="TOKEN", expose_value=False, callback=_remember, help=help)
+
+
+def server_options(command: Command) -> Command:
+    token = api_token_option("Default: $OBELISK_API_TOKEN, or the start token of a server on this machine.")
+    url = click.option(
+        "-a",
+        "--api-url",
+        metavar="URL",
+        expose_value=False,
+        callback=_remember,
+        help=f"Default: $OBELISK_API_URL, or {DEFAULT_URL}.",
+    )
+    return url(token(command))
+
+
+def given_token() -> str | None:
+    return click.get_current_context().meta.get("api_token") or os.environ.get("OBELISK_API_TOKEN") or None
+
+
+@contextmanager
+def connect(subject: str | None = None) -> Iterator[Client]:
+    """`subject` is what the command is about. The server's refusals are put after it."""
+    url = click.get_current_context().meta.get("api_url") or os.environ.get("OBELISK_API_URL") or DEFAULT_URL
+    token = given_token() or os.environ.get("OBELISK__API__TOKEN") or None
+    try:
+        with closing(Client(url, token, find_token)) as client:
+            yield client
+    except Unreachable as error:
+        start = own_command("server", "run", "-d", "deployment.toml")
+        raise Problem(f"{error}\nStart one with `{start}`, or name another with --api-url.") from None
+    except Refused as error:
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            advice = (
+                "Give the token that the server printed at its start, with --api-token or OBELISK_API_TOKEN."
+            )
+            raise Problem(f"{url}: {error}\n{advice}") from None
+        raise Problem(f"{subject}: {error}" if subject else str(error)) from None
+
+
+def persistently(client: Client, action: Callable[[], Value], *, reconnect: bool = True) -> Value:
+    """Repeats `action` each second while a server that once answered is away."""
+    was_lost = False
+    stale_token_tries = 0
+    while True:
+        try:
+            return action()
+        except (Unreachable, Disconnected):
+            if not (reconnect and client.has_connected):
+                raise
+            stale_token_tries = 0
+        except Refused as error:
+            stale_token = error.status == HTTPStatus.UNAUTHORIZED and was_lost and client.token is None
+            stale_token_tries += stale_token
+            passing = error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or stale_token
+            if not (reconnect and passing) or stale_token_tries > _STALE_TOKEN_TRIES:
+                raise
+        if not was_lost:
+            note(f"Lost the server at {client.url}; trying again each second.")
+        was_lost = True
+        time.sleep(1)

@@ -1,0 +1,225 @@
+"""Hosts the engine in this process: its settings, logging, signals and expected errors."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import platformdirs
+import uvloop
+
+from tekhen import node
+from tekhen.cli import tokens
+from tekhen.cli.terminal import Problem, note, printable_lines, say
+from tekhen.deployment import verify as verification
+from tekhen.deployment.mistakes import Mistakes
+from tekhen.deployment.model import Deployment, Package
+from tekhen.deployment.settings import Settings, load_settings
+from tekhen.log.protocol import StorageError
+
+Value = TypeVar("Value")
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_LEVELS = {
+    "trace": logging.DEBUG,
+    "debug": logging.DEBUG,
+    "info": logging.INFO,
+    "warn": logging.WARNING,
+    "error": logging.ERROR,
+    "off": logging.CRITICAL,
+}
+
+# People and scripts wait for these lines, so no log setting hides them.
+_lifecycle = logging.getLogger("tekhen.server")
+
+
+class Stopped(Exception):
+    """A signal asked the process to stop, and the node has shut down."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    options: verification.Options
+    manifest: Path | None
+    data_dir: Path | None
+
+    @property
+    def server_data_dir(self) -> Path:
+        return self.data_dir or platformdirs.user_data_path("tekhen") / "server"
+
+    def load(self) -> Deployment | None:
+        return _warned(verification.load(self.manifest, self.options)) if self.manifest else None
+
+
+@contextmanager
+def prepared(
+    manifest: Path | None,
+    server_config: Path | None,
+    data_dir: Path | None,
+    suppress_type_checking_errors: bool,
+    allow_unavailable_runtime_config: bool = False,
+) -> Iterator[Setup]:
+    """Reads the settings, and turns the engine's expected errors into messages."""
+    try:
+        settings = load_settings(server_config, os.environ)
+        options = verification.Options(
+            environ=dict(os.environ),
+            max_file_bytes=settings.limits.max_deployment_file_bytes,
+            suppress_type_checking_errors=suppress_type_checking_errors,
+            allow_unavailable_runtime_config=allow_unavailable_runtime_config,
+        )
+        yield Setup(settings, options, manifest, data_dir)
+    except Mistakes as found:
+        for mistake in found.mistakes:
+            note(str(mistake))
+        raise Problem(f"found {_counted(len(found.mistakes), 'mistake')}") from None
+    except (StorageError, node.StartError) as error:
+        raise Problem(str(error)) from None
+
+
+def verify(setup: Setup) -> None:
+    async def check() -> Deployment:
+        deployment = setup.load()
+        if deployment is None:
+            stored = await node.load_stored(setup.server_data_dir, setup.options)
+            if stored is None:
+                raise Problem(f"{setup.server_data_dir} holds no deployment; name one with -d")
+            deployment = _warned(stored)
+        await node.check_code(deployment)
+        return deployment
+
+    start_logging("warn")
+    components = len(uvloop.run(check()).components)
+    say(f"Verified {setup.manifest or 'the stored deployment'}: {_counted(components, 'component')}.")
+
+
+def serve(
+    setup: Setup, *, empty: bool, description: str | None, token: str | None, no_auth: bool, erase: bool
+) -> None:
+    console = setup.settings.log.console
+    start_logging(console.level if console.enabled else "off")
+    deployment = verification.verify(Package(""), setup.options) if empty else setup.load()
+    if erase:
+        if deployment is not None:
+            uvloop.run(node.check_code(deployment))  # A start that is bound to fail erases nothing.
+        node.erase(setup.server_data_dir)
+    start_token = None if no_auth else tokens.new_token()
+    config = node.NodeConfig(
+        data_dir=setup.server_data_dir,
+        settings=setup.settings,
+        options=setup.options,
+        token_hashes=accepted_hashes(setup.settings, start_token, token) if start_token else None,
+        deployment=deployment,
+        description=description,
+    )
+
+    async def announce(api_url: str | None, deployment_id: str | None) -> None:
+        if api_url and start_token:
+            _lifecycle.info("API startup token: %s", start_token)
+        elif api_url:
+            _lifecycle.warning("The API asks for no token: whoever reaches it can run code here")
+        _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
+        _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
+        await asyncio.Event().wait()
+
+    try:
+        host(config, start_token, announce)
+    except Stopped:
+        _lifecycle.info("Server has stopped")
+
+
+def accepted_hashes(settings: Settings, *given: str | None) -> frozenset[str]:
+    hashes = [tokens.token_hash(token) for token in (*given, settings.api.token) if token]
+    return frozenset([*hashes, *settings.api.token_hashes])
+
+
+def host(
+    config: node.NodeConfig,
+    start_token: str | None,
+    work: Callable[[str | None, str | None], Coroutine[Any, Any, Value]],
+) -> Value:
+    """Runs a node until `work`, given its API URL and deployment id, returns. A signal raises `Stopped`."""
+
+    async def run() -> Value:
+        stoppable: asyncio.Task[Any] | None = asyncio.current_task()
+        _on_stop_signal(lambda: stoppable and stoppable.cancel())
+        async with node.run_node(config) as running:
+            with ExitStack() as stack:
+                if start_token and running.api_url:
+                    _publish(stack, start_token, config.settings.api.listening_addr, running.api_url)
+                # From here on a signal cancels only the work, so the node shuts down in good order.
+                job = stoppable = asyncio.create_task(work(running.api_url, running.deployment_id))
+                failure = asyncio.ensure_future(running.failure())
+                await asyncio.wait([job, failure], return_when=asyncio.FIRST_COMPLETED)
+                failure.cancel()
+                job.cancel()
+                await asyncio.gather(job, failure, return_exceptions=True)
+        if not failure.cancelled():
+            failure.result()
+        return job.result()
+
+    try:
+        return uvloop.run(run())
+    except asyncio.CancelledError:
+        raise Stopped from None
+
+
+def _publish(stack: ExitStack, token: str, listening_addr: str, api_url: str) -> None:
+    address = urlsplit(f"//{listening_addr}").hostname or ""
+    try:
+        stack.enter_context(tokens.published(token, address, urlsplit(api_url).port or 80))
+    except OSError as error:
+        _lifecycle.warning("Local clients will need --api-token: cannot save the token for them (%s)", error)
+
+
+def _on_stop_signal(stop: Callable[[], object]) -> None:
+    loop = asyncio.get_running_loop()
+
+    def handle(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop)
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, handle)
+
+
+class _Formatter(logging.Formatter):
+    converter = staticmethod(time.gmtime)
+    default_time_format = "%Y-%m-%dT%H:%M:%S"
+    default_msec_format = "%s.%03dZ"
+
+    def format(self, record: logging.LogRecord) -> str:
+        # Indented, so that text from a user cannot pass for a line of its own.
+        return printable_lines(super().format(record)).replace("\n", "\n    ")
+
+
+def start_logging(level_filter: str) -> None:
+    """`level_filter` is like `warn,tekhen=debug`. Targets other than the engine as a whole are ignored."""
+    levels = dict(part.strip().lower().rpartition("=")[::2] for part in level_filter.split(","))
+    name = levels.get("tekhen") or levels.get("obelisk") or levels.get("", "info")
+    level = _LEVELS.get(name, logging.INFO)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)-7s %(message)s"))
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler])
+    logging.getLogger("tekhen").setLevel(level)
+    _lifecycle.setLevel(logging.INFO)
+
+
+def _warned(deployment: Deployment) -> Deployment:
+    for warning in deployment.warnings:
+        note(f"warning: {warning}")
+    return deployment
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,155 @@
+"""`execution`: the verbs that start, await and steer executions."""
+
+from http import HTTPStatus
+
+import click
+
+from tekhen.cli import history
+from tekhen.cli.connection import connect, server_options
+from tekhen.cli.follow import follow_logs, follow_result, follow_status, show_result, status_text
+from tekhen.cli.history import id_argument, json_option
+from tekhen.cli.params import SHORTHAND, CommandWithParams, match_function, read_json, read_params
+from tekhen.cli.terminal import Problem, json_text, note, say, say_json
+from tekhen.client import Refused, is_finished, path_of
+
+follow_option = click.option("-f", "--follow", is_flag=True, help="Wait until the execution has finished.")
+reconnect_option = click.option(
+    "--no-reconnect", is_flag=True, help="While following, give up when the connection is lost."
+)
+
+
+@click.group(commands=[history.list_executions, history.events, history.responses, history.logs])
+@server_options
+def execution() -> None:
+    """Submit, inspect and steer executions on a server."""
+
+
+@execution.command(cls=CommandWithParams)
+@click.argument("ffqn")
+@click.argument("params", required=False)
+@click.option("-e", "--execution-id", metavar="ID", help="Use this id, so that a repeat starts nothing.")
+@follow_option
+@click.option("--follow-logs", "with_logs", is_flag=True, help="Like --follow, printing the logs first.")
+@reconnect_option
+@click.option("--paused", is_flag=True, help="Create the execution paused.")
+@json_option
+@server_options
+def submit(
+    ffqn: str,
+    params: str | None,
+    execution_id: str | None,
+    follow: bool,
+    with_logs: bool,
+    no_reconnect: bool,
+    paused: bool,
+    as_json: bool,
+) -> None:
+    """Start an execution and print its id.
+
+    FFQN is namespace:package/interface.function, or .../interface.function if only one function fits.
+
+    PARAMS is a JSON array, @FILE, or - for standard input. Or give one JSON value or @FILE for each
+    parameter after `--`.
+    """
+    params = read_params(params)
+    with connect(ffqn) as client:
+        if ffqn.startswith(SHORTHAND):
+            functions = client.get("/functions", extensions=True)
+            ffqn = match_function(
+                ffqn, (each["ffqn"] for each in functions if each.get("extension") in (None, "schedule"))
+            )
+            (note if as_json else say)(f"Matched {ffqn}")
+        execution_id = client.submit(ffqn, params, execution_id, paused)
+        if not as_json:
+            say(execution_id)
+        if with_logs:
+            show = history.log_printer(as_json=as_json, show_derived=True)
+            follow_logs(client, execution_id, show, {"show_derived": True}, reconnect=not no_reconnect)
+        if follow or with_logs:
+            follow_result(client, execution_id, as_json=as_json, reconnect=not no_reconnect)
+        elif as_json:
+            say_json({"ok": execution_id})
+
+
+@execution.command()
+@id_argument
+@follow_option
+@reconnect_option
+@json_option
+@server_options
+def status(execution_id: str, follow: bool, no_reconnect: bool, as_json: bool) -> None:
+    """Print an execution's state."""
+    describe = json_text if as_json else status_text
+    with connect(execution_id) as client:
+        if follow:
+            follow_status(client, execution_id, describe, reconnect=not no_reconnect)
+        else:
+            say(describe(client.status(execution_id)))
+
+
+@execution.command()
+@id_argument
+@follow_option
+@reconnect_option
+@json_option
+@server_options
+def result(execution_id: str, follow: bool, no_reconnect: bool, as_json: bool) -> None:
+    """Print an execution's result."""
+    with connect(execution_id) as client:
+        if follow:
+            follow_result(client, execution_id, as_json=as_json, reconnect=not no_reconnect)
+            return
+        current = client.status(execution_id)
+        if not is_finished(current):
+            if not as_json:
+                say(status_text(current))
+            raise Problem(f"{execution_id}: not finished yet; add --follow to wait for it")
+        show_result(current, client.get(path_of(execution_id)), as_json=as_json)
+
+
+@execution.command()
+@id_argument
+@click.argument("answer", metavar="JSON")
+@server_options
+def stub(execution_id: str, answer: str) -> None:
+    """Answer a stub activity.
+
+    JSON is {"ok": VALUE} or {"err": VALUE}, or @FILE, or - for standard input.
+    """
+    body = read_json(answer, "the answer")
+    with connect(execution_id) as client:
+        client.request("PUT", f"{path_of(execution_id)}/stub", body)
+
+
+@execution.command()
+@id_argument
+@server_options
+def cancel(execution_id: str) -> None:
+    """Cancel an activity, a stub, a delay or a -cancellable workflow."""
+    with connect(execution_id) as client:
+        try:
+            say(client.request("PUT", f"{path_of(execution_id)}/cancel")["ok"].capitalize())
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            say("Already cancelling" if "cancelling" in str(refusal) else "Already successfully finished")
+
+
+@execution.command()
+@id_argument
+@server_options
+def pause(execution_id: str) -> None:
+    """Pause an execution or a delay."""
+    with connect(execution_id) as client:
+        client.request("PUT", f"{path_of(execution_id)}/pause")
+    say("Paused")
+
+
+@execution.command()
+@id_argument
+@server_options
+def unpause(execution_id: str) -> None:
+    """Let a paused execution or delay carry on."""
+    with connect(execution_id) as client:
+        client.request("PUT", f"{path_of(execution_id)}/unpause")
+    say("Unpaused")

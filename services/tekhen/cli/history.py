@@ -1,0 +1,165 @@
+"""`execution`: the verbs that list what has happened."""
+
+from collections.abc import Callable
+
+import click
+
+from tekhen.cli.connection import connect, server_options
+from tekhen.cli.follow import follow_logs
+from tekhen.cli.terminal import note, say, say_json
+from tekhen.client import Shape, path_of
+from tekhen.gateway import text_forms
+
+_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
+
+id_argument = click.argument("execution_id", metavar="ID")
+json_option = click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1), metavar="N", default=20, show_default=True, help="Print at most N."
+)
+from_option = click.option(
+    "--from", "start", type=click.IntRange(0), metavar="N", help="Start at number N. Default: the newest."
+)
+derived_option = click.option("--show-derived", is_flag=True, help="Include child executions.")
+
+
+@click.command("list")
+@click.option("--ffqn", metavar="PREFIX", help="Only functions whose name starts with this.")
+@click.option("-e", "--execution-id", metavar="PREFIX", help="Only ids that start with this.")
+@derived_option
+@click.option("--hide-finished", is_flag=True, help="Only unfinished executions.")
+@limit_option
+@json_option
+@server_options
+def list_executions(
+    ffqn: str | None,
+    execution_id: str | None,
+    show_derived: bool,
+    hide_finished: bool,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List executions, newest first."""
+    with connect() as client:
+        executions = client.pages(
+            "/executions",
+            limit=limit,
+            key="execution_id",
+            ffqn_prefix=ffqn,
+            execution_id_prefix=execution_id,
+            show_derived=show_derived,
+            hide_finished=hide_finished,
+        )
+        if as_json:
+            say_json(list(executions))
+            return
+        for execution in executions:
+            say(text_forms.execution_line(execution))
+
+
+@click.command()
+@id_argument
+@from_option
+@limit_option
+@json_option
+@server_options
+def events(execution_id: str, start: int | None, limit: int, as_json: bool) -> None:
+    """Print an execution's history."""
+    answer = _read(execution_id, "events", "version", start, limit)
+    if as_json:
+        say_json(answer)
+        return
+    for event in answer["events"]:
+        say(text_forms.event_line(event))
+
+
+@click.command()
+@id_argument
+@from_option
+@limit_option
+@json_option
+@server_options
+def responses(execution_id: str, start: int | None, limit: int, as_json: bool) -> None:
+    """Print what a workflow's children and delays answered."""
+    answer = _read(execution_id, "responses", "cursor", start, limit)
+    if as_json:
+        say_json(answer)
+        return
+    for response in answer["responses"]:
+        say(text_forms.response_line(response))
+
+
+def _read(execution_id: str, items: str, key: str, start: int | None, limit: int) -> Shape:
+    """Several of the server's pages as one, in the same shape."""
+    path = f"{path_of(execution_id)}/{items}"
+    query: Shape = {"direction": "older" if start is None else "newer", key: start, "including_cursor": True}
+    with connect(execution_id) as client:
+        answer: Shape = client.get(path, length=limit, **query)
+        if 0 < len(answer[items]) < limit:
+            found = list(client.pages(path, limit=limit, items=items, key=key, **query))
+            answer[items] = sorted(found, key=lambda item: item[key])
+            answer[f"max_{key}"] = max(answer[f"max_{key}"], answer[items][-1][key])
+            if "scan_cursor" in answer:
+                answer["scan_cursor"] = found[-1][key]
+    return answer
+
+
+@click.command()
+@id_argument
+@click.option(
+    "--level",
+    type=click.Choice(_LEVELS, case_sensitive=False),
+    default="debug",
+    show_default=True,
+    help="The lowest level to print.",
+)
+@click.option(
+    "--stream-type",
+    type=click.Choice(["stdout", "stderr", "none"], case_sensitive=False),
+    help="Which output stream to print. Default: both.",
+)
+@derived_option
+@click.option("--show-run-id", is_flag=True, help="Show which attempt wrote each line.")
+@click.option("--after", metavar="TIME", help="Only lines after this RFC 3339 time.")
+@click.option("-f", "--follow", is_flag=True, help="Print every line until the execution has finished.")
+@limit_option
+@json_option
+@server_options
+def logs(
+    execution_id: str,
+    level: str,
+    stream_type: str | None,
+    show_derived: bool,
+    show_run_id: bool,
+    after: str | None,
+    follow: bool,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Print an execution's log lines, oldest first."""
+    if level == "off" and stream_type == "none":
+        raise click.UsageError("--level off with --stream-type none leaves nothing to print")
+    query: Shape = {
+        "level": _LEVELS[_LEVELS.index(level) : -1],
+        "show_logs": level != "off",
+        "stream_type": None if stream_type == "none" else stream_type,
+        "show_streams": stream_type != "none",
+        "show_derived": show_derived,
+        "after": after,
+    }
+    show = log_printer(as_json=as_json, show_derived=show_derived, show_run_id=show_run_id)
+    with connect(execution_id) as client:
+        if follow:
+            follow_logs(client, execution_id, show, query, reconnect=True)
+            return
+        for number, log in enumerate(client.pages(f"{path_of(execution_id)}/logs", limit=limit + 1, **query)):
+            if number < limit:
+                show(log)
+            else:
+                note(f"More lines follow these {limit}; raise --limit or add --follow.")
+
+
+def log_printer(*, as_json: bool, show_derived: bool, show_run_id: bool = False) -> Callable[[Shape], None]:
+    if as_json:
+        return say_json
+    return lambda log: say(text_forms.log_line(log, show_run_id=show_run_id, show_execution_id=show_derived))

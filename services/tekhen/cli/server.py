@@ -1,0 +1,161 @@
+"""The verbs that run the engine in this process. They import it only once they are called."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from tekhen.cli.connection import Command, api_token_option, given_token
+from tekhen.cli.history import json_option
+from tekhen.cli.params import CommandWithParams, read_params
+from tekhen.cli.terminal import Problem
+
+_PATH = click.Path(path_type=Path)
+
+
+def _refuse_app_config(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        raise Problem("--app-config is not supported yet")
+
+
+def local_options(command: Command) -> Command:
+    """The options that `engine.Setup` takes."""
+    options = [
+        click.option("-d", "--deployment", "manifest", type=_PATH, metavar="FILE", help="A deployment.toml."),
+        click.option("-s", "--server-config", type=_PATH, metavar="FILE", help="A server.toml."),
+        click.option(
+            "--data-dir",
+            type=_PATH,
+            metavar="DIR",
+            envvar="TEKHEN_DATA_DIR",
+            help="Where history is kept. Default: $TEKHEN_DATA_DIR, or in your data folder.",
+        ),
+        click.option(
+            "--suppress-type-checking-errors", is_flag=True, help="Only warn of imports that nothing exports."
+        ),
+        click.option("-a", "--app-config", hidden=True, expose_value=False, callback=_refuse_app_config),
+        click.option("--clean-cache", is_flag=True, hidden=True, expose_value=False),
+        click.option("--clean-codegen-cache", is_flag=True, hidden=True, expose_value=False),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+unavailable_config_option = click.option(
+    "--allow-unavailable-runtime-config", is_flag=True, help="Only warn of unset variables and secrets."
+)
+
+
+@click.group()
+def server() -> None:
+    """Run a server, or check what it would run."""
+
+
+@server.command("run")
+@local_options
+@click.option("--empty", is_flag=True, help="Activate a deployment with no components.")
+@click.option("--description", metavar="TEXT", help="Store this note with the deployment.")
+@api_token_option("Accept this token too. Default: $OBELISK_API_TOKEN.")
+@click.option("--no-auth", "--allow-unauthenticated-api", is_flag=True, help="Ask no client for a token.")
+@click.option("--clean-sqlite-directory", "erase", is_flag=True, help="Erase all history first.")
+def run_server(empty: bool, description: str | None, no_auth: bool, erase: bool, **local: Any) -> None:
+    """Run a server until it gets SIGINT or SIGTERM.
+
+    It stores and activates the deployment given by -d. Without -d it runs the one that was last active.
+    """
+    if empty and local["manifest"]:
+        raise click.UsageError("--empty and --deployment exclude each other")
+    if description is not None and not (empty or local["manifest"]):
+        raise click.UsageError("--description needs --deployment or --empty")
+    if no_auth and "api_token" in click.get_current_context().meta:
+        raise click.UsageError("--no-auth and --api-token exclude each other")
+    from tekhen.cli import engine
+
+    with engine.prepared(**local) as setup:
+        engine.serve(
+            setup, empty=empty, description=description, token=given_token(), no_auth=no_auth, erase=erase
+        )
+
+
+@server.command("verify")
+@local_options
+@unavailable_config_option
+@click.option("--skip-db", is_flag=True, hidden=True)
+def verify_server(skip_db: bool, **local: Any) -> None:
+    """Check a deployment, or without -d the stored one."""
+    if skip_db and not local["manifest"]:
+        raise click.UsageError("--skip-db needs --deployment")
+    _verify(local)
+
+
+@click.group()
+def deployment() -> None:
+    """Work with deployments."""
+
+
+@deployment.command("verify")
+@local_options
+@unavailable_config_option
+def verify_deployment(**local: Any) -> None:
+    """Check a deployment without touching any storage."""
+    _require_manifest(local)
+    _verify(local)
+
+
+@click.command(cls=CommandWithParams)
+@click.argument("ffqn")
+@click.argument("params", required=False)
+@local_options
+@click.option("--new", is_flag=True, help="Start another execution instead of resuming an interrupted one.")
+@json_option
+def run(ffqn: str, params: str | None, new: bool, as_json: bool, **local: Any) -> None:
+    """Run one function to its end, showing each step.
+
+    It needs no server. If it is interrupted, the same command resumes where it stopped.
+
+    FFQN is namespace:package/interface.function, or .../interface.function if only one function fits.
+
+    PARAMS is a JSON array, @FILE, or - for standard input. Or give one JSON value or @FILE for each
+    parameter after `--`.
+    """
+    _require_manifest(local)
+    params = read_params(params)
+    from tekhen.cli import engine, single_run
+
+    with engine.prepared(**local) as setup:
+        single_run.run(setup, ffqn, params, new=new, as_json=as_json)
+
+
+@click.group(hidden=True)
+def component() -> None:
+    """Not supported yet."""
+
+
+@click.pass_context
+def _refuse_registry(context: click.Context, /, arguments: tuple[str, ...]) -> NoReturn:
+    raise Problem(f"`component {context.info_name}` is not supported yet: it needs an OCI registry client")
+
+
+for _verb in ("add", "push"):
+    component.add_command(
+        click.Command(
+            _verb,
+            callback=_refuse_registry,
+            params=[click.Argument(["arguments"], nargs=-1)],
+            context_settings={"ignore_unknown_options": True},
+            help="Not supported yet.",
+        )
+    )
+
+
+def _require_manifest(local: dict[str, Any]) -> None:
+    if not local["manifest"]:
+        raise click.UsageError("name the deployment, as in `-d deployment.toml`")
+
+
+def _verify(local: dict[str, Any]) -> None:
+    from tekhen.cli import engine
+
+    with engine.prepared(**local) as setup:
+        engine.verify(setup)
