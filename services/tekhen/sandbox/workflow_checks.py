@@ -11,9 +11,9 @@ import msgspec
 
 from tekhen.core import ids, limits
 from tekhen.core.catalog import Function
+from tekhen.core.checks import checked_params
 from tekhen.core.values import Refusal
 from tekhen.deployment.host_modules import BUILTIN_MODULES, WORKFLOW_MODULE, HostExport, Role, host_exports
-from tekhen.wit.codec import TypeMismatch, check_params
 from tekhen.wit.names import Extension, Ffqn, InvalidName, split_extension
 from tekhen.wit.quoting import quote
 
@@ -109,22 +109,19 @@ class WorkflowChecks:
             except InvalidName as error:
                 return _Verdict(malformed=str(error))
             return _Verdict(refusal=Refusal("function_not_found", f"{request.ffqn} is not in the deployment"))
-        problem = _problem(function, request)
+        problem = _problem(function, request, self.value_limit)
         return _Verdict(refusal=None if problem is None else Refusal("type_check_error", problem))
 
 
-def _problem(function: Function, request: _Request) -> str | None:
+def _problem(function: Function, request: _Request, value_limit: int) -> str | None:
     if request.type == "schedule" and function.kind == "stub":
         return f"{function.ffqn} is a stub, which cannot be scheduled"
     if ids.depth(request.id) > limits.TREE_DEPTH:
         return f"the limit for nesting executions is {limits.TREE_DEPTH} levels"
     if len(request.id) > limits.ID_CHARS:
         return f"the limit for an execution id is {limits.ID_CHARS} characters"
-    try:
-        check_params(function.signature, request.params)
-    except TypeMismatch as error:
-        return f"{function.ffqn}: {error}"
-    return None
+    checked = checked_params(function, request.params, value_limit)
+    return None if isinstance(checked, str) else checked.message
 
 
 def _missing_export(specifier: str, name: str) -> HostExport:
