@@ -1,0 +1,42 @@
+"""The endpoints that describe the node and its deployment."""
+
+from aiohttp import web
+
+from tekhen.gateway import parameters
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.extensions import extensions_of
+from tekhen.gateway.replies import Refused, id_reply, lines_reply, message_reply, prefers_text
+from tekhen.gateway.writes import new_execution_id
+
+
+async def health(request: web.Request) -> web.Response:
+    return message_reply("alive", as_text=prefers_text(request))
+
+
+async def readiness(request: web.Request) -> web.Response:
+    reason = request.app[GATEWAY].readiness()
+    if reason is not None:
+        raise Refused(503, reason)
+    return message_reply("ready", as_text=prefers_text(request))
+
+
+async def fresh_execution_id(request: web.Request) -> web.Response:
+    return id_reply(request, new_execution_id())
+
+
+async def deployment_id(request: web.Request) -> web.Response:
+    active_id = request.app[GATEWAY].deployments.active_id
+    if active_id is None:
+        raise Refused(404, "deployment not found")
+    return id_reply(request, active_id)
+
+
+async def functions(request: web.Request) -> web.Response:
+    with_extensions = parameters.flag(request, "extensions")
+    deployment = await request.app[GATEWAY].deployments.active()
+    shown = []
+    for ffqn, function in sorted(deployment.functions.items() if deployment else ()):
+        shown.append({"ffqn": ffqn})
+        if with_extensions:
+            shown += [{"ffqn": each, "extension": name} for name, each in extensions_of(function).items()]
+    return lines_reply(request, shown, (each["ffqn"] for each in shown))

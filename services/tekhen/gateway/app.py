@@ -1,0 +1,130 @@
+"""The REST API: its routes, who may call them, and how a failure is told."""
+
+import hmac
+import logging
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from tekhen.deployment.model import digest_of
+from tekhen.gateway import about, listing, reads, writes
+from tekhen.gateway.context import GATEWAY, Gateway
+from tekhen.gateway.following import FOLLOWERS, Followers
+from tekhen.gateway.replies import Refused, message_reply, prefers_text
+from tekhen.log.protocol import StorageError, Unavailable
+
+__all__ = ["Gateway", "create_app"]
+
+logger = logging.getLogger(__name__)
+
+# A join set's name may hold "/". Such an id ends in "_<n>", and no endpoint's name does.
+_ID = "{id:[^/]+|.+_[0-9]+}"
+_EXECUTION = f"/v1/executions/{_ID}"
+_DELAY = f"/v1/delays/{_ID}"
+_ROUTES: list[tuple[str, str, Handler]] = [
+    ("GET", "/healthz", about.health),
+    ("HEAD", "/healthz", about.health),
+    ("GET", "/readyz", about.readiness),
+    ("HEAD", "/readyz", about.readiness),
+    ("GET", "/v1/execution-id", about.fresh_execution_id),
+    ("GET", "/v1/deployment-id", about.deployment_id),
+    ("GET", "/v1/functions", about.functions),
+    ("POST", "/v1/executions", writes.submit),
+    ("GET", "/v1/executions", listing.list_executions),
+    ("POST", "/v1/executions/events/batch", reads.first_and_last_events),
+    ("PUT", _EXECUTION, writes.submit_with_id),
+    ("GET", _EXECUTION, reads.result),
+    ("GET", f"{_EXECUTION}/status", reads.status),
+    ("GET", f"{_EXECUTION}/events", reads.events),
+    ("GET", f"{_EXECUTION}/responses", reads.responses),
+    ("GET", f"{_EXECUTION}/events-and-responses", reads.events_and_responses),
+    ("GET", f"{_EXECUTION}/logs", reads.logs),
+    ("PUT", f"{_EXECUTION}/stub", writes.answer_stub),
+    ("PUT", f"{_EXECUTION}/cancel", writes.cancel),
+    ("PUT", f"{_EXECUTION}/pause", writes.pause),
+    ("PUT", f"{_EXECUTION}/unpause", writes.unpause),
+    ("PUT", f"{_DELAY}/cancel", writes.cancel_delay),
+    ("PUT", f"{_DELAY}/pause", writes.pause_delay),
+    ("PUT", f"{_DELAY}/unpause", writes.unpause_delay),
+]
+_ALWAYS_JSON = (reads.result, writes.answer_stub)
+_TEXT_FIRST = (about.fresh_execution_id, about.deployment_id)
+
+_OPEN_PATHS = ("/healthz", "/readyz")
+_NODE_PREFIX = "/internal/"  # these routes authenticate their callers themselves
+
+
+def create_app(gateway: Gateway) -> web.Application:
+    app = web.Application(
+        middlewares=[_explain_failures]
+        if gateway.token_hashes is None
+        else [_authenticate, _explain_failures],
+        client_max_size=gateway.max_body_bytes,
+        handler_args={"logger": logger},
+    )
+    app[GATEWAY] = gateway
+    app[FOLLOWERS] = Followers()
+    app.on_shutdown.append(app[FOLLOWERS].end_all)
+    for method, path, handler in _ROUTES:
+        app.router.add_route(method, path, handler)
+    return app
+
+
+@web.middleware
+async def _authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
+    path = request.rel_url.raw_path
+    if path in _OPEN_PATHS or path.startswith(_NODE_PREFIX) or _has_valid_token(request):
+        return await handler(request)
+    return web.Response(
+        status=401, text="missing or invalid API token", headers={"WWW-Authenticate": "Bearer"}
+    )
+
+
+def _has_valid_token(request: web.Request) -> bool:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    token = token.strip()
+    if scheme.lower() != "bearer" or not token:
+        return False
+    digest = digest_of(token.encode(errors="surrogateescape"))
+    return any(hmac.compare_digest(digest, known) for known in request.app[GATEWAY].token_hashes or ())
+
+
+@web.middleware
+async def _explain_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Refused as refusal:
+        return _failure(request, refusal.status, str(refusal))
+    except web.HTTPError as error:
+        response = _failure(request, error.status, error.reason.lower())
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
+    except (Unavailable, StorageError) as error:
+        return _failure(request, 503, f"storage is unavailable: {error}".removesuffix(": "))
+    except Exception as error:
+        caller_left = request.transport is None or request.transport.is_closing()
+        if not (caller_left and isinstance(error, ConnectionError)):
+            logger.exception("%s %s failed", request.method, request.rel_url.raw_path)
+        return _failure(request, 500, "internal error; the server's log has the cause")
+
+
+def _failure(request: web.Request, status: int, message: str) -> web.Response:
+    if request.writer.output_size and request.transport is not None:
+        # Part of an answer has gone out. Only a broken connection says that it is not the whole.
+        request.transport.abort()
+    endpoint = request.match_info.handler
+    as_text = endpoint not in _ALWAYS_JSON and prefers_text(request, by_default=endpoint in _TEXT_FIRST)
+    response = message_reply(message, status, as_text=as_text)
+    if status == 503:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """aiohttp reports malformed HTTP with the offending line, which may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+logger.addFilter(_quotes_no_request)

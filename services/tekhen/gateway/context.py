@@ -1,0 +1,40 @@
+"""What every handler works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from tekhen.core import ids
+from tekhen.core.queries import Answer, Query
+from tekhen.gateway.replies import Refused
+from tekhen.log.protocol import Owners
+
+if TYPE_CHECKING:
+    from tekhen.store.registry import Registry
+
+
+@dataclass(frozen=True)
+class Gateway:
+    owners: Owners
+    deployments: "Registry"
+    token_hashes: frozenset[str] | None  # "sha256:<hex>" of each accepted token; None turns the check off
+    value_limit: int
+    max_body_bytes: int
+    readiness: Callable[[], str | None]  # None when ready, else the reason
+    sse_by_default: bool = False
+
+    async def find(self, execution_id: str, query: Query[Answer]) -> Answer:
+        """Asks the owner of an execution."""
+        return await self.owners.ask(ids.partition_of(execution_id, self.owners.partitions), query)
+
+    async def read(self, execution_id: str, query: Query[Answer | None]) -> Answer:
+        """As `find`, but an unknown execution is a 404."""
+        answer = await self.find(execution_id, query)
+        if answer is None:
+            raise Refused(404, "execution not found")
+        return answer
+
+
+GATEWAY = web.AppKey("gateway", Gateway)

@@ -1,0 +1,62 @@
+"""The list of executions, merged from every partition."""
+
+import asyncio
+import heapq
+from itertools import islice
+from operator import attrgetter
+from typing import get_args
+
+from aiohttp import web
+from ulid import ULID
+
+from tekhen.core import ids
+from tekhen.core.queries import ListedState, ListExecutions, ReadExecution
+from tekhen.gateway import parameters, text_forms, views
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import lines_reply
+
+_STATES: tuple[ListedState, ...] = get_args(ListedState)
+_FINISHED = frozenset(state for state in _STATES if state.startswith("finished"))
+
+
+async def list_executions(request: web.Request) -> web.Response:
+    page = parameters.from_time(parameters.page(request, newer=False), await _cursor_ns(request))
+    query = ListExecutions(
+        page,
+        ffqn_prefix=parameters.text(request, "ffqn_prefix") or "",
+        package=parameters.text(request, "package"),
+        interface=parameters.text(request, "interface"),
+        function=parameters.text(request, "function"),
+        id_prefix=parameters.text(request, "execution_id_prefix") or "",
+        component_digest=parameters.text(request, "component_digest"),
+        deployment_id=parameters.text(request, "deployment_id"),
+        states=_states(request),
+        with_children=parameters.flag(request, "show_derived"),
+    )
+    owners = request.app[GATEWAY].owners
+    matches = await asyncio.gather(*(owners.ask(partition, query) for partition in range(owners.partitions)))
+    nearest_first = heapq.merge(*matches, key=attrgetter("created_us"), reverse=not page.newer)
+    shown = [views.execution_view(execution) for execution in islice(nearest_first, page.length)]
+    if page.newer:
+        shown.reverse()
+    return lines_reply(request, shown, map(text_forms.execution_line, shown))
+
+
+def _states(request: web.Request) -> frozenset[ListedState] | None:
+    named = parameters.choices(request, "state", (*_STATES, "finished"))
+    states = frozenset(state for state in _STATES if not named or state in named)
+    if "finished" in named:
+        states |= _FINISHED
+    if parameters.flag(request, "hide_finished"):
+        states -= _FINISHED
+    return None if len(states) == len(_STATES) else states
+
+
+async def _cursor_ns(request: web.Request) -> int | None:
+    cursor = parameters.text(request, "cursor")
+    if cursor is None or not ids.is_execution_id(cursor):
+        return parameters.time_ns(request, "cursor", "an execution id or an RFC 3339 time")
+    snapshot = await request.app[GATEWAY].find(cursor, ReadExecution(cursor))
+    if snapshot is None:
+        return ULID.from_str(ids.root_id(cursor).removeprefix("E_")).milliseconds * 1_000_000
+    return snapshot.execution.created_us * 1000

@@ -1,0 +1,174 @@
+"""The endpoints that propose an event, and answer with the fold's verdict."""
+
+from collections.abc import Mapping
+
+import msgspec
+from aiohttp import web
+from ulid import ULID
+
+from tekhen.core import ids, limits
+from tekhen.core.events import (
+    CancelRequested,
+    Code,
+    PauseRequested,
+    StubAnswered,
+    Submitted,
+    TreeEvent,
+    UnpauseRequested,
+)
+from tekhen.core.values import NOW, Arm
+from tekhen.gateway import bodies, extensions, parameters
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.following import follow_result
+from tekhen.gateway.replies import Refused, message_reply, prefers_text
+
+# For each refusal: the status, and the words that clients match on. With None, the verdict's own message.
+_Refusals = Mapping[Code, tuple[int, str | None]]
+
+_COMMON: _Refusals = {
+    Code.INVALID_ID: (400, None),
+    Code.NOT_FOUND: (404, "execution not found"),
+    Code.TOO_LARGE: (413, None),
+    Code.CONFLICT: (409, None),
+}
+_SUBMIT: _Refusals = {
+    **_COMMON,
+    Code.FUNCTION_NOT_FOUND: (404, "ffqn not found"),
+    Code.TYPE_MISMATCH: (400, None),
+}
+_STUB: _Refusals = {
+    **_COMMON,
+    Code.FUNCTION_NOT_FOUND: (404, "function not found"),
+    Code.NOT_A_STUB: (404, "function not found"),
+    Code.CONFLICT: (409, "conflict"),
+}
+_CANCEL: _Refusals = {
+    **_COMMON,
+    Code.ALREADY_FINISHED: (409, "already finished"),
+    Code.ALREADY_CANCELLING: (409, "already cancelling"),
+}
+_DELAY: _Refusals = {**_CANCEL, Code.NOT_FOUND: (404, "delay not found")}
+
+
+class _Submission(msgspec.Struct):
+    ffqn: str
+    params: msgspec.Raw = msgspec.Raw(b"[]")
+    paused: bool | None = None
+    metadata: dict[str, str] | None = None
+
+
+_SUBMISSION = msgspec.json.Decoder(_Submission)
+_STUB_ANSWER = msgspec.json.Decoder(dict[Arm, msgspec.Raw])
+
+
+def new_execution_id() -> str:
+    return f"E_{ULID()}"
+
+
+async def submit(request: web.Request) -> web.StreamResponse:
+    return await _submit(request, None)
+
+
+async def submit_with_id(request: web.Request) -> web.StreamResponse:
+    execution_id = parameters.execution_id(request)
+    if not ids.is_top_level_id(execution_id):
+        raise Refused(400, "this is a child's id, and only its parent workflow can create a child")
+    if "Idempotency-Key" in request.headers:
+        raise Refused(400, "give either an execution id or an Idempotency-Key, not both")
+    return await _submit(request, execution_id)
+
+
+async def _submit(request: web.Request, execution_id: str | None) -> web.StreamResponse:
+    follow = parameters.flag(request, "follow")
+    key = _idempotency_key(request)
+    body = await bodies.read_body(request, _SUBMISSION)
+    if len(body.ffqn) > limits.FFQN_CHARS:
+        raise Refused(400, f"`ffqn` exceeds the limit of {limits.FFQN_CHARS} characters")
+    value_limit = request.app[GATEWAY].value_limit
+    params = bodies.parse_value(body.params, "`params`", value_limit)
+    if not isinstance(params, list):
+        raise Refused(422, "the body has the wrong shape: `params` must be an array")
+    ffqn, when = body.ffqn, NOW
+    if (target := extensions.scheduled_function(ffqn)) is not None:
+        ffqn, when, params = target, extensions.schedule_time(params), params[1:]
+    event = Submitted(
+        id=execution_id or (new_execution_id() if key is None else ids.idempotent_id(ffqn, key)),
+        ffqn=ffqn,
+        params=bodies.stored_text(params, "`params`", value_limit),
+        value_limit=value_limit,
+        when=when,
+        paused=bool(body.paused),
+        metadata=_bounded_metadata(body.metadata or {}),
+        idempotency_key=key,
+    )
+    status = 201 if await _propose(request, event, _SUBMIT) is Code.ACCEPTED else 200
+    if follow:
+        return await follow_result(request, event.id, status=status)
+    return message_reply(event.id, status, as_text=prefers_text(request))
+
+
+def _idempotency_key(request: web.Request) -> str | None:
+    key = request.headers.get("Idempotency-Key")
+    if key is not None and not (0 < len(key) <= limits.IDEMPOTENCY_KEY_CHARS and key.isprintable()):
+        raise Refused(
+            400, f"Idempotency-Key must be 1 to {limits.IDEMPOTENCY_KEY_CHARS} printable characters"
+        )
+    return key
+
+
+def _bounded_metadata(metadata: dict[str, str]) -> dict[str, str]:
+    if sum(len(key.encode()) + len(text.encode()) for key, text in metadata.items()) > limits.METADATA_BYTES:
+        raise Refused(413, f"`metadata` exceeds the limit of {limits.METADATA_BYTES} bytes")
+    return metadata
+
+
+async def answer_stub(request: web.Request) -> web.Response:
+    execution_id = parameters.execution_id(request)
+    if ids.is_top_level_id(execution_id):
+        raise Refused(400, "this is a top-level id, and a stub is always a workflow's child")
+    answer = await bodies.read_body(request, _STUB_ANSWER)
+    if len(answer) != 1:
+        raise Refused(422, 'the body has the wrong shape: it must be either {"ok": value} or {"err": value}')
+    ((arm, raw),) = answer.items()
+    name, value_limit = f"`{arm}`", request.app[GATEWAY].value_limit
+    value = bodies.stored_text(bodies.parse_value(raw, name, value_limit), name, value_limit)
+    await _propose(request, StubAnswered(execution_id, arm, value), _STUB)
+    return message_reply("stubbed", as_text=False)
+
+
+async def cancel(request: web.Request) -> web.Response:
+    event = CancelRequested(parameters.execution_id(request))
+    return await _act(request, event, _CANCEL, "cancellation requested")
+
+
+async def pause(request: web.Request) -> web.Response:
+    return await _act(request, PauseRequested(parameters.execution_id(request)), _COMMON, "paused")
+
+
+async def unpause(request: web.Request) -> web.Response:
+    return await _act(request, UnpauseRequested(parameters.execution_id(request)), _COMMON, "unpaused")
+
+
+async def cancel_delay(request: web.Request) -> web.Response:
+    return await _act(request, CancelRequested(parameters.delay_id(request)), _DELAY, "cancelled")
+
+
+async def pause_delay(request: web.Request) -> web.Response:
+    return await _act(request, PauseRequested(parameters.delay_id(request)), _DELAY, "paused")
+
+
+async def unpause_delay(request: web.Request) -> web.Response:
+    return await _act(request, UnpauseRequested(parameters.delay_id(request)), _DELAY, "unpaused")
+
+
+async def _act(request: web.Request, event: TreeEvent, refusals: _Refusals, done: str) -> web.Response:
+    await _propose(request, event, refusals)
+    return message_reply(done, as_text=prefers_text(request))
+
+
+async def _propose(request: web.Request, event: TreeEvent, refusals: _Refusals) -> Code:
+    verdict = await request.app[GATEWAY].owners.propose(event)
+    if verdict.succeeded:
+        return verdict.code
+    status, words = refusals.get(verdict.code, (422, None))
+    raise Refused(status, words or verdict.message or verdict.code.replace("_", " "))
