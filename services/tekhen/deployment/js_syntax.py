@@ -6,8 +6,8 @@ The statements are read token by token and masked, and the script that remains i
 
 import posixpath
 import re
-from bisect import bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -72,6 +72,14 @@ class Statement:
     keywords: str = ""  # of an anonymous default, such as "async function*"
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Place:
+    """A node and the way up from it. `Node.parent` would search down from the root at every step."""
+
+    node: Node
+    parent: "Place | None"
+
+
 @dataclass
 class ParsedModule:
     """Offsets count the characters of `text`."""
@@ -103,6 +111,13 @@ class ParsedModule:
 
     def name_of(self, node: Node) -> str:
         return unescape(self.text[node.start_byte // 2 : node.end_byte // 2])
+
+    def mentions(self, names: Collection[str]) -> Iterator[Place]:
+        """The tokens, of any kind, that spell one of the names."""
+        words = _NAME.finditer(self.text) if names else ()
+        for place in leaves_at(self.root, [word.start() for word in words if unescape(word[0]) in names]):
+            if self.name_of(place.node) in names:
+                yield place
 
     def add_export(self, name: str, target: str | Imported | None, offset: int) -> None:
         if name in self.exports:
@@ -149,6 +164,19 @@ def span(node: Node) -> tuple[int, int]:
 
 def operands(node: Node) -> list[Node]:
     return [child for child in node.named_children if child.type != "comment"]
+
+
+def leaves_at(root: Node, offsets: list[int]) -> Iterator[Place]:
+    """The tokens that hold any of the sorted offsets, in source order."""
+    pending = [Place(root, None)]
+    while pending:
+        place = pending.pop()
+        if not (children := place.node.children):
+            yield place
+        for child in reversed(children):
+            first = bisect_left(offsets, child.start_byte // 2)
+            if first < len(offsets) and offsets[first] < child.end_byte // 2:
+                pending.append(Place(child, place))
 
 
 def unescape(text: str) -> str:
@@ -211,17 +239,17 @@ class _StatementReader:
 
     def read_all(self) -> None:
         root = _parse_script(self.module.text)
-        for keyword in _KEYWORD.finditer(self.module.text):
-            start, end = keyword.span()
-            node = root.descendant_for_byte_range(2 * start, 2 * end)
-            if start < self.end or node is None:
+        for place in leaves_at(root, [match.start() for match in _KEYWORD.finditer(self.module.text)]):
+            start, end = span(place.node)
+            if start < self.end:
                 continue
-            if node.type == "html_comment":
+            word = self.module.text[start:end]
+            if place.node.type == "html_comment":
                 self.module.report(start, "HTML comments are not allowed in modules")
-            elif span(node) == (start, end) and node.type in ("import", "export", "identifier"):
+            elif word in ("import", "export") and place.node.type in (word, "identifier"):
                 self._move_to(end)
                 try:
-                    (self._read_import if keyword[0] == "import" else self._read_export)(start)
+                    (self._read_import if word == "import" else self._read_export)(start)
                 except _Unexpected as error:
                     self.module.report(self.start, str(error))
 

@@ -1,0 +1,29 @@
+"""Turns an ES module graph into classic scripts, which `js/modules.js` instantiates."""
+
+from dataclasses import dataclass
+
+from tekhen.deployment.model import Code
+from tekhen.sandbox.linking.graph import Graph, LinkError
+from tekhen.sandbox.linking.realm import may_modify_builtins
+from tekhen.sandbox.linking.script import script_for, source_url
+
+__all__ = ["LinkError", "Linked", "link", "source_url"]
+
+
+@dataclass(frozen=True)
+class Linked:
+    entry: str
+    scripts: dict[str, str]  # by path: an expression that gives the module's factory, for this entry only
+    host_imports: dict[str, frozenset[str]]  # the names imported from each specifier that is not relative
+    needs_own_realm: bool
+
+
+def link(code: Code) -> Linked:
+    """Raises LinkError for a broken import or export. Other syntax errors show when V8 compiles a script."""
+    graph = Graph(code)
+    return Linked(
+        entry=code.entry,
+        scripts={path: script_for(graph, path) for path in graph.modules},
+        host_imports=graph.host_imports,
+        needs_own_realm=any(map(may_modify_builtins, graph.modules.values())),
+    )
