@@ -45,3 +45,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a message that names the closest known word, or nothing."""
     closest = difflib.get_close_matches(word, sorted(known), n=1, cutoff=0.7)
     return f"; did you mean {closest[0]}?" if closest else ""
+
+
+def in_reading_order(mistakes: Iterable[Mistake], first_file: str) -> list[Mistake]:
+    """Without repeats, which come of components sharing a file."""
+    return sorted(dict.fromkeys(mistakes), key=lambda m: (m.file != first_file, m.file, m.line or 0))

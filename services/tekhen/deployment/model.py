@@ -39,7 +39,7 @@ class Component:
     code: Code | None = None  # None for stubs and external activities
     instance_limit: int | None = None
     min_log_level: LogLevel | Literal["off"] = "debug"
-    env: dict[str, str] = field(default_factory=dict)  # what `process.env` holds
+    env: dict[str, str] = field(default_factory=dict, repr=False)  # what `process.env` holds
 
 
 @dataclass(frozen=True)

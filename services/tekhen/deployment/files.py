@@ -1,0 +1,129 @@
+"""The files of a deployment, read from its folder or from a stored package."""
+
+import posixpath
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+_WIT_PATTERNS = ("*.wit", "deps/*.wit", "deps/*/*.wit")
+
+
+class Unreadable(Exception):
+    """The message says why, and reads on from the file's name."""
+
+
+class Missing(Unreadable):
+    pass
+
+
+def clean_text(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def decode(content: bytes) -> str:
+    try:
+        return clean_text(content.decode())
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Unreadable(f"is not UTF-8 text (see line {line}); save it as UTF-8") from None
+
+
+def relative_path(written: str) -> str:
+    """A path from the manifest, in its one stored spelling. The folder itself is ""."""
+    path = PurePosixPath(written.removeprefix("${DEPLOYMENT_DIR}/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise Unreadable("must be a relative path inside the manifest's folder, with no ..")
+    return "/".join(path.parts)
+
+
+def read_file(path: Path, max_bytes: int) -> bytes:
+    with _explained():
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("is not a file")
+        _check_size(status.st_size, max_bytes)
+        return path.read_bytes()
+
+
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise Unreadable(f"has {size} bytes, above limits.max_deployment_file_bytes ({max_bytes})")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Missing("does not exist") from None
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}") from None
+    except ValueError:
+        raise Unreadable("is not a valid path") from None
+
+
+class Files(Protocol):
+    def read(self, path: str) -> bytes:
+        """Raises Unreadable."""
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        """The paths that match a glob pattern below the folder."""
+
+    def shown(self, path: str) -> str:
+        """The path as a mistake names it."""
+
+
+def wit_paths(files: Files, folder: str) -> list[str]:
+    paths = (path for pattern in _WIT_PATTERNS for path in files.matching(folder, pattern))
+    # Editors and archivers leave hidden files beside the real ones.
+    return sorted(path for path in paths if not posixpath.basename(path).startswith("."))
+
+
+class FolderFiles:
+    def __init__(self, root: Path, max_bytes: int) -> None:
+        self._root, self._max_bytes = root, max_bytes
+        self._contents: dict[str, bytes] = {}  # Read once, so that what is checked is what is stored.
+
+    def read(self, path: str) -> bytes:
+        if path not in self._contents:
+            with _explained():
+                path.encode()  # The manifest must be able to name it.
+                (self._root / path).stat()  # `resolve` reports a loop of links differently in each Python.
+                real = (self._root / path).resolve()
+            if not real.is_relative_to(self._root.resolve()):
+                raise Unreadable("leads out of the manifest's folder through a symbolic link")
+            self._contents[path] = read_file(real, self._max_bytes)
+        return self._contents[path]
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        try:
+            with _explained():
+                return [
+                    path.relative_to(self._root).as_posix() for path in (self._root / folder).glob(pattern)
+                ]
+        except Unreadable:
+            return []
+
+    def shown(self, path: str) -> str:
+        return str(self._root / path)
+
+
+class PackageFiles:
+    def __init__(self, contents: Mapping[str, bytes], max_bytes: int) -> None:
+        self._contents, self._max_bytes = contents, max_bytes
+
+    def read(self, path: str) -> bytes:
+        if path not in self._contents:
+            raise Missing("is not among the deployment's files")
+        _check_size(len(self._contents[path]), self._max_bytes)
+        return self._contents[path]
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        prefix = posixpath.join(folder, "")
+        below = (path for path in self._contents if path.startswith(prefix) and ".." not in path.split("/"))
+        return [path for path in below if PurePosixPath("/" + path.removeprefix(prefix)).match("/" + pattern)]
+
+    def shown(self, path: str) -> str:
+        return path

@@ -1,0 +1,176 @@
+"""Gathers a component's JavaScript modules, and checks that what they import exists."""
+
+from collections.abc import Callable, Mapping
+
+from tekhen.core.catalog import Function
+from tekhen.deployment.files import Unreadable, relative_path
+from tekhen.deployment.host_modules import BUILTIN_MODULES, host_exports, host_specifiers
+from tekhen.deployment.js_syntax import Import, ModuleScan, is_relative, resolve
+from tekhen.deployment.manifest import Scripted, WorkflowJs
+from tekhen.deployment.mistakes import Mistake, did_you_mean
+from tekhen.deployment.model import Code
+from tekhen.deployment.sources import Sources
+from tekhen.wit.names import Ffqn, InvalidName, split_extension
+from tekhen.wit.quoting import quote
+
+_TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
+
+
+class ModuleGraph:
+    def __init__(
+        self, table: Scripted, name: str, sources: Sources, scan: Callable[[str], ModuleScan]
+    ) -> None:
+        self._sources, self._document, self._scan = sources, sources.document, scan
+        self._is_workflow = isinstance(table, WorkflowJs)
+        self._is_inline = table.location is None
+        self._modules: dict[str, str] = {}
+        self._entry = self._read_entry(table, name)
+        self.code = Code(self._entry, self._modules)
+        pending = list(self._modules)
+        while pending:
+            pending += self._read_imports_of(pending.pop())
+
+    def _read_entry(self, table: Scripted, name: str) -> str:
+        sources = self._sources
+        if table.location is None:
+            if table.content is None:
+                sources.report("location", "give either location, a file's path, or content, its text")
+            else:
+                self._modules[f"{name}.js"] = table.content
+            return f"{name}.js"
+        if table.content is not None:
+            sources.report("content", "give either location or content, not both")
+        if table.location.startswith("oci://"):
+            sources.report("location", f"{name} needs an OCI registry client, which Tekhen does not have")
+            return ""
+        try:
+            self._read(path := relative_path(table.location))
+        except Unreadable as error:
+            sources.report("location", f"{quote(table.location, 200)} {error}")
+            return ""
+        sources.entry = path
+        return path
+
+    def _read(self, path: str) -> None:
+        if path.lower().endswith(_TYPESCRIPT):
+            raise Unreadable("is TypeScript, which must be compiled to JavaScript first")
+        self._modules[path] = self._sources.text(path)
+
+    def _read_imports_of(self, importer: str) -> list[str]:
+        """Returns the modules that were not known before."""
+        found = []
+        scanned = self._scan(self._modules[importer])
+        for problem in scanned.errors:
+            self._report(
+                importer, problem.line, f"syntax error at column {problem.column}: {problem.message}"
+            )
+        for imported in scanned.imports:
+            if not is_relative(imported.specifier):
+                continue
+            path, shown = resolve(importer, imported.specifier), quote(imported.specifier, 200)
+            if self._is_inline:
+                self._report(importer, imported.line, f"inline content cannot import {shown}; use location")
+            elif path is None:
+                self._report(importer, imported.line, f"{shown} leads out of the manifest's folder")
+            elif path not in self._modules:
+                try:
+                    self._read(path)
+                    found.append(path)
+                except Unreadable as error:
+                    self._report(importer, imported.line, f"{shown} {error}")
+        return found
+
+    def check_imports(self, functions: Mapping[str, Function], suppress_type_errors: bool) -> None:
+        for importer, source in self._modules.items():
+            for imported in self._scan(source).imports:
+                is_call = self._is_workflow and _names_an_interface(imported.specifier)
+                told = (
+                    self._document.warnings if is_call and suppress_type_errors else self._document.mistakes
+                )
+                for message in self._faults(importer, imported, functions):
+                    told.append(self._mistake(importer, imported.line, message))
+        entry = self._scan(self._modules[self._entry]) if self._entry in self._modules else None
+        if entry and not entry.errors and "default" not in entry.exports:
+            key = "content" if self._is_inline else "location"
+            message = f"{self._entry} has no default export, so every execution of it will fail"
+            self._document.warn((*self._sources.path, key), message)
+
+    def _faults(self, importer: str, imported: Import, functions: Mapping[str, Function]) -> list[str]:
+        specifier, shown = imported.specifier, quote(imported.specifier, 200)
+        if is_relative(specifier):
+            exports = self._exports(resolve(importer, specifier), functions) if imported.names else None
+        elif not specifier.startswith("obelisk:") and not _names_an_interface(specifier):
+            is_path = specifier.endswith(".js") and specifier[0].isalnum() and ":" not in specifier
+            hint = f"; did you mean ./{specifier}?" if is_path else ""
+            return [f"{shown} is not a ./ or ../ path, an interface or an obelisk: module{hint}"]
+        elif not self._is_workflow:
+            return [
+                f"an activity cannot import {shown}: only workflows call functions and use obelisk: modules"
+            ]
+        elif (hosted := host_exports(specifier, functions)) is not None:
+            exports = set(hosted)
+        elif specifier.startswith("obelisk:"):
+            return [f"workflows have no module {shown}{did_you_mean(specifier, BUILTIN_MODULES)}"]
+        else:
+            hint = did_you_mean(specifier, host_specifiers(functions))
+            return [f"no component of the deployment exports the interface {shown}{hint}"]
+        if exports is None:
+            return []
+        return [
+            f"{shown} has no export {quote(name)}{_hint(name, specifier, exports, functions)}"
+            for name in imported.names
+            if name not in exports
+        ]
+
+    def _exports(self, start: str | None, functions: Mapping[str, Function]) -> set[str] | None:
+        """None if a mistake that is reported elsewhere hides some of them."""
+        names: set[str] = set()
+        pending, seen = [start], {start}
+        while pending:
+            path = pending.pop()
+            if (
+                path is None
+                or path not in self._modules
+                or (module := self._scan(self._modules[path])).errors
+            ):
+                return None
+            names |= module.exports if path == start else module.exports - {"default"}
+            for specifier in module.star_exports:
+                if not is_relative(specifier):
+                    if (hosted := host_exports(specifier, functions)) is None:
+                        return None
+                    names.update(hosted)
+                elif (target := resolve(path, specifier)) not in seen:
+                    seen.add(target)
+                    pending.append(target)
+        return names
+
+    def _report(self, module: str, line: int, message: str) -> None:
+        self._sources.is_complete = False
+        self._document.mistakes.append(self._mistake(module, line, message))
+
+    def _mistake(self, module: str, line: int, message: str) -> Mistake:
+        if not self._is_inline:
+            return Mistake(self._sources.files.shown(module), line, None, message)
+        path = (*self._sources.path, "content")
+        at_key = self._document.mistake(path, message)
+        return Mistake(at_key.file, self._document.layout.line_in_string(path, line), at_key.key, message)
+
+
+def _names_an_interface(specifier: str) -> bool:
+    try:
+        return Ffqn.parse(f"{specifier}.f").namespace not in ("obelisk", "node")
+    except InvalidName:
+        return False
+
+
+def _hint(name: str, specifier: str, exports: set[str], functions: Mapping[str, Function]) -> str:
+    if not is_relative(specifier):
+        for other in host_specifiers(functions):
+            if _same_family(specifier, other) and name in (host_exports(other, functions) or ()):
+                return f'; did you mean to import it from "{other}"?'
+    return did_you_mean(name, exports)
+
+
+def _same_family(one: str, other: str) -> bool:
+    return split_extension(one)[0] == split_extension(other)[0] or {one, other} <= BUILTIN_MODULES.keys()
