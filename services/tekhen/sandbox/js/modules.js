@@ -78,7 +78,8 @@
       let chosen = null;
       for (let i = 0; i < origins.length; i++) {
         const origin = origins[i];
-        if (origin.kind === "host-export" && !hasOwn(this.hosts[origin.module].exports, origin.name)) continue;
+        const { kind, module, name } = origin;
+        if (kind === "host-export" && !hasOwn(this.hosts[module].exports, name)) continue;
         if (chosen !== null) return null;
         chosen = origin;
       }
@@ -142,7 +143,8 @@
       const constants = this.importValues(module, early);
       if (usesImport) {
         const importFunction = (specifier) => this.importDynamically(module, specifier);
-        constants[early.length] = defineProperty(importFunction, "meta", { __proto__: null, value: create(null) });
+        defineProperty(importFunction, "meta", { __proto__: null, value: create(null) });
+        constants[early.length] = importFunction;
       }
       const getters = live.length === 0 ? undefined : create(null);
       for (let i = 0; i < live.length; i++) {

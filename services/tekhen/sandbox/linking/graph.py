@@ -62,10 +62,10 @@ class Graph:
                     pending.append(other)
         return {name: self._export_origins(path, name) for name in sorted(names)}, sorted(hosts)
 
-    def may_change(self, origin: Origin) -> bool:
-        """Whether a variable may be set, or set again, after a module that imports it has started."""
+    def may_change(self, importer: str, origin: Origin) -> bool:
+        """Whether code in the importer may run both before and after a variable is set."""
         return origin.kind == "variable" and (
-            self.schedule.has_cycle or origin.name in self._reassigned[origin.module]
+            importer in self.schedule.in_cycle or origin.name in self._reassigned[origin.module]
         )
 
     def _export_origins(self, path: str, name: str) -> list[Origin]:

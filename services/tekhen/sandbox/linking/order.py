@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class Schedule:
     waits_for: dict[str, list[str]]  # in running order: the asynchronous modules that must end first
     cycle_roots: dict[str, str]  # the last module to run in each module's cycle, or the module itself
-    has_cycle: bool
+    in_cycle: set[str]
 
 
 def schedule(entry: str, dependencies: dict[str, list[str]], awaiting: set[str]) -> Schedule:
@@ -19,7 +19,7 @@ def schedule(entry: str, dependencies: dict[str, list[str]], awaiting: set[str])
     lowest: dict[str, int] = {}
     unrooted: list[str] = []
     visiting: list[tuple[str, Iterator[str]]] = []
-    has_cycle = False
+    in_cycle: set[str] = set()
 
     def enter(path: str) -> None:
         index[path] = lowest[path] = len(index)
@@ -36,7 +36,7 @@ def schedule(entry: str, dependencies: dict[str, list[str]], awaiting: set[str])
         waits = []
         for other in dependencies[path]:
             if other not in roots:
-                has_cycle = True
+                in_cycle.update((path, other))
                 lowest[path] = min(lowest[path], lowest[other])
             other = roots.get(other, other)
             if other in waits_for and (other in awaiting or waits_for[other]):
@@ -44,4 +44,4 @@ def schedule(entry: str, dependencies: dict[str, list[str]], awaiting: set[str])
         waits_for[path] = waits
         while lowest[path] == index[path] and path not in roots:
             roots[unrooted.pop()] = path
-    return Schedule(waits_for, roots, has_cycle)
+    return Schedule(waits_for, roots, in_cycle)

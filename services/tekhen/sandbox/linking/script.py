@@ -31,7 +31,7 @@ def script_for(graph: Graph, path: str) -> str:
     module = graph.modules[path]
     hidden = _unused_name(module.text)
     imports = {local: graph.origins(path, imported) for local, imported in module.bindings.items()}
-    live = [local for local, origins in imports.items() if any(map(graph.may_change, origins))]
+    live = [local for local, origins in imports.items() if any(graph.may_change(path, o) for o in origins)]
     settled = imports.keys() - live
     late = sorted(local for local in settled if any(o.kind == "variable" for o in imports[local]))
     early = sorted(settled.difference(late))
