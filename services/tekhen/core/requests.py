@@ -1,4 +1,4 @@
-"""Requests between trees. The caller's partition repeats one until it is answered; the target decides once."""
+"""Requests between trees. The caller repeats one until it is answered, and the target decides once."""
 
 from tekhen.core import history, stubs
 from tekhen.core.events import ACCEPTED, REPEATED, Request, RequestAnswered, StubAnswerRequested, Verdict

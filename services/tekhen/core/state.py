@@ -55,6 +55,7 @@ class State:
         """Removes a row and returns it."""
         row = self.get(table, key)
         self._rows[key] = _ABSENT
+        self._origins[key] = (table, self._read(key))  # It may have been put over a stored one, unread.
         return row
 
     def changes(self) -> Iterator[Change]:
@@ -63,6 +64,10 @@ class State:
             after = None if row is _ABSENT else table.encode(row)
             if after != before:
                 yield Change(table, key, before, after, None if after is None else row)
+
+    @property
+    def rows_touched(self) -> int:
+        return len(self._rows)
 
     @property
     def partition(self) -> Partition:

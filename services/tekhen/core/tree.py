@@ -97,7 +97,7 @@ class Tree:
         return execution
 
     def _move_to_unused_creation_time(self) -> None:
-        """Clients page by creation time, so ties would hide executions. Each partition has its own residue."""
+        """Clients page by creation time, so ties would hide executions. Partitions take turns."""
         partition = self.state.partition
         if 0 <= partition.last_created_us - self.now_us < _STAMP_LEAD_US:
             self.now_us = partition.last_created_us + 1

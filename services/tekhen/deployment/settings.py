@@ -113,6 +113,8 @@ class Webhooks(Table, frozen=True):
 class Workflows(Table, frozen=True, forbid_unknown_fields=False):
     max_events_per_run: Count = 100
     max_replay_captured_writes: Count = 100
+    # Slow, but brings nondeterministic code to light at once.
+    replay_every_step: bool = False
 
 
 class Retention(Table, frozen=True):

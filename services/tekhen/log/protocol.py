@@ -26,6 +26,8 @@ class Record(NamedTuple):
 class Stream(Protocol):
     """One ordered, durable sequence of records, with offsets that count from 0 without gaps."""
 
+    name: str  # for messages
+
     def append(self, payload: bytes) -> Awaitable[int]:
         """Queues the record at once, behind earlier ones. Resolves to its offset when it is durable."""
 

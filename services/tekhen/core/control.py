@@ -1,0 +1,37 @@
+"""The records of the control stream, which every node reads in full. They are a stored format."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tekhen.core.catalog import Function
+
+
+class _Record(Struct, frozen=True, tag_field="type"):
+    format: Literal[1]
+
+
+class FilePartStored(_Record, frozen=True, tag="file_part"):
+    """Files are cut into parts, since brokers bound the size of a record."""
+
+    digest: str
+    number: int
+    content: bytes
+
+
+class DeploymentStored(_Record, frozen=True, tag="deployment"):
+    """Follows all parts of its files. It is ignored if a deployment with this digest is already stored."""
+
+    deployment_id: str
+    digest: str  # of the manifest, which is stored as a file
+    file_digests: dict[str, str]  # by path
+    functions: tuple[Function, ...]
+    description: str | None = None
+
+
+class DeploymentActivated(_Record, frozen=True, tag="activation"):
+    deployment_id: str
+    only_first_time: bool = False  # Ignored if the deployment has been active before.
+
+
+ControlRecord = FilePartStored | DeploymentStored | DeploymentActivated

@@ -1,0 +1,139 @@
+"""The log with no broker: streams in one RocksDB folder, group-committed with fsync."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tekhen.log.protocol import Offer, Record, Unavailable
+from tekhen.log.rocks import Rocks
+
+_READ_BYTES = 1 << 20
+
+
+class EmbeddedLog:
+    """A key is a stream's name and an offset. A value is the append time and the payload."""
+
+    # One process gains nothing from more, and this way one fsync and one batch cover all that is waiting.
+    partitions = 1
+
+    def __init__(self, folder: Path) -> None:
+        self._rocks = Rocks(folder, is_truth=True)
+        self._syncer = ThreadPoolExecutor(1, thread_name_prefix="fsync")
+        self._queued: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
+        self._has_queued = asyncio.Event()
+        self._stopped = False
+        self.control = _Stream(self, self._rocks, "control")
+        self._inboxes = [_Stream(self, self._rocks, f"inbox-{number}") for number in range(self.partitions)]
+
+    def inbox(self, partition: int) -> "_Stream":
+        return self._inboxes[partition]
+
+    def enqueue(self, stream: "_Stream", payload: bytes) -> asyncio.Future[int]:
+        if self._stopped:
+            raise Unavailable("the log is closed")
+        appended: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._queued.append((stream, payload, appended))
+        self._has_queued.set()
+        return appended
+
+    async def serve(self) -> None:
+        """Commits what is queued until cancelled. After a failed write or fsync, nothing more is tried."""
+        group: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
+        try:
+            while True:
+                await self._has_queued.wait()
+                self._has_queued.clear()
+                group, self._queued = self._queued, []
+                time_ms = time.time_ns() // 1_000_000
+                records = [Record(stream.take_offset(), time_ms, payload) for stream, payload, _ in group]
+                self._rocks.write(
+                    stream.row(record) for (stream, _, _), record in zip(group, records, strict=True)
+                )
+                await asyncio.get_running_loop().run_in_executor(self._syncer, self._rocks.sync)
+                for (stream, _, appended), record in zip(group, records, strict=True):
+                    stream.publish(record.offset)
+                    if not appended.done():
+                        appended.set_result(record.offset)
+        finally:
+            self._stopped = True
+            for _, _, appended in group + self._queued:
+                if not appended.done():
+                    appended.set_exception(Unavailable("the log has stopped"))
+
+    def close(self) -> None:
+        self._syncer.shutdown()
+        self._rocks.close()
+
+
+class _Stream:
+    def __init__(self, log: EmbeddedLog, rocks: Rocks, name: str) -> None:
+        self.name = f"{name} in {rocks.folder}"
+        self._log = log
+        self._rocks = rocks
+        self._prefix = name.encode() + b"\0"
+        last = next(rocks.scan(self._prefix, backwards=True), None)
+        self._durable_end = self._next_offset = int.from_bytes(last[0][-8:]) + 1 if last else 0
+        self._grown = asyncio.Event()
+
+    def take_offset(self) -> int:
+        self._next_offset += 1
+        return self._next_offset - 1
+
+    def row(self, record: Record) -> tuple[bytes, bytes]:
+        return self._prefix + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + record.payload
+
+    def publish(self, offset: int) -> None:
+        self._durable_end = offset + 1
+        self._grown.set()
+
+    def append(self, payload: bytes) -> Awaitable[int]:
+        return self._log.enqueue(self, payload)
+
+    async def read(self, offset: int) -> AsyncIterator[list[Record]]:
+        while True:
+            while offset >= self._durable_end:
+                self._grown.clear()
+                await self._grown.wait()
+            records = self._stored_from(offset)
+            offset = records[-1].offset + 1
+            yield records
+            if offset < self._durable_end:
+                await asyncio.sleep(0)  # A long catch-up must not hold the loop.
+
+    def _stored_from(self, first: int) -> list[Record]:
+        records, size = [], 0
+        for key, value in self._rocks.scan(self._prefix, self._prefix + first.to_bytes(8)):
+            offset = int.from_bytes(key[-8:])
+            records.append(Record(offset, int.from_bytes(value[:8]), value[8:]))
+            size += len(value)
+            if size >= _READ_BYTES or offset + 1 >= self._durable_end:
+                break
+        return records
+
+    async def end(self) -> int:
+        return self._durable_end
+
+
+class LocalOffers:
+    """Functions take turns, so a flood of one does not hold up the others."""
+
+    def __init__(self) -> None:
+        self._by_function: OrderedDict[str, OrderedDict[str, Offer]] = OrderedDict()
+        self._has_offers = asyncio.Event()
+
+    def put(self, offer: Offer) -> None:
+        self._by_function.setdefault(offer.ffqn, OrderedDict())[offer.id] = offer
+        self._has_offers.set()
+
+    async def take(self) -> Offer:
+        while not self._by_function:
+            self._has_offers.clear()
+            await self._has_offers.wait()
+        ffqn, offers = self._by_function.popitem(last=False)
+        _, offer = offers.popitem(last=False)
+        if offers:
+            self._by_function[ffqn] = offers
+        return offer

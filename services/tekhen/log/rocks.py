@@ -1,0 +1,99 @@
+"""A RocksDB folder of raw keys and values, whose faults come out as messages for an operator."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+from rocksdict import BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, Options, Rdict, WriteBatch
+
+from tekhen.log.protocol import StorageError
+
+_BLOCK_CACHE_BYTES = 32 << 20
+_WRITE_BUFFER_BYTES = 16 << 20
+
+
+@cache
+def _shared_block_cache() -> Cache:
+    return Cache(_BLOCK_CACHE_BYTES)
+
+
+@contextmanager
+def storage_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # rocksdict raises nothing more specific
+        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            raise StorageError(
+                f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
+                f"free some space and start again ({error})"
+            ) from error
+        raise StorageError(f"cannot use {folder}: {error}") from error
+
+
+class Rocks:
+    def __init__(
+        self, folder: Path, *, is_truth: bool, write_buffer_bytes: int = _WRITE_BUFFER_BYTES
+    ) -> None:
+        """With `is_truth`, damage is an error. A cache instead opens as it was before the damage."""
+        self.folder = folder
+        table = BlockBasedOptions()
+        table.set_block_cache(_shared_block_cache())
+        table.set_bloom_filter(10, False)
+        options = Options(raw_mode=True)
+        options.set_block_based_table_factory(table)
+        options.set_write_buffer_size(write_buffer_bytes)
+        options.set_compression_type(DBCompressionType.lz4())
+        options.set_keep_log_file_num(2)
+        options.set_stats_dump_period_sec(0)
+        options.set_stats_persist_period_sec(0)
+        if is_truth:
+            options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
+        with storage_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._db = Rdict(str(folder), options)
+
+    def get(self, key: bytes) -> bytes | None:
+        return cast("bytes | None", self._db.get(key))
+
+    def scan(
+        self, prefix: bytes, start: bytes | None = None, *, backwards: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The rows under `prefix`, as they are now, from the key `start` on."""
+        cursor = self._db.iter()
+        if backwards:
+            cursor.seek_for_prev(start or prefix + b"\xff" * 9)
+        else:
+            cursor.seek(start or prefix)
+        step = cursor.prev if backwards else cursor.next
+        while cursor.valid():
+            key = cast("bytes", cursor.key())
+            if not key.startswith(prefix):
+                return
+            yield key, cursor.value()
+            step()
+        with storage_errors(self.folder):
+            cursor.status()
+
+    def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Atomically puts rows, and deletes those without a value. Only `sync` makes that durable."""
+        batch = WriteBatch(raw_mode=True)
+        for key, value in rows:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        with storage_errors(self.folder):
+            self._db.write(batch)
+
+    def sync(self) -> None:
+        """Blocks, without the GIL."""
+        with storage_errors(self.folder):
+            self._db.flush_wal(True)
+
+    def close(self) -> None:
+        with storage_errors(self.folder):
+            self._db.close()

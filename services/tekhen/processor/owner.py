@@ -1,0 +1,220 @@
+"""The owner of one partition: folds its inbox, pays what the state is owed, and answers questions."""
+
+import asyncio
+from functools import partial
+from typing import Any, cast
+
+from tekhen.core import attempts, stubs
+from tekhen.core.effects import Effect, owed
+from tekhen.core.events import (
+    Activated,
+    AttemptEnded,
+    AttemptStarted,
+    CloseContinued,
+    Code,
+    Interrupted,
+    Request,
+    RequestAnswered,
+    Submitted,
+    TreeEvent,
+    Verdict,
+)
+from tekhen.core.queries import (
+    Answer,
+    AwaitExecution,
+    HoldLease,
+    ListExecutions,
+    Query,
+    ReadExecution,
+    ReadLogs,
+    Snapshot,
+)
+from tekhen.core.rows import Execution
+from tekhen.core.tables import ACTIVATIONS
+from tekhen.log.protocol import Offers, Owners, Unavailable
+from tekhen.log.retry import until_answered
+from tekhen.processor.errands import Errands
+from tekhen.processor.inbox import Inbox
+from tekhen.processor.leases import HOLD_S, Leases
+from tekhen.processor.offering import Offering
+from tekhen.processor.stay import Home
+from tekhen.processor.timers import Timers
+from tekhen.processor.watchers import Watchers
+from tekhen.processor.workflows import Workflows
+from tekhen.store import lists, reads
+from tekhen.store.partition import Committed, PartitionStore
+from tekhen.store.registry import Registry
+
+_ANSWER_WITHIN_S = 8.0
+_ROWS_BETWEEN_BREAKS = 500
+
+
+class Owner:
+    def __init__(
+        self, store: PartitionStore, registry: Registry, workflows: Workflows, offers: Offers, owners: Owners
+    ) -> None:
+        self.in_charge = asyncio.Event()  # set once it has caught up and may act
+        self._store = store
+        self._registry = registry
+        self._workflows = workflows
+        self._owners = owners
+        self._inbox = Inbox(store, self._act_on)
+        self._errands = Errands()
+        self._home = Home(store, self._inbox, self._errands)
+        self._timers = Timers(store, self._inbox)
+        self._offering = Offering(offers)
+        self._leases = Leases(self._inbox)
+        self._watchers = Watchers()
+        self._activations_copied = 0
+
+    async def serve(self, *, workers_survive: bool) -> None:
+        """Unless `workers_survive` an owner, attempts found running are known to be dead."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._inbox.serve())
+                await until_answered(self._store.cache.catch_up)
+                await self._copy_activations()
+                await self._take_charge(workers_survive=workers_survive)
+                for duty in (self._timers, self._offering, self._leases, self._errands):
+                    tasks.create_task(duty.serve())
+                while True:
+                    await self._copy_activations()
+                    await self._registry.wait_for_change()
+        finally:
+            self.in_charge.clear()
+            self._workflows.leave(self._home)
+            self._watchers.abandon()
+
+    async def _copy_activations(self) -> None:
+        while (count := self._activations_copied) < len(self._registry.activations):
+            offset, stored = self._registry.activations[count]
+            if self._store.get(ACTIVATIONS, ACTIVATIONS.numbered("", offset)) is None:
+                await self._inbox.insist(Activated(offset, stored.deployment_id, stored.functions))
+            self._activations_copied = max(self._activations_copied, count + 1)
+
+    async def _take_charge(self, *, workers_survive: bool) -> None:
+        """While catching up nothing was sent, so all that is owed is now derived from the state."""
+        if not workers_survive:
+            interrupted = Interrupted("the server stopped")
+            ended = [
+                AttemptEnded(id_, run.run_id, interrupted) for id_, run in self._store.running_attempts()
+            ]
+            await asyncio.gather(*map(self._inbox.insist, ended))
+        self.in_charge.set()
+        for request in self._store.unanswered_requests():
+            self._send(request)
+        for count, execution_id in enumerate(self._store.ids_that_may_be_owed(), 1):
+            execution = self._store.execution(execution_id)
+            if execution is not None:
+                self._pay(execution)
+            if count % _ROWS_BETWEEN_BREAKS == 0:
+                await asyncio.sleep(0)
+
+    def _act_on(self, committed: Committed) -> None:
+        if not self.in_charge.is_set():
+            return
+        for execution in committed.executions:
+            self._pay(execution)
+            self._watchers.notify(execution)
+        for request in committed.requests:
+            self._send(request)
+        if committed.timers_us:
+            self._timers.note(min(committed.timers_us))
+
+    def _pay(self, execution: Execution) -> None:
+        effect = owed(execution)
+        if execution.kind == "workflow":
+            self._workflows.follow(self._home, execution)
+            if effect is Effect.CONTINUE_CLOSE:
+                event = CloseContinued(execution.id)
+                self._errands.add(event, partial(self._inbox.insist, event))
+        elif execution.kind == "activity":
+            if effect is Effect.OFFER_ATTEMPT:
+                self._offering.offer(execution)
+            else:
+                self._offering.withdraw(execution)
+            if effect is Effect.WATCH_LEASE and execution.run is not None:
+                self._leases.watch(execution.id, execution.run.run_id)
+            else:
+                self._leases.drop(execution.id)
+
+    def _send(self, request: Request) -> None:
+        async def ask_target() -> Verdict:
+            verdict = await self._owners.propose(request)
+            if verdict.code is Code.EARLY:
+                raise Unavailable(verdict.message)
+            return verdict
+
+        async def deliver() -> None:
+            refusal = stubs.as_refusal(await until_answered(ask_target))
+            await self._inbox.insist(RequestAnswered(request.caller_id, request.caller_version, refusal))
+
+        self._errands.add((request.caller_id, request.caller_version), deliver)
+
+    async def propose(self, event: TreeEvent) -> Verdict:
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
+                await self.in_charge.wait()
+                if isinstance(event, Submitted):
+                    await self._copy_activations()
+                elif isinstance(event, AttemptStarted) and self._is_overtaken(event):
+                    return Verdict(Code.STALE, "that offer has been taken or withdrawn")
+                return await self._inbox.propose(event)
+        except TimeoutError:
+            raise Unavailable("the log did not answer in time") from None
+
+    def _is_overtaken(self, event: AttemptStarted) -> bool:
+        """Keeps repeated offers out of the log. Versions only grow, so the fold would say the same."""
+        activity = self._store.execution(event.id)
+        return (
+            activity is not None
+            and activity.version > event.version
+            and not attempts.holds_lock(activity, event.run.run_id)
+        )
+
+    async def ask(self, query: Query[Answer]) -> Answer:
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
+                await self.in_charge.wait()
+                await self._store.cache.catch_up()
+        except TimeoutError:
+            raise Unavailable("the partition is still catching up with its log") from None
+        if not self.in_charge.is_set():
+            raise Unavailable("this node no longer owns the partition")
+        return cast("Answer", await self._answer(query))
+
+    async def _answer(self, query: Query[Any]) -> object:
+        match query:
+            case ReadExecution():
+                execution = self._store.execution(query.id)
+                return execution and reads.snapshot(self._store, execution, query)
+            case AwaitExecution():
+                return await self._await_execution(query)
+            case ListExecutions():
+                return lists.list_executions(self._store, query)
+            case ReadLogs():
+                return reads.log_lines(self._store, query)
+            case HoldLease():
+                return await self._hold_lease(query)
+        raise TypeError(f"no such query: {query}")
+
+    async def _await_execution(self, query: AwaitExecution) -> Snapshot | None:
+        def is_news(execution: Execution) -> bool:
+            moved_on = query.after_revision is not None and execution.revision > query.after_revision
+            return moved_on or execution.phase == "finished"
+
+        current = self._store.execution(query.id)
+        if current is None:
+            return None
+        news = await self._watchers.wait(current, is_news, query.timeout_ms / 1000)
+        return reads.snapshot(self._store, news or self._store.execution(query.id) or current)
+
+    async def _hold_lease(self, query: HoldLease) -> bool:
+        def must_stop(activity: Execution) -> bool:
+            return activity.cancelling or not attempts.holds_lock(activity, query.run_id)
+
+        current = self._store.execution(query.id)
+        if current is None or must_stop(current):
+            return False
+        self._leases.renew(query.id, query.run_id)
+        return await self._watchers.wait(current, must_stop, HOLD_S) is None

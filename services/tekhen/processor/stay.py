@@ -1,0 +1,146 @@
+"""One stay of a workflow in a lane: replay it, then pass its decisions to the log and responses back."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec import json
+
+from tekhen.core import history
+from tekhen.core.effects import Effect, owed
+from tekhen.core.events import AttemptStarted, Crashed, Decided, Interrupted
+from tekhen.core.rows import Execution
+from tekhen.core.tables import ENTRIES, RESPONSES
+from tekhen.core.values import Run
+from tekhen.core.versions import for_next_run
+from tekhen.deployment.model import Deployment
+from tekhen.processor.errands import Errands
+from tekhen.processor.inbox import Inbox
+from tekhen.sandbox.jobs import WorkflowJob, Yield
+from tekhen.sandbox.supervisor import Sandbox, WorkflowLane
+from tekhen.store.partition import PartitionStore
+
+# A workflow that computes for longer than this shows as locked before it has decided anything.
+_SHOW_AS_RUNNING_S = 0.25
+# Each empty poll is history, so a workflow that does nothing else is slowed down to this.
+_IDLE_POLLING_PAUSE_S = 0.01
+# Keeps a sandbox that cannot run anything from being asked in a tight loop.
+_PAUSE_AFTER_INTERRUPTION_S = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Home:
+    """The partition that a workflow lives on."""
+
+    store: PartitionStore
+    inbox: Inbox
+    errands: Errands
+
+
+class Stay:
+    def __init__(self, home: Home, workflow: Execution, run: Run) -> None:
+        self.home = home
+        self.workflow = workflow  # as last committed
+        self.deployment_id = for_next_run(home.store.state(), workflow).deployment_id
+        self._run = run
+        self._head = workflow.head
+        self._proposed_head: str | None = None
+        self._responses_delivered = 0
+        self._may_go_on = asyncio.Event()
+
+    def follow(self, workflow: Execution) -> bool:
+        """Takes note of a committed change. False if the lane is of no more use."""
+        self.workflow = workflow
+        if workflow.paused or workflow.ending or workflow.head not in (self._head, self._proposed_head):
+            return False
+        if self.is_runnable:
+            self._may_go_on.set()
+        return True
+
+    @property
+    def is_runnable(self) -> bool:
+        return owed(self.workflow) is Effect.RUN_WORKFLOW
+
+    async def serve(
+        self, sandbox: Sandbox, deployment: Deployment, on_pause: Callable[["Stay"], bool]
+    ) -> None:
+        """Returns when the lane is given up. After each decision, `on_pause` says whether to keep it."""
+        lane = sandbox.start_workflow(self._job(deployment))
+        try:
+            while (yielded := await self._next_yield(lane)) and await self._decide(yielded):
+                if not on_pause(self):
+                    return
+                if _only_polled_in_vain(yielded):
+                    await asyncio.sleep(_IDLE_POLLING_PAUSE_S)
+                while not self.is_runnable:
+                    self._may_go_on.clear()
+                    await self._may_go_on.wait()
+                self._resume(lane, yielded)
+        finally:
+            lane.evict()
+
+    def _job(self, deployment: Deployment) -> WorkflowJob:
+        workflow, store = self.workflow, self.home.store
+        entries = store.encoded(ENTRIES, workflow.id, 0, workflow.version)
+        return WorkflowJob(
+            execution_id=workflow.id,
+            deployment=deployment,
+            ffqn=workflow.ffqn,
+            params=json.decode(entries[0], type=history.Created).params,
+            created_ms=workflow.created_us // 1000,
+            value_limit=workflow.value_limit,
+            history=entries,
+            responses=self._undelivered_responses(),
+            lines_logged=workflow.lines_logged,
+        )
+
+    def _undelivered_responses(self) -> list[bytes]:
+        first, self._responses_delivered = self._responses_delivered + 1, self.workflow.responses
+        return self.home.store.encoded(RESPONSES, self.workflow.id, first, self.workflow.responses)
+
+    async def _next_yield(self, lane: WorkflowLane) -> Yield | None:
+        slow = asyncio.get_running_loop().call_later(_SHOW_AS_RUNNING_S, self._show_as_running)
+        try:
+            outcome = await lane.next_yield()
+        finally:
+            slow.cancel()
+        if isinstance(outcome, Interrupted):
+            await asyncio.sleep(_PAUSE_AFTER_INTERRUPTION_S)
+            return None
+        return Yield((), outcome.failure) if isinstance(outcome, Crashed) else outcome
+
+    def _show_as_running(self) -> None:
+        started = AttemptStarted(self.workflow.id, self.workflow.version, self._run)
+        if self.workflow.phase == "pending":
+            self.home.errands.add(started, lambda: self.home.inbox.insist(started))
+
+    async def _decide(self, yielded: Yield) -> bool:
+        """True if the decision was accepted and the code has more to do."""
+        content = json.encode((self._head, self._run, yielded.commands, yielded.result))
+        self._proposed_head = digest = hashlib.blake2b(content, digest_size=12).hexdigest()
+        decision = Decided(
+            self.workflow.id,
+            self._head,
+            digest,
+            self._run,
+            self.deployment_id,
+            yielded.commands,
+            yielded.result,
+        )
+        verdict = await self.home.inbox.insist(decision)
+        self._head = digest
+        return verdict.succeeded and yielded.result is None
+
+    def _resume(self, lane: WorkflowLane, yielded: Yield) -> None:
+        stub_answer = None
+        last = yielded.commands[-1] if yielded.commands else None
+        if isinstance(last, history.StubAnswer) and last.refusal is None:
+            stub_answer = self.home.store.rocks.get(
+                ENTRIES.numbered(self.workflow.id, self.workflow.stub_version)
+            )
+        lane.resume(self._undelivered_responses(), stub_answer)
+
+
+def _only_polled_in_vain(yielded: Yield) -> bool:
+    return all(isinstance(step, history.JoinNextTry) and step.outcome != "found" for step in yielded.commands)

@@ -1,0 +1,43 @@
+"""Wakes those who wait for an execution to change."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from tekhen.core.rows import Execution
+from tekhen.log.protocol import Unavailable
+
+Condition = Callable[[Execution], bool]
+
+
+class Watchers:
+    def __init__(self) -> None:
+        self._waiting: dict[str, dict[asyncio.Future[Execution], Condition]] = {}
+
+    async def wait(self, current: Execution, condition: Condition, timeout_s: float) -> Execution | None:
+        """The first state that meets the condition, or None once the time is up."""
+        if condition(current):
+            return current
+        met: asyncio.Future[Execution] = asyncio.get_running_loop().create_future()
+        waiting = self._waiting.setdefault(current.id, {})
+        waiting[met] = condition
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    return await met
+            return None
+        finally:
+            del waiting[met]
+            if not waiting:
+                del self._waiting[current.id]
+
+    def notify(self, execution: Execution) -> None:
+        for met, condition in self._waiting.get(execution.id, {}).items():
+            if not met.done() and condition(execution):
+                met.set_result(execution)
+
+    def abandon(self) -> None:
+        for waiting in self._waiting.values():
+            for met in waiting:
+                if not met.done():
+                    met.set_exception(Unavailable("this node no longer owns the partition"))

@@ -1,0 +1,139 @@
+"""Shares a node's lanes among its runnable workflows.
+
+A waiting workflow stays parked in its lane. When lanes run short, the one parked longest is evicted, and
+is replayed when it can go on.
+"""
+
+import asyncio
+import time
+from collections import Counter, OrderedDict
+from functools import partial
+
+from ulid import ULID
+
+from tekhen.core.effects import Effect, owed
+from tekhen.core.rows import Execution
+from tekhen.core.values import Run
+from tekhen.processor.stay import Home, Stay
+from tekhen.sandbox.supervisor import Sandbox
+from tekhen.store.registry import Registry
+
+# A lane is safe from eviction for a time that grows with its history. Replay then takes a bounded share of
+# the time, where evicting at every step would make long workflows quadratic.
+_GRACE_S_PER_ENTRY = 0.0005
+_LONGEST_GRACE_S = 2.0
+# While others wait, a workflow that never blocks gives up its lane after this long.
+_TURN_S = 2.0
+
+
+class Workflows:
+    def __init__(
+        self, sandbox: Sandbox, registry: Registry, executor_id: str, *, lanes: int | None, keep_parked: bool
+    ) -> None:
+        self._sandbox = sandbox
+        self._registry = registry
+        self._executor_id = executor_id
+        self._lanes = lanes
+        self._keep_parked = keep_parked
+        self._stays: dict[str, tuple[Stay, asyncio.Task[None]]] = {}
+        self._stays_by_function: Counter[str] = Counter()
+        self._evictable_at: OrderedDict[str, float] = OrderedDict()  # of the parked, longest first
+        # Runnable workflows without a lane. Functions take turns, so a flood of one does not starve the rest.
+        self._queued: OrderedDict[str, OrderedDict[str, Home]] = OrderedDict()
+        self._may_admit = asyncio.Event()
+
+    def follow(self, home: Home, workflow: Execution) -> None:
+        """Acts on a workflow's committed state."""
+        if workflow.id in self._stays:
+            stay, _ = self._stays[workflow.id]
+            if not stay.follow(workflow):
+                self._evict(workflow.id)
+            elif stay.is_runnable:
+                self._evictable_at.pop(workflow.id, None)
+        elif owed(workflow) is Effect.RUN_WORKFLOW:
+            self._queued.setdefault(workflow.ffqn, OrderedDict())[workflow.id] = home
+            self._may_admit.set()
+
+    def leave(self, home: Home) -> None:
+        """Forgets the workflows of a partition that this node no longer owns."""
+        for workflow_id in [key for key, (stay, _) in self._stays.items() if stay.home is home]:
+            self._release(workflow_id)
+        for ffqn, queue in list(self._queued.items()):
+            self._queued[ffqn] = OrderedDict(item for item in queue.items() if item[1] is not home)
+            if not self._queued[ffqn]:
+                del self._queued[ffqn]
+
+    async def serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._may_admit.wait()
+                self._may_admit.clear()
+                while self._admit_next(tasks):
+                    pass
+                if self._queued and self._evictable_at:
+                    pause_s = min(self._evictable_at.values()) - time.monotonic()
+                    if pause_s > 0:
+                        loop.call_later(pause_s, self._may_admit.set)
+
+    def _admit_next(self, tasks: asyncio.TaskGroup) -> bool:
+        ffqn = next((ffqn for ffqn in list(self._queued) if self._make_room(ffqn)), None)
+        if ffqn is None:
+            return False
+        queue = self._queued.pop(ffqn)
+        workflow_id, home = queue.popitem(last=False)
+        if queue:
+            self._queued[ffqn] = queue
+        workflow = home.store.execution(workflow_id)
+        if workflow is not None and owed(workflow) is Effect.RUN_WORKFLOW:
+            stay = Stay(home, workflow, Run(self._executor_id, f"Run_{ULID()}"))
+            self._stays[workflow_id] = (stay, tasks.create_task(self._host(stay)))
+            self._stays_by_function[ffqn] += 1
+        return True
+
+    def _make_room(self, ffqn: str) -> bool:
+        limit = self._registry.instance_limit(ffqn)
+        at_own_limit = limit is not None and self._stays_by_function[ffqn] >= limit
+        if not at_own_limit and (self._lanes is None or len(self._stays) < self._lanes):
+            return True
+        now = time.monotonic()
+        for workflow_id, evictable_at in self._evictable_at.items():
+            if evictable_at <= now and (
+                not at_own_limit or self._stays[workflow_id][0].workflow.ffqn == ffqn
+            ):
+                self._release(workflow_id)
+                return True
+        return False
+
+    async def _host(self, stay: Stay) -> None:
+        deployment = await self._registry.load(stay.deployment_id)
+        await stay.serve(self._sandbox, deployment, partial(self._keeps_lane, time.monotonic()))
+        self._evict(stay.workflow.id)
+
+    def _keeps_lane(self, admitted_at: float, stay: Stay) -> bool:
+        now = time.monotonic()
+        if not self._keep_parked:
+            return False
+        if stay.is_runnable:
+            return (
+                not self._queued or now - admitted_at < _TURN_S + _GRACE_S_PER_ENTRY * stay.workflow.version
+            )
+        grace_s = min(_GRACE_S_PER_ENTRY * stay.workflow.version, _LONGEST_GRACE_S)
+        self._evictable_at[stay.workflow.id] = now + grace_s
+        if self._queued:
+            self._may_admit.set()
+        return True
+
+    def _evict(self, workflow_id: str) -> None:
+        stay = self._release(workflow_id)
+        self.follow(stay.home, stay.workflow)
+
+    def _release(self, workflow_id: str) -> Stay:
+        stay, task = self._stays.pop(workflow_id)
+        self._evictable_at.pop(workflow_id, None)
+        self._stays_by_function[stay.workflow.ffqn] -= 1
+        if task is not asyncio.current_task():
+            task.cancel()
+        if self._queued:
+            self._may_admit.set()
+        return stay

@@ -1,0 +1,100 @@
+"""A RocksDB folder that caches the fold of one stream, and knows how far into that stream it is."""
+
+import asyncio
+import hashlib
+import heapq
+import itertools
+import shutil
+from collections.abc import AsyncGenerator, Iterable
+from pathlib import Path
+
+from msgspec import Struct, msgpack
+
+from tekhen.log.protocol import Record, StorageError, Stream
+from tekhen.log.retry import until_answered
+from tekhen.log.rocks import Rocks
+
+# Raise this with any change to rows or indexes. A cache in another layout is folded anew.
+_LAYOUT = b"1"
+_LAYOUT_KEY = b"Layout"
+_POSITION_KEY = b"Position"
+
+
+class _Position(Struct):
+    next_offset: int = 0
+    last_record_hash: bytes = b""
+
+
+def _hash(record: Record) -> bytes:
+    return hashlib.blake2b(record.time_ms.to_bytes(8) + record.payload, digest_size=16).digest()
+
+
+class FoldCache:
+    def __init__(self, folder: Path, stream: Stream) -> None:
+        self.stream = stream
+        self.rocks = Rocks(folder, is_truth=False)
+        if self.rocks.get(_LAYOUT_KEY) not in (None, _LAYOUT):
+            self.rocks.close()
+            shutil.rmtree(folder)
+            self.rocks = Rocks(folder, is_truth=False)
+        self.rocks.write([(_LAYOUT_KEY, _LAYOUT)])
+        stored = self.rocks.get(_POSITION_KEY)
+        self._position = msgpack.decode(stored, type=_Position) if stored else _Position()
+        self._matches_stream = asyncio.Event()
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._tiebreak = itertools.count()
+
+    @property
+    def next_offset(self) -> int:
+        return self._position.next_offset
+
+    async def unfolded(self) -> AsyncGenerator[list[Record]]:
+        """Batches of the records after the stored position. Commit each before asking for the next."""
+        if await until_answered(self.stream.end) < self.next_offset:
+            raise self._mismatch(f"it ends before offset {self.next_offset}")
+        # The last folded record is read again: a replaced stream may have grown past our offset.
+        expected = max(0, self.next_offset - 1)
+        if not self.next_offset:
+            self._matches_stream.set()
+        async for records in self.stream.read(expected):
+            if records[0].offset != expected or records[-1].offset != expected + len(records) - 1:
+                raise StorageError(
+                    f"{self.stream.name} has lost records: there is a gap after offset {expected}"
+                )
+            expected += len(records)
+            if not self._matches_stream.is_set():
+                if _hash(records[0]) != self._position.last_record_hash:
+                    raise self._mismatch(f"it has another record at offset {records[0].offset}")
+                self._matches_stream.set()
+                records = records[1:]
+            if records:
+                yield records
+
+    def _mismatch(self, cause: str) -> StorageError:
+        return StorageError(
+            f"{self.stream.name} is not the log that {self.rocks.folder} was built from: {cause}. "
+            "Either the log was truncated or replaced, or this data folder belongs to another one. "
+            f"If the log is the right one, delete {self.rocks.folder.parent} to rebuild it from the log"
+        )
+
+    def commit(self, rows: Iterable[tuple[bytes, bytes | None]], last: Record) -> None:
+        """One batch holds the rows and the position, so a crash keeps both or neither."""
+        position = _Position(last.offset + 1, _hash(last))
+        self.rocks.write(itertools.chain(rows, [(_POSITION_KEY, msgpack.encode(position))]))
+        self._position = position
+        while self._waiting and self._waiting[0][0] <= position.next_offset:
+            reached = heapq.heappop(self._waiting)[2]
+            if not reached.done():
+                reached.set_result(None)
+
+    async def catch_up(self) -> None:
+        """Returns once every record appended before this call has been committed."""
+        await self._matches_stream.wait()
+        end = await self.stream.end()
+        if end > self.next_offset:
+            reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            heapq.heappush(self._waiting, (end, next(self._tiebreak), reached))
+            await reached
+
+    def close(self) -> None:
+        self.rocks.close()

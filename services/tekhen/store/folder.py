@@ -1,0 +1,54 @@
+"""A node's data folder: `log/` is the truth of an embedded engine, and `state/` can be rebuilt from a log."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tekhen.log.protocol import StorageError
+from tekhen.log.rocks import storage_errors
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log"
+
+    @property
+    def state(self) -> Path:
+        return self.path / "state"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other servers out. The system drops the lock when the process ends, however it ends."""
+        with storage_errors(self.path):
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                holder = os.read(lock, 32).decode().strip() or "unknown"
+                raise StorageError(
+                    f"another Tekhen (process {holder}) is using the data folder {self.path}. "
+                    "Stop it, or choose another folder with --data-dir"
+                ) from None
+            with storage_errors(self.path):
+                os.pwrite(lock, b"%-16d" % os.getpid(), 0)
+                for private in (self.log, self.state):
+                    private.mkdir(mode=0o700, exist_ok=True)
+            yield
+        finally:
+            os.close(lock)
+
+    def erase(self) -> None:
+        """The state goes first: without its log it would keep a server from starting."""
+        with self.locked(), storage_errors(self.path):
+            shutil.rmtree(self.state)
+            shutil.rmtree(self.log)

@@ -1,0 +1,123 @@
+"""Indexes over a partition's rows, kept in the same batch as the rows themselves.
+
+Executions that agree in everything a list can filter on form a *group*, and each group is indexed by creation
+time. A list merges the groups that match, so its cost does not depend on how many executions are stored.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import msgpack
+
+from tekhen.core import ids
+from tekhen.core.catalog import FunctionKind
+from tekhen.core.effects import timer_us
+from tekhen.core.queries import ListedState
+from tekhen.core.rows import Delay, Execution
+from tekhen.log.rocks import Rocks
+
+_GROUP_SIZES = b"G"
+_BY_GROUP = b"I"
+_BY_TREE = b"C"
+TIMERS = b"T"
+
+Write = tuple[bytes, bytes | None]
+
+
+class Group(NamedTuple):
+    state: ListedState
+    is_child: bool
+    kind: FunctionKind
+    ffqn: str
+    deployment_id: str
+    component_digest: str
+
+
+def listed_state(execution: Execution) -> ListedState:
+    if execution.phase == "finished":
+        if execution.outcome == "ok":
+            return "finished_ok"
+        return "finished_error" if execution.outcome == "err" else "finished_execution_failure"
+    if execution.cancelling:
+        return "cancelling"
+    if execution.paused:
+        return "paused"
+    return "scheduled" if execution.phase == "pending" and not execution.due else execution.phase
+
+
+def group_of(execution: Execution) -> Group:
+    return Group(
+        listed_state(execution),
+        "." in execution.id,
+        execution.kind,
+        execution.ffqn,
+        execution.deployment_id,
+        execution.component_digest,
+    )
+
+
+@lru_cache(maxsize=4096)
+def group_prefix(group: Group) -> bytes:
+    return _BY_GROUP + hashlib.blake2b(msgpack.encode(group), digest_size=12).digest()
+
+
+def tree_prefix(any_id: str) -> bytes:
+    return _BY_TREE + ids.root_id(any_id).encode()
+
+
+def timed_key(prefix: bytes, time_us: int, any_id: str) -> bytes:
+    return prefix + time_us.to_bytes(8) + any_id.encode()
+
+
+def scan_timed(
+    rocks: Rocks, prefix: bytes, from_us: int | None = None, *, backwards: bool = False
+) -> Iterator[tuple[int, str]]:
+    """The times and ids in one index, from `from_us` on."""
+    start = None if from_us is None else prefix + from_us.to_bytes(8) + (b"\xff" if backwards else b"")
+    id_start = len(prefix) + 8
+    for key, _ in rocks.scan(prefix, start, backwards=backwards):
+        yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
+
+
+def timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
+    was_us, is_us = None if before is None else timer_us(before), timer_us(after)
+    if was_us != is_us:
+        if was_us is not None:
+            yield timed_key(TIMERS, was_us, after.id), None
+        if is_us is not None:
+            yield timed_key(TIMERS, is_us, after.id), b""
+
+
+class Groups:
+    """The size of every group that has members."""
+
+    def __init__(self, rocks: Rocks) -> None:
+        self.sizes: Counter[Group] = Counter()
+        self._resized: set[Group] = set()
+        for key, size in rocks.scan(_GROUP_SIZES):
+            self.sizes[msgpack.decode(key[1:], type=Group)] = int(size)
+
+    def move(self, before: Execution | None, after: Execution) -> Iterator[Write]:
+        left, joined = None if before is None else group_of(before), group_of(after)
+        if left == joined:
+            return
+        if left is None:
+            yield timed_key(tree_prefix(after.id), after.created_us, after.id), b""
+        else:
+            self.sizes[left] -= 1
+            self._resized.add(left)
+            yield timed_key(group_prefix(left), after.created_us, after.id), None
+        self.sizes[joined] += 1
+        self._resized.add(joined)
+        yield timed_key(group_prefix(joined), after.created_us, after.id), b""
+
+    def size_writes(self) -> Iterator[Write]:
+        while self._resized:
+            group = self._resized.pop()
+            size = self.sizes[group]
+            if not size:
+                del self.sizes[group]
+            yield _GROUP_SIZES + msgpack.encode(group), b"%d" % size if size else None

@@ -1,0 +1,71 @@
+"""Listing a partition's executions."""
+
+import heapq
+from collections.abc import Iterable
+from itertools import islice
+
+from tekhen.core import ids
+from tekhen.core.queries import ListExecutions
+from tekhen.core.rows import Execution
+from tekhen.core.tables import EXECUTIONS
+from tekhen.store import indexes
+from tekhen.store.partition import PartitionStore
+from tekhen.store.reads import first_number
+
+# An id prefix with more matches than this is served in time order, like any other filter.
+_FEW_IDS = 1000
+
+
+def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execution]:
+    from_us = first_number(query.page)
+    if from_us is None:
+        return []
+    groups = {group for group in store.groups.sizes if _matches(group, query)}
+    executions = (
+        store.require(EXECUTIONS, EXECUTIONS.key(execution_id))
+        for _, execution_id in _candidates(store, query, groups, from_us)
+        if execution_id.startswith(query.id_prefix)
+    )
+    return list(
+        islice((found for found in executions if indexes.group_of(found) in groups), query.page.length)
+    )
+
+
+def _candidates(
+    store: PartitionStore, query: ListExecutions, groups: set[indexes.Group], from_us: int
+) -> Iterable[tuple[int, str]]:
+    backwards = not query.page.newer
+    if query.id_prefix and groups:
+        stored = list(islice(store.rocks.scan(EXECUTIONS.key(query.id_prefix)), _FEW_IDS + 1))
+        if len(stored) <= _FEW_IDS:
+            times = [(row.created_us, row.id) for row in (EXECUTIONS.decode(value) for _, value in stored)]
+            in_range = [item for item in times if (item[0] <= from_us if backwards else item[0] >= from_us)]
+            return sorted(in_range, reverse=backwards)
+        if ids.is_top_level_id(ids.root_id(query.id_prefix)):
+            prefix = indexes.tree_prefix(query.id_prefix)
+            return indexes.scan_timed(store.rocks, prefix, from_us, backwards=backwards)
+    # Stopping at a group's size spares a walk over the deleted keys beyond its last member.
+    scans = [
+        islice(
+            indexes.scan_timed(store.rocks, indexes.group_prefix(group), from_us, backwards=backwards),
+            store.groups.sizes[group],
+        )
+        for group in groups
+    ]
+    return heapq.merge(*scans, reverse=backwards)
+
+
+def _matches(group: indexes.Group, query: ListExecutions) -> bool:
+    interface = group.ffqn.rpartition(".")[0]
+    package = interface.partition("/")[0]
+    versioned_package = package + "".join(interface.partition("@")[1:])
+    return (
+        (query.with_children or not group.is_child)
+        and (query.states is None or group.state in query.states)
+        and group.ffqn.startswith(query.ffqn_prefix)
+        and query.package in (None, package, versioned_package)
+        and query.interface in (None, interface)
+        and query.function in (None, group.ffqn)
+        and query.component_digest in (None, group.component_digest)
+        and query.deployment_id in (None, group.deployment_id)
+    )

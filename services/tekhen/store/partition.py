@@ -1,0 +1,106 @@
+"""One partition's state in RocksDB."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from tekhen.core.catalog import FunctionKind
+from tekhen.core.effects import timer_us
+from tekhen.core.events import Request
+from tekhen.core.queries import ListedState
+from tekhen.core.rows import Execution
+from tekhen.core.state import CorruptState, State
+from tekhen.core.tables import DELAYS, EXECUTIONS, REQUESTS, Row, Table
+from tekhen.core.values import Run
+from tekhen.log.protocol import Record, Stream
+from tekhen.store import indexes
+from tekhen.store.cache import FoldCache
+
+
+@dataclass
+class Committed:
+    """What a batch changed, as far as the owner has to act on it."""
+
+    executions: list[Execution] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    timers_us: list[int] = field(default_factory=list)
+
+
+class PartitionStore:
+    def __init__(self, folder: Path, inbox: Stream, number: int, partitions: int) -> None:
+        self.number = number
+        self.cache = FoldCache(folder, inbox)
+        self.rocks = self.cache.rocks
+        self.groups = indexes.Groups(self.rocks)
+        self._partitions = partitions
+
+    def state(self) -> State:
+        """A view for folding or reading. It is out of date once another has been committed."""
+        return State(self.rocks.get, self.number, self._partitions)
+
+    def commit(self, state: State, last: Record) -> Committed:
+        committed = Committed()
+        writes: list[indexes.Write] = []
+        for table, key, stored, encoded, row in state.changes():
+            writes.append((key, encoded))
+            if table is EXECUTIONS or table is DELAYS:
+                before = None if stored is None else table.decode(stored)
+                writes.extend(indexes.timer_writes(before, row))
+                if (due_us := timer_us(row)) is not None:
+                    committed.timers_us.append(due_us)
+                if isinstance(row, Execution):
+                    writes.extend(self.groups.move(before, row))
+                    committed.executions.append(row)
+            elif table is REQUESTS and row is not None:
+                committed.requests.append(row)
+        writes.extend(self.groups.size_writes())
+        self.cache.commit(writes, last)
+        return committed
+
+    def get(self, table: Table[Row], key: bytes) -> Row | None:
+        stored = self.rocks.get(key)
+        return None if stored is None else table.decode(stored)
+
+    def require(self, table: Table[Row], key: bytes) -> Row:
+        row = self.get(table, key)
+        if row is None:
+            raise CorruptState(f"the row {key!r} is missing from {self.rocks.folder}")
+        return row
+
+    def execution(self, execution_id: str) -> Execution | None:
+        return self.get(EXECUTIONS, EXECUTIONS.key(execution_id))
+
+    def encoded(self, table: Table[Row], name: str, first: int, last: int) -> list[bytes]:
+        """The numbered rows `first` to `last` of one execution, as they are stored."""
+        if first > last:
+            return []
+        if first == last and (only := self.rocks.get(table.numbered(name, first))):
+            return [only]
+        rows = self.rocks.scan(table.prefix(name), table.numbered(name, first))
+        return [value for _, value in islice(rows, last - first + 1)]
+
+    def timers(self, from_us: int) -> Iterator[tuple[int, str]]:
+        return indexes.scan_timed(self.rocks, indexes.TIMERS, from_us)
+
+    def unanswered_requests(self) -> list[Request]:
+        return [REQUESTS.decode(value) for _, value in self.rocks.scan(REQUESTS.letter)]
+
+    def ids_that_may_be_owed(self) -> list[str]:
+        """Whatever else is unfinished waits for a timer, a response or an operator."""
+        return self._ids(("pending", "locked", "cancelling"), ("workflow", "activity"))
+
+    def running_attempts(self) -> list[tuple[str, Run]]:
+        activities = map(self.execution, self._ids(("locked", "cancelling"), ("activity",)))
+        return [(activity.id, activity.run) for activity in activities if activity and activity.run]
+
+    def _ids(self, states: Container[ListedState], kinds: Container[FunctionKind]) -> list[str]:
+        """Oldest first."""
+        found: list[tuple[int, str]] = []
+        for group, size in self.groups.sizes.items():
+            if group.state in states and group.kind in kinds:
+                found.extend(islice(indexes.scan_timed(self.rocks, indexes.group_prefix(group)), size))
+        return [execution_id for _, execution_id in sorted(found)]
+
+    def close(self) -> None:
+        self.cache.close()

@@ -1,0 +1,85 @@
+"""One attempt of an activity, from its accepted start to its reported end."""
+
+import asyncio
+from collections import deque
+
+from tekhen.core import ids
+from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
+from tekhen.core.queries import HoldLease
+from tekhen.core.values import LogLine
+from tekhen.log.protocol import Owners
+from tekhen.log.retry import until_answered
+
+# Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
+_SHORT_ATTEMPT_S = 0.05
+_CHARS_PER_EVENT = 64 << 10
+_LINES_PER_EVENT = 500
+
+
+class RunningAttempt:
+    def __init__(self, owners: Owners, activity_id: str, run_id: str) -> None:
+        self._owners = owners
+        self._id = activity_id
+        self._run_id = run_id
+        self._unsent: deque[LogLine] = deque()
+        self._lines_sent = 0
+        self._has_unsent = asyncio.Event()
+
+    def add_lines(self, lines: list[LogLine]) -> None:
+        self._unsent.extend(lines)
+        self._has_unsent.set()
+
+    async def attend(self, code: asyncio.Task[Ending]) -> Ending:
+        """Waits for the code to end, and stops it if the owner refuses its lease."""
+        try:
+            await asyncio.wait([code], timeout=_SHORT_ATTEMPT_S)
+            if not code.done():
+                async with asyncio.TaskGroup() as tasks:
+                    chores = [
+                        tasks.create_task(self._hold_lease(code)),
+                        tasks.create_task(self._send_lines()),
+                    ]
+                    await asyncio.wait([code])
+                    for chore in chores:
+                        chore.cancel()
+        finally:
+            code.cancel()
+        return Interrupted("its worker stopped it") if code.cancelled() else code.result()
+
+    async def _hold_lease(self, code: asyncio.Task[Ending]) -> None:
+        partition = ids.partition_of(self._id, self._owners.partitions)
+        renewal = HoldLease(self._id, self._run_id)
+        while await until_answered(lambda: self._owners.ask(partition, renewal)):
+            pass
+        code.cancel()
+
+    async def _send_lines(self) -> None:
+        while True:
+            await self._has_unsent.wait()
+            self._has_unsent.clear()
+            while self._unsent:
+                await self._send(self._next_lines())
+            await asyncio.sleep(_SHORT_ATTEMPT_S)
+
+    def _next_lines(self) -> tuple[LogLine, ...]:
+        lines, chars = [], 0
+        for line in self._unsent:
+            lines.append(line)
+            chars += len(line.message)
+            if chars >= _CHARS_PER_EVENT or len(lines) == _LINES_PER_EVENT:
+                break
+        return tuple(lines)
+
+    async def _send(self, lines: tuple[LogLine, ...]) -> None:
+        event = AttemptLogged(self._id, self._run_id, self._lines_sent, lines)
+        await until_answered(lambda: self._owners.propose(event))
+        # Only now: if this was cancelled they are sent again, and the fold skips what it has.
+        self._lines_sent += len(lines)
+        for _ in lines:
+            self._unsent.popleft()
+
+    async def report(self, ending: Ending) -> None:
+        while len(lines := self._next_lines()) < len(self._unsent):
+            await self._send(lines)
+        event = AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines)
+        await until_answered(lambda: self._owners.propose(event))
