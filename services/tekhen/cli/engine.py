@@ -17,7 +17,7 @@ import uvloop
 
 from tekhen import node
 from tekhen.cli import tokens
-from tekhen.cli.terminal import Problem, note, printable_lines, say
+from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.deployment import verify as verification
 from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.model import Deployment, Package
@@ -55,8 +55,8 @@ class Setup:
     def server_data_dir(self) -> Path:
         return self.data_dir or platformdirs.user_data_path("tekhen") / "server"
 
-    def load(self) -> Deployment | None:
-        return _warned(verification.load(self.manifest, self.options)) if self.manifest else None
+    def load(self, manifest: Path) -> Deployment:
+        return _warned(verification.load(manifest, self.options))
 
 
 @contextmanager
@@ -80,15 +80,16 @@ def prepared(
     except Mistakes as found:
         for mistake in found.mistakes:
             note(str(mistake))
-        raise Problem(f"found {_counted(len(found.mistakes), 'mistake')}") from None
+        raise Problem(f"found {counted(len(found.mistakes), 'mistake')}") from None
     except (StorageError, node.StartError) as error:
         raise Problem(str(error)) from None
 
 
 def verify(setup: Setup) -> None:
     async def check() -> Deployment:
-        deployment = setup.load()
-        if deployment is None:
+        if setup.manifest:
+            deployment = setup.load(setup.manifest)
+        else:
             stored = await node.load_stored(setup.server_data_dir, setup.options)
             if stored is None:
                 raise Problem(f"{setup.server_data_dir} holds no deployment; name one with -d")
@@ -98,7 +99,7 @@ def verify(setup: Setup) -> None:
 
     start_logging("warn")
     components = len(uvloop.run(check()).components)
-    say(f"Verified {setup.manifest or 'the stored deployment'}: {_counted(components, 'component')}.")
+    say(f"Verified {setup.manifest or 'the stored deployment'}: {counted(components, 'component')}.")
 
 
 def serve(
@@ -106,7 +107,9 @@ def serve(
 ) -> None:
     console = setup.settings.log.console
     start_logging(console.level if console.enabled else "off")
-    deployment = verification.verify(Package(""), setup.options) if empty else setup.load()
+    deployment = setup.load(setup.manifest) if setup.manifest else None
+    if empty:
+        deployment = verification.verify(Package(""), setup.options)
     if erase:
         if deployment is not None:
             uvloop.run(node.check_code(deployment))  # A start that is bound to fail erases nothing.
@@ -219,7 +222,3 @@ def _warned(deployment: Deployment) -> Deployment:
     for warning in deployment.warnings:
         note(f"warning: {warning}")
     return deployment
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

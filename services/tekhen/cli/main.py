@@ -10,10 +10,8 @@ from tekhen.cli.connection import server_options
 from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
 from tekhen.cli.server import component, deployment, run, server
-from tekhen.cli.terminal import Problem, printable_lines
+from tekhen.cli.terminal import INTERRUPTED, Problem, printable_lines
 from tekhen.client import ClientError
-
-_INTERRUPTED = 130
 
 
 class _Program(click.Group):
@@ -21,7 +19,7 @@ class _Program(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
         except BrokenPipeError:
             raise  # click ends quietly.
         except (ClientError, OSError) as error:

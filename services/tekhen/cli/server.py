@@ -124,7 +124,7 @@ def run(ffqn: str, params: str | None, new: bool, as_json: bool, **local: Any) -
     from tekhen.cli import engine, single_run
 
     with engine.prepared(**local) as setup:
-        single_run.run(setup, ffqn, params, new=new, as_json=as_json)
+        single_run.run(setup, local["manifest"], ffqn, params, new=new, as_json=as_json)
 
 
 @click.group(hidden=True)

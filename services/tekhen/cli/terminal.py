@@ -12,6 +12,8 @@ import click
 
 from tekhen.gateway.text_forms import printable
 
+INTERRUPTED = 130  # the exit code
+
 
 class Problem(click.ClickException):
     """An expected error: one message and exit code 1."""
@@ -51,6 +53,10 @@ def own_command(*arguments: str) -> str:
         return shlex.join([sys.executable, "-m", "tekhen", *arguments])
     on_path = shutil.which(program.name) == str(program)
     return shlex.join([program.name if on_path else str(program), *arguments])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

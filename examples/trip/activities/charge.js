@@ -1,0 +1,4 @@
+export default function charge(amount, limit) {
+  if (amount > limit) throw "permanent_declined";
+  console.log(`Charged ${amount}.`);
+}

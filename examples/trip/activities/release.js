@@ -1,0 +1,3 @@
+export default function release(booking) {
+  console.log(`The seat of ${booking} is free again.`);
+}

@@ -1,0 +1,30 @@
+import { createJoinSet, sleep } from "obelisk:workflow@1.0.0";
+import { quoteSubmit } from "demo:trip-obelisk-ext/flights";
+import { hold, release } from "demo:trip/flights";
+import { charge } from "demo:trip/bank";
+
+const AIRLINES = ["Albatross", "Kestrel", "Puffin"];
+
+export default function book(city, budget) {
+  const { airline, price } = cheapestFlight(city);
+  const booking = hold(airline, Date.now());
+
+  console.log("Seat held. Kill this process now, if you like, and run the same command again.");
+  sleep({ seconds: 8 }); // The cooling-off period. It could as well be { days: 14 }.
+
+  try {
+    charge(price, budget);
+  } catch {
+    release(booking); // Compensation: it runs even if the process dies on the way here.
+    throw `could not pay ${price} for ${city}, so the seat was released`;
+  }
+  return { booking, airline, price };
+}
+
+// Asks all airlines at once, and takes their answers as they come.
+function cheapestFlight(city) {
+  const requests = createJoinSet({ name: "quotes" });
+  for (const airline of AIRLINES) quoteSubmit(requests, airline, city);
+  const quotes = AIRLINES.map(() => requests.joinNext());
+  return quotes.reduce((best, quote) => (quote.price < best.price ? quote : best));
+}

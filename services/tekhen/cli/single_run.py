@@ -1,0 +1,176 @@
+"""`tekhen run`: one execution on an engine of its own, from its start or from where it was interrupted."""
+
+import asyncio
+import hashlib
+import json
+import os
+import threading
+import time
+from contextlib import closing
+from http import HTTPStatus
+from pathlib import Path
+
+import click
+import platformdirs
+from msgspec.structs import replace
+
+from tekhen import node
+from tekhen.cli import engine, tokens
+from tekhen.cli.connection import given_token
+from tekhen.cli.follow import outcome_text
+from tekhen.cli.generate import new_execution_id
+from tekhen.cli.narrator import Narrator, call_text
+from tekhen.cli.params import match_function
+from tekhen.cli.steps import Member, StepReader
+from tekhen.cli.terminal import INTERRUPTED, Problem, counted, duration, note, say, say_json
+from tekhen.client import Client, Refused, Shape, path_of
+from tekhen.core import ids
+from tekhen.core.catalog import Function
+from tekhen.wit.codec import TypeMismatch, normalise_params
+
+_BUSY_POLL_S = 0.02
+_IDLE_POLL_S = 0.25
+
+
+def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: bool, as_json: bool) -> None:
+    engine.start_logging("warn")
+    deployment = setup.load(manifest)
+    functions = deployment.functions
+    function = functions[match_function(name, (ffqn for ffqn in functions if functions[ffqn].kind != "stub"))]
+    data_dir = setup.data_dir or _own_data_dir(manifest)
+    single = _SingleRun(functions, function, params, data_dir, new=new)
+    token = tokens.new_token()
+    settings = setup.settings
+    config = node.NodeConfig(
+        data_dir=data_dir,
+        settings=replace(settings, api=replace(settings.api, enabled=True, listening_addr="127.0.0.1:0")),
+        options=setup.options,
+        token_hashes=engine.accepted_hashes(settings, token, given_token()),
+        deployment=deployment,
+    )
+
+    async def work(api_url: str | None, _: str | None) -> Shape:
+        try:
+            return await asyncio.to_thread(single.finish, Client(api_url or "", token))
+        finally:
+            single.stopping.set()
+
+    try:
+        result = engine.host(config, token, work)
+    except engine.Stopped:
+        note(
+            "\nInterrupted. "
+            + ("Leave out --new" if new else "Run the same command")
+            + " to carry on from here."
+        )
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    if as_json:
+        say_json(result)
+    elif "ok" in result:
+        say_json(result["ok"])
+    else:
+        say(outcome_text(result))
+    single.bookmark.unlink(missing_ok=True)
+    if "ok" not in result:
+        raise click.exceptions.Exit(1)
+
+
+def _own_data_dir(manifest: Path) -> Path:
+    digest = hashlib.sha256(os.fsencode(manifest.resolve())).hexdigest()
+    return platformdirs.user_data_path("tekhen") / "runs" / digest[:16]
+
+
+class _SingleRun:
+    def __init__(
+        self, functions: dict[str, Function], function: Function, params: str, data_dir: Path, *, new: bool
+    ) -> None:
+        try:
+            call = function.ffqn + normalise_params(function.signature, params)
+        except TypeMismatch as mismatch:
+            wanted = ", ".join(f"{param.name}: {param.type}" for param in function.signature.params)
+            raise Problem(f"{mismatch}\nThe function is {function.ffqn}({wanted})") from None
+        # Holds the execution's id from before its submission until its result has been printed. A search for
+        # an unfinished one would miss one that finishes while the engine starts, and so run it twice.
+        self.bookmark = data_dir / "unfinished-runs" / hashlib.sha256(call.encode()).hexdigest()
+        self.stopping = threading.Event()
+        self._functions = functions
+        self._function = function
+        self._params = params
+        self._new = new
+        self._launched_ns = time.time_ns()
+
+    def finish(self, client: Client) -> Shape:
+        """Blocks until the execution has finished, and returns its result."""
+        with closing(client):
+            interrupted = None if self._new else self._interrupted(client)
+            started_ns = self._launched_ns if interrupted else time.time_ns() // 10**6 * 10**6
+            narrator = Narrator(self._functions, client.url, started_ns)
+            execution_id = interrupted["execution_id"] if interrupted else self._submit(client)
+            request = {"target_ffqn": self._function.ffqn, "params": json.loads(self._params)}
+            root = Member(execution_id, request)
+            reader = StepReader(client, root, narrator.is_stub, started_ns if interrupted else 0)
+            call = call_text(self._function.ffqn, request["params"])
+            narrator.headline("Resuming" if interrupted else "Running", f"{call} as {execution_id}")
+            self._mention_others(client, narrator, execution_id)
+            if interrupted:
+                self._recall(interrupted, reader, narrator)
+            else:
+                narrator.remark()
+            self._narrate(reader, narrator)
+            result: Shape = client.get(path_of(execution_id))
+            verb, colour = ("Finished", "green") if "ok" in result else ("Failed", "red")
+            narrator.headline(verb, f"after {duration((time.time_ns() - started_ns) / 1e9)}", colour)
+            return result
+
+    def _interrupted(self, client: Client) -> Shape | None:
+        execution_id = self.bookmark.read_text() if self.bookmark.exists() else ""
+        try:
+            return client.status(execution_id) if ids.is_top_level_id(execution_id) else None
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    def _submit(self, client: Client) -> str:
+        execution_id = new_execution_id()
+        tokens.write_private(self.bookmark, execution_id)
+        return client.submit(self._function.ffqn, self._params, execution_id)
+
+    def _mention_others(self, client: Client, narrator: Narrator, execution_id: str) -> None:
+        unfinished = client.get("/executions", hide_finished=True, length=2)
+        if any(other["execution_id"] != execution_id for other in unfinished):
+            narrator.remark("Other unfinished executions in this data folder carry on meanwhile, unseen.")
+
+    def _recall(self, interrupted: Shape, reader: StepReader, narrator: Narrator) -> None:
+        """Sums up what had been done, and shows what was under way."""
+        done, under_way = 0, {}
+        for step in reader.catch_up(self._launched_ns):
+            if step.kind == "request" and "Err" not in step.record.get("result", ()):
+                under_way[step.member.id] = step
+            elif step.kind == "response":
+                done += step.member.request.get("schedule_at") != "now"
+                del under_way[step.member.id]
+        narrator.remark(
+            f"It was interrupted after {counted(done, 'finished step')}, which will not run again."
+        )
+        if interrupted["component_digest"] != self._function.component_digest:
+            narrator.remark(
+                "Its code has changed since it started. To run the new code from the top, add --new."
+            )
+        narrator.remark()
+        narrator.tell(under_way.values())
+
+    def _narrate(self, reader: StepReader, narrator: Narrator) -> None:
+        pause_s, told = _BUSY_POLL_S, False
+        while True:
+            steps = reader.poll()
+            if self.stopping.is_set():
+                raise engine.Stopped
+            progressed = narrator.tell(steps)
+            told |= progressed
+            if reader.is_finished:
+                break
+            pause_s = _BUSY_POLL_S if progressed or reader.holds_steps else min(pause_s * 1.5, _IDLE_POLL_S)
+            self.stopping.wait(pause_s)
+        if told:
+            narrator.remark()
