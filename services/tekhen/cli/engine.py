@@ -157,7 +157,7 @@ def host(
         async with node.run_node(config) as running:
             with ExitStack() as stack:
                 if start_token and running.api_url:
-                    _publish(stack, start_token, config.settings.api.listening_addr, running.api_url)
+                    _publish(stack, start_token, config.settings.api.host, running.api_url)
                 # From here on a signal cancels only the work, so the node shuts down in good order.
                 job = stoppable = asyncio.create_task(work(running.api_url, running.deployment_id))
                 failure = asyncio.ensure_future(running.failure())
@@ -170,13 +170,13 @@ def host(
         return job.result()
 
     try:
-        return uvloop.run(run())
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            return runner.run(run())
     except asyncio.CancelledError:
         raise Stopped from None
 
 
-def _publish(stack: ExitStack, token: str, listening_addr: str, api_url: str) -> None:
-    address = urlsplit(f"//{listening_addr}").hostname or ""
+def _publish(stack: ExitStack, token: str, address: str, api_url: str) -> None:
     try:
         stack.enter_context(tokens.published(token, address, urlsplit(api_url).port or 80))
     except OSError as error:
@@ -220,5 +220,5 @@ def start_logging(level_filter: str) -> None:
 
 def _warned(deployment: Deployment) -> Deployment:
     for warning in deployment.warnings:
-        note(f"warning: {warning}")
+        note(f"Warning: {warning}")
     return deployment

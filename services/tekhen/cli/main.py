@@ -2,7 +2,6 @@
 
 import io
 import sys
-from typing import Any
 
 import click
 
@@ -10,27 +9,11 @@ from tekhen.cli.connection import server_options
 from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
 from tekhen.cli.server import component, deployment, run, server
-from tekhen.cli.terminal import INTERRUPTED, Problem, printable_lines
+from tekhen.cli.terminal import INTERRUPTED, note
 from tekhen.client import ClientError
 
 
-class _Program(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
-            raise  # click ends quietly.
-        except (ClientError, OSError) as error:
-            raise Problem(str(error)) from None
-        except click.UsageError as error:
-            error.message = printable_lines(error.message)
-            raise
-
-
 @click.group(
-    cls=_Program,
     commands=[run, server, deployment, execution, generate, component],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -44,4 +27,18 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    program()
+    try:
+        sys.exit(program(standalone_mode=False))  # On a closed pipe, click itself ends quietly.
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except (ClientError, OSError) as error:
+        _fail(click.ClickException(str(error)))
+    except click.ClickException as error:
+        _fail(error)
+
+
+def _fail(error: click.ClickException) -> None:
+    message = io.StringIO()
+    error.show(message)
+    note(message.getvalue().rstrip())
+    sys.exit(error.exit_code)

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import IO, Any
 
 import click
 
@@ -17,9 +16,6 @@ INTERRUPTED = 130  # the exit code
 
 class Problem(click.ClickException):
     """An expected error: one message and exit code 1."""
-
-    def show(self, file: IO[Any] | None = None) -> None:
-        note(f"error: {self.message}")
 
 
 def printable_lines(text: str) -> str:
