@@ -1,0 +1,118 @@
+"""The lanes of one process: building them, handing them runs, watching and trimming them."""
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from tekhen.sandbox import messages
+from tekhen.sandbox.child.lane import Lane, Surroundings
+from tekhen.sandbox.child.memory import MemoryGuard
+from tekhen.sandbox.child.runs import Run
+
+_WATCH_EVERY_S = 0.05
+_IDLE_S = 10.0
+
+
+class Pool:
+    def __init__(
+        self,
+        v8: ctypes.CDLL,
+        kind: messages.Kind,
+        heap_limit_bytes: int | None,
+        memory: MemoryGuard,
+        send: Callable[[messages.ToParent], None],
+    ) -> None:
+        self._around = Surroundings(
+            v8, kind, heap_limit_bytes, memory, send, self._wake_watcher, self._vacate
+        )
+        self._lock = threading.Lock()
+        self._runs: dict[int, Run] = {}
+        self._lanes: dict[int, Lane] = {}  # by the number of the run in them
+        self._queued: dict[int, Run] = {}  # in order of arrival; any frozen lane will do for these
+        self._idle: list[tuple[float, Lane]] = []  # the longest idle first
+        self._to_build: SimpleQueue[Run] = SimpleQueue()
+        self._has_run = threading.Event()
+        self._vacate(Lane(self._around, frozen=True))
+        threading.Thread(target=self._build).start()
+        threading.Thread(target=self._watch).start()
+
+    def start(self, run: Run) -> None:
+        with self._lock:
+            self._runs[run.number] = run
+            if not run.loaded.program.needs_own_realm:
+                if self._idle:
+                    self._assign(run, self._idle.pop()[1])
+                    return
+                self._queued[run.number] = run
+        self._to_build.put(run)
+
+    def deliver(self, message: messages.Resume) -> None:
+        if run := self._runs.get(message.run):
+            run.inbox.put(message)
+
+    def stop(self, number: int) -> None:
+        with self._lock:
+            if lane := self._lanes.get(number):
+                run = self._runs[number]
+                run.stop_requested = True
+                lane.stop(run)
+                return
+            self._runs.pop(number, None)
+            self._queued.pop(number, None)
+        self._around.send(messages.Stopped(number))
+
+    def _assign(self, run: Run, lane: Lane) -> None:
+        self._lanes[run.number] = lane
+        lane.start(run)
+
+    def _vacate(self, lane: Lane) -> None:
+        with self._lock:
+            run, reusable = lane.vacate()
+            if run is not None:
+                del self._runs[run.number], self._lanes[run.number]
+            if reusable and self._queued:
+                self._assign(self._queued.pop(next(iter(self._queued))), lane)
+            elif reusable:
+                self._idle.append((time.monotonic(), lane))
+                self._wake_watcher()
+        if run is not None and run.stop_requested:
+            self._around.send(messages.Stopped(run.number))
+
+    def _build(self) -> None:
+        """Builds one lane at a time, so that a burst of short runs shares the few that exist."""
+        while True:
+            self._build_for(self._to_build.get())
+
+    def _build_for(self, run: Run) -> None:
+        if run.number in self._queued:
+            self._vacate(Lane(self._around, frozen=True))
+        elif run.loaded.program.needs_own_realm and run.number in self._runs:
+            lane = Lane(self._around, frozen=False)
+            with self._lock:
+                if run.number in self._runs:
+                    self._assign(run, lane)
+                else:
+                    lane.retire()
+
+    def _wake_watcher(self) -> None:
+        if not self._has_run.is_set():
+            self._has_run.set()
+
+    def _watch(self) -> None:
+        while True:
+            self._has_run.wait(_IDLE_S if len(self._idle) > 1 else None)
+            time.sleep(_WATCH_EVERY_S)
+            self._has_run.clear()
+            self._look_around(time.monotonic())
+
+    def _look_around(self, now: float) -> None:
+        self._around.memory.check()
+        with self._lock:
+            lanes = list(self._lanes.values())
+            while len(self._idle) > 1 and now - self._idle[0][0] > _IDLE_S:
+                self._idle.pop(0)[1].retire()
+        for lane in lanes:
+            if lane.watch(now):
+                self._has_run.set()

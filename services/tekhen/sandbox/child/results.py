@@ -1,0 +1,32 @@
+"""Turns what the code returned or threw into a result."""
+
+from tekhen.core import limits
+from tekhen.core.values import Arm, Err, Failure, FailureKind, Ok, Result
+from tekhen.wit.codec import TypeMismatch, normalise
+from tekhen.wit.signature import Signature
+
+
+def failure(kind: FailureKind, reason: str | None, detail: str | None = None) -> Failure:
+    return Failure(
+        kind,
+        reason and reason[: limits.FAILURE_TEXT_CHARS],
+        detail[: limits.FAILURE_TEXT_CHARS] if detail else None,
+    )
+
+
+def too_large(value_limit: int) -> Failure:
+    return Failure("value_too_large", f"the result is larger than the limit of {value_limit} bytes")
+
+
+def checked_result(signature: Signature, arm: Arm, value: str, stack: str, value_limit: int) -> Result:
+    make, type_text = (Ok, signature.ok) if arm == "ok" else (Err, signature.err)
+    if type_text is None:
+        return make()
+    try:
+        normalised = normalise(type_text, value)
+    except TypeMismatch as mismatch:
+        verb = "returned" if arm == "ok" else "thrown"
+        return failure("uncategorized", f"the {verb} value does not fit {type_text}: {mismatch}", stack)
+    if len(normalised.encode()) > value_limit:
+        return too_large(value_limit)
+    return make(normalised, type_text)

@@ -1,0 +1,199 @@
+"""The host side of one run: what its JavaScript can ask for."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Raw, Struct, json
+
+from tekhen.core import limits
+from tekhen.core.catalog import Function
+from tekhen.core.values import LOG_LEVELS, Arm, FailureKind, LogLine, Result
+from tekhen.sandbox import messages
+from tekhen.sandbox.child import results
+from tekhen.sandbox.child.mailbox import Call
+
+if TYPE_CHECKING:
+    pass
+
+_CHUNK_BYTES = 1 << 20
+# A shorter wait is not worth two messages.
+_REPORTED_WAIT_MS = 10
+
+
+class Halt(Exception):
+    """The host call must not return: the run is over."""
+
+
+class Host(Protocol):
+    """What a lane does for the run in it."""
+
+    def report(self, message: messages.Report) -> None: ...
+
+    def end(self, message: messages.Ended) -> None: ...
+
+    def wait(self, timeout_s: float | None = None) -> messages.Resume | None: ...
+
+
+@dataclass
+class LoadedProgram:
+    program: messages.Program
+    functions: dict[str, Function]
+    key: int = field(default_factory=itertools.count().__next__)  # names it in the isolates' caches
+
+    @cached_property
+    def description(self) -> Raw:
+        program = self.program
+        level = program.min_log_level
+        signature = program.function.signature
+        return Raw(
+            json.encode(
+                {
+                    "key": self.key,
+                    "entry": program.entry,
+                    "env": program.env,
+                    "typed": {"ok": signature.ok is not None, "err": signature.err is not None},
+                    "minLogLevel": len(LOG_LEVELS) if level == "off" else LOG_LEVELS.index(level),
+                }
+            )
+        )
+
+
+class _Outcome(Struct, array_like=True):
+    arm: Arm
+    value: str | None  # None: too large to hand over
+    stack: str
+    commands: str
+
+
+class _Failed(Struct, array_like=True):
+    kind: FailureKind
+    reason: str
+    detail: str
+    commands: str
+
+
+_decode_outcome = json.Decoder(_Outcome).decode
+_decode_failed = json.Decoder(_Failed).decode
+
+
+class Run:
+    def __init__(self, start: messages.StartWorkflow | messages.StartActivity, loaded: LoadedProgram) -> None:
+        self.number = start.run
+        self.loaded = loaded
+        self.inbox: SimpleQueue[messages.Resume | None] = SimpleQueue()
+        self.stop_requested = False
+        self._params = start.params
+        self._value_limit = start.value_limit
+
+    def answer(self, host: Host, call: int, request: str) -> str:
+        match call:
+            case Call.JOB:
+                job = {
+                    "program": self.loaded.description,
+                    "params": self._params,
+                    "valueLimit": self._value_limit,
+                    "setup": self._begin(host),
+                }
+                return json.encode(job).decode()
+            case Call.SCRIPTS:
+                return json.encode(self.loaded.program.scripts).decode()
+            case Call.END:
+                outcome = _decode_outcome(request)
+                host.end(messages.Ended(self.number, self._result(outcome), outcome.commands.encode()))
+                return ""
+            case Call.FAIL:
+                failed = _decode_failed(request)
+                failure = results.failure(failed.kind, failed.reason, failed.detail)
+                host.end(messages.Ended(self.number, failure, failed.commands.encode()))
+                raise Halt
+        raise ValueError(f"unknown host call {call}")
+
+    def _begin(self, host: Host) -> Raw | None:
+        """Returns what this kind of run adds to its job."""
+        raise NotImplementedError
+
+    def _result(self, outcome: _Outcome) -> Result:
+        if outcome.value is None:
+            return results.too_large(self._value_limit)
+        signature = self.loaded.program.function.signature
+        return results.checked_result(signature, outcome.arm, outcome.value, outcome.stack, self._value_limit)
+
+
+class ActivityRun(Run):
+    def answer(self, host: Host, call: int, request: str) -> str:
+        match call:
+            case Call.LOG:
+                line = LogLine(LOG_LEVELS[int(request[0])], request[1 : 1 + limits.LOG_LINE_CHARS])
+                host.report(messages.Logged(self.number, line))
+            case Call.WAIT if (wait_ms := float(request)) < _REPORTED_WAIT_MS:
+                host.wait(wait_ms / 1000)
+            case Call.WAIT:
+                host.report(messages.Waiting(self.number))
+                host.wait(wait_ms / 1000)
+                host.report(messages.Running(self.number))
+            case Call.NOW:
+                return str(time.monotonic() * 1000)
+            case _:
+                return super().answer(host, call, request)
+        return ""
+
+    def _begin(self, host: Host) -> None:
+        host.report(messages.Running(self.number))
+
+
+class WorkflowRun(Run):
+    def __init__(self, start: messages.StartWorkflow, loaded: LoadedProgram) -> None:
+        # Imported here so that a process for activities starts without it.
+        from tekhen.sandbox.workflow_checks import WorkflowChecks
+
+        super().__init__(start, loaded)
+        self._history = _chunks(start.history)
+        self._responses = _chunks(start.responses)
+        self._checks: WorkflowChecks = WorkflowChecks(
+            execution_id=start.execution_id,
+            created_ms=start.created_ms,
+            value_limit=start.value_limit,
+            lines_logged=start.lines_logged,
+            functions=loaded.functions,
+            host_imports=loaded.program.host_imports,
+        )
+
+    def answer(self, host: Host, call: int, request: str) -> str:
+        match call:
+            case Call.YIELD:
+                host.report(messages.Yielded(self.number, request.encode()))
+                resume = host.wait()
+                if resume is None:
+                    raise Halt
+                responses, stub_answer = b",".join(resume.responses), resume.stub_answer or b"null"
+                return (b'{"responses":[%b],"stubAnswer":%b}' % (responses, stub_answer)).decode()
+            case Call.ASK:
+                return self._checks.answer(request.encode()).decode()
+            case Call.HISTORY:
+                return next(self._history, "[]")
+            case Call.RESPONSES:
+                return next(self._responses, "[]")
+        return super().answer(host, call, request)
+
+    def _begin(self, host: Host) -> Raw:
+        return Raw(self._checks.setup())
+
+
+def _chunks(records: list[bytes]) -> Iterator[str]:
+    """Empties the list as it goes, so that a parked workflow does not hold its history twice."""
+    records.reverse()
+    while records:
+        yield _take_chunk(records)
+
+
+def _take_chunk(reversed_records: list[bytes]) -> str:
+    chunk, size = [], 0
+    while reversed_records and size < _CHUNK_BYTES:
+        chunk.append(reversed_records.pop())
+        size += len(chunk[-1])
+    return f"[{b','.join(chunk).decode()}]"

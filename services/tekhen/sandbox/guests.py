@@ -1,0 +1,204 @@
+"""The server's side of each kind of run."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import MsgspecError, json
+
+from tekhen.core import limits
+from tekhen.core.events import Crashed, Ending, Interrupted, Returned, TimedOut
+from tekhen.core.history import Command
+from tekhen.core.values import Failure, LogLine, Result
+from tekhen.sandbox import messages
+from tekhen.sandbox.jobs import ActivityJob, WorkflowJob, Yield
+from tekhen.sandbox.linking import LinkError
+from tekhen.sandbox.placement import Placement, Stay
+from tekhen.sandbox.process import Process
+from tekhen.sandbox.programs import Programs
+
+_OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))
+
+_decode_commands = json.Decoder(tuple[Command, ...]).decode
+
+
+def _failure(reason: str) -> Failure:
+    return Failure("uncategorized", reason[: limits.FAILURE_TEXT_CHARS])
+
+
+def _load_failure(error: LinkError) -> Failure:
+    return _failure(f"the module failed to load: {error}")
+
+
+class WorkflowLane:
+    """One stay of a workflow in a lane: it alternates between yielding and being resumed."""
+
+    def __init__(self, job: WorkflowJob, programs: Programs, placement: Placement) -> None:
+        self._placement = placement
+        self._stay = Stay(self, job.execution_id)
+        self._yields: deque[Yield] = deque()
+        self._last: Yield | Crashed | Interrupted | None = None
+        self._changed = asyncio.Event()
+        try:
+            self._catalog, self._program = programs.get(job.deployment, job.ffqn)
+        except LinkError as error:
+            self._end(Yield((), _load_failure(error)))
+            return
+        self._start: messages.StartWorkflow | None = messages.StartWorkflow(
+            run=self._stay.number,
+            deployment=self._catalog.deployment,
+            ffqn=job.ffqn,
+            params=job.params,
+            value_limit=job.value_limit,
+            execution_id=job.execution_id,
+            created_ms=job.created_ms,
+            history=job.history,
+            responses=job.responses,
+            lines_logged=job.lines_logged,
+        )
+        placement.admit(self._stay)
+
+    async def next_yield(self) -> Yield | Crashed | Interrupted:
+        while not self._yields:
+            if self._last is not None:
+                return self._last
+            self._changed.clear()
+            await self._changed.wait()
+        return self._yields.popleft()
+
+    def resume(self, responses: list[bytes], stub_answer: bytes | None) -> None:
+        """Call it once after each `Yield` without a result. If the lane is lost, `next_yield` tells."""
+        self._placement.resume(self._stay, messages.Resume(self._stay.number, responses, stub_answer))
+
+    def evict(self) -> None:
+        """Ends the run, running or parked, so that no `catch` or `finally` has any effect."""
+        self._placement.stop(self._stay)
+        self._yields.clear()
+        self._last = None
+        self._end(Interrupted("the workflow was evicted"))
+
+    def begin(self, process: Process) -> None:
+        if self._start is not None:
+            process.provide(self._catalog, self._program)
+            process.send(self._start)
+            self._start = None  # it holds the whole history
+
+    def receive(self, report: messages.Report) -> None:
+        match report:
+            case messages.Yielded():
+                self._yield(report.commands, None)
+            case messages.Ended():
+                self._yield(report.commands, report.result)
+            case messages.OutOfMemory():
+                self._end(_OUT_OF_MEMORY)
+
+    def lose(self, ending: Crashed | Interrupted) -> None:
+        self._end(ending)
+
+    def _yield(self, commands_json: bytes, result: Result | None) -> None:
+        try:
+            commands = _decode_commands(commands_json)
+        except MsgspecError as error:
+            self._placement.stop(self._stay)
+            commands, result = (), _failure(f"the workflow asked for a malformed step: {error}")
+        if result is not None:
+            self._end(Yield(commands, result))
+        elif self._last is None:
+            self._yields.append(Yield(commands))
+            self._changed.set()
+
+    def _end(self, last: Yield | Crashed | Interrupted) -> None:
+        if self._last is None:
+            self._last = last
+            self._changed.set()
+
+
+class ActivityAttempt:
+    def __init__(self, job: ActivityJob, on_lines: Callable[[list[LogLine]], None]) -> None:
+        self._job = job
+        self._on_lines = on_lines
+        self._stay = Stay(self, job.execution_id)
+        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self._time_limit: asyncio.TimerHandle | None = None
+
+    async def run(self, programs: Programs, placement: Placement) -> Ending:
+        try:
+            self._catalog, self._program = programs.get(self._job.deployment, self._job.ffqn)
+        except LinkError as error:
+            return Returned(_load_failure(error))
+        placement.admit(self._stay)
+        try:
+            return await self._ending
+        finally:
+            if self._time_limit is not None:
+                self._time_limit.cancel()
+            placement.stop(self._stay)
+            await _wait_through_cancellation(self._stay.left)
+
+    def begin(self, process: Process) -> None:
+        job = self._job
+        process.provide(self._catalog, self._program)
+        process.send(
+            messages.StartActivity(
+                self._stay.number, self._catalog.deployment, job.ffqn, job.params, job.value_limit
+            )
+        )
+
+    def receive(self, report: messages.Report) -> None:
+        match report:
+            case messages.Running() if self._time_limit is None and not self._ending.done():
+                loop = asyncio.get_running_loop()
+                self._time_limit = loop.call_later(self._job.time_limit_ms / 1000, self._end, TimedOut())
+            case messages.Logged():
+                self._deliver(report.line)
+            case messages.Ended():
+                self._end(Returned(report.result))
+            case messages.OutOfMemory():
+                self._end(_OUT_OF_MEMORY)
+
+    def lose(self, ending: Crashed | Interrupted) -> None:
+        self._end(ending)
+
+    def _deliver(self, line: LogLine) -> None:
+        try:
+            self._on_lines([line])
+        except Exception as error:
+            # It belongs to this attempt's caller, not to the pipe that all attempts share.
+            if not self._ending.done():
+                self._ending.set_exception(error)
+
+    def _end(self, ending: Ending) -> None:
+        if not self._ending.done():
+            self._ending.set_result(ending)
+
+
+class SyntaxCheck:
+    def __init__(self, scripts: list[str]) -> None:
+        self._scripts = scripts
+        self._stay = Stay(self, execution_id="")
+        self._outcome: asyncio.Future[messages.Checked | Crashed | Interrupted] = asyncio.Future()
+
+    async def run(self, placement: Placement) -> messages.Checked | Crashed | Interrupted:
+        placement.admit(self._stay)
+        return await asyncio.shield(self._outcome)
+
+    def begin(self, process: Process) -> None:
+        process.send(messages.StartCheck(self._stay.number, self._scripts))
+
+    def receive(self, report: messages.Report) -> None:
+        if isinstance(report, messages.Checked):
+            self._outcome.set_result(report)
+
+    def lose(self, ending: Crashed | Interrupted) -> None:
+        self._outcome.set_result(ending)
+
+
+async def _wait_through_cancellation(event: asyncio.Event) -> None:
+    cancellation = None
+    while not event.is_set():
+        try:
+            await event.wait()
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is not None:
+        raise cancellation

@@ -1,0 +1,75 @@
+// Blocking calls to the host, with text passed through shared memory. child/mailbox.py is the other end.
+({ ring, Call }) => {
+  const [CALL, OFFSET, LENGTH, REMAINING, IN_TURN, HALTED, BROKEN] = [0, 1, 2, 3, 4, 5, 6];
+  const HEADER_BYTES = 32;
+  const CAPACITY = 16384;
+  // Characters become arguments, which take up stack.
+  const PIECE = 2048;
+
+  const { apply } = Reflect;
+  const { fromCharCode } = String;
+  const Characters = Uint16Array;
+  const charCodeAt = Function.prototype.call.bind(String.prototype.charCodeAt);
+
+  const mailbox = new ArrayBuffer(HEADER_BYTES + 2 * CAPACITY);
+  const words = new Int32Array(mailbox, 0, HEADER_BYTES / 4);
+  const characters = new Characters(mailbox, HEADER_BYTES);
+
+  function ringFor(call) {
+    words[CALL] = call;
+    ring();
+    // Termination skips every `catch` and `finally`, but takes a moment to land.
+    if (words[HALTED]) for (;;);
+  }
+
+  function send(call, text) {
+    for (let offset = 0; ; offset += CAPACITY) {
+      const isLast = text.length - offset <= CAPACITY;
+      const length = isLast ? text.length - offset : CAPACITY;
+      for (let i = 0; i < length; i++) characters[i] = charCodeAt(text, offset + i);
+      words[OFFSET] = offset;
+      words[LENGTH] = length;
+      ringFor(isLast ? call : Call.MORE_REQUEST);
+      if (isLast) return;
+    }
+  }
+
+  function receive() {
+    let text = "";
+    for (;;) {
+      const length = words[LENGTH];
+      for (let at = 0; at < length; at += PIECE) {
+        const count = length - at < PIECE ? length - at : PIECE;
+        text += apply(fromCharCode, undefined, new Characters(mailbox, HEADER_BYTES + 2 * at, count));
+      }
+      if (!words[REMAINING]) return text;
+      ringFor(Call.MORE_ANSWER);
+    }
+  }
+
+  function callHost(call, request = "") {
+    send(call, request);
+    return receive();
+  }
+
+  // For a call that cannot be repeated. If the stack overflows on the way, the host ends the run at its
+  // next call, so code that catches the RangeError cannot act on a state with a hole in it.
+  function callHostOnce(call, request, parse) {
+    try {
+      return parse(callHost(call, request));
+    } catch (error) {
+      words[BROKEN] = 1;
+      throw error;
+    }
+  }
+
+  // Returns whether the host has halted the run since the last turn.
+  function beginTurn() {
+    const wasHalted = words[HALTED] !== 0;
+    words[IN_TURN] = 1;
+    if (wasHalted) words[HALTED] = words[BROKEN] = 0;
+    return wasHalted;
+  }
+
+  return { mailbox, callHost, callHostOnce, beginTurn };
+};

@@ -1,0 +1,85 @@
+"""Runs JavaScript in supervised child processes. This process never loads V8."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Self
+
+from tekhen.core.events import Ending, Interrupted
+from tekhen.core.values import LogLine
+from tekhen.deployment.mistakes import Mistake
+from tekhen.deployment.model import Deployment
+from tekhen.sandbox import messages
+from tekhen.sandbox.guests import ActivityAttempt, SyntaxCheck, WorkflowLane
+from tekhen.sandbox.jobs import ActivityJob, WorkflowJob
+from tekhen.sandbox.linking import LinkError
+from tekhen.sandbox.placement import Placement
+from tekhen.sandbox.programs import Programs
+
+__all__ = ["Sandbox", "SandboxUnavailable", "WorkflowLane"]
+
+DEFAULT_MEMORY_BYTES = 256 << 20
+_CHECK_TRIES = 3
+
+
+class SandboxUnavailable(Exception):
+    """No sandbox process lived long enough to answer."""
+
+
+class Sandbox:
+    """Provides as many lanes as are asked for: callers bound their number.
+
+    The memory limits are for the heap of one run. None means no limit.
+    """
+
+    def __init__(
+        self,
+        *,
+        workflow_memory_bytes: int | None = DEFAULT_MEMORY_BYTES,
+        activity_memory_bytes: int | None = DEFAULT_MEMORY_BYTES,
+    ) -> None:
+        self._programs = Programs()
+        self._workflows = Placement("workflow", workflow_memory_bytes)
+        self._activities = Placement("activity", activity_memory_bytes)
+
+    async def __aenter__(self) -> Self:
+        self._workflows.shared_process()
+        self._activities.shared_process()
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        """Runs that are still going end as `Interrupted`."""
+        await asyncio.gather(self._workflows.close(), self._activities.close())
+
+    def start_workflow(self, job: WorkflowJob) -> WorkflowLane:
+        return WorkflowLane(job, self._programs, self._workflows)
+
+    async def run_activity(self, job: ActivityJob, on_lines: Callable[[list[LogLine]], None]) -> Ending:
+        """Cancelling this stops the code, and completes once the code has stopped."""
+        return await ActivityAttempt(job, on_lines).run(self._programs, self._activities)
+
+    async def check(self, deployment: Deployment) -> list[Mistake]:
+        """Compiles every module without running it. Raises `SandboxUnavailable`."""
+        mistakes: list[Mistake] = []
+        paths_by_script: dict[str, str] = {}
+        for ffqn, component in deployment.components.items():
+            if component.code is None:
+                continue
+            try:
+                _, program = self._programs.get(deployment, ffqn)
+            except LinkError as error:
+                mistakes.append(Mistake(component.code.entry, None, None, str(error)))
+            else:
+                paths_by_script.update({script: path for path, script in program.scripts.items()})
+        faults = await self._compile(list(paths_by_script)) if paths_by_script else []
+        for path, fault in zip(paths_by_script.values(), faults, strict=True):
+            if fault is not None:
+                mistakes.append(Mistake(path, fault.line, None, fault.message))
+        return list(dict.fromkeys(mistakes))
+
+    async def _compile(self, scripts: list[str]) -> list[messages.SyntaxFault | None]:
+        for _ in range(_CHECK_TRIES):
+            outcome = await SyntaxCheck(scripts).run(self._activities)
+            if isinstance(outcome, messages.Checked):
+                return outcome.faults
+        reason = outcome.reason if isinstance(outcome, Interrupted) else outcome.failure.reason
+        raise SandboxUnavailable(f"The JavaScript could not be checked: {reason}")
