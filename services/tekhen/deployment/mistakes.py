@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Mistake:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
         text = ": ".join(part for part in (place, self.key, self.message) if part)
         # Paths and keys are the user's text, and this goes to a terminal.
-        return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+        return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class Mistakes(Exception):

@@ -27,22 +27,24 @@ def read_signature(table: Declared, ffqn: Ffqn | None, sources: Sources) -> Sign
 
 def _inline(table: Declared, sources: Sources) -> Signature:
     document = sources.document
-    params: dict[str, Param] = {}
+    params: list[Param] = []
+    names: set[str] = set()
     for index, param in enumerate(table.params or ()):
         path, name = (*sources.path, "params", index), param.name.replace("_", "-")
         if not re.fullmatch("[A-Za-z0-9-]+", name):
             document.report((*path, "name"), f'{quote(param.name)} is not made of letters, digits and "-"')
-        elif name in params:
+        elif name in names:
             document.report((*path, "name"), f"two parameters are named {name}")
         elif name != param.name:
             document.warn((*path, "name"), f"{param.name} is read as {name}")
+        names.add(name)
         try:
-            params[name] = Param(name, parse_type(param.type).text)
+            params.append(Param(name, parse_type(param.type).text))
         except InvalidType as error:
             document.report((*path, "type"), f"parameter {quote(name)}: {error}")
     default = "result" if isinstance(table, Scripted) else "result<string, string>"
     try:
-        return make_signature(params.values(), default if table.return_type is None else table.return_type)
+        return make_signature(params, default if table.return_type is None else table.return_type)
     except InvalidType as error:
         document.report((*sources.path, "return_type"), str(error))
         return Signature()

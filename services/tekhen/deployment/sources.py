@@ -26,7 +26,8 @@ class Sources:
         except Missing as error:
             folder, name = posixpath.split(path)
             siblings = {posixpath.basename(sibling) for sibling in self.files.matching(folder, "*")}
-            raise Missing(f"{error}{did_you_mean(name, siblings - {name})}") from None
+            meant = f"{name}.js" if f"{name}.js" in siblings else name
+            raise Missing(f"{error}{did_you_mean(meant, siblings - {name})}") from None
         return decode(self.used[path])
 
     def report(self, key: str, message: str) -> None:

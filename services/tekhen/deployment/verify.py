@@ -115,7 +115,8 @@ class _Verifier:
         if isinstance(table, Scripted):
             self._graphs.append(ModuleGraph(table, name, sources, self._scan))
             code = self._graphs[-1].code
-        self.missing_digests[path] = sources.pin(table)
+        if entries := sources.pin(table):
+            self.missing_digests[path] = entries
         self._used |= sources.used
 
         function = Function(table.ffqn, kind, signature, name, _component_digest(table.ffqn, signature, code))
