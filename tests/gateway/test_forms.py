@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
 from tekhen.core import history, limits
 from tekhen.core.rows import Closing, Execution, StoredLine
 from tekhen.core.values import NOW, Err, Failure, Ok, Refusal, Run, When

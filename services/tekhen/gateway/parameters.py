@@ -88,7 +88,7 @@ def time_ns(request: web.Request, name: str, expected: str = "an RFC 3339 time")
 
 def length(request: web.Request, name: str, at_most: int = MAX_PAGE_LENGTH) -> int:
     asked = number(request, name)
-    return DEFAULT_PAGE_LENGTH if asked is None else min(asked, at_most)
+    return min(DEFAULT_PAGE_LENGTH if asked is None else asked, at_most)
 
 
 def page(request: web.Request, *, newer: bool, at_most: int = MAX_PAGE_LENGTH) -> Page:
