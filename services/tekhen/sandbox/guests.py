@@ -17,6 +17,7 @@ from tekhen.sandbox.placement import Placement, Stay
 from tekhen.sandbox.process import Process
 from tekhen.sandbox.programs import Programs
 
+_CHUNK_BYTES = 1 << 20
 _OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))
 
 _decode_commands = json.Decoder(tuple[Command, ...]).decode
@@ -36,6 +37,7 @@ class WorkflowLane:
     def __init__(self, job: WorkflowJob, programs: Programs, placement: Placement) -> None:
         self._placement = placement
         self._stay = Stay(self, job.execution_id)
+        self._unsent = {"history": deque(job.history), "responses": deque(job.responses)}
         self._yields: deque[Yield] = deque()
         self._last: Yield | Crashed | Interrupted | None = None
         self._changed = asyncio.Event()
@@ -43,6 +45,7 @@ class WorkflowLane:
             self._catalog, self._program = programs.get(job.deployment, job.ffqn)
         except LinkError as error:
             self._end(Yield((), _load_failure(error)))
+            self._stay.left.set()
             return
         self._start: messages.StartWorkflow | None = messages.StartWorkflow(
             run=self._stay.number,
@@ -52,8 +55,8 @@ class WorkflowLane:
             value_limit=job.value_limit,
             execution_id=job.execution_id,
             created_ms=job.created_ms,
-            history=job.history,
-            responses=job.responses,
+            history=self._next_chunk("history"),
+            responses=self._next_chunk("responses"),
             lines_logged=job.lines_logged,
         )
         placement.admit(self._stay)
@@ -68,7 +71,7 @@ class WorkflowLane:
 
     def resume(self, responses: list[bytes], stub_answer: bytes | None) -> None:
         """Call it once after each `Yield` without a result. If the lane is lost, `next_yield` tells."""
-        self._placement.resume(self._stay, messages.Resume(self._stay.number, responses, stub_answer))
+        self._placement.reply(self._stay, messages.Resume(self._stay.number, responses, stub_answer))
 
     def evict(self) -> None:
         """Ends the run, running or parked, so that no `catch` or `finally` has any effect."""
@@ -77,14 +80,20 @@ class WorkflowLane:
         self._last = None
         self._end(Interrupted("the workflow was evicted"))
 
+    async def stopped(self) -> None:
+        """Waits until the run has ended, or an eviction has taken effect."""
+        await self._stay.left.wait()
+
     def begin(self, process: Process) -> None:
         if self._start is not None:
             process.provide(self._catalog, self._program)
             process.send(self._start)
-            self._start = None  # it holds the whole history
+            self._start = None
 
     def receive(self, report: messages.Report) -> None:
         match report:
+            case messages.ChunkWanted():
+                self._placement.reply(self._stay, self._next_chunk(report.of))
             case messages.Yielded():
                 self._yield(report.commands, None)
             case messages.Ended():
@@ -94,6 +103,13 @@ class WorkflowLane:
 
     def lose(self, ending: Crashed | Interrupted) -> None:
         self._end(ending)
+
+    def _next_chunk(self, of: messages.Records) -> messages.Chunk:
+        unsent, records, size = self._unsent[of], [], 0
+        while unsent and size < _CHUNK_BYTES:
+            records.append(unsent.popleft())
+            size += len(records[-1])
+        return messages.Chunk(self._stay.number, b"[%b]" % b",".join(records), is_last=not unsent)
 
     def _yield(self, commands_json: bytes, result: Result | None) -> None:
         try:

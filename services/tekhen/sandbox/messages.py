@@ -13,6 +13,7 @@ from tekhen.core.catalog import Function
 from tekhen.core.values import LogLevel, LogLine, Result
 
 Kind = Literal["workflow", "activity"]
+Records = Literal["history", "responses"]
 
 _LENGTH_BYTES = 4
 
@@ -53,6 +54,14 @@ class Forget(_Message, frozen=True):
     deployment: int
 
 
+class Chunk(_Message, frozen=True):
+    """The next records of a workflow's history or responses, which may be too long to hold at once."""
+
+    run: int
+    records: bytes  # a JSON array
+    is_last: bool
+
+
 class StartWorkflow(_Message, frozen=True):
     run: int
     deployment: int
@@ -61,8 +70,8 @@ class StartWorkflow(_Message, frozen=True):
     value_limit: int
     execution_id: str
     created_ms: int
-    history: list[bytes]
-    responses: list[bytes]
+    history: Chunk
+    responses: Chunk
     lines_logged: int
 
 
@@ -91,7 +100,8 @@ class Stop(_Message, frozen=True):
     run: int
 
 
-ToChild = Catalog | Program | Forget | StartWorkflow | StartActivity | StartCheck | Resume | Stop
+Reply = Resume | Chunk
+ToChild = Catalog | Program | Forget | StartWorkflow | StartActivity | StartCheck | Reply | Stop
 
 
 class Ready(_Message, frozen=True):
@@ -111,6 +121,11 @@ class Waiting(_Message, frozen=True):
 class Logged(_Message, frozen=True):
     run: int
     line: LogLine
+
+
+class ChunkWanted(_Message, frozen=True):
+    run: int
+    of: Records
 
 
 class Yielded(_Message, frozen=True):
@@ -150,7 +165,7 @@ class Stuck(_Message, frozen=True):
     run: int
 
 
-Report = Running | Waiting | Logged | Yielded | Ended | OutOfMemory | Checked
+Report = Running | Waiting | Logged | ChunkWanted | Yielded | Ended | OutOfMemory | Checked
 ToParent = Ready | Report | Stopped | Stuck
 
 # How a process says that it gave up because its runs together held too much memory.

@@ -29,6 +29,8 @@ _STOP_TIMEOUT_S = 20.0
 _PROBATION_S = 10.0
 _RESTART_DELAY_S = 0.5
 
+_WHILE_RUNNING = (messages.Running, messages.Logged, messages.ChunkWanted)
+_LAST = (messages.Ended, messages.OutOfMemory, messages.Checked)
 _CLOSED = "the sandbox was shut down"
 
 
@@ -88,7 +90,7 @@ class Placement:
         else:
             self._begin(stay, self.shared_process())
 
-    def resume(self, stay: Stay, message: messages.Resume) -> None:
+    def reply(self, stay: Stay, message: messages.Reply) -> None:
         if stay.process is not None and not stay.is_stopping:
             stay.is_running = True
             stay.process.send(message)
@@ -144,8 +146,8 @@ class Placement:
                 self._on_report(stay, message)
 
     def _on_report(self, stay: Stay, report: messages.Report) -> None:
-        stay.is_running = isinstance(report, messages.Running | messages.Logged)
-        is_last = isinstance(report, messages.Ended | messages.OutOfMemory | messages.Checked)
+        stay.is_running = isinstance(report, _WHILE_RUNNING)
+        is_last = isinstance(report, _LAST)
         if is_last and stay.is_alone:
             # Promise jobs may be left, for which the process's next guest must not answer.
             self.stop(stay)

@@ -1,7 +1,8 @@
 """Runs JavaScript in supervised child processes. This process never loads V8."""
 
 import asyncio
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from tekhen.core.events import Ending, Interrupted
@@ -19,6 +20,7 @@ __all__ = ["Sandbox", "SandboxUnavailable", "WorkflowLane"]
 
 DEFAULT_MEMORY_BYTES = 256 << 20
 _CHECK_TRIES = 3
+_PLACED_MESSAGE = re.compile(r"(.+?):(\d+)(?::\d+)?: (.*)")
 
 
 class SandboxUnavailable(Exception):
@@ -67,7 +69,7 @@ class Sandbox:
             try:
                 _, program = self._programs.get(deployment, ffqn)
             except LinkError as error:
-                mistakes.append(Mistake(component.code.entry, None, None, str(error)))
+                mistakes += _link_mistakes(component.code.entry, error)
             else:
                 paths_by_script.update({script: path for path, script in program.scripts.items()})
         faults = await self._compile(list(paths_by_script)) if paths_by_script else []
@@ -77,9 +79,21 @@ class Sandbox:
         return list(dict.fromkeys(mistakes))
 
     async def _compile(self, scripts: list[str]) -> list[messages.SyntaxFault | None]:
+        reason = None
         for _ in range(_CHECK_TRIES):
-            outcome = await SyntaxCheck(scripts).run(self._activities)
-            if isinstance(outcome, messages.Checked):
-                return outcome.faults
-        reason = outcome.reason if isinstance(outcome, Interrupted) else outcome.failure.reason
+            match await SyntaxCheck(scripts).run(self._activities):
+                case messages.Checked(faults=faults):
+                    return faults
+                case Interrupted() as interrupted:
+                    reason = interrupted.reason
         raise SandboxUnavailable(f"The JavaScript could not be checked: {reason}")
+
+
+def _link_mistakes(entry: str, error: LinkError) -> Iterator[Mistake]:
+    for text in str(error).splitlines():
+        placed = _PLACED_MESSAGE.match(text)
+        yield (
+            Mistake(placed[1], int(placed[2]), None, placed[3])
+            if placed
+            else Mistake(entry, None, None, text)
+        )

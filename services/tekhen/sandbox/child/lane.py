@@ -22,7 +22,7 @@ from tekhen.sandbox.child.v8 import Isolate
 _ANOTHER_TURN, _CLEAN = 0, 1
 
 _SPIN_S, _SPIN_CPU_S = 0.25, 0.05
-_SPIN_NICENESS = 15
+_SPIN_NICENESS = 10
 _LINGER_S = 0.25
 _STUCK_S, _STUCK_CPU_S = 2.0, 0.1
 # Closing the isolate is the quickest way to give this much garbage back.
@@ -57,7 +57,8 @@ class Lane:
         self._bytes_at_start = 0
         self._thread_id: int | None = None
         self._cpu_clock = time.CLOCK_MONOTONIC
-        # A phase lasts until the lane next wakes, ends its run or retires.
+        # A phase lasts until the lane next makes a host call, wakes, ends its run or retires. So a lane
+        # that is busy in Python is never demoted, and cannot hold the interpreter's lock at low priority.
         self._phase = 0
         self._watched_phase, self._watched_since, self._watched_cpu_s = -1, 0.0, 0.0
 
@@ -128,7 +129,7 @@ class Lane:
         out_of_memory = self._isolate.is_out_of_memory()
         self._around.send(messages.OutOfMemory(message.run) if out_of_memory else message)
 
-    def wait(self, timeout_s: float | None = None) -> messages.Resume | None:
+    def wait(self, timeout_s: float | None = None) -> messages.Reply | None:
         """Parks until the server sends the run a message. Raises `Halt` if it stops the run instead."""
         run = self._current_run()
         with self._lock:
@@ -140,9 +141,7 @@ class Lane:
             message = None
         with self._lock:
             self._parked = False
-            if timeout_s is None or timeout_s > _SPIN_CPU_S:
-                self._phase += 1
-            self._around.on_running()
+            self._next_phase()
             self._halt_if_stopped(run)
         return message
 
@@ -154,6 +153,7 @@ class Lane:
         try:
             run = self._current_run()
             self._halt_if_stopped(run)
+            self._phase += 1
             if self._mailbox.is_broken:
                 self._fail("the call stack overflowed while the workflow was waiting for a step")
                 raise Halt
@@ -221,7 +221,7 @@ class Lane:
         if sys.platform == "linux" and self._thread_id is not None:
             self._reusable = False
             with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, self._thread_id, _SPIN_NICENESS)
+                os.setpriority(os.PRIO_PROCESS, self._thread_id, os.nice(0) + _SPIN_NICENESS)
 
     def _close(self) -> None:
         self._isolate.close()

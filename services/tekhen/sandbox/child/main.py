@@ -18,6 +18,8 @@ from tekhen.sandbox.child.pool import Pool
 from tekhen.sandbox.child.runs import ActivityRun, LoadedProgram, WorkflowRun
 
 _READ_BYTES = 1 << 16
+# After these the server no longer counts the run as running, and would not suspect it.
+_PAUSES = (messages.Yielded, messages.Waiting, messages.Ended)
 
 
 def _flags(heap_limit_bytes: int | None) -> list[str]:
@@ -40,7 +42,7 @@ class Child:
         self._pool = Pool(self._v8, settings.kind, settings.heap_limit_bytes, self._memory, self.send)
 
     def send(self, message: messages.ToParent) -> None:
-        if isinstance(message, messages.Yielded | messages.Ended):
+        if isinstance(message, _PAUSES):
             self._memory.check()
         data = memoryview(messages.framed(message))
         with self._output_lock:
@@ -57,7 +59,7 @@ class Child:
 
     def _handle(self, message: messages.ToChild) -> None:
         match message:
-            case messages.Resume():
+            case messages.Resume() | messages.Chunk():
                 self._pool.deliver(message)
             case messages.StartActivity():
                 self._pool.start(ActivityRun(message, self._programs[message.deployment][message.ffqn]))

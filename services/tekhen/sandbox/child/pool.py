@@ -48,7 +48,7 @@ class Pool:
                 self._queued[run.number] = run
         self._to_build.put(run)
 
-    def deliver(self, message: messages.Resume) -> None:
+    def deliver(self, message: messages.Reply) -> None:
         if run := self._runs.get(message.run):
             run.inbox.put(message)
 

@@ -2,11 +2,10 @@
 
 import itertools
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Raw, Struct, json
 
@@ -17,10 +16,8 @@ from tekhen.sandbox import messages
 from tekhen.sandbox.child import results
 from tekhen.sandbox.child.mailbox import Call
 
-if TYPE_CHECKING:
-    pass
+_Reply = TypeVar("_Reply", bound=messages.Reply)
 
-_CHUNK_BYTES = 1 << 20
 # A shorter wait is not worth two messages.
 _REPORTED_WAIT_MS = 10
 
@@ -36,7 +33,7 @@ class Host(Protocol):
 
     def end(self, message: messages.Ended) -> None: ...
 
-    def wait(self, timeout_s: float | None = None) -> messages.Resume | None: ...
+    def wait(self, timeout_s: float | None = None) -> messages.Reply | None: ...
 
 
 @dataclass
@@ -85,7 +82,7 @@ class Run:
     def __init__(self, start: messages.StartWorkflow | messages.StartActivity, loaded: LoadedProgram) -> None:
         self.number = start.run
         self.loaded = loaded
-        self.inbox: SimpleQueue[messages.Resume | None] = SimpleQueue()
+        self.inbox: SimpleQueue[messages.Reply | None] = SimpleQueue()
         self.stop_requested = False
         self._params = start.params
         self._value_limit = start.value_limit
@@ -130,12 +127,8 @@ class ActivityRun(Run):
             case Call.LOG:
                 line = LogLine(LOG_LEVELS[int(request[0])], request[1 : 1 + limits.LOG_LINE_CHARS])
                 host.report(messages.Logged(self.number, line))
-            case Call.WAIT if (wait_ms := float(request)) < _REPORTED_WAIT_MS:
-                host.wait(wait_ms / 1000)
             case Call.WAIT:
-                host.report(messages.Waiting(self.number))
-                host.wait(wait_ms / 1000)
-                host.report(messages.Running(self.number))
+                self._sleep(host, float(request))
             case Call.NOW:
                 return str(time.monotonic() * 1000)
             case _:
@@ -145,6 +138,14 @@ class ActivityRun(Run):
     def _begin(self, host: Host) -> None:
         host.report(messages.Running(self.number))
 
+    def _sleep(self, host: Host, duration_ms: float) -> None:
+        if duration_ms < _REPORTED_WAIT_MS:
+            host.wait(duration_ms / 1000)
+            return
+        host.report(messages.Waiting(self.number))
+        host.wait(duration_ms / 1000)
+        host.report(messages.Running(self.number))
+
 
 class WorkflowRun(Run):
     def __init__(self, start: messages.StartWorkflow, loaded: LoadedProgram) -> None:
@@ -152,9 +153,11 @@ class WorkflowRun(Run):
         from tekhen.sandbox.workflow_checks import WorkflowChecks
 
         super().__init__(start, loaded)
-        self._history = _chunks(start.history)
-        self._responses = _chunks(start.responses)
-        self._checks: WorkflowChecks = WorkflowChecks(
+        self._chunks: dict[messages.Records, messages.Chunk | None] = {
+            "history": start.history,
+            "responses": start.responses,
+        }
+        self._checks = WorkflowChecks(
             execution_id=start.execution_id,
             created_ms=start.created_ms,
             value_limit=start.value_limit,
@@ -166,34 +169,30 @@ class WorkflowRun(Run):
     def answer(self, host: Host, call: int, request: str) -> str:
         match call:
             case Call.YIELD:
-                host.report(messages.Yielded(self.number, request.encode()))
-                resume = host.wait()
-                if resume is None:
-                    raise Halt
+                resume = _ask(host, messages.Yielded(self.number, request.encode()), messages.Resume)
                 responses, stub_answer = b",".join(resume.responses), resume.stub_answer or b"null"
                 return (b'{"responses":[%b],"stubAnswer":%b}' % (responses, stub_answer)).decode()
             case Call.ASK:
                 return self._checks.answer(request.encode()).decode()
             case Call.HISTORY:
-                return next(self._history, "[]")
+                return self._next_chunk(host, "history")
             case Call.RESPONSES:
-                return next(self._responses, "[]")
+                return self._next_chunk(host, "responses")
         return super().answer(host, call, request)
 
     def _begin(self, host: Host) -> Raw:
         return Raw(self._checks.setup())
 
-
-def _chunks(records: list[bytes]) -> Iterator[str]:
-    """Empties the list as it goes, so that a parked workflow does not hold its history twice."""
-    records.reverse()
-    while records:
-        yield _take_chunk(records)
+    def _next_chunk(self, host: Host, of: messages.Records) -> str:
+        chunk = self._chunks[of] or _ask(host, messages.ChunkWanted(self.number, of), messages.Chunk)
+        self._chunks[of] = messages.Chunk(self.number, b"[]", is_last=True) if chunk.is_last else None
+        return chunk.records.decode()
 
 
-def _take_chunk(reversed_records: list[bytes]) -> str:
-    chunk, size = [], 0
-    while reversed_records and size < _CHUNK_BYTES:
-        chunk.append(reversed_records.pop())
-        size += len(chunk[-1])
-    return f"[{b','.join(chunk).decode()}]"
+def _ask(host: Host, question: messages.Report, reply_type: type[_Reply]) -> _Reply:
+    """Blocks the run until the server replies."""
+    host.report(question)
+    reply = host.wait()
+    if not isinstance(reply, reply_type):
+        raise TypeError(f"the server replied with {type(reply).__name__}, not {reply_type.__name__}")
+    return reply

@@ -53,7 +53,9 @@
   const add = (value) => {
     if (typeof value === "function" || (typeof value === "object" && value !== null)) found.add(value);
   };
-  [...globalIntrinsics, ...stackIntrinsics, ...hidden, ...realm.shared].forEach(add);
+  // Every error has the same getter and setter for its `stack`.
+  const stackAccessors = Object.values(getOwnPropertyDescriptor(new Error(), "stack"));
+  [...globalIntrinsics, ...stackIntrinsics, ...stackAccessors, ...hidden, ...realm.shared].forEach(add);
   const inherited = new Set([...hidden, ...realm.shared]);
 
   for (const object of found) {
