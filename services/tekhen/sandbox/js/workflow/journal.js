@@ -58,7 +58,8 @@
       const stored = [];
       for (let i = this.#position; i < this.#stored.length; i++) stored[stored.length] = this.#stored[i];
       for (let i = 0; i < chunk.length; i++) {
-        if (IS_STEP[chunk[i].type]) stored[stored.length] = { entry: chunk[i], version: this.#entriesRead + i };
+        const entry = chunk[i];
+        if (IS_STEP[entry.type]) stored[stored.length] = { entry, version: this.#entriesRead + i };
       }
       this.#stored = stored;
       this.#position = 0;
@@ -86,6 +87,12 @@
     /** Fails the workflow if history has a step where the code wants this new one. */
     requireLive(step) {
       if (this.peek() !== undefined) this.#diverge(0, `asked for ${describe(step)}`);
+    }
+
+    // The request says more than the name of its one-off join set does.
+    #divergeAtOneOff(create, request) {
+      const ahead = matches(this.peek(), create) && this.peek(1) !== undefined ? 1 : 0;
+      this.#diverge(ahead, `asked for ${describe(request)}`);
     }
 
     #diverge(ahead, action) {
@@ -139,12 +146,8 @@
 
     /** Records new steps together, and waits for the fold's answer. */
     send(group) {
-      if (this.peek() !== undefined) {
-        // Report the request, which says more than the name of its one-off join set.
-        const ahead = group.length > 1 && matches(this.peek(), group[0]) && this.peek(1) !== undefined ? 1 : 0;
-        const request = group.length > 1 && ahead === 0 ? ` and ${describe(group[1])}` : "";
-        this.#diverge(ahead, `asked for ${describe(group[ahead])}${request}`);
-      }
+      if (group.length > 1 && this.peek() !== undefined) this.#divergeAtOneOff(group[0], group[1]);
+      this.requireLive(group[0]);
       for (let i = 0; i < group.length; i++) this.#append(group[i]);
       return this.#yield();
     }

@@ -58,7 +58,8 @@
   }
 
   const same = (entry, step, key) => optional(entry, key) === step[key];
-  const sameTime = (entry, step) => same(entry.when, step.when, "in_ms") && same(entry.when, step.when, "at_ms");
+  const sameTime = (entry, step) =>
+    same(entry.when, step.when, "in_ms") && same(entry.when, step.when, "at_ms");
 
   function matches(entry, step) {
     if (entry === undefined || entry.type !== step.type || !same(entry, step, "join_set")) return false;
