@@ -5,13 +5,14 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import click
 import platformdirs
 import uvloop
 
@@ -21,8 +22,8 @@ from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.deployment import verify as verification
 from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.model import Deployment, Package
-from tekhen.deployment.settings import Settings, load_settings
-from tekhen.log.protocol import StorageError
+from tekhen.deployment.settings import HOW_TO_MAKE_A_SECRET, Cluster, Settings, load_settings
+from tekhen.log.protocol import StorageError, Unavailable
 
 Value = TypeVar("Value")
 
@@ -66,10 +67,12 @@ def prepared(
     data_dir: Path | None,
     suppress_type_checking_errors: bool,
     allow_unavailable_runtime_config: bool = False,
+    flags: Mapping[str, str | None] | None = None,
+    embedded: bool = False,
 ) -> Iterator[Setup]:
     """Reads the settings, and turns the engine's expected errors into messages."""
     try:
-        settings = load_settings(server_config, os.environ)
+        settings = load_settings(server_config, os.environ, flags, embedded=embedded)
         options = verification.Options(
             environ=dict(os.environ),
             max_file_bytes=settings.limits.max_deployment_file_bytes,
@@ -81,7 +84,7 @@ def prepared(
         for mistake in found.mistakes:
             note(str(mistake))
         raise Problem(f"found {counted(len(found.mistakes), 'mistake')}") from None
-    except (StorageError, node.StartError) as error:
+    except (StorageError, Unavailable, node.StartError) as error:
         raise Problem(str(error)) from None
 
 
@@ -89,6 +92,8 @@ def verify(setup: Setup) -> None:
     async def check() -> Deployment:
         if setup.manifest:
             deployment = setup.load(setup.manifest)
+        elif setup.settings.kafka.brokers:
+            raise click.UsageError("with Kafka, name the deployment to verify, as in `-d deployment.toml`")
         else:
             stored = await node.load_stored(setup.server_data_dir, setup.options)
             if stored is None:
@@ -105,6 +110,7 @@ def verify(setup: Setup) -> None:
 def serve(
     setup: Setup, *, empty: bool, description: str | None, token: str | None, no_auth: bool, erase: bool
 ) -> None:
+    _check_cluster(setup.settings, erase)
     console = setup.settings.log.console
     start_logging(console.level if console.enabled else "off")
     deployment = setup.load(setup.manifest) if setup.manifest else None
@@ -139,6 +145,19 @@ def serve(
         _lifecycle.info("Server has stopped")
 
 
+def _check_cluster(settings: Settings, erase: bool) -> None:
+    cluster = settings.cluster
+    if not settings.kafka.brokers:
+        if cluster.advertise or set(cluster.roles) != set(Cluster().roles):
+            raise click.UsageError("cluster.roles and cluster.advertise need Kafka; name it with --kafka")
+    elif erase:
+        raise click.UsageError(
+            "--clean-sqlite-directory cannot erase history on Kafka; to start afresh, set another OBELISK_APP_NAME"
+        )
+    elif cluster.secret is None:
+        raise Problem(f"nodes on Kafka need a secret in TEKHEN_CLUSTER_SECRET: {HOW_TO_MAKE_A_SECRET}")
+
+
 def accepted_hashes(settings: Settings, *given: str | None) -> frozenset[str]:
     hashes = [tokens.token_hash(token) for token in (*given, settings.api.token) if token]
     return frozenset([*hashes, *settings.api.token_hashes])
@@ -159,7 +178,8 @@ def host(
                 if start_token and running.api_url:
                     _publish(stack, start_token, config.settings.api.host, running.api_url)
                 # From here on a signal cancels only the work, so the node shuts down in good order.
-                job = stoppable = asyncio.create_task(work(running.api_url, running.deployment_id))
+                job = asyncio.create_task(work(running.api_url, running.deployment_id))
+                stoppable = job
                 failure = asyncio.ensure_future(running.failure())
                 await asyncio.wait([job, failure], return_when=asyncio.FIRST_COMPLETED)
                 failure.cancel()

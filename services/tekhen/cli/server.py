@@ -45,6 +45,9 @@ def local_options(command: Command) -> Command:
 unavailable_config_option = click.option(
     "--allow-unavailable-runtime-config", is_flag=True, help="Only warn of unset variables and secrets."
 )
+kafka_option = click.option(
+    "--kafka", metavar="HOST:PORT[,...]", help="The Kafka or Redpanda brokers. Default: $TEKHEN_KAFKA."
+)
 
 
 @click.group()
@@ -59,6 +62,9 @@ def server() -> None:
 @api_token_option("Accept this token too. Default: $OBELISK_API_TOKEN.")
 @click.option("--no-auth", "--allow-unauthenticated-api", is_flag=True, help="Ask no client for a token.")
 @click.option("--clean-sqlite-directory", "erase", is_flag=True, help="Erase all history first.")
+@kafka_option
+@click.option("--roles", metavar="ROLE[,...]", help="On Kafka: gateway, processor or worker. Default: all.")
+@click.option("--advertise", metavar="URL", help="On Kafka: where other nodes reach this one's API.")
 def run_server(empty: bool, description: str | None, no_auth: bool, erase: bool, **local: Any) -> None:
     """Run a server until it gets SIGINT or SIGTERM.
 
@@ -72,7 +78,11 @@ def run_server(empty: bool, description: str | None, no_auth: bool, erase: bool,
         raise click.UsageError("--no-auth and --api-token exclude each other")
     from tekhen.cli import engine
 
-    with engine.prepared(**local) as setup:
+    flags = {f"--{name}": local.pop(name) for name in ("kafka", "roles", "advertise")}
+    with engine.prepared(**local, flags=flags) as setup:
+        for flag in ("--roles", "--advertise"):
+            if flags[flag] and not setup.settings.kafka.brokers:
+                raise click.UsageError(f"{flag} needs Kafka; name it with --kafka or TEKHEN_KAFKA")
         engine.serve(
             setup, empty=empty, description=description, token=given_token(), no_auth=no_auth, erase=erase
         )
@@ -123,7 +133,7 @@ def run(ffqn: str, params: str | None, new: bool, as_json: bool, **local: Any) -
     params = read_params(params)
     from tekhen.cli import engine, single_run
 
-    with engine.prepared(**local) as setup:
+    with engine.prepared(**local, embedded=True) as setup:
         single_run.run(setup, local["manifest"], ffqn, params, new=new, as_json=as_json)
 
 

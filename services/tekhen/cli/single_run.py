@@ -28,7 +28,7 @@ from tekhen.core import ids
 from tekhen.core.catalog import Function
 from tekhen.wit.codec import TypeMismatch, normalise_params
 
-_BUSY_POLL_S = 0.02
+_BUSY_POLL_S = 0.08
 _IDLE_POLL_S = 0.25
 
 
