@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, field, structs
 
@@ -29,6 +29,39 @@ Count = Annotated[int, Meta(ge=1, le=2**32 - 1)]
 Bytes = Annotated[int, Meta(ge=1, le=2**53)]
 Unlimited = Literal["unlimited"]
 ExecGate = bool | Literal["*"] | tuple[Digest, ...] | dict[str, Digest | tuple[Digest, ...]]
+AppName = Annotated[
+    str,
+    Meta(
+        pattern="^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$",
+        description="a DNS label: up to 63 lower-case letters, digits and inner hyphens",
+    ),
+]
+Origin = Annotated[
+    str,
+    Meta(
+        pattern=rf"^https?://(\[[0-9A-Fa-f:.]+\]|[0-9A-Za-z._-]+)(:({_PORT}))?/?$",
+        description="a URL with no path, like http://10.0.0.7:5005",
+    ),
+]
+Text = Annotated[str, Meta(pattern="^[^\x00]+$", description="a string that is not empty")]
+Role = Literal["gateway", "processor", "worker"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+HOW_TO_MAKE_A_SECRET = "make one with `tekhen generate token` and give every node the same"
+
+
+class Confidential(Table, frozen=True):
+    """A table with one key whose value is never shown."""
+
+    HIDDEN: ClassVar[str]
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        hidden = {self.HIDDEN: getattr(self, self.HIDDEN) and "<hidden>"}
+        return list((structs.asdict(self) | hidden).items())
+
+    def __repr__(self) -> str:
+        keys = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())
+        return f"{type(self).__name__}({keys})"
 
 
 class Listener(Table, frozen=True):
@@ -44,16 +77,12 @@ class Listener(Table, frozen=True):
         return int(self.listening_addr.rpartition(":")[2])
 
 
-class Api(Listener, frozen=True):
+class Api(Listener, Confidential, frozen=True):
+    HIDDEN: ClassVar[str] = "token"
+
     listening_addr: Address = "127.0.0.1:5005"
     token: Token | None = None
     token_hashes: tuple[Digest, ...] = ()
-
-    def __rich_repr__(self) -> list[tuple[str, Any]]:
-        return list((structs.asdict(self) | {"token": self.token and "<hidden>"}).items())
-
-    def __repr__(self) -> str:
-        return f"Api({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
 
 
 class HttpServer(Table, frozen=True):
@@ -150,6 +179,55 @@ class Log(Table, frozen=True):
     file: LogTarget | None = None
 
 
+class Tls(Table, frozen=True):
+    enabled: bool | None = None  # unset: on if a file is named
+    ca_file: Text | None = None
+    cert_file: Text | None = None
+    key_file: Text | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.ca_file or self.cert_file) if self.enabled is None else self.enabled
+
+    def problem(self) -> str | None:
+        return "key_file needs cert_file" if self.key_file and not self.cert_file else None
+
+
+class Sasl(Confidential, frozen=True):
+    HIDDEN: ClassVar[str] = "password"
+
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    username: Text
+    password: Text
+
+
+class Kafka(Table, frozen=True):
+    brokers: tuple[Address, ...] = ()  # none: the embedded log
+    partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    replication_factor: Annotated[int, Meta(ge=1, le=15)] | None = None
+    create_topics: bool = True
+    session_timeout: Duration = Duration(seconds=6)
+    tls: Tls = Tls()
+    sasl: Sasl | None = None
+
+
+class Cluster(Confidential, frozen=True):
+    HIDDEN: ClassVar[str] = "secret"
+
+    roles: tuple[Role, ...] = ROLES
+    advertise: Origin | None = None
+    secret: (
+        Annotated[
+            str,
+            Meta(
+                pattern="^[!-~]{16,}$",
+                description=f"16 or more visible ASCII characters ({HOW_TO_MAKE_A_SECRET})",
+            ),
+        ]
+        | None
+    ) = None
+
+
 class Settings(Table, frozen=True):
     api: Api = Api()
     external: Listener = Listener()
@@ -160,7 +238,9 @@ class Settings(Table, frozen=True):
     workflows: Workflows = Workflows()
     maintenance: Maintenance = Maintenance()
     log: Log = Log()
-    app_name: str | None = None
+    kafka: Kafka = Kafka()
+    cluster: Cluster = Cluster()
+    app_name: AppName = "tekhen"
     # Older spellings, which `load_settings` copies to the keys above.
     allow_exec_activities: ExecGate | None = None
     max_deployment_file_bytes: Bytes | None = None
@@ -170,9 +250,25 @@ class Settings(Table, frozen=True):
 # Dropped unread, since they may hold passwords.
 _WITHOUT_EFFECT = ("database", "wasm", "v8", "webui", "otlp", "timers_watcher", "cancel_watcher")
 
+# Variables and flags that stand for a key. A later one wins.
+_SHORTHANDS = {
+    "OBELISK_APP_NAME": "app_name",
+    "TEKHEN_CLUSTER_SECRET": "cluster.secret",
+    "TEKHEN_KAFKA": "kafka.brokers",
+    "--kafka": "kafka.brokers",
+    "--roles": "cluster.roles",
+    "--advertise": "cluster.advertise",
+}
 
-def load_settings(server_config: Path | None, environ: Mapping[str, str]) -> Settings:
-    """Raises InvalidSettings."""
+
+def load_settings(
+    server_config: Path | None,
+    environ: Mapping[str, str],
+    flags: Mapping[str, str | None] | None = None,
+    *,
+    embedded: bool = False,
+) -> Settings:
+    """`flags` are by name, as in `--kafka`. `embedded` drops what concerns a cluster. Raises InvalidSettings."""
     try:
         text = decode(read_file(server_config, DEFAULT_FILE_BYTES)) if server_config else ""
     except Unreadable as error:
@@ -182,6 +278,12 @@ def load_settings(server_config: Path | None, environ: Mapping[str, str]) -> Set
         if variable.startswith(_OVERRIDE_PREFIX):
             key = variable.removeprefix(_OVERRIDE_PREFIX).lower().split("__")
             _override(document, key, variable, environ[variable])
+    for name, target in _SHORTHANDS.items():
+        if (given := (flags or {}).get(name, environ.get(name) or None)) is not None:
+            _override(document, target.split("."), name, given)
+    if embedded:
+        document.values.pop("kafka", None)
+        document.values.pop("cluster", None)
     api = document.values.get("api", {})
     if environ.get("OBELISK_API_TOKEN") and isinstance(api, dict) and "token" not in api:
         _override(document, ["api", "token"], "OBELISK_API_TOKEN", environ["OBELISK_API_TOKEN"])
@@ -192,7 +294,7 @@ def load_settings(server_config: Path | None, environ: Mapping[str, str]) -> Set
     _check(document, settings)
     if document.mistakes:
         raise InvalidSettings(in_reading_order(document.mistakes, document.file))
-    return settings
+    return _with_tls_paths(document, settings)
 
 
 def _override(document: Document, key: list[str], variable: str, text: str) -> None:
@@ -204,7 +306,9 @@ def _override(document: Document, key: list[str], variable: str, text: str) -> N
             table[name] = {}
             document.origins[tuple(key[:depth])] = variable
         table = table[name]
-    table[key[-1]] = Untyped(text)
+    # Split here, since an address may hold the brackets that `Untyped` takes for an array's.
+    is_list = key in (["kafka", "brokers"], ["cluster", "roles"])
+    table[key[-1]] = [item.strip() for item in text.split(",")] if is_list else Untyped(text)
     document.origins[tuple(key)] = variable
 
 
@@ -225,7 +329,22 @@ def _respelled(document: Document, settings: Settings) -> Settings:
     return settings
 
 
+def _with_tls_paths(document: Document, settings: Settings) -> Settings:
+    """A path in the file starts at the file's folder."""
+    paths = {
+        key: str(Path(document.file).parent / path)
+        for key, path in structs.asdict(settings.kafka.tls).items()
+        if isinstance(path, str) and ("kafka", "tls", key) not in document.origins
+    }
+    tls = structs.replace(settings.kafka.tls, **paths)
+    return structs.replace(settings, kafka=structs.replace(settings.kafka, tls=tls))
+
+
 def _check(document: Document, settings: Settings) -> None:
+    if not settings.cluster.roles:
+        document.report(("cluster", "roles"), f"name at least one of {', '.join(ROLES)}")
+    if not 1000 <= settings.kafka.session_timeout.total_ms <= 1_800_000:
+        document.report(("kafka", "session_timeout"), "expected 1 second to 30 minutes")
     for name, retention in structs.asdict(settings.maintenance.gc.retention).items():
         if retention.enabled:
             path = ("maintenance", "gc", "retention", name, "enabled")

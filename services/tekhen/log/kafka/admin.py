@@ -1,0 +1,157 @@
+"""The brokers' administrative calls, by short topic name, with errors that say what to do."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.conn import create_conn
+from aiokafka.protocol.metadata import MetadataRequest
+
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.topology import Found
+from tekhen.log.protocol import StorageError, Unavailable
+
+_CONNECT_MS = 10_000
+_PATIENCE_S = 60
+_SET_ON_TOPIC = 1  # a setting's source
+_DENIED = (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError)
+
+
+@asynccontextmanager
+async def administer(connection: Connection) -> AsyncIterator["Admin"]:
+    """Raises Unavailable if the brokers do not answer, and StorageError if they refuse."""
+    answering = await _answering_broker(connection)
+    client = AIOKafkaAdminClient(**connection.options() | {"bootstrap_servers": answering})
+    try:
+        async with asyncio.timeout(_PATIENCE_S):
+            await client.start()
+            cluster = await _metadata(client, [])
+            yield Admin(connection, client, len(cluster["brokers"]), cluster["cluster_id"] or "")
+    except (errors.KafkaError, TimeoutError) as error:
+        raise Unavailable(
+            f"Kafka answered at {answering}, and then no more ({str(error) or 'timed out'}). Check that the"
+            " brokers are healthy, and that the addresses they advertise can be reached from here"
+        ) from None
+    finally:
+        await client.close()
+
+
+async def _answering_broker(connection: Connection) -> str:
+    """Connects by hand, since aiokafka's clients only log why they could not."""
+    options = connection.options()
+    reasons = []
+    for address in options.pop("bootstrap_servers"):
+        host, _, port = address.rpartition(":")
+        try:
+            link = await create_conn(host.strip("[]"), int(port), request_timeout_ms=_CONNECT_MS, **options)
+            try:
+                await link.send(MetadataRequest([]))
+            finally:
+                link.close()
+            return str(address)
+        except ssl.SSLCertVerificationError as error:
+            raise StorageError(
+                f"the certificate of the broker at {address} is not trusted ({error.verify_message}). It must"
+                " name that host, and come from an authority of this system or of kafka.tls.ca_file"
+            ) from None
+        except errors.SaslAuthenticationFailed:
+            raise StorageError(
+                f"the broker at {address} refused the credentials of {options['sasl_plain_username']};"
+                " check kafka.sasl.username and kafka.sasl.password"
+            ) from None
+        except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
+            raise StorageError(
+                f"the broker at {address} does not offer {options['sasl_mechanism']}; check kafka.sasl"
+            ) from None
+        except (ssl.SSLError, ConnectionResetError, errors.KafkaError):
+            reasons.append(f"{address} hung up; check that kafka.tls and kafka.sasl fit its listener")
+        except OSError as error:
+            reasons.append(f"{address}: {error.strerror or str(error) or 'timed out'}")
+    raise Unavailable(f"no Kafka broker answers ({'; '.join(reasons)})")
+
+
+async def _metadata(client: Any, topics: list[str]) -> Any:
+    # `describe_topics` would have a broker with auto-creation make them, with settings that lose data.
+    return (await client._send_request(MetadataRequest(topics, allow_auto_topic_creation=False))).to_object()
+
+
+class Admin:
+    def __init__(self, connection: Connection, client: Any, brokers: int, cluster_id: str) -> None:
+        self.connection = connection
+        self.brokers = brokers
+        self.is_redpanda = cluster_id.startswith("redpanda.")
+        self._client = client
+
+    async def describe(self, names: Iterable[str]) -> dict[str, Found]:
+        """Those that exist."""
+        short_names = {self.connection.topic(name): name for name in names}
+        partitions = {}
+        for topic in (await _metadata(self._client, list(short_names)))["topics"]:
+            if topic["error_code"] not in (_UNKNOWN, errors.LeaderNotAvailableError.errno):
+                _raise_for(topic["error_code"], "Describe", topic["topic"])
+                partitions[topic["topic"]] = topic["partitions"]
+        found = {}
+        resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in partitions]
+        for response in await self._client.describe_configs(resources):
+            for code, message, _, topic, entries in response.resources:
+                if code != _UNKNOWN:
+                    _raise_for(code, "DescribeConfigs", topic, message)
+                    found[short_names[topic]] = Found(
+                        partitions=len(partitions[topic]),
+                        replicas=min(len(partition["replicas"]) for partition in partitions[topic]),
+                        has_leaders=all(partition["leader"] >= 0 for partition in partitions[topic]),
+                        settings={key: value for key, value, *_ in entries},
+                        overrides={key: value for key, value, _, by, *_ in entries if by == _SET_ON_TOPIC},
+                    )
+        return {name: found[name] for name in short_names.values() if name in found}
+
+    async def has_records(self, name: str, partitions: int) -> bool:
+        topic = self.connection.topic(name)
+        async with AIOKafkaConsumer(**self.connection.options()) as consumer:
+            ends = await consumer.end_offsets([TopicPartition(topic, number) for number in range(partitions)])
+        return any(ends.values())
+
+    async def create(self, wanted: Mapping[str, tuple[int, Mapping[str, str]]], replicas: int) -> None:
+        """`wanted` has each topic's partition count and settings. Another node may get there first."""
+        new = [
+            NewTopic(self.connection.topic(name), partitions, replicas, topic_configs=settings)
+            for name, (partitions, settings) in wanted.items()
+        ]
+        for topic, code, message in (await self._client.create_topics(new)).topic_errors:
+            if code != errors.TopicAlreadyExistsError.errno:
+                _raise_for(code, "Create", topic, message)
+
+    async def replace_overrides(self, name: str, settings: Mapping[str, str]) -> None:
+        resource = ConfigResource(ConfigResourceType.TOPIC, self.connection.topic(name), settings)
+        for response in await self._client.alter_configs([resource]):
+            for code, message, _, topic in response.resources:
+                _raise_for(code, "AlterConfigs", topic, message)
+
+    async def enlarge(self, name: str, partitions: int) -> None:
+        topic = self.connection.topic(name)
+        try:
+            await self._client.create_partitions({topic: NewPartitions(partitions)})
+        except errors.BrokerResponseError as error:
+            _raise_for(error.errno, "Alter", topic, str(error))
+
+
+_UNKNOWN = errors.UnknownTopicOrPartitionError.errno
+
+
+def _raise_for(code: int, operation: str, topic: str, message: str | None = None) -> None:
+    if code == 0:
+        return
+    error = errors.for_code(code)
+    if error in _DENIED:
+        advice = "; or have an operator run `tekhen topics apply`" if operation == "Create" else ""
+        raise StorageError(
+            f"this Kafka user lacks the ACL {operation} on the topic {topic}."
+            f" Grant those that `tekhen topics show` lists{advice}"
+        )
+    refusal = Unavailable if error.retriable else StorageError
+    raise refusal(f"Kafka refused {operation} on the topic {topic}: {message or error.message}")

@@ -1,0 +1,151 @@
+"""Creates an app's topics, and refuses those that would lose data."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from tekhen.deployment.settings import Settings
+from tekhen.log.kafka import topology
+from tekhen.log.kafka.admin import Admin, administer
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.topology import Fault, Found
+from tekhen.log.protocol import StorageError
+
+_POLL_S = 0.05
+
+
+class Layout(NamedTuple):
+    partitions: int
+    max_record_bytes: int  # the inbox's max.message.bytes
+
+
+async def ensure(connection: Connection, settings: Settings) -> Layout:
+    """Creates what is missing and checks all. Raises StorageError, or Unavailable if no broker answers."""
+    async with administer(connection) as admin:
+        found = await _survey(admin)
+        if settings.kafka.create_topics:
+            found = await _create_missing(admin, settings, found)
+    _raise_for_faults(connection, _faults(admin, settings, found))
+    return Layout(found["inbox"].partitions, int(found["inbox"].settings["max.message.bytes"]))
+
+
+async def restore_activities(connection: Connection, settings: Settings) -> None:
+    """Creates the `activities` topic again if it is missing. Raises as `ensure` does."""
+    async with administer(connection) as admin:
+        found = await admin.describe(["inbox", "activities"])
+        if "inbox" in found and "activities" not in found:
+            if not settings.kafka.create_topics:
+                _raise_for_faults(connection, [_missing("activities")])
+            await _create(admin, settings, ["activities"], found)
+
+
+async def check(connection: Connection, settings: Settings) -> list[Fault]:
+    """Changes nothing."""
+    async with administer(connection) as admin:
+        return _faults(admin, settings, await _survey(admin))
+
+
+async def apply(connection: Connection, settings: Settings, report: Callable[[str], None]) -> list[Fault]:
+    """Puts right what it can without removing anything, reporting each change. Returns the faults left."""
+    async with administer(connection) as admin:
+        before = await _survey(admin)
+        found = await _create_missing(admin, settings, before)
+        for name, actual in found.items():
+            topic = connection.topic(name)
+            if name not in before:
+                report(f"Created {topic}.")
+            if remedy := _remedy(admin, settings, name, actual):
+                await admin.replace_overrides(name, actual.overrides | remedy)
+                await _wait_for(admin, name, lambda now, name=name: not _remedy(admin, settings, name, now))
+                report(f"Set {_assignments(remedy)} on {topic}.")
+            # Only the operator can vouch that the inbox still has the count it was created with.
+            count = found["inbox"].partitions
+            is_small = not topology.topics()[name].partitions and actual.partitions < count
+            if is_small and settings.kafka.partitions == count:
+                await admin.enlarge(name, count)
+                await _wait_for(admin, name, lambda now, count=count: now.partitions >= count)
+                report(f"Enlarged {topic} to {count} partitions.")
+        return _faults(admin, settings, await admin.describe(topology.topics()))
+
+
+def explain(connection: Connection, fault: Fault) -> str:
+    fix = f". Set {_assignments(fault.remedy)}, as `tekhen topics apply` does" if fault.remedy else ""
+    return f"{connection.topic(fault.topic)} {fault.message}{fix}."
+
+
+async def _survey(admin: Admin) -> dict[str, Found]:
+    """The topics that exist. Raises StorageError if one that held history is gone."""
+    found = await admin.describe(topology.topics())
+    for lost, kept in (("inbox", "control"), ("control", "inbox")):
+        if lost not in found and kept in found and await admin.has_records(kept, found[kept].partitions):
+            # Since the first look, another node may have created both and begun to write.
+            found = await admin.describe(topology.topics())
+            if lost not in found:
+                raise StorageError(
+                    f"the topic {admin.connection.topic(lost)} is missing while {admin.connection.topic(kept)}"
+                    " has records, so history has been lost. Restore the topic from a backup, or start afresh"
+                    " under another OBELISK_APP_NAME"
+                )
+    return found
+
+
+async def _create_missing(admin: Admin, settings: Settings, found: dict[str, Found]) -> dict[str, Found]:
+    # The inbox comes first and alone: if nodes that disagree on the count race, its winner decides for all.
+    for names in (["inbox"], list(topology.topics())):
+        if missing := [name for name in names if name not in found]:
+            found = found | await _create(admin, settings, missing, found)
+    return {name: found[name] for name in topology.topics()}
+
+
+async def _create(
+    admin: Admin, settings: Settings, names: list[str], found: Mapping[str, Found]
+) -> dict[str, Found]:
+    replicas = settings.kafka.replication_factor or min(admin.brokers, topology.SAFEST_REPLICAS)
+    if "inbox" in found:
+        count = found["inbox"].partitions
+    else:
+        existing = [actual.partitions for actual in found.values() if actual.partitions > 1]
+        count = settings.kafka.partitions or max(existing, default=topology.DEFAULT_PARTITIONS)
+    wanted = {
+        name: (
+            topic.partitions or count,
+            topology.creation_settings(topic, settings, replicas, redpanda=admin.is_redpanda),
+        )
+        for name, topic in topology.topics().items()
+        if name in names
+    }
+    await admin.create(wanted, replicas)
+    return {name: await _wait_for(admin, name, lambda now: now.has_leaders) for name in names}
+
+
+async def _wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Found:
+    """Brokers learn of a change a little after it is acknowledged. `administer` bounds the wait."""
+    while True:
+        found = (await admin.describe([name])).get(name)
+        if found and is_done(found):
+            return found
+        await asyncio.sleep(_POLL_S)
+
+
+def _faults(admin: Admin, settings: Settings, found: Mapping[str, Found]) -> list[Fault]:
+    missing = [_missing(name) for name in topology.topics() if name not in found]
+    return missing + topology.faults(found, settings, redpanda=admin.is_redpanda)
+
+
+def _missing(name: str) -> Fault:
+    return Fault(name, "does not exist. Create it with `tekhen topics apply`")
+
+
+def _remedy(admin: Admin, settings: Settings, name: str, actual: Found) -> dict[str, str]:
+    faults = topology.faults({name: actual}, settings, redpanda=admin.is_redpanda)
+    return {key: value for fault in faults for key, value in fault.remedy.items()}
+
+
+def _assignments(settings: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def _raise_for_faults(connection: Connection, faults: list[Fault]) -> None:
+    if faults:
+        lines = "".join(f"\n  {explain(connection, fault)}" for fault in faults)
+        raise StorageError(f"the topics of {connection.app} are not safe to run on:{lines}")
