@@ -1,13 +1,17 @@
 """One suite for every way of running the engine. A test module names its deployment `APP`."""
 
+from contextlib import ExitStack
+
 import pytest
 
+from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.server import Server
 
 MODES = {
     "parked": {},
     "evicted": {"OBELISK__WORKFLOWS__REPLAY_EVERY_STEP": "true"},
+    "kafka": {},
 }
 
 
@@ -17,6 +21,17 @@ def engine(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engine")
     manifest = request.module.APP.write(folder / "app")
     env = MODES[request.param] | getattr(request.module, "ENV", {})
-    with Server(folder, env=env) as server:
-        yield Engine(server.start("-d", manifest).url)
-        assert server.is_running, server.output
+    with ExitStack() as stack:
+        if request.param == "kafka":
+            # The worker is a node of its own, so that activities really travel by topic.
+            cluster = stack.enter_context(Cluster(folder, request.getfixturevalue("broker").address, env=env))
+            servers = [cluster.node("gateway,processor"), cluster.node("worker")]
+        else:
+            servers = [stack.enter_context(Server(folder, env=env))]
+        for server in servers:
+            server.launch("-d", manifest)
+        for server in servers:
+            server.wait_until_ready()
+        yield Engine(servers[0].url)
+        for server in servers:
+            assert server.is_running, server.output

@@ -10,6 +10,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 from msgspec.structs import replace
+
 from tekhen.core import ids, limits
 from tekhen.core.events import ACCEPTED
 from tekhen.core.queries import AwaitExecution, Snapshot

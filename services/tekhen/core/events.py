@@ -11,6 +11,7 @@ from msgspec import Struct
 from tekhen.core import limits
 from tekhen.core.catalog import Function
 from tekhen.core.history import Command
+from tekhen.core.outputs import Delivery, OutputTopic
 from tekhen.core.values import NOW, Arm, Failure, LogLine, Refusal, Result, Run, When
 
 
@@ -26,6 +27,13 @@ class Activated(_Event, frozen=True, tag="activated"):
     functions: tuple[Function, ...]
 
 
+class Published(_Event, frozen=True, tag="published"):
+    """An output topic has acknowledged this partition's outputs up to and including a number."""
+
+    topic: OutputTopic
+    through: int
+
+
 class Submitted(_Event, frozen=True, tag="submitted"):
     id: str
     ffqn: str
@@ -35,12 +43,14 @@ class Submitted(_Event, frozen=True, tag="submitted"):
     paused: bool = False
     metadata: dict[str, str] = {}
     idempotency_key: str | None = None
+    delivery: Delivery | None = None
 
 
 class StubAnswered(_Event, frozen=True, tag="stub_answered"):
     id: str
     arm: Arm
     value: str
+    delivery: Delivery | None = None
 
 
 class CancelRequested(_Event, frozen=True, tag="cancel_requested"):
@@ -173,7 +183,7 @@ TreeEvent = (
     | StubAnswerRequested
     | RequestAnswered
 )
-Event = Activated | TreeEvent
+Event = Activated | Published | TreeEvent
 
 
 class Envelope(Struct, frozen=True):

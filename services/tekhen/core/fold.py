@@ -9,16 +9,22 @@ from typing import assert_never
 from tekhen.core import attempts, closing, controls, decisions, events, requests, stubs, submissions
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
+from tekhen.core.outputs import DeadLetter, Delivery
 from tekhen.core.state import State
-from tekhen.core.tables import ACTIVATIONS, DELAYS, FUNCTIONS
+from tekhen.core.tables import ACTIVATIONS, DELAYS, FUNCTIONS, REFUSED_DELIVERIES
 from tekhen.core.tree import Tree
 
 
 def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
     if isinstance(event, events.Activated):
         return _activate(state, event)
+    if isinstance(event, events.Published):
+        return _mark(state, event)
     tree = Tree(state, event.id, time_ms)
-    verdict = _apply(tree, event)
+    if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
+        verdict = _apply_delivered(tree, event, event.delivery)
+    else:
+        verdict = _apply(tree, event)
     if verdict.code is Code.ACCEPTED:
         closing.advance(tree)
         tree.keep_time()
@@ -37,6 +43,27 @@ def _activate(state: State, event: events.Activated) -> Verdict:
         partition.active_control_offset = event.control_offset
         partition.active_deployment_id = event.deployment_id
     return ACCEPTED
+
+
+def _mark(state: State, event: events.Published) -> Verdict:
+    partition = state.partition
+    if not partition.marks.get(event.topic, 0) < event.through <= partition.outputs.get(event.topic, 0):
+        return Verdict(Code.STALE, "the mark is already past that")
+    partition.marks[event.topic] = event.through
+    return ACCEPTED
+
+
+def _apply_delivered(tree: Tree, event: events.TreeEvent, delivery: Delivery) -> Verdict:
+    """A refused record stays refused when it is delivered again, and makes one dead letter."""
+    place = f"{delivery.topic} {delivery.partition} {delivery.offset} {delivery.time_ms}"
+    key = REFUSED_DELIVERIES.named(event.id, place)
+    if kept := tree.state.get(REFUSED_DELIVERIES, key):
+        return kept
+    verdict = _apply(tree, event)
+    if not verdict.succeeded:
+        tree.state.put(REFUSED_DELIVERIES, key, verdict)
+        tree.state.emit("dead-letters", DeadLetter(delivery, verdict.message, event.id))
+    return verdict
 
 
 def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:

@@ -1,6 +1,7 @@
 """Bounds on what enters the log. docs/limits.md explains them to users."""
 
 DEFAULT_VALUE_BYTES = 1 << 20
+VALUE_DEPTH = 128  # above what any type allows
 TREE_DEPTH = 128
 ID_CHARS = 4096
 JOIN_SET_NAME_CHARS = 256
@@ -11,6 +12,7 @@ METADATA_BYTES = 16 << 10  # keys and values together, in UTF-8
 # Longer text is cut, not refused: it only describes something that has already happened.
 FAILURE_TEXT_CHARS = 16_384
 LOG_LINE_CHARS = 16_384
+DEAD_LETTER_BYTES = 256 << 10
 
 # A lane ends its decision once it holds this many commands or bytes.
 DECISION_COMMANDS = 256

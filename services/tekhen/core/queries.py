@@ -89,3 +89,6 @@ class HoldLease(Query[bool], frozen=True):
 
     id: str
     run_id: str
+
+
+AnyQuery = ReadExecution | AwaitExecution | ListExecutions | ReadLogs | HoldLease

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tekhen.core.catalog import FunctionKind
+from tekhen.core.outputs import OutputTopic
 from tekhen.core.values import FailureKind, LogLevel, Run
 
 Phase = Literal["pending", "locked", "blocked", "finished"]
@@ -88,6 +89,9 @@ class Partition(Struct, array_like=True):
     active_deployment_id: str = ""
     active_control_offset: int = -1
     last_created_us: int = 0
+    # By output topic: how many outputs there have been, and how many of them it has acknowledged.
+    outputs: dict[OutputTopic, int] = {}
+    marks: dict[OutputTopic, int] = {}
 
 
 class StoredLine(Struct, frozen=True, array_like=True):

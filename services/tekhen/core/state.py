@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tekhen.core.catalog import Function
+from tekhen.core.outputs import DeadLetter, EntryAt, Output, OutputTopic
 from tekhen.core.rows import Execution, Partition
 from tekhen.core.tables import EXECUTIONS, FUNCTIONS, PARTITION, Row, Table
 
@@ -29,6 +30,7 @@ class State:
     def __init__(self, read: Callable[[bytes], bytes | None], partition: int, partitions: int) -> None:
         self.number = partition
         self.partitions = partitions
+        self.outputs: list[Output] = []
         self._read = read
         self._rows: dict[bytes, Any] = {}
         self._origins: dict[bytes, tuple[Table[Any], bytes | None]] = {}
@@ -76,6 +78,11 @@ class State:
             row = Partition()
             self.put(PARTITION, PARTITION.letter, row)
         return row
+
+    def emit(self, topic: OutputTopic, content: EntryAt | DeadLetter) -> None:
+        counts = self.partition.outputs
+        number = counts[topic] = counts.get(topic, 0) + 1
+        self.outputs.append(Output(topic, number, content))
 
     def execution(self, execution_id: str) -> Execution | None:
         return self.get(EXECUTIONS, EXECUTIONS.key(execution_id))

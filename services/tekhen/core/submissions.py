@@ -1,6 +1,6 @@
 """How top-level executions come to be: submitted from outside, or scheduled by a workflow."""
 
-from tekhen.core import history, ids, limits
+from tekhen.core import history, ids
 from tekhen.core.checks import checked_params
 from tekhen.core.events import ACCEPTED, REPEATED, Code, ScheduleRequested, Submitted, Verdict
 from tekhen.core.rows import Execution
@@ -27,10 +27,6 @@ def submit(tree: Tree, event: Submitted) -> Verdict:
     params = checked_params(function, event.params, event.value_limit)
     if isinstance(params, Verdict):
         return params
-    metadata_bytes = sum(len(key.encode()) + len(text.encode()) for key, text in event.metadata.items())
-    if metadata_bytes > limits.METADATA_BYTES:
-        message = f"the metadata: {metadata_bytes} bytes is over the limit of {limits.METADATA_BYTES}"
-        return Verdict(Code.TOO_LARGE, message)
 
     execution = tree.create(
         event.id,

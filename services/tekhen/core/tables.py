@@ -61,6 +61,8 @@ RESPONSES: Table[Response] = _as_json(b"r", Response)  # by execution and cursor
 LINES: Table[StoredLine] = _packed(b"l", StoredLine)  # by root and time
 OWN_LINES: Table[None] = _packed(b"o", None)  # by execution and time: an index into LINES
 
+REFUSED_DELIVERIES: Table[Verdict] = _packed(b"z", Verdict)  # by target and place
+
 # Both by caller and version.
 REQUESTS: Table[Request] = _packed(b"q", Request)  # sent, and not yet answered
 VERDICTS: Table[Verdict] = _packed(b"v", Verdict)  # given to other trees' requests

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tekhen.core import history, ids, limits
+from tekhen.core.outputs import EntryAt
 from tekhen.core.rows import Delay, Execution, JoinSet, StoredLine
 from tekhen.core.state import CorruptState, State
 from tekhen.core.tables import CLOCKS, ENTRIES, EXECUTIONS, JOIN_SETS, LINES, OWN_LINES, RESPONSES
@@ -37,6 +38,7 @@ class Tree:
         execution.version += 1
         key = ENTRIES.numbered(execution.id, execution.version)
         self.state.put(ENTRIES, key, replace(entry, at_us=self.now_us))
+        self.state.emit("history", EntryAt(execution.id, execution.version))
 
     def created(self, execution: Execution) -> history.Created:
         entry = self.state.require(ENTRIES, ENTRIES.numbered(execution.id, 0))
@@ -155,6 +157,8 @@ class Tree:
                 at_us=self.now_us,
             )
             self._respond(member.owner_id, response)
+        else:
+            self.state.emit("results", EntryAt(execution.id, execution.version))
 
     def finish_delay(self, delay: Delay, *, cancelled: bool) -> None:
         delay.state = "cancelled" if cancelled else "expired"

@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
 from tekhen.gateway import about, listing, reads, writes
 from tekhen.gateway.context import GATEWAY, Gateway
@@ -55,7 +56,8 @@ _OPEN_PATHS = ("/healthz", "/readyz")
 _NODE_PREFIX = "/internal/"  # these routes authenticate their callers themselves
 
 
-def create_app(gateway: Gateway) -> web.Application:
+def create_app(gateway: Gateway, *, only_probes: bool = False) -> web.Application:
+    """A node without the gateway role has `only_probes`."""
     app = web.Application(
         middlewares=[_explain_failures]
         if gateway.token_hashes is None
@@ -67,7 +69,8 @@ def create_app(gateway: Gateway) -> web.Application:
     app[FOLLOWERS] = Followers()
     app.on_shutdown.append(app[FOLLOWERS].end_all)
     for method, path, handler in _ROUTES:
-        app.router.add_route(method, path, handler)
+        if path in _OPEN_PATHS or not only_probes:
+            app.router.add_route(method, path, handler)
     return app
 
 
@@ -96,6 +99,8 @@ async def _explain_failures(request: web.Request, handler: Handler) -> web.Strea
         return await handler(request)
     except Refused as refusal:
         return _failure(request, refusal.status, str(refusal))
+    except BadInput as error:
+        return _failure(request, 413 if isinstance(error, TooLarge) else 400, str(error))
     except web.HTTPError as error:
         response = _failure(request, error.status, error.reason.lower())
         if "Allow" in error.headers:

@@ -9,10 +9,10 @@ import orjson
 from aiohttp import web
 
 from tekhen.core.queries import AwaitExecution, Snapshot
-from tekhen.gateway import views
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.replies import EVENT_STREAM, JSON, accepted_types
 from tekhen.log.protocol import Unavailable
+from tekhen.store import views
 
 HEARTBEAT_MS = 15_000
 _OUTAGE_PATIENCE_S = 120

@@ -11,9 +11,10 @@ from ulid import ULID
 
 from tekhen.core import ids
 from tekhen.core.queries import ListedState, ListExecutions, ReadExecution
-from tekhen.gateway import parameters, text_forms, views
+from tekhen.gateway import parameters, text_forms
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.replies import lines_reply
+from tekhen.store import views
 
 _STATES: tuple[ListedState, ...] = get_args(ListedState)
 _FINISHED = frozenset(state for state in _STATES if state.startswith("finished"))

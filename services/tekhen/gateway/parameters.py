@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tekhen.core import ids, limits
 from tekhen.core.queries import Page
 from tekhen.gateway.replies import Refused, quoted
-from tekhen.gateway.times import parse_time_ns
+from tekhen.store.times import parse_time_ns
 
 Choice = TypeVar("Choice", bound=str)
 

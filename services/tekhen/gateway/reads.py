@@ -9,11 +9,12 @@ from aiohttp import web
 from tekhen.core import history, ids
 from tekhen.core.queries import Page, ReadExecution, ReadLogs, Snapshot
 from tekhen.core.values import LOG_LEVELS
-from tekhen.gateway import bodies, parameters, text_forms, views
+from tekhen.gateway import bodies, parameters, text_forms
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.following import follow_result, follow_status
 from tekhen.gateway.replies import Refused, json_reply, lines_reply, prefers_text
-from tekhen.gateway.views import View
+from tekhen.store import views
+from tekhen.store.views import View
 
 MAX_LOG_PAGE_LENGTH = 200
 MAX_BATCH_IDS = 1000

@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from ulid import ULID
 
-from tekhen.core import ids, limits
+from tekhen.core import ids, intake
 from tekhen.core.events import (
     CancelRequested,
     Code,
@@ -82,26 +82,26 @@ async def _submit(request: web.Request, execution_id: str | None) -> web.StreamR
     follow = parameters.flag(request, "follow")
     key = _idempotency_key(request)
     body = await bodies.read_body(request, _SUBMISSION)
-    if len(body.ffqn) > limits.FFQN_CHARS:
-        raise Refused(400, f"`ffqn` exceeds the limit of {limits.FFQN_CHARS} characters")
     value_limit = request.app[GATEWAY].value_limit
-    params = bodies.parse_value(body.params, "`params`", value_limit)
+    params = intake.parse_value(body.params, "`params`", value_limit)
     if not isinstance(params, list):
         raise Refused(422, "the body has the wrong shape: `params` must be an array")
-    ffqn, when = body.ffqn, NOW
+    ffqn, when = intake.checked_ffqn(body.ffqn), NOW
     if (target := extensions.scheduled_function(ffqn)) is not None:
         ffqn, when, params = target, extensions.schedule_time(params), params[1:]
     event = Submitted(
         id=execution_id or (new_execution_id() if key is None else ids.idempotent_id(ffqn, key)),
         ffqn=ffqn,
-        params=bodies.stored_text(params, "`params`", value_limit),
+        params=intake.stored_text(params, "`params`", value_limit),
         value_limit=value_limit,
         when=when,
         paused=bool(body.paused),
-        metadata=_bounded_metadata(body.metadata or {}),
+        metadata=intake.checked_metadata(body.metadata or {}),
         idempotency_key=key,
     )
-    status = 201 if await _propose(request, event, _SUBMIT) is Code.ACCEPTED else 200
+    # A fresh id can only be a repeat of this very request, sent again after its partition moved.
+    is_new = await _propose(request, event, _SUBMIT) is Code.ACCEPTED or (execution_id or key) is None
+    status = 201 if is_new else 200
     if follow:
         return await follow_result(request, event.id, status=status)
     return message_reply(event.id, status, as_text=prefers_text(request))
@@ -109,17 +109,7 @@ async def _submit(request: web.Request, execution_id: str | None) -> web.StreamR
 
 def _idempotency_key(request: web.Request) -> str | None:
     key = request.headers.get("Idempotency-Key")
-    if key is not None and not (0 < len(key) <= limits.IDEMPOTENCY_KEY_CHARS and key.isprintable()):
-        raise Refused(
-            400, f"Idempotency-Key must be 1 to {limits.IDEMPOTENCY_KEY_CHARS} printable characters"
-        )
-    return key
-
-
-def _bounded_metadata(metadata: dict[str, str]) -> dict[str, str]:
-    if sum(len(key.encode()) + len(text.encode()) for key, text in metadata.items()) > limits.METADATA_BYTES:
-        raise Refused(413, f"`metadata` exceeds the limit of {limits.METADATA_BYTES} bytes")
-    return metadata
+    return None if key is None else intake.checked_idempotency_key(key, "Idempotency-Key")
 
 
 async def answer_stub(request: web.Request) -> web.Response:
@@ -131,7 +121,7 @@ async def answer_stub(request: web.Request) -> web.Response:
         raise Refused(422, 'the body has the wrong shape: it must be either {"ok": value} or {"err": value}')
     ((arm, raw),) = answer.items()
     name, value_limit = f"`{arm}`", request.app[GATEWAY].value_limit
-    value = bodies.stored_text(bodies.parse_value(raw, name, value_limit), name, value_limit)
+    value = intake.stored_text(intake.parse_value(raw, name, value_limit), name, value_limit)
     await _propose(request, StubAnswered(execution_id, arm, value), _STUB)
     return message_reply("stubbed", as_text=False)
 

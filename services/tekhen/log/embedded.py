@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tekhen.log.protocol import Offer, Record, Unavailable
+from tekhen.log.local_offers import LocalOffers
+from tekhen.log.protocol import Record, Unavailable
 from tekhen.log.rocks import Rocks
 
 _READ_BYTES = 1 << 20
@@ -18,6 +18,8 @@ class EmbeddedLog:
 
     # One process gains nothing from more, and this way one fsync and one batch cover all that is waiting.
     partitions = 1
+    is_shared = False
+    outlet = None
 
     def __init__(self, folder: Path) -> None:
         self._rocks = Rocks(folder, is_truth=True)
@@ -25,6 +27,7 @@ class EmbeddedLog:
         self._queued: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
         self._has_queued = asyncio.Event()
         self._stopped = False
+        self.offers = LocalOffers()
         self.control = _Stream(self, self._rocks, "control")
         self._inboxes = [_Stream(self, self._rocks, f"inbox-{number}") for number in range(self.partitions)]
 
@@ -92,7 +95,7 @@ class _Stream:
     def append(self, payload: bytes) -> Awaitable[int]:
         return self._log.enqueue(self, payload)
 
-    async def read(self, offset: int) -> AsyncIterator[list[Record]]:
+    async def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         while True:
             while offset >= self._durable_end:
                 self._grown.clear()
@@ -115,25 +118,3 @@ class _Stream:
 
     async def end(self) -> int:
         return self._durable_end
-
-
-class LocalOffers:
-    """Functions take turns, so a flood of one does not hold up the others."""
-
-    def __init__(self) -> None:
-        self._by_function: OrderedDict[str, OrderedDict[str, Offer]] = OrderedDict()
-        self._has_offers = asyncio.Event()
-
-    def put(self, offer: Offer) -> None:
-        self._by_function.setdefault(offer.ffqn, OrderedDict())[offer.id] = offer
-        self._has_offers.set()
-
-    async def take(self) -> Offer:
-        while not self._by_function:
-            self._has_offers.clear()
-            await self._has_offers.wait()
-        ffqn, offers = self._by_function.popitem(last=False)
-        _, offer = offers.popitem(last=False)
-        if offers:
-            self._by_function[ffqn] = offers
-        return offer

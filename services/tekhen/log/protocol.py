@@ -1,16 +1,25 @@
 """What the services need from a log, whichever one it is."""
 
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from tekhen.core.events import TreeEvent, Verdict
+from tekhen.core.outputs import OutputTopic
 from tekhen.core.queries import Answer, Query
 
 
 class Unavailable(Exception):
     """The log or an owner did not answer in time. A write's outcome is unknown, and repeating it is safe."""
+
+
+class Moved(Unavailable):
+    """The partition's owner is not, or no longer, where the request went."""
+
+    def __init__(self, message: str, *, maybe_appended: bool) -> None:
+        super().__init__(message)
+        self.maybe_appended = maybe_appended
 
 
 class StorageError(Exception):
@@ -29,9 +38,9 @@ class Stream(Protocol):
     name: str  # for messages
 
     def append(self, payload: bytes) -> Awaitable[int]:
-        """Queues the record at once, behind earlier ones. Resolves to its offset when it is durable."""
+        """Resolves to the record's offset when it is durable."""
 
-    def read(self, offset: int) -> AsyncIterator[list[Record]]:
+    def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         """Batches of durable records from `offset` on, without end."""
 
     async def end(self) -> int:
@@ -51,6 +60,34 @@ class Offers(Protocol):
 
     async def take(self) -> Offer:
         """Waits for the next offer. A worker calls this only when it has room."""
+
+
+class Outlet(Protocol):
+    async def publish(self, topic: OutputTopic, records: Sequence[tuple[str | None, bytes]]) -> None:
+        """Sends keys and values in order, and returns when all are durable."""
+
+
+class Log(Protocol):
+    @property
+    def is_shared(self) -> bool:
+        """Whether other nodes use it too."""
+
+    @property
+    def partitions(self) -> int: ...
+
+    @property
+    def control(self) -> Stream: ...
+
+    def inbox(self, partition: int) -> Stream: ...
+
+    @property
+    def offers(self) -> Offers: ...
+
+    @property
+    def outlet(self) -> Outlet | None:
+        """The output topics, if it has any."""
+
+    async def serve(self) -> None: ...
 
 
 class Owners(Protocol):

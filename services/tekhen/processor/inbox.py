@@ -6,19 +6,18 @@ import secrets
 from collections.abc import Callable
 from contextlib import aclosing
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError
 
-from tekhen.core.events import Envelope, Event, Verdict
+from tekhen.core.events import Event, Verdict
 from tekhen.core.fold import fold
 from tekhen.core.state import State
-from tekhen.log.protocol import Record, StorageError
+from tekhen.log import envelopes
+from tekhen.log.protocol import Moved, Record, StorageError
 from tekhen.log.retry import until_answered
 from tekhen.store.partition import Committed, PartitionStore
 
 # A batch is committed once it has touched this many rows, which bounds how long it holds the loop.
 _BATCH_ROWS = 4000
-
-_decode = json.Decoder(Envelope).decode
 
 
 class Inbox:
@@ -28,17 +27,25 @@ class Inbox:
         self._on_commit = on_commit
         self._ticket_prefix = secrets.token_urlsafe(6)
         self._ticket_numbers = itertools.count()
-        self._awaited: dict[str, asyncio.Future[Verdict]] = {}
+        self._awaited: dict[str, asyncio.Future[Verdict | None]] = {}
 
     async def propose(self, event: Event) -> Verdict:
         ticket = f"{self._ticket_prefix}{next(self._ticket_numbers)}"
-        verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        verdict: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
         self._awaited[ticket] = verdict
         try:
-            await self._stream.append(json.encode(Envelope(1, ticket, event)))
-            return await verdict
+            await self._stream.append(envelopes.encode(event, ticket))
+            given = await verdict
         finally:
             del self._awaited[ticket]
+        if given is None:
+            raise Moved("this node no longer owns the partition", maybe_appended=True)
+        return given
+
+    def abandon(self) -> None:
+        for verdict in self._awaited.values():
+            if not verdict.done():
+                verdict.set_result(None)
 
     async def insist(self, event: Event) -> Verdict:
         return await until_answered(lambda: self.propose(event))
@@ -67,7 +74,7 @@ class Inbox:
 
     def _fold(self, state: State, record: Record) -> tuple[str, Verdict]:
         try:
-            envelope = _decode(record.payload)
+            envelope = envelopes.decode(record.payload)
         except DecodeError as error:
             raise StorageError(
                 f"offset {record.offset} of {self._stream.name} cannot be read ({error}). "

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from tekhen.core.events import AttemptEnded, Interrupted
 from tekhen.processor.inbox import Inbox
 
-HOLD_S = 2.0  # how long a renewal is kept waiting, so that a cancellation can answer it at once
+HOLD_S = 1.0  # how long a renewal is kept waiting, so that a cancellation can answer it at once
 
 # Leases age by sweeps rather than by the clock: an owner that was frozen has not been listening.
 _SWEEP_S = 0.5
-_LEASE_SWEEPS = 12
+_LEASE_SWEEPS = 10
 
 
 @dataclass

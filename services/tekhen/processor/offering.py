@@ -10,7 +10,7 @@ from tekhen.log.protocol import Offer, Offers
 
 _OUT_PER_FUNCTION = 64
 _FIRST_REPEAT_S = 3.0
-_LONGEST_REPEAT_S = 30.0
+_LONGEST_REPEAT_S = 10.0
 _SWEEP_S = 0.5
 
 

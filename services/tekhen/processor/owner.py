@@ -19,6 +19,7 @@ from tekhen.core.events import (
     TreeEvent,
     Verdict,
 )
+from tekhen.core.outputs import OUTPUT_TOPICS
 from tekhen.core.queries import (
     Answer,
     AwaitExecution,
@@ -31,12 +32,13 @@ from tekhen.core.queries import (
 )
 from tekhen.core.rows import Execution
 from tekhen.core.tables import ACTIVATIONS
-from tekhen.log.protocol import Offers, Owners, Unavailable
+from tekhen.log.protocol import Log, Moved, Owners, Unavailable
 from tekhen.log.retry import until_answered
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.processor.leases import HOLD_S, Leases
 from tekhen.processor.offering import Offering
+from tekhen.processor.publisher import Publisher
 from tekhen.processor.stay import Home
 from tekhen.processor.timers import Timers
 from tekhen.processor.watchers import Watchers
@@ -51,7 +53,7 @@ _ROWS_BETWEEN_BREAKS = 500
 
 class Owner:
     def __init__(
-        self, store: PartitionStore, registry: Registry, workflows: Workflows, offers: Offers, owners: Owners
+        self, store: PartitionStore, registry: Registry, workflows: Workflows, log: Log, owners: Owners
     ) -> None:
         self.in_charge = asyncio.Event()  # set once it has caught up and may act
         self._store = store
@@ -62,26 +64,34 @@ class Owner:
         self._errands = Errands()
         self._home = Home(store, self._inbox, self._errands)
         self._timers = Timers(store, self._inbox)
-        self._offering = Offering(offers)
+        self._offering = Offering(log.offers)
         self._leases = Leases(self._inbox)
         self._watchers = Watchers()
+        self._publishers = {
+            topic: Publisher(topic, store, self._inbox, log.outlet) for topic in OUTPUT_TOPICS if log.outlet
+        }
+        self._workers_survive = log.is_shared  # Otherwise, attempts found running are known to be dead.
         self._activations_copied = 0
+        self._has_left = False
 
-    async def serve(self, *, workers_survive: bool) -> None:
-        """Unless `workers_survive` an owner, attempts found running are known to be dead."""
+    async def serve(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._inbox.serve())
                 await until_answered(self._store.cache.catch_up)
                 await self._copy_activations()
-                await self._take_charge(workers_survive=workers_survive)
+                await self._take_charge()
                 for duty in (self._timers, self._offering, self._leases, self._errands):
                     tasks.create_task(duty.serve())
+                for publisher in self._publishers.values():
+                    tasks.create_task(publisher.serve())
                 while True:
                     await self._copy_activations()
                     await self._registry.wait_for_change()
         finally:
-            self.in_charge.clear()
+            self._has_left = True
+            self.in_charge.set()  # so that those who wait for it find out
+            self._inbox.abandon()
             self._workflows.leave(self._home)
             self._watchers.abandon()
 
@@ -92,9 +102,9 @@ class Owner:
                 await self._inbox.insist(Activated(offset, stored.deployment_id, stored.functions))
             self._activations_copied = max(self._activations_copied, count + 1)
 
-    async def _take_charge(self, *, workers_survive: bool) -> None:
+    async def _take_charge(self) -> None:
         """While catching up nothing was sent, so all that is owed is now derived from the state."""
-        if not workers_survive:
+        if not self._workers_survive:
             interrupted = Interrupted("the server stopped")
             ended = [
                 AttemptEnded(id_, run.run_id, interrupted) for id_, run in self._store.running_attempts()
@@ -118,6 +128,8 @@ class Owner:
             self._watchers.notify(execution)
         for request in committed.requests:
             self._send(request)
+        for topic in committed.output_topics:
+            self._publishers[topic].wake()
         if committed.timers_us:
             self._timers.note(min(committed.timers_us))
 
@@ -154,7 +166,7 @@ class Owner:
     async def propose(self, event: TreeEvent) -> Verdict:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
-                await self.in_charge.wait()
+                await self._wait_until_in_charge()
                 if isinstance(event, Submitted):
                     await self._copy_activations()
                 elif isinstance(event, AttemptStarted) and self._is_overtaken(event):
@@ -162,6 +174,11 @@ class Owner:
                 return await self._inbox.propose(event)
         except TimeoutError:
             raise Unavailable("the log did not answer in time") from None
+
+    async def _wait_until_in_charge(self) -> None:
+        await self.in_charge.wait()
+        if self._has_left:
+            raise Moved("this node no longer owns the partition", maybe_appended=False)
 
     def _is_overtaken(self, event: AttemptStarted) -> bool:
         """Keeps repeated offers out of the log. Versions only grow, so the fold would say the same."""
@@ -175,12 +192,12 @@ class Owner:
     async def ask(self, query: Query[Answer]) -> Answer:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
-                await self.in_charge.wait()
-                await self._store.cache.catch_up()
+                await self._wait_until_in_charge()
+                if not isinstance(query, HoldLease):  # Leases go on while the log is away.
+                    await self._store.cache.catch_up()
         except TimeoutError:
             raise Unavailable("the partition is still catching up with its log") from None
-        if not self.in_charge.is_set():
-            raise Unavailable("this node no longer owns the partition")
+        await self._wait_until_in_charge()
         return cast("Answer", await self._answer(query))
 
     async def _answer(self, query: Query[Any]) -> object:

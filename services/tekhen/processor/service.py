@@ -1,11 +1,13 @@
 """The processor: the partitions that this node owns."""
 
+import asyncio
+from contextlib import closing
 from pathlib import Path
 
 from tekhen.core import ids
 from tekhen.core.events import TreeEvent, Verdict
 from tekhen.core.queries import Answer, Query
-from tekhen.log.protocol import Offers, Owners, Stream, Unavailable
+from tekhen.log.protocol import Log, Moved, Owners
 from tekhen.processor.owner import Owner
 from tekhen.processor.workflows import Workflows
 from tekhen.store.partition import PartitionStore
@@ -15,33 +17,88 @@ from tekhen.store.registry import Registry
 class Processor:
     """As `Owners`, it reaches only the partitions on this node."""
 
-    def __init__(
-        self, folder: Path, partitions: int, registry: Registry, workflows: Workflows, offers: Offers
-    ) -> None:
-        self.partitions = partitions
+    def __init__(self, folder: Path, log: Log, registry: Registry, workflows: Workflows) -> None:
+        self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
         self._folder = folder
+        self._log = log
         self._registry = registry
         self._workflows = workflows
-        self._offers = offers
+        self._assigned: frozenset[int] | None = None
+        self._reassigned = asyncio.Event()
+        self._settled = asyncio.Event()
 
-    async def own(self, number: int, inbox: Stream, owners: Owners, *, workers_survive: bool) -> None:
-        """Serves a partition until cancelled. Its requests to other partitions go through `owners`."""
-        store = PartitionStore(self._folder / f"partition-{number}", inbox, number, self.partitions)
-        try:
-            owner = self.owned[number] = Owner(store, self._registry, self._workflows, self._offers, owners)
-            await owner.serve(workers_survive=workers_survive)
-        finally:
-            self.owned.pop(number, None)
-            store.close()
+    def assign(self, partitions: frozenset[int]) -> None:
+        """Partitions that stay are not disturbed."""
+        self._assigned = partitions
+        self._settled.clear()
+        self._reassigned.set()
 
-    async def wait_until_in_charge(self) -> None:
-        for owner in list(self.owned.values()):
-            await owner.in_charge.wait()
+    async def verify_stored(self) -> None:
+        """Checks every stored partition against the log, whether or not this node will own it again."""
+
+        async def verify(number: int) -> None:
+            with closing(self._open(number)) as store:
+                await store.cache.verify()
+
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(self.partitions):
+                if self._folder_of(number).exists():
+                    tasks.create_task(verify(number))
+
+    async def serve(self, owners: Owners) -> None:
+        """Requests to other partitions go through `owners`."""
+        running: dict[int, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._reassigned.wait()
+                self._reassigned.clear()
+                assigned = self._assigned or frozenset()
+                if lost := [running.pop(number) for number in running.keys() - assigned]:
+                    for task in lost:
+                        task.cancel()
+                    await asyncio.wait(lost)
+                for number in assigned - running.keys():
+                    running[number] = tasks.create_task(self._own(number, owners))
+                await asyncio.sleep(0)
+                if not self._reassigned.is_set():
+                    self._settled.set()
+
+    async def _own(self, number: int, owners: Owners) -> None:
+        with closing(self._open(number)) as store:
+            owner = self.owned[number] = Owner(store, self._registry, self._workflows, self._log, owners)
+            try:
+                await owner.serve()
+            finally:
+                del self.owned[number]
+
+    def _folder_of(self, number: int) -> Path:
+        return self._folder / f"partition-{number}"
+
+    def _open(self, number: int) -> PartitionStore:
+        inbox, keeps_outputs = self._log.inbox(number), self._log.outlet is not None
+        return PartitionStore(
+            self._folder_of(number), inbox, number, self.partitions, keeps_outputs=keeps_outputs
+        )
+
+    def why_unready(self) -> str | None:
+        if self._assigned is None:
+            return "it has not joined its consumer group yet"
+        behind = [
+            n for n in sorted(self._assigned) if n not in self.owned or not self.owned[n].in_charge.is_set()
+        ]
+        return f"it is catching up with partitions {', '.join(map(str, behind))}" if behind else None
+
+    async def wait_until_ready(self) -> None:
+        while self.why_unready():
+            await self._settled.wait()
+            for owner in list(self.owned.values()):
+                await owner.in_charge.wait()
+            await asyncio.sleep(0)
 
     def _owner(self, partition: int) -> Owner:
         if partition not in self.owned:
-            raise Unavailable(f"partition {partition} has no owner on this node")
+            raise Moved(f"partition {partition} is between owners", maybe_appended=False)
         return self.owned[partition]
 
     async def propose(self, event: TreeEvent) -> Verdict:

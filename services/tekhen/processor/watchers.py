@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tekhen.core.rows import Execution
-from tekhen.log.protocol import Unavailable
+from tekhen.log.protocol import Moved
 
 Condition = Callable[[Execution], bool]
 
@@ -40,4 +40,4 @@ class Watchers:
         for waiting in self._waiting.values():
             for met in waiting:
                 if not met.done():
-                    met.set_exception(Unavailable("this node no longer owns the partition"))
+                    met.set_exception(Moved("this node no longer owns the partition", maybe_appended=False))

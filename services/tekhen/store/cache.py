@@ -6,6 +6,7 @@ import heapq
 import itertools
 import shutil
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
 from pathlib import Path
 
 from msgspec import Struct, msgpack
@@ -43,6 +44,7 @@ class FoldCache:
         self._matches_stream = asyncio.Event()
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._tiebreak = itertools.count()
+        self._is_closed = False
 
     @property
     def next_offset(self) -> int:
@@ -50,25 +52,27 @@ class FoldCache:
 
     async def unfolded(self) -> AsyncGenerator[list[Record]]:
         """Batches of the records after the stored position. Commit each before asking for the next."""
+        await self.verify()
+        self._matches_stream.set()
+        expected = self.next_offset
+        async with aclosing(self.stream.read(expected)) as batches:
+            async for records in batches:
+                if (records[0].offset, records[-1].offset) != (expected, expected + len(records) - 1):
+                    raise StorageError(f"{self.stream.name} has lost records at or after offset {expected}")
+                expected += len(records)
+                yield records
+
+    async def verify(self) -> None:
+        """Raises StorageError unless the stream still holds the record that was folded last."""
+        if not self.next_offset:
+            return
         if await until_answered(self.stream.end) < self.next_offset:
             raise self._mismatch(f"it ends before offset {self.next_offset}")
-        # The last folded record is read again: a replaced stream may have grown past our offset.
-        expected = max(0, self.next_offset - 1)
-        if not self.next_offset:
-            self._matches_stream.set()
-        async for records in self.stream.read(expected):
-            if records[0].offset != expected or records[-1].offset != expected + len(records) - 1:
-                raise StorageError(
-                    f"{self.stream.name} has lost records: there is a gap after offset {expected}"
-                )
-            expected += len(records)
-            if not self._matches_stream.is_set():
-                if _hash(records[0]) != self._position.last_record_hash:
-                    raise self._mismatch(f"it has another record at offset {records[0].offset}")
-                self._matches_stream.set()
-                records = records[1:]
-            if records:
-                yield records
+        # A replaced stream may have grown past our offset.
+        async with aclosing(self.stream.read(self.next_offset - 1)) as batches:
+            last = (await anext(batches))[0]
+        if (last.offset + 1, _hash(last)) != (self.next_offset, self._position.last_record_hash):
+            raise self._mismatch(f"it has another record at offset {self.next_offset - 1}")
 
     def _mismatch(self, cause: str) -> StorageError:
         return StorageError(
@@ -88,13 +92,18 @@ class FoldCache:
                 reached.set_result(None)
 
     async def catch_up(self) -> None:
-        """Returns once every record appended before this call has been committed."""
+        """Returns once every record appended before this call has been committed, or the cache is closed."""
         await self._matches_stream.wait()
         end = await self.stream.end()
-        if end > self.next_offset:
+        if end > self.next_offset and not self._is_closed:
             reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             heapq.heappush(self._waiting, (end, next(self._tiebreak), reached))
             await reached
 
     def close(self) -> None:
+        self._is_closed = True
+        self._matches_stream.set()
+        for _, _, reached in self._waiting:
+            if not reached.done():
+                reached.set_result(None)
         self.rocks.close()

@@ -24,6 +24,10 @@ class DataFolder:
     def state(self) -> Path:
         return self.path / "state"
 
+    @property
+    def control_state(self) -> Path:
+        return self.state / "control"
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other servers out. The system drops the lock when the process ends, however it ends."""

@@ -5,17 +5,25 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from msgspec import msgpack
+
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.effects import timer_us
 from tekhen.core.events import Request
+from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.core.queries import ListedState
-from tekhen.core.rows import Execution
+from tekhen.core.rows import Execution, Partition
 from tekhen.core.state import CorruptState, State
-from tekhen.core.tables import DELAYS, EXECUTIONS, REQUESTS, Row, Table
+from tekhen.core.tables import DELAYS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
 from tekhen.core.values import Run
 from tekhen.log.protocol import Record, Stream
 from tekhen.store import indexes
 from tekhen.store.cache import FoldCache
+
+# Those that their topic has yet to acknowledge, by topic and number.
+_OUTPUTS: Table[EntryAt | DeadLetter] = Table(
+    b"O", msgpack.encode, msgpack.Decoder(EntryAt | DeadLetter).decode
+)
 
 
 @dataclass
@@ -25,15 +33,19 @@ class Committed:
     executions: list[Execution] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     timers_us: list[int] = field(default_factory=list)
+    output_topics: set[OutputTopic] = field(default_factory=set)
 
 
 class PartitionStore:
-    def __init__(self, folder: Path, inbox: Stream, number: int, partitions: int) -> None:
+    def __init__(
+        self, folder: Path, inbox: Stream, number: int, partitions: int, *, keeps_outputs: bool = False
+    ) -> None:
         self.number = number
         self.cache = FoldCache(folder, inbox)
         self.rocks = self.cache.rocks
         self.groups = indexes.Groups(self.rocks)
         self._partitions = partitions
+        self._keeps_outputs = keeps_outputs
 
     def state(self) -> State:
         """A view for folding or reading. It is out of date once another has been committed."""
@@ -42,6 +54,10 @@ class PartitionStore:
     def commit(self, state: State, last: Record) -> Committed:
         committed = Committed()
         writes: list[indexes.Write] = []
+        if self._keeps_outputs:
+            for topic, number, content in state.outputs:
+                writes.append((_OUTPUTS.numbered(topic, number), _OUTPUTS.encode(content)))
+                committed.output_topics.add(topic)
         for table, key, stored, encoded, row in state.changes():
             writes.append((key, encoded))
             if table is EXECUTIONS or table is DELAYS:
@@ -54,6 +70,8 @@ class PartitionStore:
                     committed.executions.append(row)
             elif table is REQUESTS and row is not None:
                 committed.requests.append(row)
+            elif table is PARTITION and self._keeps_outputs:
+                writes.extend(_acknowledged_outputs(PARTITION.decode(stored) if stored else Partition(), row))
         writes.extend(self.groups.size_writes())
         self.cache.commit(writes, last)
         return committed
@@ -80,6 +98,9 @@ class PartitionStore:
         rows = self.rocks.scan(table.prefix(name), table.numbered(name, first))
         return [value for _, value in islice(rows, last - first + 1)]
 
+    def output(self, topic: OutputTopic, number: int) -> EntryAt | DeadLetter:
+        return self.require(_OUTPUTS, _OUTPUTS.numbered(topic, number))
+
     def timers(self, from_us: int) -> Iterator[tuple[int, str]]:
         return indexes.scan_timed(self.rocks, indexes.TIMERS, from_us)
 
@@ -104,3 +125,9 @@ class PartitionStore:
 
     def close(self) -> None:
         self.cache.close()
+
+
+def _acknowledged_outputs(before: Partition, after: Partition) -> Iterator[indexes.Write]:
+    for topic, mark in after.marks.items():
+        for number in range(before.marks.get(topic, 0) + 1, mark + 1):
+            yield _OUTPUTS.numbered(topic, number), None

@@ -172,7 +172,7 @@ class Registry:
                 )
 
     async def activate(self, deployment_id: str, *, only_first_time: bool = False) -> None:
-        if deployment_id != self.active_id:
+        if deployment_id != self.active_id and not (only_first_time and self.has_been_active(deployment_id)):
             await self._append(DeploymentActivated(1, deployment_id, only_first_time))
             await self.catch_up()
 

@@ -7,7 +7,8 @@ from tekhen.core import ids
 from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
 from tekhen.core.queries import HoldLease
 from tekhen.core.values import LogLine
-from tekhen.log.protocol import Owners
+from tekhen.log import envelopes
+from tekhen.log.protocol import Log, Owners
 from tekhen.log.retry import until_answered
 
 # Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
@@ -17,8 +18,10 @@ _LINES_PER_EVENT = 500
 
 
 class RunningAttempt:
-    def __init__(self, owners: Owners, activity_id: str, run_id: str) -> None:
+    def __init__(self, log: Log, owners: Owners, activity_id: str, run_id: str) -> None:
         self._owners = owners
+        self._partition = ids.partition_of(activity_id, log.partitions)
+        self._inbox = log.inbox(self._partition)
         self._id = activity_id
         self._run_id = run_id
         self._unsent: deque[LogLine] = deque()
@@ -47,9 +50,8 @@ class RunningAttempt:
         return Interrupted("its worker stopped it") if code.cancelled() else code.result()
 
     async def _hold_lease(self, code: asyncio.Task[Ending]) -> None:
-        partition = ids.partition_of(self._id, self._owners.partitions)
         renewal = HoldLease(self._id, self._run_id)
-        while await until_answered(lambda: self._owners.ask(partition, renewal)):
+        while await until_answered(lambda: self._owners.ask(self._partition, renewal)):
             pass
         code.cancel()
 
@@ -72,7 +74,7 @@ class RunningAttempt:
 
     async def _send(self, lines: tuple[LogLine, ...]) -> None:
         event = AttemptLogged(self._id, self._run_id, self._lines_sent, lines)
-        await until_answered(lambda: self._owners.propose(event))
+        await self._append(event)
         # Only now: if this was cancelled they are sent again, and the fold skips what it has.
         self._lines_sent += len(lines)
         for _ in lines:
@@ -82,4 +84,9 @@ class RunningAttempt:
         while len(lines := self._next_lines()) < len(self._unsent):
             await self._send(lines)
         event = AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines)
-        await until_answered(lambda: self._owners.propose(event))
+        await self._append(event)
+
+    async def _append(self, event: AttemptLogged | AttemptEnded) -> None:
+        """These need no verdict, so they need no owner either."""
+        payload = envelopes.encode(event)
+        await until_answered(lambda: self._inbox.append(payload))

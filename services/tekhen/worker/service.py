@@ -7,7 +7,7 @@ from ulid import ULID
 
 from tekhen.core.events import Attempt, AttemptStarted, Ending
 from tekhen.core.values import Run
-from tekhen.log.protocol import Offer, Offers, Owners
+from tekhen.log.protocol import Log, Offer, Owners
 from tekhen.log.retry import until_answered
 from tekhen.sandbox.jobs import ActivityJob
 from tekhen.sandbox.supervisor import Sandbox
@@ -23,7 +23,7 @@ class Worker:
         self,
         sandbox: Sandbox,
         registry: Registry,
-        offers: Offers,
+        log: Log,
         owners: Owners,
         executor_id: str,
         *,
@@ -31,7 +31,7 @@ class Worker:
     ) -> None:
         self._sandbox = sandbox
         self._registry = registry
-        self._offers = offers
+        self._log = log
         self._owners = owners
         self._executor_id = executor_id
         self._slots = slots
@@ -48,7 +48,7 @@ class Worker:
         async with self._tasks:
             while True:
                 await self._wait_for_room()
-                offer = await self._offers.take()
+                offer = await self._log.offers.take()
                 await self._wait_for_room()
                 limit = self._registry.instance_limit(offer.ffqn)
                 if limit is not None and self._running[offer.ffqn] >= limit:
@@ -90,7 +90,7 @@ class Worker:
         if verdict.attempt is None:
             self._free_slot(offer.ffqn)
             return
-        running = RunningAttempt(self._owners, offer.id, start.run.run_id)
+        running = RunningAttempt(self._log, self._owners, offer.id, start.run.run_id)
         code = self._tasks.create_task(self._run_code(offer.id, verdict.attempt, running))
         self._code.add(code)
         code.add_done_callback(self._code.discard)

@@ -9,7 +9,7 @@ from tekhen.core import history, ids
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.rows import Execution, StoredLine
 from tekhen.core.values import Failure, Ok, Refusal, Result, When
-from tekhen.gateway.times import format_time
+from tekhen.store.times import format_time
 
 View = dict[str, Any]
 

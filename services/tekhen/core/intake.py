@@ -1,0 +1,73 @@
+"""Bounds a user's JSON value before it reaches the log, whichever way it came in."""
+
+import re
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from tekhen.core import limits
+
+_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_LONGEST_ESCAPE = len(r"\u0041")
+CAUSE_CHARS = 300
+
+
+class BadInput(ValueError):
+    """The message is for whoever sent it."""
+
+
+class TooLarge(BadInput):
+    def __init__(
+        self, name: str, limit: int, setting: str = " (limits.max_persisted_value_size_bytes)"
+    ) -> None:
+        super().__init__(f"{name} exceeds the limit of {limit} bytes{setting}")
+
+
+class TooDeep(BadInput):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is nested deeper than the limit of {limits.VALUE_DEPTH} levels")
+
+
+def parse_value(raw: msgspec.Raw, name: str, value_limit: int) -> Any:
+    """Refuses what could not fit the limit in any spelling first, since parsing multiplies its size."""
+    compact = msgspec.json.format(bytes(raw), indent=-1)
+    # The slack is for a schedule's first parameter, which is not stored.
+    if len(compact) > _LONGEST_ESCAPE * (value_limit + 100):
+        raise TooLarge(name, value_limit)
+    if compact.count(b"[") + compact.count(b"{") > limits.VALUE_DEPTH < _depth(compact):
+        raise TooDeep(name)
+    try:
+        return msgspec.json.decode(compact)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{name} is not valid JSON: {str(error)[:CAUSE_CHARS]}") from None
+
+
+def _depth(json_text: bytes) -> int:
+    brackets = _ALL_BUT_BRACKETS.sub(b"", json_text)
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0)
+
+
+def stored_text(value: object, name: str, value_limit: int) -> str:
+    compact = msgspec.json.encode(value)
+    if len(compact) > value_limit:
+        raise TooLarge(f"{name} ({len(compact)} bytes)", value_limit)
+    return compact.decode()
+
+
+def checked_ffqn(ffqn: str) -> str:
+    if len(ffqn) > limits.FFQN_CHARS:
+        raise BadInput(f"`ffqn` exceeds the limit of {limits.FFQN_CHARS} characters")
+    return ffqn
+
+
+def checked_metadata(metadata: dict[str, str]) -> dict[str, str]:
+    if sum(len(key.encode()) + len(text.encode()) for key, text in metadata.items()) > limits.METADATA_BYTES:
+        raise TooLarge("`metadata`", limits.METADATA_BYTES, "")
+    return metadata
+
+
+def checked_idempotency_key(key: str, name: str) -> str:
+    if not (0 < len(key) <= limits.IDEMPOTENCY_KEY_CHARS and key.isprintable()):
+        raise BadInput(f"{name} must be 1 to {limits.IDEMPOTENCY_KEY_CHARS} printable characters")
+    return key

@@ -1,0 +1,36 @@
+"""What a partition owes to the output topics. Each topic's outputs are numbered from 1, in fold order."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+OutputTopic = Literal["results", "history", "dead-letters"]
+OUTPUT_TOPICS: tuple[OutputTopic, ...] = ("results", "history", "dead-letters")
+
+
+class Delivery(Struct, frozen=True):
+    """The record on a public topic that an event came from."""
+
+    topic: str
+    partition: int
+    offset: int
+    time_ms: int
+    value: bytes | None
+    is_cut: bool = False
+
+
+class EntryAt(Struct, frozen=True, array_like=True, tag=0):
+    execution_id: str
+    version: int
+
+
+class DeadLetter(Struct, frozen=True, array_like=True, tag=1):
+    delivery: Delivery
+    reason: str
+    execution_id: str | None = None
+
+
+class Output(NamedTuple):
+    topic: OutputTopic
+    number: int
+    content: EntryAt | DeadLetter

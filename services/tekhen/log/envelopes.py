@@ -1,0 +1,12 @@
+"""Events as the bytes of inbox records."""
+
+from msgspec import json
+
+from tekhen.core.events import Envelope, Event
+
+_encode = json.Encoder().encode
+decode = json.Decoder(Envelope).decode
+
+
+def encode(event: Event, ticket: str = "") -> bytes:
+    return _encode(Envelope(1, ticket, event))

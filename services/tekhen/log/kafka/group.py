@@ -1,0 +1,141 @@
+"""The processors' Faust app: it assigns the partitions and runs the ingress agents.
+
+Whoever is given partition N of `submissions` owns partition N of the inbox.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import faust
+from aiokafka import AIOKafkaConsumer
+from faust.app.base import BootStrategy
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, EventT
+
+from tekhen.core.public_records import Incoming
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.reading import FETCH_WAIT_MS
+from tekhen.log.protocol import StorageError
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Incoming], Awaitable[None]]  # returns once the record may be committed
+
+_RECORDS_IN_FLIGHT = 256
+_LEAVE_WITHIN_S = 4.0
+_HEARTBEAT_MS = 500  # also how soon a member hears of a rebalance
+
+
+class _Boot(BootStrategy):
+    enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
+
+
+def _transport(app: faust.App, connection: Connection, session_timeout_ms: int) -> driver.Transport:
+    class ConsumerThread(driver.AIOKafkaConsumerThread):
+        def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
+            """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
+            return AIOKafkaConsumer(
+                **connection.options(),
+                group_id=connection.processors_group,
+                partition_assignment_strategy=[app.assignor],
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",
+                isolation_level="read_committed",
+                fetch_max_wait_ms=FETCH_WAIT_MS,
+                session_timeout_ms=session_timeout_ms,
+                heartbeat_interval_ms=_HEARTBEAT_MS,
+            )
+
+    class Consumer(driver.Consumer):
+        def _new_consumer_thread(self) -> ConsumerThread:
+            return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    transport = driver.Transport(app.conf.broker_consumer, app)
+    transport.Consumer = Consumer  # type: ignore[misc,unused-ignore]
+    return transport
+
+
+class Group:
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        url: str,
+        folder: Path,
+        session_timeout_ms: int,
+        handlers: Mapping[str, Handler],
+        on_assigned: Callable[[frozenset[int]], None],
+    ) -> None:
+        """`handlers` is by whole topic name. Build this inside the running loop."""
+        self._connection = connection
+        self._on_assigned = on_assigned
+        self._in_flight: asyncio.Queue[tuple[EventT[Any], asyncio.Future[None]]] = asyncio.Queue(
+            _RECORDS_IN_FLIGHT
+        )
+        self._app = faust.App(
+            connection.processors_group,
+            broker=f"kafka://{connection.brokers[0]}",
+            canonical_url=url,
+            loop=asyncio.get_running_loop(),
+            datadir=folder,
+            web_enabled=False,
+            topic_disable_leader=True,
+            topic_allow_declare=False,
+            broker_session_timeout=session_timeout_ms / 1000,
+            broker_commit_interval=0.5,
+            stream_buffer_maxsize=_RECORDS_IN_FLIGHT,
+        )
+        self._app.boot_strategy = _Boot(self._app)
+        self._app.transport = _transport(self._app, connection, session_timeout_ms)
+        self._app.on_partitions_assigned.connect(self._follow_assignment)
+        for topic, handler in handlers.items():
+            self._add_agent(topic, handler)
+
+    def _add_agent(self, topic: str, handler: Handler) -> None:
+        async def ingress(stream: Any) -> None:
+            async for event in stream.noack().events():
+                message = event.message
+                time_ms = round(message.timestamp * 1000)
+                incoming = Incoming(message.topic, message.partition, message.offset, time_ms, message.value)
+                await self._in_flight.put((event, asyncio.ensure_future(handler(incoming))))
+
+        channel = self._app.topic(topic, key_serializer="raw", value_serializer="raw")
+        self._app.agent(channel, name=topic)(ingress)
+
+    async def _follow_assignment(self, _app: object, /, *given: set[TP], **_: object) -> None:
+        submissions = self._connection.topic("submissions")
+        self._on_assigned(frozenset(place.partition for place in given[0] if place.topic == submissions))
+
+    async def serve(self) -> None:
+        acknowledging = asyncio.create_task(self._acknowledge_in_order())
+        living = asyncio.create_task(self._live())
+        try:
+            done, _ = await asyncio.wait([acknowledging, living], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            # Leaving the group spares the others the session timeout.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._app.stop(), _LEAVE_WITHIN_S)
+            living.cancel()
+            acknowledging.cancel()
+            while not self._in_flight.empty():
+                self._in_flight.get_nowait()[1].cancel()
+
+    async def _live(self) -> None:
+        """An embedded app that crashes raises nothing by itself."""
+        await self._app.start()
+        await self._app._crashed.wait()
+        raise StorageError(
+            f"the consumer group {self._connection.processors_group} failed: {self._app._crash_reason!r}"
+        )
+
+    async def _acknowledge_in_order(self) -> None:
+        """Faust commits past a record that was never acknowledged, so none may overtake."""
+        while True:
+            event, handled = await self._in_flight.get()
+            await handled
+            event.ack()

@@ -1,0 +1,164 @@
+"""The log on Kafka or Redpanda."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from tekhen.core.outputs import OutputTopic
+from tekhen.deployment.settings import Settings
+from tekhen.log.kafka import topics
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.offers import TopicOffers
+from tekhen.log.kafka.reading import Ends, Reader
+from tekhen.log.kafka.sending import Outgoing, Sender
+from tekhen.log.protocol import Record, StorageError, Unavailable
+from tekhen.log.retry import until_answered
+
+log = logging.getLogger(__name__)
+
+_FIRST_CONTACT_WITHIN_S = 30.0
+_PROBE_EVERY_S = 1.0
+_PROBES_PER_TRUNCATION_CHECK = 10
+_CLOSE_WITHIN_S = 1.0
+
+
+class KafkaLog:
+    is_shared = True
+
+    def __init__(self, connection: Connection, settings: Settings, layout: topics.Layout) -> None:
+        self.connection = connection
+        self.partitions = layout.partitions
+        self.max_record_bytes = layout.max_record_bytes
+        self.is_reachable = True
+        self.reader = Reader(connection)
+        self.ends = Ends(connection)
+        self.sender = Sender(connection, layout.max_record_bytes)
+        self.outlet = _Outlet(connection, layout)
+        self.offers = TopicOffers(connection, layout.partitions, settings.kafka.session_timeout.total_ms)
+        self.control = _Stream(self, TopicPartition(connection.topic("control"), 0))
+        self._inboxes = [
+            _Stream(self, TopicPartition(connection.topic("inbox"), number))
+            for number in range(self.partitions)
+        ]
+        self._settings = settings
+
+    def inbox(self, partition: int) -> "_Stream":
+        return self._inboxes[partition]
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.reader.serve())
+            tasks.create_task(self.ends.serve())
+            tasks.create_task(self.offers.serve_sending(self._restore_activities))
+            await self._watch()
+
+    async def _restore_activities(self) -> None:
+        if self.is_reachable:
+            try:
+                await topics.restore_activities(self.connection, self._settings)
+            except StorageError as error:
+                log.error("activities cannot be offered: %s", error)
+
+    async def require_whole(self) -> None:
+        await self.ends.require_whole([stream.place for stream in (self.control, *self._inboxes)])
+
+    async def _watch(self) -> None:
+        """Says once that the brokers are gone, and once that they are back."""
+        while True:
+            for _ in range(_PROBES_PER_TRUNCATION_CHECK):
+                await asyncio.sleep(_PROBE_EVERY_S)
+                was_reachable, self.is_reachable = self.is_reachable, await self._answers()
+                if was_reachable and not self.is_reachable:
+                    log.error("Kafka does not answer; requests get 503 until it does")
+                elif self.is_reachable and not was_reachable:
+                    log.info("Kafka answers again")
+            with suppress(Unavailable):
+                await self.require_whole()
+
+    async def _answers(self) -> bool:
+        try:
+            await self.control.end()
+        except Unavailable:
+            return False
+        return True
+
+
+class _Stream:
+    def __init__(self, kafka: KafkaLog, place: TopicPartition) -> None:
+        self.name = f"partition {place.partition} of the topic {place.topic}"
+        self.place = place
+        self._kafka = kafka
+
+    async def append(self, payload: bytes) -> int:
+        (acknowledged,) = await self._kafka.sender.send(
+            [Outgoing(self.place.topic, payload, self.place.partition)]
+        )
+        return int(acknowledged.offset)
+
+    def read(self, offset: int) -> AsyncGenerator[list[Record]]:
+        return self._kafka.reader.read(self.place, offset)
+
+    async def end(self) -> int:
+        return await self._kafka.ends.of(self.place)
+
+
+class _Outlet:
+    """It has a producer of its own, so that a flood of history does not queue ahead of the inbox."""
+
+    def __init__(self, connection: Connection, layout: topics.Layout) -> None:
+        self._connection = connection
+        self.sender = Sender(connection, layout.max_record_bytes)
+
+    async def publish(self, topic: OutputTopic, records: Sequence[tuple[str | None, bytes]]) -> None:
+        name = self._connection.topic(topic)
+        await self.sender.send(
+            [Outgoing(name, value, key=key.encode() if key else None) for key, value in records]
+        )
+
+
+@asynccontextmanager
+async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
+    _quieten_libraries()
+    connection = Connection(settings)
+    kafka = KafkaLog(connection, settings, await _first_contact(connection, settings))
+    async with AsyncExitStack() as stack:
+        for consumer in (kafka.reader.consumer, kafka.ends.consumer):
+            stack.push_async_callback(_stop, consumer)
+            try:
+                await consumer.start()
+            except KafkaError as error:
+                raise StorageError(f"lost Kafka while starting: {error}") from None
+        stack.push_async_callback(kafka.sender.close)
+        stack.push_async_callback(kafka.outlet.sender.close)
+        await until_answered(kafka.require_whole)
+        yield kafka
+
+
+async def _first_contact(connection: Connection, settings: Settings) -> topics.Layout:
+    """Waits a little, since brokers and nodes are often started together."""
+    brokers = ", ".join(connection.brokers)
+    try:
+        return await topics.ensure(connection, settings)
+    except Unavailable:
+        log.warning("waiting for Kafka at %s", brokers)
+    try:
+        async with asyncio.timeout(_FIRST_CONTACT_WITHIN_S):
+            return await until_answered(lambda: topics.ensure(connection, settings))
+    except TimeoutError:
+        raise StorageError(f"no Kafka broker answers at {brokers}") from None
+
+
+async def _stop(consumer: AIOKafkaConsumer) -> None:
+    with suppress(TimeoutError, KafkaError):
+        await asyncio.wait_for(consumer.stop(), _CLOSE_WITHIN_S)
+
+
+def _quieten_libraries() -> None:
+    """They log every retry: thousands of lines in a short outage. What matters is said once, here."""
+    if not log.isEnabledFor(logging.DEBUG):
+        for name in ("aiokafka", "faust", "mode"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)

@@ -1,0 +1,101 @@
+"""Offers on the `activities` topic, read by the workers' consumer group."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from aiokafka import AIOKafkaConsumer
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
+from msgspec import DecodeError, json
+
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.reading import FETCH_WAIT_MS
+from tekhen.log.kafka.sending import Outgoing, Sender
+from tekhen.log.local_offers import LocalOffers
+from tekhen.log.protocol import Offer, StorageError, Unavailable
+
+log = logging.getLogger(__name__)
+
+# A worker reads ahead so that functions can take turns. Whatever it drops is offered again.
+_READ_AHEAD = 10_000
+_PAUSE_S = 0.2
+_LEAVE_WITHIN_S = 2.0
+_decode = json.Decoder(Offer).decode
+
+
+class TopicOffers:
+    def __init__(self, connection: Connection, partitions: int, session_timeout_ms: int) -> None:
+        self._connection = connection
+        self._topic = connection.topic("activities")
+        self._session_timeout_ms = session_timeout_ms
+        self._turns = itertools.cycle(range(partitions))
+        self._unsent: dict[str, Offer] = {}
+        self._has_unsent = asyncio.Event()
+        self._received = LocalOffers()
+
+    def put(self, offer: Offer) -> None:
+        self._unsent[offer.id] = offer
+        self._has_unsent.set()
+
+    async def take(self) -> Offer:
+        return await self._received.take()
+
+    async def serve_sending(self, restore_topic: Callable[[], Awaitable[None]]) -> None:
+        sender = Sender(self._connection, 1 << 20, durable=False)
+        try:
+            while True:
+                await self._has_unsent.wait()
+                self._has_unsent.clear()
+                offers, self._unsent = self._unsent.values(), {}
+                try:
+                    await sender.send(
+                        [Outgoing(self._topic, json.encode(each), next(self._turns)) for each in offers]
+                    )
+                except Unavailable:
+                    await sender.close()
+                    with suppress(Unavailable):
+                        await restore_topic()
+        finally:
+            await sender.close()
+
+    async def serve_receiving(self) -> None:
+        consumer = AIOKafkaConsumer(
+            self._topic,
+            **self._connection.options(),
+            group_id=self._connection.workers_group,
+            auto_offset_reset="earliest",
+            auto_commit_interval_ms=1000,
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            session_timeout_ms=self._session_timeout_ms,
+            heartbeat_interval_ms=500,
+            metadata_max_age_ms=5000,  # so that a recreated topic is found again
+        )
+        try:
+            await consumer.start()
+            while True:
+                await self._receive(consumer)
+        except (GroupAuthorizationFailedError, TopicAuthorizationFailedError) as error:
+            raise StorageError(f"this worker may not read {self._topic} in its group: {error}") from None
+        finally:
+            with suppress(TimeoutError, KafkaError):
+                await asyncio.wait_for(consumer.stop(), _LEAVE_WITHIN_S)
+
+    async def _receive(self, consumer: AIOKafkaConsumer) -> None:
+        try:
+            fetched = await consumer.getmany(timeout_ms=10_000)
+        except (GroupAuthorizationFailedError, TopicAuthorizationFailedError):
+            raise
+        except KafkaError as error:
+            log.debug("reading %s failed", self._topic, exc_info=error)
+            await asyncio.sleep(_PAUSE_S)
+            return
+        for message in itertools.chain.from_iterable(fetched.values()):
+            try:
+                offer = _decode(message.value or b"")
+            except (DecodeError, UnicodeDecodeError):
+                log.warning("offset %d of %s is not an offer; skipping it", message.offset, self._topic)
+                continue
+            if len(self._received) < _READ_AHEAD:
+                self._received.put(offer)

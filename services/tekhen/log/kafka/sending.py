@@ -1,0 +1,97 @@
+"""Producing records with a deadline, through a producer that is replaced after any error."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAuthorizationFailedError
+from aiokafka.structs import RecordMetadata
+
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.protocol import StorageError, Unavailable
+
+log = logging.getLogger(__name__)
+
+# aiokafka retries an absent broker for ever.
+_DEADLINE_S = 7.0
+_CLOSE_WITHIN_S = 0.5
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    value: bytes
+    partition: int | None = None  # None: by key
+    key: bytes | None = None
+
+
+class Sender:
+    def __init__(self, connection: Connection, max_record_bytes: int, *, durable: bool = True) -> None:
+        self._options: dict[str, Any] = connection.options() | {
+            "acks": "all" if durable else 1,
+            "enable_idempotence": durable,
+            "max_request_size": max_record_bytes,
+            "max_batch_size": 256 << 10,
+        }
+        self._producer: AIOKafkaProducer | None = None
+        self._starting = asyncio.Lock()
+
+    async def send(self, records: Sequence[Outgoing]) -> list[RecordMetadata]:
+        """Sends in order, and returns once all are acknowledged."""
+        producer, acks = None, []
+        try:
+            async with asyncio.timeout(_DEADLINE_S):
+                producer = self._producer or await self._start()
+                for topic, value, partition, key in records:
+                    acks.append(await producer.send(topic, value, key, partition))
+                return [await ack for ack in acks]
+        except TimeoutError:
+            raise Unavailable("Kafka did not acknowledge in time") from None
+        except (KafkaError, AssertionError) as error:  # It asserts that a named partition exists.
+            # After one refused batch, the next would fail on its sequence number.
+            if producer is not None and producer is self._producer:
+                await self.close()
+            raise _explained(error, records[0].topic) from error
+        finally:
+            for ack in acks:
+                if not ack.cancel() and not ack.cancelled():
+                    ack.exception()
+
+    async def _start(self) -> AIOKafkaProducer:
+        async with self._starting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(**self._options)
+                try:
+                    await producer.start()
+                except BaseException:
+                    await _stop(producer)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            await _stop(producer)
+
+
+async def _stop(producer: AIOKafkaProducer) -> None:
+    with suppress(TimeoutError, KafkaError):
+        async with asyncio.timeout(_CLOSE_WITHIN_S):
+            await producer.stop()
+            return
+    # `stop` wants to flush, which never ends without a broker. Nothing queued was acknowledged.
+    if producer._sender.sender_task is not None:
+        producer._sender.sender_task.cancel()
+    await producer.client.close()
+
+
+def _explained(error: Exception, topic: str) -> Exception:
+    if isinstance(error, MessageSizeTooLargeError):
+        return StorageError(f"a record is too large for the topic {topic}: raise its max.message.bytes")
+    if isinstance(error, TopicAuthorizationFailedError):
+        return StorageError(f"this node may not write to the topic {topic}: see `tekhen topics show`")
+    log.debug("a send to %s failed", topic, exc_info=error)
+    return Unavailable(f"Kafka did not accept the record ({type(error).__name__})")

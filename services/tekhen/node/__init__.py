@@ -1,0 +1,7 @@
+"""Wires a log, the store and the three services into a running node."""
+
+from tekhen.node.config import NodeConfig, StartError
+from tekhen.node.life import Node, run_node
+from tekhen.node.offline import check_code, erase, load_stored
+
+__all__ = ["Node", "NodeConfig", "StartError", "check_code", "erase", "load_stored", "run_node"]

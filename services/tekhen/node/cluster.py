@@ -1,0 +1,83 @@
+"""A node's ties to a cluster on Kafka."""
+
+import socket
+from functools import partial
+
+from aiohttp import web
+
+from tekhen.core.public_records import read_fulfilment, read_submission
+from tekhen.deployment.settings import Settings
+from tekhen.log.kafka.directory import Directory
+from tekhen.log.kafka.log import KafkaLog, open_kafka
+from tekhen.log.kafka.peers import Peers
+from tekhen.log.kafka.router import Router
+from tekhen.log.protocol import Owners
+from tekhen.node import listeners
+from tekhen.node.config import StartError
+from tekhen.node.services import Services
+from tekhen.processor.ingress import Ingress
+from tekhen.processor.service import Processor
+from tekhen.store.folder import DataFolder
+from tekhen.store.registry import Registry
+
+
+class Cluster:
+    def __init__(
+        self, services: Services, settings: Settings, folder: DataFolder, log: KafkaLog, url: str
+    ) -> None:
+        self.log = log
+        self._services = services
+        self._settings = settings
+        self._folder = folder
+        self._url = url
+        self._peers = Peers(settings.app_name, settings.cluster.secret or "", log.max_record_bytes)
+        services.push_async_callback(self._peers.close)
+
+    async def connect(self, processor: Processor | None) -> Owners:
+        directory = Directory(self.log.connection)
+        await self._services.start(directory.serve())
+        return Router(self.log.partitions, directory, self._peers, processor)
+
+    def peer_routes(self, processor: Processor) -> list[web.RouteDef]:
+        return self._peers.routes(processor)
+
+    async def receive_offers(self) -> None:
+        await self._services.start(self.log.offers.serve_receiving())
+
+    async def join(self, processor: Processor, registry: Registry) -> None:
+        from tekhen.log.kafka.group import Group  # Only processors need Faust.
+
+        await processor.verify_stored()
+        connection, value_limit = self.log.connection, self._settings.limits.max_persisted_value_size_bytes
+        ingress = Ingress(self.log, self.log.outlet, registry, value_limit)
+        group = Group(
+            connection,
+            url=self._url,
+            folder=self._folder.state / "faust",
+            session_timeout_ms=self._settings.kafka.session_timeout.total_ms,
+            handlers={
+                connection.topic("submissions"): partial(ingress.take, read_submission),
+                connection.topic("fulfilments"): partial(ingress.take, read_fulfilment),
+            },
+            on_assigned=processor.assign,
+        )
+        await self._services.start(group.serve())
+
+    def why_unready(self) -> str | None:
+        return None if self.log.is_reachable else "Kafka does not answer"
+
+
+async def open_cluster(
+    services: Services, settings: Settings, folder: DataFolder, api: socket.socket | None
+) -> Cluster:
+    if api is None:
+        raise StartError("nodes talk on their API listeners, so api.enabled must stay true with Kafka")
+    if not settings.cluster.secret:
+        raise StartError("nodes on Kafka need TEKHEN_CLUSTER_SECRET")
+    if any(folder.log.iterdir()):
+        raise StartError(
+            f"{folder.path} holds the history of an embedded engine, which a node on Kafka would not see. "
+            "Choose another folder with --data-dir"
+        )
+    url = settings.cluster.advertise or listeners.url_for_others(api)
+    return Cluster(services, settings, folder, await services.enter_async_context(open_kafka(settings)), url)

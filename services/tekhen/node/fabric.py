@@ -1,0 +1,69 @@
+"""What differs between a node that stands alone and one in a cluster."""
+
+import socket
+from contextlib import closing
+from typing import Protocol
+
+from aiohttp import web
+
+from tekhen.deployment.settings import Settings
+from tekhen.log.embedded import EmbeddedLog
+from tekhen.log.protocol import Log, Owners
+from tekhen.node.config import StartError
+from tekhen.node.services import Services
+from tekhen.processor.service import Processor
+from tekhen.store.folder import DataFolder
+from tekhen.store.registry import Registry
+
+
+class Fabric(Protocol):
+    @property
+    def log(self) -> Log: ...
+
+    async def connect(self, processor: Processor | None) -> Owners:
+        """The way to every partition's owner."""
+
+    def peer_routes(self, processor: Processor) -> list[web.RouteDef]: ...
+
+    async def receive_offers(self) -> None: ...
+
+    async def join(self, processor: Processor, registry: Registry) -> None:
+        """Has partitions assigned to the processor."""
+
+    def why_unready(self) -> str | None: ...
+
+
+class Alone:
+    def __init__(self, log: EmbeddedLog) -> None:
+        self.log = log
+
+    async def connect(self, processor: Processor | None) -> Owners:
+        if processor is None:
+            raise StartError("without Kafka, a node needs every role")
+        return processor
+
+    def peer_routes(self, processor: Processor) -> list[web.RouteDef]:
+        return []
+
+    async def receive_offers(self) -> None:
+        """They are already in this process."""
+
+    async def join(self, processor: Processor, registry: Registry) -> None:
+        processor.assign(frozenset(range(self.log.partitions)))
+
+    def why_unready(self) -> str | None:
+        return None
+
+
+async def open_fabric(
+    services: Services, settings: Settings, folder: DataFolder, api: socket.socket | None
+) -> Fabric:
+    fabric: Fabric
+    if settings.kafka.brokers:
+        from tekhen.node.cluster import open_cluster  # Only now: the Kafka libraries take long to import.
+
+        fabric = await open_cluster(services, settings, folder, api)
+    else:
+        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.log))))
+    await services.start(fabric.log.serve())
+    return fabric

@@ -1,0 +1,151 @@
+"""A node from its start to its stop."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from ulid import ULID
+
+from tekhen.deployment.mistakes import InvalidDeployment
+from tekhen.deployment.verify import verify
+from tekhen.gateway.app import Gateway, create_app
+from tekhen.log.protocol import Log
+from tekhen.log.retry import until_answered
+from tekhen.node import listeners
+from tekhen.node.config import NodeConfig
+from tekhen.node.fabric import open_fabric
+from tekhen.node.services import Services, open_services
+from tekhen.processor.service import Processor
+from tekhen.processor.workflows import Workflows
+from tekhen.sandbox.supervisor import Sandbox
+from tekhen.store.folder import DataFolder
+from tekhen.store.registry import Registry
+from tekhen.worker.service import Worker
+
+logger = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, config: NodeConfig) -> None:
+        self.api_url: str | None = None
+        self.deployment_id: str | None = None
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.stopping = asyncio.Event()
+        self._config = config
+        self._roles = config.settings.cluster.roles
+        self._executor_id = f"Exr_{ULID()}"
+        self.life = asyncio.create_task(self._live())
+
+    async def failure(self) -> None:
+        """Waits for the node to fail, and raises the cause."""
+        await asyncio.shield(self.life)
+
+    async def _live(self) -> None:
+        async with open_services() as services:
+            worker = await self._start(services)
+            self.ready.set_result(None)
+            await self.stopping.wait()
+            if worker is not None:
+                await worker.drain()
+
+    async def _start(self, services: Services) -> Worker | None:
+        config, settings, cells = self._config, self._config.settings, self._config.settings.limits
+        folder = DataFolder(config.data_dir)
+        # Both come before any storage is opened, so a start that is refused changes nothing.
+        services.enter_context(folder.locked())
+        api = services.enter_context(listeners.bind(settings.api, "api")) if settings.api.enabled else None
+
+        sandbox = Sandbox(
+            workflow_memory_bytes=cells.workflows.v8.memory_bytes,
+            activity_memory_bytes=cells.activities.v8.memory_bytes,
+        )
+        await services.enter_async_context(sandbox)
+        fabric = await open_fabric(services, settings, folder, api)
+        log = fabric.log
+        registry = services.enter_context(
+            closing(Registry(folder.control_state, log.control, config.options))
+        )
+        await services.start(registry.serve())
+        await until_answered(lambda: self._deploy(log, registry, sandbox))
+
+        processor = worker = None
+        if "processor" in self._roles:
+            keep_parked = not settings.workflows.replay_every_step
+            workflows = Workflows(
+                sandbox, registry, self._executor_id, lanes=cells.workflows.v8.slots, keep_parked=keep_parked
+            )
+            await services.start(workflows.serve())
+            processor = Processor(folder.state, log, registry, workflows)
+        owners = await fabric.connect(processor)
+        if processor is not None:
+            await services.start(processor.serve(owners))
+        if "worker" in self._roles:
+            await fabric.receive_offers()
+            worker = Worker(
+                sandbox, registry, log, owners, self._executor_id, slots=cells.activities.v8.slots
+            )
+            await services.start(worker.serve())
+
+        def why_unready() -> str | None:
+            if self.stopping.is_set():
+                return "it is stopping"
+            return fabric.why_unready() or (processor.why_unready() if processor else None)
+
+        if api is not None:
+            gateway = Gateway(
+                owners=owners,
+                deployments=registry,
+                token_hashes=config.token_hashes,
+                value_limit=cells.max_persisted_value_size_bytes,
+                max_body_bytes=cells.max_transport_message_size_bytes,
+                readiness=why_unready,
+            )
+            app = create_app(gateway, only_probes="gateway" not in self._roles)
+            app.add_routes(fabric.peer_routes(processor) if processor else [])
+            await services.enter_async_context(listeners.answering(app, api))
+            self.api_url = listeners.url_of(api)
+        # Last, so that it is the first to stop: the others take over while this node still answers.
+        if processor is not None:
+            await fabric.join(processor, registry)
+            await processor.wait_until_ready()
+        return worker
+
+    async def _deploy(self, log: Log, registry: Registry, sandbox: Sandbox) -> None:
+        await registry.catch_up()
+        given = self._config.deployment
+        if given is not None:
+            if registry.id_of(given.package) is None and (mistakes := await sandbox.check(given)):
+                raise InvalidDeployment(mistakes)
+            given_id = await registry.store(given, self._config.description)
+            # A node that restarts with its old -d must not roll a whole cluster back.
+            await registry.activate(given_id, only_first_time=log.is_shared)
+            if registry.active_id != given_id:
+                logger.warning(
+                    "-d changes nothing: its content has been active before, as %s. The cluster stays on %s",
+                    given_id,
+                    registry.active_id,
+                )
+        elif registry.active_id is None:
+            logger.warning(
+                "there is no deployment yet: start with -d deployment.toml to have functions to run"
+            )
+        elif "worker" in self._roles:
+            # Strictly, since the variables that it needs may be missing this time.
+            active = verify(registry.package(registry.active_id), self._config.options)
+            registry.remember(registry.active_id, active)
+        self.deployment_id = registry.active_id
+
+
+@asynccontextmanager
+async def run_node(config: NodeConfig) -> AsyncIterator[Node]:
+    node = Node(config)
+    try:
+        await asyncio.wait([node.ready, node.life], return_when=asyncio.FIRST_COMPLETED)
+        if node.ready.done():
+            yield node
+    finally:
+        node.stopping.set()
+        if not node.ready.done():
+            node.life.cancel()
+        await node.life

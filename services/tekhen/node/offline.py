@@ -1,0 +1,38 @@
+"""What can be done without a running node."""
+
+from contextlib import closing
+from pathlib import Path
+
+from tekhen.deployment.mistakes import InvalidDeployment
+from tekhen.deployment.model import Deployment
+from tekhen.deployment.verify import Options, verify
+from tekhen.log.embedded import EmbeddedLog
+from tekhen.node.services import open_services
+from tekhen.sandbox.supervisor import Sandbox
+from tekhen.store.folder import DataFolder
+from tekhen.store.registry import Registry
+
+
+async def check_code(deployment: Deployment) -> None:
+    """Compiles every module in V8, which finds what reading the imports does not."""
+    async with Sandbox() as sandbox:
+        if mistakes := await sandbox.check(deployment):
+            raise InvalidDeployment(mistakes)
+
+
+async def load_stored(data_dir: Path, options: Options) -> Deployment | None:
+    """Verifies the deployment that is active in an embedded engine's data folder."""
+    folder = DataFolder(data_dir)
+    if not folder.log.exists():
+        return None
+    async with open_services() as services:
+        services.enter_context(folder.locked())
+        embedded = services.enter_context(closing(EmbeddedLog(folder.log)))
+        registry = services.enter_context(closing(Registry(folder.control_state, embedded.control, options)))
+        await services.start(registry.serve())
+        await registry.catch_up()
+        return None if registry.active_id is None else verify(registry.package(registry.active_id), options)
+
+
+def erase(data_dir: Path) -> None:
+    DataFolder(data_dir).erase()

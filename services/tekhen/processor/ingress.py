@@ -1,0 +1,53 @@
+"""Turns records of the public topics into inbox events, and bad ones into dead letters."""
+
+import asyncio
+from collections.abc import Callable
+
+from tekhen.core import ids
+from tekhen.core.events import Activated, Event, StubAnswered, Submitted
+from tekhen.core.intake import BadInput
+from tekhen.core.outputs import DeadLetter
+from tekhen.core.public_records import Incoming
+from tekhen.log import envelopes
+from tekhen.log.protocol import Log, Outlet
+from tekhen.log.retry import until_answered
+from tekhen.processor.output_records import dead_letter_record
+from tekhen.store.registry import Registry
+
+Reading = Callable[[Incoming, int], Submitted | StubAnswered]
+
+
+class Ingress:
+    def __init__(self, log: Log, outlet: Outlet, registry: Registry, value_limit: int) -> None:
+        self._log = log
+        self._outlet = outlet
+        self._registry = registry
+        self._value_limit = value_limit
+        self._announced: dict[int, int] = {}  # the newest activation's control offset, by partition
+        self._announcing = asyncio.Lock()
+
+    async def take(self, read: Reading, incoming: Incoming) -> None:
+        """Returns once the record is durable in an inbox, or among the dead letters."""
+        try:
+            event = read(incoming, self._value_limit)
+        except BadInput as error:
+            record = dead_letter_record(DeadLetter(incoming.delivery(), str(error)))
+            await until_answered(lambda: self._outlet.publish("dead-letters", [record]))
+            return
+        partition = ids.partition_of(event.id, self._log.partitions)
+        async with self._announcing:  # It also keeps the records in their order.
+            await self._announce_deployment(partition)
+        await self._append(partition, event)
+
+    async def _announce_deployment(self, partition: int) -> None:
+        """The owner may not be up yet, and a submission must not get there before its function."""
+        while not self._registry.activations:
+            await self._registry.wait_for_change()
+        offset, stored = self._registry.activations[-1]
+        if self._announced.get(partition) != offset:
+            await self._append(partition, Activated(offset, stored.deployment_id, stored.functions))
+            self._announced[partition] = offset
+
+    async def _append(self, partition: int, event: Event) -> None:
+        payload = envelopes.encode(event)
+        await until_answered(lambda: self._log.inbox(partition).append(payload))

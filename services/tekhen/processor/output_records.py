@@ -1,0 +1,57 @@
+"""The records of the output topics, each as its key and value."""
+
+import base64
+
+import orjson
+
+from tekhen.core import history
+from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
+from tekhen.core.state import CorruptState
+from tekhen.core.tables import ENTRIES, EXECUTIONS
+from tekhen.store import views
+from tekhen.store.partition import PartitionStore
+from tekhen.store.times import format_time
+
+OutputRecord = tuple[str | None, bytes]
+
+
+def output_record(store: PartitionStore, topic: OutputTopic, content: EntryAt | DeadLetter) -> OutputRecord:
+    if isinstance(content, DeadLetter):
+        return dead_letter_record(content)
+    execution = store.require(EXECUTIONS, EXECUTIONS.key(content.execution_id))
+    entry = store.require(ENTRIES, ENTRIES.numbered(execution.id, content.version))
+    record: views.View = {"execution_id": execution.id, "ffqn": execution.ffqn}
+    if topic == "history":
+        return execution.id, orjson.dumps(record | views.event_view(execution, content.version, entry))
+    created = store.require(ENTRIES, ENTRIES.numbered(execution.id, 0))
+    if not (isinstance(created, history.Created) and isinstance(entry, history.Finished)):
+        raise CorruptState(f"{execution.id} has no result at version {content.version}")
+    record |= {
+        "idempotency_key": created.idempotency_key,
+        "metadata": created.metadata,
+        "finished_at": format_time(entry.at_us),
+        "result": views.result_view(entry.result),
+    }
+    return execution.id, orjson.dumps(record)
+
+
+def dead_letter_record(letter: DeadLetter) -> OutputRecord:
+    """Bytes that are not text are given in base64 instead."""
+    delivery = letter.delivery
+    text = encoded = None
+    if delivery.value is not None:
+        try:
+            text = delivery.value.decode()
+        except UnicodeDecodeError:
+            encoded = base64.b64encode(delivery.value).decode()
+    record = {
+        "topic": delivery.topic,
+        "partition": delivery.partition,
+        "offset": delivery.offset,
+        "reason": letter.reason,
+        "execution_id": letter.execution_id,
+        "value": text,
+        "value_base64": encoded,
+        "truncated": delivery.is_cut,
+    }
+    return letter.execution_id, orjson.dumps(record)
