@@ -152,7 +152,9 @@ async def test_the_log_of_an_attempt_is_bounded(sandbox, line, kept):
 
 
 async def test_globals(sandbox):
-    body = "return JSON.stringify([process.env, typeof obelisk, Date.now() > 1.7e12, Math.random() != Math.random()])"
+    body = """
+        const areReal = [Date.now() > 1.7e12, Math.random() != Math.random()];
+        return JSON.stringify([process.env, typeof obelisk, ...areReal])"""
     assert await run(sandbox, activity(body, env={"A": "b"})) == text('[{"A":"b"},"undefined",true,true]')
 
 

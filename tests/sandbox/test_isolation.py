@@ -35,6 +35,10 @@ def unnoticed(code):
         ("globalThis.escape = 1", "escape === 1"),
         ("delete globalThis.escape", "!globalThis.escape"),
         ("Array.prototype.mark = 1", "[].mark"),
+        ("RegExp.prototype.mark = 1", "/a/.mark"),
+        ("RegExp.prototype.test = () => 1", "/a/.test('b')"),
+        ("Object.defineProperty(RegExp.prototype, 'flags', { get: () => 1 })", "/a/.flags"),
+        ("Object.freeze(RegExp.prototype)", "Object.isFrozen(RegExp.prototype)"),
         ("JSON.stringify = () => 1", "JSON.stringify(2) === 1"),
         ("console.log.mark = console.mark = 1", "console.log.mark || console.mark"),
         ("Error.prepareStackTrace = () => 1", "new Error().stack === 1"),
@@ -75,15 +79,16 @@ WALK = """
     for (const iterable of [[], '', new Map(), new Set(), new Int8Array(), segments, 'a'.matchAll(/a/g)]) {
       sample(() => iterable[Symbol.iterator]());
     }
-    [() => globalThis, () => segments, () => function* () {}, () => async () => {}, () => async function* () {},
-     () => [].values().map(String), () => Iterator.from({ next() {} }), () => Iterator.concat([]),
-     () => obelisk.createJoinSet(), () => new obelisk.JoinSetExhaustedError(), () => obelisk.ChildError,
+    [() => globalThis, () => segments, () => function* () {}, () => async () => {},
+     () => async function* () {}, () => [].values().map(String), () => Iterator.from({ next() {} }),
+     () => Iterator.concat([]), () => obelisk.createJoinSet(), () => new obelisk.JoinSetExhaustedError(),
      () => new Date(0).toTemporalInstant(),
     ].forEach(sample);
     add(globalThis.obelisk?.ChildError);
     add(Error.prepareStackTrace);
     for (const holder of [new Error(), (function () { return arguments })()]) {
-      for (const { get, set } of Object.values(Object.getOwnPropertyDescriptors(holder))) [get, set].forEach(add);
+      const descriptors = Object.values(Object.getOwnPropertyDescriptors(holder));
+      for (const { get, set } of descriptors) [get, set].forEach(add);
     }
     for (const object of seen) {
       add(Object.getPrototypeOf(object));
@@ -92,7 +97,7 @@ WALK = """
         [value, get, set].forEach(add);
       }
     }
-    const open = [...seen].filter((object) => !Object.isFrozen(object));
+    const open = [...seen].filter((object) => !Object.isFrozen(object) && object !== RegExp.prototype);
     return `${seen.size > 1000} ${open.map((object) => Reflect.ownKeys(object).map(String))}`;
 """
 
@@ -113,7 +118,8 @@ async def test_inherited_properties_can_be_overridden(sandbox, make_job):
         Old.prototype.get = () => 'get';
         class Later extends Promise {}
         Later.resolve = () => 'resolve';
-        return [error, object, Object.keys(object), list.push(), new Old().get(), Later.resolve()].join(' ')"""
+        const overridden = [list.push(), new Old().get(), Later.resolve()];
+        return [error, object, Object.keys(object), ...overridden].join(' ')"""
     expected = "Mine: text object toString,hasOwnProperty,constructor push get resolve"
     assert await run(sandbox, make_job(unnoticed(body))) == text(expected)
 

@@ -82,7 +82,9 @@ async def test_a_bomb_crashes_alone(sandbox, make_job, bomb):
 
 @linux_only
 async def test_an_activity_that_hoards_between_sleeps_is_found_out(sandbox):
-    body = "const kept = []; for (;;) await new Promise((r) => setTimeout(r, 20, kept.push(new ArrayBuffer(2 ** 26))))"
+    body = """
+        const kept = [];
+        for (;;) await new Promise((wake) => setTimeout(wake, 20, kept.push(new ArrayBuffer(2 ** 26))));"""
     assert isinstance(await run_until_settled(sandbox, activity(body)), Crashed)
 
 

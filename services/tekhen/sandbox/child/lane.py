@@ -66,6 +66,8 @@ class Lane:
         self._isolate = Isolate(around.v8, around.heap_limit_bytes)
         source = prelude(around.kind, frozen=frozen)
         self._mailbox = Mailbox(self._isolate.install(source, self._on_bell, self._on_turn_ended))
+        if frozen:
+            self._isolate.shrink()  # freezing leaves as much garbage as the lane's whole size
 
     def start(self, run: Run) -> None:
         self.run, self._over = run, False
@@ -129,12 +131,14 @@ class Lane:
         out_of_memory = self._isolate.is_out_of_memory()
         self._around.send(messages.OutOfMemory(message.run) if out_of_memory else message)
 
-    def wait(self, timeout_s: float | None = None) -> messages.Reply | None:
-        """Parks until the server sends the run a message. Raises `Halt` if it stops the run instead."""
+    def wait(self, report: messages.Report | None, timeout_s: float | None = None) -> messages.Reply | None:
+        """Sends the report and parks until the server replies. Raises `Halt` if it stops the run instead."""
         run = self._current_run()
         with self._lock:
             self._halt_if_stopped(run)
-            self._parked = True
+            self._parked = True  # before the report, so that an eviction in reply to it spares the isolate
+        if report is not None:
+            self.report(report)
         try:
             message = run.inbox.get(timeout=timeout_s)
         except Empty:

@@ -45,6 +45,11 @@ class MemoryGuard:
             if ceiling == resource.RLIM_INFINITY or limit < ceiling:
                 resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
 
+    def release_unused(self) -> None:
+        """The C library keeps what closed isolates have freed, unless it is asked."""
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+
     def check(self) -> None:
         if self._budget_bytes is None:
             return

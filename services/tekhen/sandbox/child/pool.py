@@ -12,7 +12,7 @@ from tekhen.sandbox.child.memory import MemoryGuard
 from tekhen.sandbox.child.runs import Run
 
 _WATCH_EVERY_S = 0.05
-_IDLE_S = 10.0
+_IDLE_S = 5.0
 
 
 class Pool:
@@ -34,6 +34,7 @@ class Pool:
         self._idle: list[tuple[float, Lane]] = []  # the longest idle first
         self._to_build: SimpleQueue[Run] = SimpleQueue()
         self._has_run = threading.Event()
+        self._has_trimmed = False
         self._vacate(Lane(self._around, frozen=True))
         threading.Thread(target=self._build).start()
         threading.Thread(target=self._watch).start()
@@ -102,7 +103,10 @@ class Pool:
 
     def _watch(self) -> None:
         while True:
-            self._has_run.wait(_IDLE_S if len(self._idle) > 1 else None)
+            timeout_s = _IDLE_S if len(self._idle) > 1 or self._has_trimmed else None
+            if not self._has_run.wait(timeout_s) and self._has_trimmed:
+                self._has_trimmed = False
+                self._around.memory.release_unused()
             time.sleep(_WATCH_EVERY_S)
             self._has_run.clear()
             self._look_around(time.monotonic())
@@ -113,6 +117,7 @@ class Pool:
             lanes = list(self._lanes.values())
             while len(self._idle) > 1 and now - self._idle[0][0] > _IDLE_S:
                 self._idle.pop(0)[1].retire()
+                self._has_trimmed = True
         for lane in lanes:
             if lane.watch(now):
                 self._has_run.set()

@@ -33,7 +33,9 @@ class Host(Protocol):
 
     def end(self, message: messages.Ended) -> None: ...
 
-    def wait(self, timeout_s: float | None = None) -> messages.Reply | None: ...
+    def wait(
+        self, report: messages.Report | None, timeout_s: float | None = None
+    ) -> messages.Reply | None: ...
 
 
 @dataclass
@@ -110,7 +112,7 @@ class Run:
                 raise Halt
         raise ValueError(f"unknown host call {call}")
 
-    def _begin(self, host: Host) -> Raw | None:
+    def _begin(self, host: Host) -> object:
         """Returns what this kind of run adds to its job."""
         raise NotImplementedError
 
@@ -140,10 +142,9 @@ class ActivityRun(Run):
 
     def _sleep(self, host: Host, duration_ms: float) -> None:
         if duration_ms < _REPORTED_WAIT_MS:
-            host.wait(duration_ms / 1000)
+            host.wait(None, duration_ms / 1000)
             return
-        host.report(messages.Waiting(self.number))
-        host.wait(duration_ms / 1000)
+        host.wait(messages.Waiting(self.number), duration_ms / 1000)
         host.report(messages.Running(self.number))
 
 
@@ -180,8 +181,9 @@ class WorkflowRun(Run):
                 return self._next_chunk(host, "responses")
         return super().answer(host, call, request)
 
-    def _begin(self, host: Host) -> Raw:
-        return Raw(self._checks.setup())
+    def _begin(self, host: Host) -> object:
+        empty = {of: chunk is not None and chunk.records == b"[]" for of, chunk in self._chunks.items()}
+        return {"api": Raw(self._checks.setup()), "isEmpty": empty}
 
     def _next_chunk(self, host: Host, of: messages.Records) -> str:
         chunk = self._chunks[of] or _ask(host, messages.ChunkWanted(self.number, of), messages.Chunk)
@@ -191,8 +193,7 @@ class WorkflowRun(Run):
 
 def _ask(host: Host, question: messages.Report, reply_type: type[_Reply]) -> _Reply:
     """Blocks the run until the server replies."""
-    host.report(question)
-    reply = host.wait()
+    reply = host.wait(question)
     if not isinstance(reply, reply_type):
         raise TypeError(f"the server replied with {type(reply).__name__}, not {reply_type.__name__}")
     return reply

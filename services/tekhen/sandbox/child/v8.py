@@ -24,6 +24,7 @@ _SIGNATURES = {
     "mr_free_value": (None, [c_uint64, c_void_p]),
     "mr_get_object_item": (c_void_p, [c_uint64, c_void_p, c_void_p]),
     "mr_make_js_callback": (c_void_p, [c_uint64, c_uint64]),
+    "mr_low_memory_notification": (None, [c_uint64]),
     "mr_set_hard_memory_limit": (None, [c_uint64, c_size_t]),
     "mr_set_soft_memory_limit": (None, [c_uint64, c_size_t]),
     "mr_hard_memory_limit_reached": (c_bool, [c_uint64]),
@@ -119,6 +120,12 @@ class Isolate:
         with self._lock:
             if not self._closed:
                 self._v8.mr_cancel_task(self._context, self._task)
+
+    def shrink(self) -> None:
+        """Collects all garbage and gives unused pages back. Not for the isolate's own thread."""
+        with self._lock:
+            if not self._closed:
+                self._v8.mr_low_memory_notification(self._context)
 
     def is_out_of_memory(self) -> bool:
         with self._lock:

@@ -1,5 +1,5 @@
 // Freezes everything that outlives a run, so that an isolate can be reused.
-({ frozen, realm, globalIntrinsics, stackIntrinsics }) => {
+({ frozen, realm, unfrozen, stackIntrinsics }) => {
   if (!frozen) return {};
 
   const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf, ownKeys } = Reflect;
@@ -49,28 +49,44 @@
     holder === arrayIteratorPrototype ||
     key === "stackTraceLimit";
 
-  const found = new Set();
-  const add = (value) => {
-    if (typeof value === "function" || (typeof value === "object" && value !== null)) found.add(value);
-  };
-  // Every error has the same getter and setter for its `stack`.
-  const stackAccessors = Object.values(getOwnPropertyDescriptor(new Error(), "stack"));
-  [...globalIntrinsics, ...stackIntrinsics, ...stackAccessors, ...hidden, ...realm.shared].forEach(add);
   const inherited = new Set([...hidden, ...realm.shared]);
+  const isInherited = (object) =>
+    inherited.has(object) || hasOwn(object, "constructor") || hasOwn(object, "prototype");
 
-  for (const object of found) {
-    const isInherited = inherited.has(object) || hasOwn(object, "constructor") || hasOwn(object, "prototype");
-    add(getPrototypeOf(object));
-    for (const key of ownKeys(object)) {
-      const { value, get, set, writable, configurable } = getOwnPropertyDescriptor(object, key);
-      add(value);
-      add(get);
-      add(set);
-      if (isInherited && writable && configurable && !mustStayData(object, key)) {
-        allowOverride(object, key, value);
+  // Overrides cost time and memory, and nobody writes subclasses of these by assignment.
+  const withoutOverrides = [Intl, Temporal];
+  const seen = new Set(withoutOverrides);
+
+  function freezeReachable(roots, allowsOverrides) {
+    const pending = [...roots];
+    const add = (value) => {
+      const isObject = typeof value === "function" || (typeof value === "object" && value !== null);
+      if (!isObject || seen.has(value)) return;
+      seen.add(value);
+      pending.push(value);
+    };
+    for (const root of roots) seen.add(root);
+    while (pending.length > 0) {
+      const object = pending.pop();
+      const mayFreeze = !unfrozen.includes(object);
+      const needsOverrides = allowsOverrides && mayFreeze && isInherited(object);
+      const keys = ownKeys(object);
+      add(getPrototypeOf(object));
+      for (let i = 0; i < keys.length; i++) {
+        const { value, get, set, writable, configurable } = getOwnPropertyDescriptor(object, keys[i]);
+        add(value ?? get);
+        if (set) add(set);
+        if (needsOverrides && writable && configurable && !mustStayData(object, keys[i])) {
+          allowOverride(object, keys[i], value);
+        }
       }
+      if (mayFreeze) freeze(object);
     }
-    freeze(object);
   }
+
+  // Every error has the same getter and setter for its `stack`.
+  const stack = getOwnPropertyDescriptor(new Error(), "stack");
+  freezeReachable([...unfrozen, ...stackIntrinsics, stack.get, stack.set, ...inherited], true);
+  freezeReachable(withoutOverrides, false);
   return {};
 };

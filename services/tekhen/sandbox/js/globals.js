@@ -1,4 +1,5 @@
-// Strips the global object down to a list of what is allowed, and restores it after each run.
+// Strips the global object down to a list of what is allowed, and restores it, and whatever else is not
+// frozen, after each run.
 ({ realm }) => {
   // Left out: whatever tells the time, observes the garbage collector or runs code after a run has ended.
   const ALLOWED = `
@@ -17,31 +18,38 @@
   const allowed = new Set([...ALLOWED.trim().split(/\s+/), ...realm.globalNames]);
   for (const name of ownKeys(global)) if (!allowed.has(name)) delete global[name];
 
-  const names = ownKeys(global);
-  const values = names.map((name) => global[name]);
-  const descriptors = names.map((name) => getOwnPropertyDescriptor(global, name));
-  const prototype = getPrototypeOf(global);
+  // Returns a function that deletes what has been added to the object since, and tells whether that makes
+  // it as it was. It runs none of the user's code, and relies on no object that is not frozen.
+  function restorer(object) {
+    const prototype = getPrototypeOf(object);
+    const keys = ownKeys(object);
+    const descriptors = keys.map((key) => getOwnPropertyDescriptor(object, key));
 
-  function isUntouched(name, index) {
-    const was = descriptors[index];
-    const now = getOwnPropertyDescriptor(global, name);
-    return (
-      name === names[index] &&
-      is(now.value, was.value) &&
-      now.writable === was.writable &&
-      now.enumerable === was.enumerable &&
-      now.configurable === was.configurable
-    );
-  }
-
-  // Returns whether the global object is as it was. It runs none of the user's code.
-  function resetGlobals() {
-    let kept = 0;
-    for (const name of ownKeys(global)) {
-      if (!(allowed.has(name) ? isUntouched(name, kept++) : deleteProperty(global, name))) return false;
+    function isUntouched(key, index) {
+      const was = descriptors[index];
+      const now = getOwnPropertyDescriptor(object, key);
+      return (
+        is(now.value, was.value) &&
+        now.get === was.get &&
+        now.set === was.set &&
+        now.writable === was.writable &&
+        now.enumerable === was.enumerable &&
+        now.configurable === was.configurable
+      );
     }
-    return kept === names.length && isExtensible(global) && getPrototypeOf(global) === prototype;
+
+    return () => {
+      let kept = 0;
+      for (const key of ownKeys(object)) {
+        if (!(key === keys[kept] ? isUntouched(key, kept++) : deleteProperty(object, key))) return false;
+      }
+      return kept === keys.length && isExtensible(object) && getPrototypeOf(object) === prototype;
+    };
   }
 
-  return { resetGlobals, globalIntrinsics: [prototype, ...values.filter((value) => value !== global)] };
+  // Freezing RegExp.prototype would make `replace` and `split` ten times slower.
+  const unfrozen = [global, RegExp.prototype];
+  const restorers = unfrozen.map(restorer);
+
+  return { unfrozen, restoreUnfrozen: () => restorers.every((restore) => restore()) };
 };

@@ -129,7 +129,7 @@
     job = logError = undefined;
     realm.close();
     parts.resetStacks();
-    return parts.frozen && parts.resetGlobals() ? CLEAN : SOILED;
+    return parts.frozen && parts.restoreUnfrozen() ? CLEAN : SOILED;
   }
 
   function turn() {

@@ -5,10 +5,13 @@
   const api = { toJson, fromJson };
   for (const script of parts.apiScripts) Object.assign(api, script(api));
 
+  let run;
+  let isEmpty;
+
   const failureText = (text) => cut(`${text ?? ""}`, parts.failureTextChars);
   const host = {
-    history: () => callHostOnce(Call.HISTORY, "", parse),
-    responses: () => callHostOnce(Call.RESPONSES, "", parse),
+    history: () => (isEmpty.history ? [] : callHostOnce(Call.HISTORY, "", parse)),
+    responses: () => (isEmpty.responses ? [] : callHostOnce(Call.RESPONSES, "", parse)),
     ask: (request) => parse(callHost(Call.ASK, stringify(request))),
     yield: (commands) => callHostOnce(Call.YIELD, commands, parse),
     fail(commands, kind, reason, detail) {
@@ -17,14 +20,14 @@
     stack: parts.currentStack,
   };
 
-  let run;
   parts.virtualiseClock({ now: () => run.now(), random: () => run.random() });
 
   const realm = {
     globalNames: [],
     shared: Object.values(api.shared),
     open(job) {
-      run = api.startWorkflow(job.setup, host);
+      ({ isEmpty } = job.setup);
+      run = api.startWorkflow(job.setup.api, host);
       return { obelisk: run.obelisk };
     },
     log: (level, message) => run.log(level, message),
