@@ -1,0 +1,1 @@
+"""Measurements of a real server. docs/performance.md says how to run them."""
