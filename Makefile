@@ -5,7 +5,7 @@ JOBS ?= 2
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: setup demo test lint format lock
+.PHONY: setup demo cluster test lint format lock
 
 setup: $(READY)
 
@@ -21,6 +21,9 @@ $(READY): requirements.txt pyproject.toml | $(BIN)/python
 
 demo: $(READY)
 	@$(BIN)/tekhen run -d examples/trip/deployment.toml .../planner.book '["Lisbon", 200]'
+
+cluster: $(READY)
+	@$(BIN)/python -m tests.harness.try_cluster
 
 test: $(READY)
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)

@@ -34,6 +34,7 @@ def test_the_wheel_holds_every_file_of_the_package(wheel):
         for path in PACKAGE.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
+    sources |= {f"tekhen/topology/{path.name}" for path in (REPO / "topology").iterdir()}
     assert any(name.endswith(".js") for name in sources)
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if name.startswith("tekhen/")} == sources

@@ -3,11 +3,13 @@
 import shutil
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 from xmlrpc.client import ServerProxy
 from xmlrpc.server import SimpleXMLRPCServer
+
+from aiokafka.admin import AIOKafkaAdminClient
 
 from tests.harness.broker_kafka import ApacheKafka
 from tests.harness.broker_redpanda import Redpanda, docker_runs
@@ -26,6 +28,16 @@ def Broker(folder: Path):
     return Redpanda() if docker_runs() else ApacheKafka(folder)
 
 
+@asynccontextmanager
+async def admin_client(address):
+    client = AIOKafkaAdminClient(bootstrap_servers=address)
+    try:
+        await client.start()
+        yield client
+    finally:
+        await client.close()
+
+
 class SharedBroker(NamedTuple):
     """Others use it too, so it cannot be stopped."""
 
@@ -33,7 +45,7 @@ class SharedBroker(NamedTuple):
 
 
 class Lender:
-    """Runs in pytest's main process, which outlives the workers, and starts one broker at the first request."""
+    """Starts one broker when first asked. It lives in pytest's main process, which outlives the workers."""
 
     def __init__(self):
         self._address = None

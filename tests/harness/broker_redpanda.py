@@ -36,7 +36,8 @@ class Redpanda:
         else:
             command = (
                 "redpanda start --smp=1 --memory=1G --reserve-memory=0M --overprovisioned --check=false"
-                f" --unsafe-bypass-fsync=false --kafka-addr=0.0.0.0:9092 --advertise-kafka-addr={self.address}"
+                " --unsafe-bypass-fsync=false"
+                f" --kafka-addr=0.0.0.0:9092 --advertise-kafka-addr={self.address}"
                 " --set redpanda.auto_create_topics_enabled=false"
                 " --set redpanda.group_initial_rebalance_delay=0"
                 " --set redpanda.group_min_session_timeout_ms=1000"

@@ -152,7 +152,7 @@ def _check_cluster(settings: Settings, erase: bool) -> None:
             raise click.UsageError("cluster.roles and cluster.advertise need Kafka; name it with --kafka")
     elif erase:
         raise click.UsageError(
-            "--clean-sqlite-directory cannot erase history on Kafka; to start afresh, set another OBELISK_APP_NAME"
+            "--clean-sqlite-directory cannot erase history on Kafka; set another OBELISK_APP_NAME instead"
         )
     elif cluster.secret is None:
         raise Problem(f"nodes on Kafka need a secret in TEKHEN_CLUSTER_SECRET: {HOW_TO_MAKE_A_SECRET}")

@@ -10,11 +10,12 @@ from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
 from tekhen.cli.server import component, deployment, run, server
 from tekhen.cli.terminal import INTERRUPTED, note
+from tekhen.cli.topics import topics
 from tekhen.client import ClientError
 
 
 @click.group(
-    commands=[run, server, deployment, execution, generate, component],
+    commands=[run, server, deployment, execution, generate, topics, component],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(None, "-v", "--version", package_name="tekhen", message="tekhen %(version)s")

@@ -268,7 +268,7 @@ def load_settings(
     *,
     embedded: bool = False,
 ) -> Settings:
-    """`flags` are by name, as in `--kafka`. `embedded` drops what concerns a cluster. Raises InvalidSettings."""
+    """`flags` are by name, as in `--kafka`. `embedded` drops the cluster's keys. Raises InvalidSettings."""
     try:
         text = decode(read_file(server_config, DEFAULT_FILE_BYTES)) if server_config else ""
     except Unreadable as error:

@@ -136,6 +136,8 @@ class Admin:
         topic = self.connection.topic(name)
         try:
             await self._client.create_partitions({topic: NewPartitions(partitions)})
+        except errors.InvalidPartitionsError:
+            pass  # Another node got there first.
         except errors.BrokerResponseError as error:
             _raise_for(error.errno, "Alter", topic, str(error))
 

@@ -25,6 +25,8 @@ async def ensure(connection: Connection, settings: Settings) -> Layout:
         found = await _survey(admin)
         if settings.kafka.create_topics:
             found = await _create_missing(admin, settings, found)
+            if "processor" in settings.cluster.roles and not _faults(admin, settings, found):
+                await _enlarge(admin, "activities", found)
     _raise_for_faults(connection, _faults(admin, settings, found))
     return Layout(found["inbox"].partitions, int(found["inbox"].settings["max.message.bytes"]))
 
@@ -33,10 +35,13 @@ async def restore_activities(connection: Connection, settings: Settings) -> None
     """Creates the `activities` topic again if it is missing. Raises as `ensure` does."""
     async with administer(connection) as admin:
         found = await admin.describe(["inbox", "activities"])
-        if "inbox" in found and "activities" not in found:
-            if not settings.kafka.create_topics:
-                _raise_for_faults(connection, [_missing("activities")])
-            await _create(admin, settings, ["activities"], found)
+        if not settings.kafka.create_topics:
+            _raise_for_faults(connection, [] if "activities" in found else [_missing("activities")])
+        elif "inbox" in found:
+            if "activities" not in found:
+                found |= await _create(admin, settings, ["activities"], found)
+            # A broker with auto-creation may have been quicker, and made it with one partition.
+            await _enlarge(admin, "activities", found)
 
 
 async def check(connection: Connection, settings: Settings) -> list[Fault]:
@@ -60,10 +65,9 @@ async def apply(connection: Connection, settings: Settings, report: Callable[[st
                 report(f"Set {_assignments(remedy)} on {topic}.")
             # Only the operator can vouch that the inbox still has the count it was created with.
             count = found["inbox"].partitions
-            is_small = not topology.topics()[name].partitions and actual.partitions < count
-            if is_small and settings.kafka.partitions == count:
-                await admin.enlarge(name, count)
-                await _wait_for(admin, name, lambda now, count=count: now.partitions >= count)
+            if (settings.kafka.partitions == count or name == "activities") and await _enlarge(
+                admin, name, found
+            ):
                 report(f"Enlarged {topic} to {count} partitions.")
         return _faults(admin, settings, await admin.describe(topology.topics()))
 
@@ -82,9 +86,9 @@ async def _survey(admin: Admin) -> dict[str, Found]:
             found = await admin.describe(topology.topics())
             if lost not in found:
                 raise StorageError(
-                    f"the topic {admin.connection.topic(lost)} is missing while {admin.connection.topic(kept)}"
-                    " has records, so history has been lost. Restore the topic from a backup, or start afresh"
-                    " under another OBELISK_APP_NAME"
+                    f"the topic {admin.connection.topic(lost)} is missing while"
+                    f" {admin.connection.topic(kept)} has records, so history has been lost. Restore the"
+                    " topic from a backup, or start afresh under another OBELISK_APP_NAME"
                 )
     return found
 
@@ -116,6 +120,16 @@ async def _create(
     }
     await admin.create(wanted, replicas)
     return {name: await _wait_for(admin, name, lambda now: now.has_leaders) for name in names}
+
+
+async def _enlarge(admin: Admin, name: str, found: Mapping[str, Found]) -> bool:
+    """Gives the topic as many partitions as the inbox. Returns whether it had fewer."""
+    count = found["inbox"].partitions
+    if topology.topics()[name].partitions or found[name].partitions >= count:
+        return False
+    await admin.enlarge(name, count)
+    await _wait_for(admin, name, lambda now: now.partitions >= count and now.has_leaders)
+    return True
 
 
 async def _wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Found:

@@ -146,7 +146,7 @@ def _partition_faults(name: str, found: Mapping[str, Found], settings: Settings)
                 f" execution lives and cannot change. If the topic was created with {count}, set that;"
                 " otherwise start afresh under another OBELISK_APP_NAME",
             )
-    elif "inbox" in found and count != (wanted := found["inbox"].partitions):
+    elif name != "activities" and "inbox" in found and count != (wanted := found["inbox"].partitions):
         advice = (
             f"If the inbox was created with {wanted}, set kafka.partitions = {wanted} and run `tekhen topics"
             " apply`. If it has been enlarged, start afresh under another OBELISK_APP_NAME"
