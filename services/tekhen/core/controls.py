@@ -33,6 +33,7 @@ def pause(tree: Tree, target: Execution | Delay) -> Verdict:
         return Verdict(Code.FORBIDDEN, f"{target.id} cannot be paused: {obstacle}")
     if target.phase == "locked":
         tree.record(target, history.Unlocked("paused"))
+        target.lock_expires_us = tree.now_us
         tree.make_pending(target)
     tree.record(target, history.Paused())
     target.paused = True

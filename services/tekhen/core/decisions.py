@@ -50,7 +50,8 @@ def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
         return Verdict(Code.STALE, f"the workflow now runs on {deployed.deployment_id}")
 
     workflow.head = decision.digest
-    if workflow.run == decision.run:
+    same_stay = workflow.run == decision.run and workflow.deployment_id == decision.deployment_id
+    if same_stay and tree.now_us < workflow.lock_expires_us:
         workflow.phase, workflow.due = "locked", False
     else:
         tree.lock(workflow, decision.run, deployed)

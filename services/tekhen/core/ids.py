@@ -35,7 +35,7 @@ def is_delay_id(text: str) -> bool:
 
 
 def is_join_set_id(text: str) -> bool:
-    return _JOIN_SET_ID.fullmatch(text) is not None
+    return len(text) <= limits.ID_CHARS and _JOIN_SET_ID.fullmatch(text) is not None
 
 
 def derived_id(*parts: bytes) -> str:
