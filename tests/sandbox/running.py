@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgspec
 import psutil
+
 from tekhen.core.catalog import Function
 from tekhen.core.events import Interrupted, Returned
 from tekhen.core.history import ChildFinished, ChildRequest, DelayFinished, DelayRequest

@@ -5,11 +5,11 @@ import pytest
 import pytest_asyncio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
 from tekhen.core import limits
 from tekhen.core.events import TimedOut
 from tekhen.core.values import Err, LogLine, Ok
 from tekhen.sandbox.supervisor import Sandbox
-
 from tests.sandbox.running import activity, run, text
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -9,12 +9,12 @@ from dataclasses import replace
 import msgspec
 import psutil
 import pytest
+
 from tekhen.core.events import Crashed, Interrupted, TimedOut
 from tekhen.core.history import Unlocked
 from tekhen.core.values import Err
 from tekhen.sandbox.placement import SOLITARY_PROCESSES
-from tekhen.sandbox.supervisor import Sandbox
-
+from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
 from tests.sandbox.running import (
     activity,
     answers,
@@ -192,9 +192,51 @@ async def test_processes_inherit_nothing_and_end_with_the_sandbox():
     assert not any(process.is_running() for process in processes)
 
 
+async def test_leaving_at_once_leaves_no_process():
+    async with Sandbox() as sandbox:
+        lane = sandbox.start_workflow(workflow("return 'a'"))
+    assert isinstance(await lane.next_yield(), Interrupted)
+    assert sandbox_processes() == []
+
+
+async def test_memory_can_be_unlimited():
+    async with Sandbox(workflow_memory_bytes=None, activity_memory_bytes=None) as sandbox:
+        job = activity("return `${new ArrayBuffer(2 ** 31).byteLength}`")
+        assert await run(sandbox, job) == text(str(2**31))
+
+
+async def test_a_process_that_cannot_start_blames_no_code(monkeypatch):
+    job = activity("return 'a'")
+    async with Sandbox() as sandbox:
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "executable", "/nowhere/python")
+            assert "could not start" in (await run(sandbox, job)).reason
+            with pytest.raises(SandboxUnavailable, match="could not start"):
+                await sandbox.check(job.deployment)
+        assert await run(sandbox, job) == text("a")
+
+
+async def test_cancelling_completes_only_once_uninterruptible_code_has_stopped(sandbox):
+    attempt = await spinning(sandbox, activity("console.log();" + UNINTERRUPTIBLE))
+    [process] = sandbox_processes("activity")
+    began_s = process.cpu_times().user
+    await until(lambda: process.cpu_times().user > began_s + 0.2)
+    while not attempt.done():
+        attempt.cancel()
+        await asyncio.wait([attempt], timeout=0.1)
+    assert attempt.cancelled()
+    assert not process.is_running()
+
+
+async def test_more_deployments_than_a_process_keeps(sandbox):
+    jobs = [activity(f"return '{n}'") for n in range(80)]
+    for _ in range(2):
+        assert await asyncio.gather(*(run(sandbox, job) for job in jobs)) == [text(f"{n}") for n in range(80)]
+
+
 SERVER = """
 import asyncio, sys
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
 from tests.sandbox.running import activity
 
 async def main():

@@ -4,11 +4,12 @@ from dataclasses import replace
 import msgspec
 import pytest
 import pytest_asyncio
+
 from tekhen.core.events import Interrupted
 from tekhen.core.history import ChildRequest, Persist
 from tekhen.core.values import Err, LogLine
+from tekhen.sandbox import messages
 from tekhen.sandbox.supervisor import Sandbox
-
 from tests.sandbox.running import RECORDED_MS, answers, drive, run, text, workflow
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -168,6 +169,15 @@ async def test_only_an_error_of_the_workflows_own_logs_its_stack(sandbox):
     lane.resume([response.replace(b'"is":"ok"', b'"is":"err"')], None)
     last = await lane.next_yield()
     assert (last.commands, last.result) == ((), Err('"no"', "string"))
+
+
+async def test_commands_that_do_not_decode_end_the_run(sandbox):
+    lane = sandbox.start_workflow(workflow("echo('a')"))
+    await lane.next_yield()
+    lane.receive(messages.Yielded(0, b'[{"type":"unheard_of"}]'))
+    last = await lane.next_yield()
+    assert (last.commands, last.result.kind) == ((), "uncategorized")
+    await lane.stopped()
 
 
 async def test_steps_at_the_brink_of_a_stack_overflow_happen_whole_or_not_at_all(sandbox):

@@ -189,7 +189,7 @@ class Lane:
             self.retire()
         elif returned == _ANOTHER_TURN or cancelled:
             self._isolate.queue_turn()
-        elif returned == _CLEAN and self._reusable and not self._is_bloated():
+        elif returned == _CLEAN and self._over and self._reusable and not self._is_bloated():
             self._around.on_done(self)
         else:
             self._fail("the code broke the sandbox that it ran in")

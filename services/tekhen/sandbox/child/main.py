@@ -23,8 +23,14 @@ _PAUSES = (messages.Yielded, messages.Waiting, messages.Ended)
 
 
 def _flags(heap_limit_bytes: int | None) -> list[str]:
-    # A small young generation keeps parked lanes small. The pool would keep closed lanes' pages for ever.
-    flags = ["--single-threaded", "--max-semi-space-size=1", "--no-memory-pool"]
+    flags = [
+        "--single-threaded",
+        # A small young generation, collected early, keeps parked lanes small.
+        "--max-semi-space-size=1",
+        "--minor-gc-task-trigger=15",
+        # The pool would keep the pages of closed lanes for ever.
+        "--no-memory-pool",
+    ]
     if heap_limit_bytes is not None:
         # V8's own limit aborts the process, so it has to lie well above the one that ends a run.
         flags.append(f"--max-old-space-size={2 * (heap_limit_bytes >> 20) + 256}")

@@ -8,7 +8,8 @@
 //   runNextTask()         waits for a task and runs it, or returns false if none can come
 //   finish()              the JSON of the run's last commands
 (parts) => {
-  const { Call, callHost, realm, instantiate, toJson, fromJson, parse, tuple, cut, stackOf, describe } = parts;
+  const { Call, callHost, realm, instantiate, stackOf, describe } = parts;
+  const { toJson, fromJson, parse, tuple, cut } = parts;
   const [ANOTHER_TURN, CLEAN, SOILED] = [0, 1, 2];
   const CACHED_PROGRAMS = 64;
 
