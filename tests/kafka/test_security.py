@@ -71,6 +71,7 @@ class Secured:
         self.broker = ApacheKafka(folder, format_options=users)
         self.broker.properties |= {
             "listeners": f"{self.broker.properties['listeners']},SASL_SSL://{self.address}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
             "sasl.enabled.mechanisms": "SCRAM-SHA-512",
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
                 "org.apache.kafka.common.security.scram.ScramLoginModule required;"
