@@ -317,7 +317,7 @@ def test_changed_code_runs_only_by_name_and_must_match_the_history(tmp_path):
         assert "version 5" in detail and '["a"]' in detail and '["b"]' in detail
 
 
-def test_a_crash_spends_no_retry_and_interrupts_no_teardown(tmp_path):
+def test_a_crash_spends_no_retry_and_loses_no_teardown_or_delay(tmp_path):
     app = Cast()
     once = app.activity(
         "t:cast/work.once",
@@ -326,14 +326,20 @@ def test_a_crash_spends_no_retry_and_interrupts_no_teardown(tmp_path):
         exec={"lock_expiry": {"hours": 2}},
     )
     guard = app.flow("guard-cancellable", "named('old').submit(ASK, []); return call(STUBBORN, []);")
+    nap = app.flow("nap", "hold('gate'); sleep({ milliseconds: 500 }); return 'awake';")
     with Server(tmp_path) as server:
         engine = Engine(server.start("-d", app.write(tmp_path / "app")).url)
         running, run = engine.wait_for(engine.submit(once), "locked"), engine.submit(guard)
         barrier = held(engine, f"{run}.o:1-stubborn_1")
         engine.cancel(run)
+        release(engine, sleeper := engine.submit(nap))
+        eventually(lambda: any(step["join_set_id"] == "o:1-sleep" for step in engine.steps(sleeper)))
+        steps = engine.steps(sleeper)
         server.kill()
         server.start()
 
+        assert engine.result(sleeper) == {"ok": "awake"}
+        assert engine.steps(sleeper)[4] == steps[4] and "expires_at" in steps[4]["request"]
         eventually(lambda: engine.event_names(running) == ["created", "locked", "unlocked", "locked"])
         engine.cancel(running)
         assert engine.state(run) == "cancelling"

@@ -80,7 +80,8 @@ TWO_DELAYS = APP.flow(
 
 def test_a_paused_delay_does_not_fire_until_it_is_unpaused(engine):
     for ms in (250, 1000, 4000, 16000):  # A slow machine needs longer to get there first.
-        run = engine.wait_for(engine.submit(TWO_DELAYS, ms), BLOCKED)
+        run = engine.submit(TWO_DELAYS, ms)
+        eventually(lambda run=run: engine.state(run) in (BLOCKED, "finished"))
         first = delay_of(run, "n:pair_1")
         if engine.pause(first).status == 200:
             break
