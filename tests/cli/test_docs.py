@@ -2,7 +2,7 @@ import re
 import shutil
 
 import click
-from tekhen.cli.main import program
+from tekhen.cli.program import program
 
 from tests.cli.harness import REPO, shell_blocks
 

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import re
+import signal
 import sys
 import tomllib
 
@@ -26,6 +27,11 @@ def test_help_shows_the_name_used(account, name):
 def test_version(account):
     version = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["version"]
     assert account.run("-m", "tekhen", "-v", program=sys.executable).stdout == f"tekhen {version}\n"
+
+
+def test_ctrl_c_during_the_imports_ends_quietly(account):
+    (account.home / "click.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    assert account.run("-v", env={"PYTHONPATH": str(account.home)}, code=-signal.SIGINT).stderr == ""
 
 
 def test_no_server_there_says_what_to_do(account):

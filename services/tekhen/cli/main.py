@@ -1,45 +1,12 @@
-"""The `tekhen` command. Each client command pays for what this imports, so the engine is not among it."""
+"""The entry point of `tekhen` and `obelisk`."""
 
-import io
-import sys
-
-import click
-
-from tekhen.cli.connection import server_options
-from tekhen.cli.execution import execution
-from tekhen.cli.generate import generate
-from tekhen.cli.server import component, deployment, run, server
-from tekhen.cli.terminal import INTERRUPTED, note
-from tekhen.cli.topics import topics
-from tekhen.client import ClientError
-
-
-@click.group(
-    commands=[run, server, deployment, execution, generate, topics, component],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(None, "-v", "--version", package_name="tekhen", message="tekhen %(version)s")
-@server_options
-def program() -> None:
-    """Tekhen runs JavaScript workflows that survive crashes and restarts."""
+import signal
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        sys.exit(program(standalone_mode=False))  # On a closed pipe, click itself ends quietly.
-    except click.Abort:
-        sys.exit(INTERRUPTED)
-    except (ClientError, OSError) as error:
-        _fail(click.ClickException(str(error)))
-    except click.ClickException as error:
-        _fail(error)
+    # Imports take most of a client command's time, and Ctrl-C among them would print a traceback.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from tekhen.cli.program import run_program
 
-
-def _fail(error: click.ClickException) -> None:
-    message = io.StringIO()
-    error.show(message)
-    note(message.getvalue().rstrip())
-    sys.exit(error.exit_code)
+    signal.signal(signal.SIGINT, handler)
+    run_program()
