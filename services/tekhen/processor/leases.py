@@ -29,11 +29,6 @@ class Leases:
         self._leases[activity_id] = _Lease(run_id)
         self._has_leases.set()
 
-    def watch(self, activity_id: str, run_id: str) -> None:
-        lease = self._leases.get(activity_id)
-        if lease is None or lease.run_id != run_id:
-            self.renew(activity_id, run_id)
-
     def drop(self, activity_id: str) -> None:
         self._leases.pop(activity_id, None)
 

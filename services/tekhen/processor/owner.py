@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 from typing import Any, cast
 
-from tekhen.core import attempts, stubs
+from tekhen.core import attempts
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import (
     Activated,
@@ -13,8 +13,6 @@ from tekhen.core.events import (
     CloseContinued,
     Code,
     Interrupted,
-    Request,
-    RequestAnswered,
     Submitted,
     TreeEvent,
     Verdict,
@@ -34,6 +32,7 @@ from tekhen.core.rows import Execution
 from tekhen.core.tables import ACTIVATIONS
 from tekhen.log.protocol import Log, Moved, Owners, Unavailable
 from tekhen.log.retry import until_answered
+from tekhen.processor.courier import Courier
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.processor.leases import HOLD_S, Leases
@@ -59,10 +58,10 @@ class Owner:
         self._store = store
         self._registry = registry
         self._workflows = workflows
-        self._owners = owners
         self._inbox = Inbox(store, self._act_on)
         self._errands = Errands()
         self._home = Home(store, self._inbox, self._errands)
+        self._courier = Courier(self._inbox, owners)
         self._timers = Timers(store, self._inbox)
         self._offering = Offering(log.offers)
         self._leases = Leases(self._inbox)
@@ -81,7 +80,7 @@ class Owner:
                 await until_answered(self._store.cache.catch_up)
                 await self._copy_activations()
                 await self._take_charge()
-                for duty in (self._timers, self._offering, self._leases, self._errands):
+                for duty in (self._timers, self._offering, self._leases, self._errands, self._courier):
                     tasks.create_task(duty.serve())
                 for publisher in self._publishers.values():
                     tasks.create_task(publisher.serve())
@@ -112,7 +111,7 @@ class Owner:
             await asyncio.gather(*map(self._inbox.insist, ended))
         self.in_charge.set()
         for request in self._store.unanswered_requests():
-            self._send(request)
+            self._courier.send(request)
         for count, execution_id in enumerate(self._store.ids_that_may_be_owed(), 1):
             execution = self._store.execution(execution_id)
             if execution is not None:
@@ -127,7 +126,7 @@ class Owner:
             self._pay(execution)
             self._watchers.notify(execution)
         for request in committed.requests:
-            self._send(request)
+            self._courier.send(request)
         for topic in committed.output_topics:
             self._publishers[topic].wake()
         if committed.timers_us:
@@ -146,22 +145,9 @@ class Owner:
             else:
                 self._offering.withdraw(execution)
             if effect is Effect.WATCH_LEASE and execution.run is not None:
-                self._leases.watch(execution.id, execution.run.run_id)
+                self._leases.renew(execution.id, execution.run.run_id)  # Log lines are a sign of life too.
             else:
                 self._leases.drop(execution.id)
-
-    def _send(self, request: Request) -> None:
-        async def ask_target() -> Verdict:
-            verdict = await self._owners.propose(request)
-            if verdict.code is Code.EARLY:
-                raise Unavailable(verdict.message)
-            return verdict
-
-        async def deliver() -> None:
-            refusal = stubs.as_refusal(await until_answered(ask_target))
-            await self._inbox.insist(RequestAnswered(request.caller_id, request.caller_version, refusal))
-
-        self._errands.add((request.caller_id, request.caller_version), deliver)
 
     async def propose(self, event: TreeEvent) -> Verdict:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec import json
@@ -23,8 +24,11 @@ from tekhen.store.partition import PartitionStore
 
 # A workflow that computes for longer than this shows as locked before it has decided anything.
 _SHOW_AS_RUNNING_S = 0.25
-# Each empty poll is history, so a workflow that does nothing else is slowed down to this.
-_IDLE_POLLING_PAUSE_S = 0.01
+_LONG_COMPUTATION_S = 2.0
+# Each empty poll is history, so a workflow that does nothing else is slowed down more and more.
+_FIRST_POLLING_PAUSE_S = 0.005
+_POLLING_PAUSE_GROWTH = 1.1
+_LONGEST_POLLING_PAUSE_S = 2.0
 # Keeps a sandbox that cannot run anything from being asked in a tight loop.
 _PAUSE_AFTER_INTERRUPTION_S = 0.05
 
@@ -47,6 +51,7 @@ class Stay:
         self._head = workflow.head
         self._proposed_head: str | None = None
         self._responses_delivered = 0
+        self._polling_pause_s = _FIRST_POLLING_PAUSE_S
         self._may_go_on = asyncio.Event()
 
     def follow(self, workflow: Execution) -> bool:
@@ -63,22 +68,39 @@ class Stay:
         return owed(self.workflow) is Effect.RUN_WORKFLOW
 
     async def serve(
-        self, sandbox: Sandbox, deployment: Deployment, on_pause: Callable[["Stay"], bool]
+        self,
+        sandbox: Sandbox,
+        deployment: Deployment,
+        on_pause: Callable[["Stay"], bool],
+        on_long_computation: Callable[["Stay"], None],
     ) -> None:
         """Returns when the lane is given up. After each decision, `on_pause` says whether to keep it."""
         lane = sandbox.start_workflow(self._job(deployment))
         try:
-            while (yielded := await self._next_yield(lane)) and await self._decide(yielded):
+            while (yielded := await self._next_yield(lane, on_long_computation)) and await self._decide(
+                yielded
+            ):
                 if not on_pause(self):
                     return
                 if _only_polled_in_vain(yielded):
-                    await asyncio.sleep(_IDLE_POLLING_PAUSE_S)
+                    await self._pause_polling()
+                else:
+                    self._polling_pause_s = _FIRST_POLLING_PAUSE_S
                 while not self.is_runnable:
                     self._may_go_on.clear()
                     await self._may_go_on.wait()
                 self._resume(lane, yielded)
         finally:
             lane.evict()
+
+    async def _pause_polling(self) -> None:
+        """A response ends the pause at once."""
+        if self.workflow.responses == self._responses_delivered:
+            self._may_go_on.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._polling_pause_s):
+                    await self._may_go_on.wait()
+        self._polling_pause_s = min(self._polling_pause_s * _POLLING_PAUSE_GROWTH, _LONGEST_POLLING_PAUSE_S)
 
     def _job(self, deployment: Deployment) -> WorkflowJob:
         workflow, store = self.workflow, self.home.store
@@ -99,12 +121,15 @@ class Stay:
         first, self._responses_delivered = self._responses_delivered + 1, self.workflow.responses
         return self.home.store.encoded(RESPONSES, self.workflow.id, first, self.workflow.responses)
 
-    async def _next_yield(self, lane: WorkflowLane) -> Yield | None:
-        slow = asyncio.get_running_loop().call_later(_SHOW_AS_RUNNING_S, self._show_as_running)
+    async def _next_yield(self, lane: WorkflowLane, on_long: Callable[["Stay"], None]) -> Yield | None:
+        loop = asyncio.get_running_loop()
+        slow = loop.call_later(_SHOW_AS_RUNNING_S, self._show_as_running)
+        long = loop.call_later(_LONG_COMPUTATION_S, on_long, self)
         try:
             outcome = await lane.next_yield()
         finally:
             slow.cancel()
+            long.cancel()
         if isinstance(outcome, Interrupted):
             await asyncio.sleep(_PAUSE_AFTER_INTERRUPTION_S)
             return None
