@@ -201,8 +201,8 @@ async def test_leaving_at_once_leaves_no_process():
 
 async def test_memory_can_be_unlimited():
     async with Sandbox(workflow_memory_bytes=None, activity_memory_bytes=None) as sandbox:
-        job = activity("return `${new ArrayBuffer(2 ** 31).byteLength}`")
-        assert await run(sandbox, job) == text(str(2**31))
+        job = activity("return `${[1, 2, 3].map(() => new ArrayBuffer(2 ** 30)).length}`")
+        assert await run(sandbox, job) == text("3")
 
 
 async def test_a_process_that_cannot_start_blames_no_code(monkeypatch):
