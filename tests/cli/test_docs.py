@@ -2,8 +2,8 @@ import re
 import shutil
 
 import click
-from tekhen.cli.program import program
 
+from tekhen.cli.program import program
 from tests.cli.harness import REPO, shell_blocks
 
 PAGE = REPO / "docs" / "cli.md"

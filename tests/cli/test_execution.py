@@ -4,8 +4,8 @@ import signal
 import sys
 
 import pytest
-from tekhen.core.ids import is_top_level_id
 
+from tekhen.core.ids import is_top_level_id
 from tests.cli.harness import HOSTILE, is_harmless
 
 UNKNOWN = "E_01J00000000000000000000000"

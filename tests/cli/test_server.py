@@ -6,8 +6,8 @@ from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
-from tekhen.cli import tokens
 
+from tekhen.cli import tokens
 from tests.cli.harness import APP, Account
 
 LIST = ("execution", "list")
