@@ -12,7 +12,7 @@ from typing import Literal
 
 from tekhen.client import Client, Shape, is_finished, path_of
 from tekhen.core import ids, limits
-from tekhen.gateway.times import format_time, parse_time_ns
+from tekhen.store.times import format_time, parse_time_ns
 
 _PAGE_LENGTH = 500
 _CHILDREN_PER_POLL = 16
