@@ -26,6 +26,7 @@ class DeploymentStored(_Record, frozen=True, tag="deployment"):
     digest: str  # of the manifest, which is stored as a file
     file_digests: dict[str, str]  # by path
     functions: tuple[Function, ...]
+    partitions: int  # of the inbox. Kafka itself forgets how many a topic started with.
     description: str | None = None
 
 

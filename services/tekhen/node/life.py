@@ -63,9 +63,7 @@ class Node:
         await services.enter_async_context(sandbox)
         fabric = await open_fabric(services, settings, folder, api)
         log = fabric.log
-        registry = services.enter_context(
-            closing(Registry(folder.control_state, log.control, config.options))
-        )
+        registry = services.enter_context(closing(Registry(folder.control_state, log, config.options)))
         await services.start(registry.serve())
         await until_answered(lambda: self._deploy(log, registry, sandbox))
 

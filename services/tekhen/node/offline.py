@@ -28,7 +28,7 @@ async def load_stored(data_dir: Path, options: Options) -> Deployment | None:
     async with open_services() as services:
         services.enter_context(folder.locked())
         embedded = services.enter_context(closing(EmbeddedLog(folder.log)))
-        registry = services.enter_context(closing(Registry(folder.control_state, embedded.control, options)))
+        registry = services.enter_context(closing(Registry(folder.control_state, embedded, options)))
         await services.start(registry.serve())
         await registry.catch_up()
         return None if registry.active_id is None else verify(registry.package(registry.active_id), options)

@@ -31,6 +31,8 @@ class DataFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other servers out. The system drops the lock when the process ends, however it ends."""
+        if self.path.is_file():
+            raise StorageError(f"the data folder {self.path} is a file. Choose a folder with --data-dir")
         with storage_errors(self.path):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)

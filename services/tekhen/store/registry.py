@@ -13,7 +13,7 @@ from ulid import ULID
 from tekhen.core.control import ControlRecord, DeploymentActivated, DeploymentStored, FilePartStored
 from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
-from tekhen.log.protocol import Record, StorageError, Stream
+from tekhen.log.protocol import Log, Record, StorageError
 from tekhen.log.retry import until_answered
 from tekhen.store.cache import FoldCache
 
@@ -33,9 +33,10 @@ class Activation(NamedTuple):
 
 
 class Registry:
-    def __init__(self, folder: Path, control: Stream, options: Options) -> None:
+    def __init__(self, folder: Path, log: Log, options: Options) -> None:
         self.activations: list[Activation] = []
-        self._cache = FoldCache(folder, control)
+        self._cache = FoldCache(folder, log.control)
+        self._partitions = log.partitions
         # What was verified once must keep loading, or the runs that started on it would be stranded.
         self._options = dataclasses.replace(
             options,
@@ -97,6 +98,13 @@ class Registry:
 
     async def catch_up(self) -> None:
         await self._cache.catch_up()
+        first = next(iter(self._stored.values()), None)
+        if first is not None and first.partitions != self._partitions:
+            raise StorageError(
+                f"the inbox has {self._partitions} partitions but was created with {first.partitions}, so "
+                "executions would be looked for in the wrong ones. Kafka cannot remove partitions: restore "
+                "the topics from a backup, or start afresh under another OBELISK_APP_NAME"
+            )
 
     async def wait_for_change(self) -> None:
         self._changed.clear()
@@ -155,6 +163,7 @@ class Registry:
                 digest=package.digest,
                 file_digests={path: digest_of(content) for path, content in package.files.items()},
                 functions=tuple(deployment.functions.values()),
+                partitions=self._partitions,
                 description=description,
             )
             await self._append(stored)
