@@ -5,7 +5,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 
-ALIKE = ("inbox", "submissions", "fulfilments", "activities", "results", "history")
+ALIKE = ("inbox", "submissions", "fulfilments", "dead-letters", "results", "history")
 
 
 async def enlarge(cluster, partitions):
