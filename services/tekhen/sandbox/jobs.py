@@ -1,12 +1,72 @@
-"""What the sandbox is asked to run, and what a workflow hands back each time it stops."""
+"""What the sandbox is asked to run, what runs may ask of their caller, and what they hand back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from msgspec import Struct
 
 from tekhen.core.history import Command
 from tekhen.core.values import Result
 from tekhen.deployment.model import Deployment
+from tekhen.sandbox.http import HttpRequest, HttpResponse
+
+__all__ = [
+    "ActivityJob",
+    "HandlerFailed",
+    "Host",
+    "HostError",
+    "HttpRequest",
+    "HttpResponse",
+    "Outcome",
+    "WebhookJob",
+    "WorkflowJob",
+    "Yield",
+]
+
+
+class HostError(Exception):
+    """A refusal that the code can catch. The kind decides what is thrown there, always with this message.
+
+    "network" and "type" give a TypeError, "stub_not_found" a StubNotFoundError, "stub_conflict" a
+    StubConflictError, and any other kind, such as "denied", an Error.
+    """
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.message = message
+
+
+class Host(Protocol):
+    """The outside world, for one run. Any exception but `HostError` ends the run and reaches its caller."""
+
+    async def fetch(self, request: HttpRequest) -> HttpResponse:
+        """Several may be in flight. Each is cancelled if the code aborts it, or when the run ends."""
+
+    async def call(self, name: str, arguments: str) -> str:
+        """A function that blocks the code. It takes a JSON array and answers with JSON.
+
+        call              [ffqn, params JSON text]               Outcome
+        schedule          [id, ffqn, params JSON text, When]     null
+        generate_id       []                                     an id
+        get               [id]                                   Outcome
+        try_get           [id]                                   Outcome or null
+        get_status        [id]                                   what `getStatus` returns
+        callback_url      [stub id]                              a URL
+        execution_id_for  [ffqn, idempotency key]                an id
+        fulfil            [stub id, arm, value JSON text]        null
+
+        Activities can ask only for the last three.
+        """
+
+
+class Outcome(Struct, frozen=True):
+    """A finished execution, which the code gets as a value or a ChildError."""
+
+    id: str
+    result: Result
+    err_is_unit: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +90,26 @@ class ActivityJob:
     params: str
     time_limit_ms: int
     value_limit: int
+    host: Host | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # laid over the component's
+
+
+@dataclass(frozen=True)
+class WebhookJob:
+    execution_id: str
+    deployment: Deployment
+    name: str  # a key of `deployment.webhooks`
+    request: HttpRequest
+    env: Mapping[str, str] = field(repr=False)  # laid over the webhook's
+    host: Host
+    value_limit: int  # for the parameters and stub results that the handler passes to the host
+
+
+class HandlerFailed(Struct, frozen=True):
+    """A webhook's handler did not load, threw, or returned no Response."""
+
+    message: str
+    stack: str = ""
 
 
 class Yield(Struct, frozen=True):
