@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -56,14 +57,15 @@ async def fresh_server() -> AsyncIterator[Server]:
             "OBELISK__EXTERNAL__LISTENING_ADDR": "127.0.0.1:0",
         }
         command = ["-m", "tekhen", "server", "run", "--data-dir", f"{folder}/data", "-d", str(_MANIFEST)]
-        with output.open("wb") as sink:
+        with await asyncio.to_thread(output.open, "wb") as sink:
             process = await asyncio.create_subprocess_exec(
                 sys.executable, *command, env=env, stdout=sink, stderr=sink
             )
+        read_output = partial(asyncio.to_thread, output.read_text)
         try:
-            while not (ready := re.search(r"is ready at (\S+)\n", output.read_text())):
+            while not (ready := re.search(r"is ready at (\S+)\n", await read_output())):
                 if process.returncode is not None:
-                    raise RuntimeError(f"the server did not start:\n{output.read_text()}")
+                    raise RuntimeError(f"the server did not start:\n{await read_output()}")
                 await asyncio.sleep(0.05)
             async with aiohttp.ClientSession(
                 ready[1],

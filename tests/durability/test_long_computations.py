@@ -1,4 +1,4 @@
-"""Sharing lanes with code that computes for long. The lanes are scripted, since real code has no such pace."""
+"""Sharing lanes with code that computes for long. The lanes are scripted, to need no timing."""
 
 import asyncio
 from types import SimpleNamespace

@@ -22,7 +22,8 @@ def versioned_app(version, *, changed_returns="result<string, string>"):
         export default function main() {{
           obelisk.call("t:deploy/person.reply", []);
           const parts = ["work.same", "work.changed", "flow.child"];
-          return ["main {version}", ...parts.map((part) => obelisk.call(`t:deploy/${{part}}`, []))].join(", ");
+          const results = parts.map((part) => obelisk.call(`t:deploy/${{part}}`, []));
+          return ["main {version}", ...results].join(", ");
         }}
         """,
     )

@@ -4,7 +4,7 @@
         ...  # break things, calling load.wait_for_progress() in between; end with a server up
     load.check()
 
-A write is repeated, at any of the URLs, until it is acknowledged, and never after: if it is lost, it stays so.
+A write is repeated, at any of the URLs, until it is acknowledged, and never after: a lost one stays lost.
 """
 
 import random

@@ -8,7 +8,16 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, Options, Rdict, WriteBatch
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    DBRecoveryMode,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+)
 
 from tekhen.log.protocol import StorageError
 
@@ -60,10 +69,21 @@ class Rocks:
         return cast("bytes | None", self._db.get(key))
 
     def scan(
-        self, prefix: bytes, start: bytes | None = None, *, backwards: bool = False
+        self,
+        prefix: bytes,
+        start: bytes | None = None,
+        *,
+        backwards: bool = False,
+        below: bytes | None = None,
     ) -> Iterator[tuple[bytes, bytes]]:
-        """The rows under `prefix`, as they are now, from the key `start` on."""
-        cursor = self._db.iter()
+        """The rows under `prefix`, as they are now, from the key `start` on.
+
+        Keys from `below` up are left out. Unlike stopping early, that spares a walk over deleted ones.
+        """
+        options = ReadOptions()
+        if below is not None:
+            options.set_iterate_upper_bound(below)
+        cursor = self._db.iter(options)
         if backwards:
             cursor.seek_for_prev(start or prefix + b"\xff" * 9)
         else:

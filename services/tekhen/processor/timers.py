@@ -11,7 +11,8 @@ from tekhen.store.partition import PartitionStore
 _AT_ONCE = 256
 # Sleeps run on the monotonic clock, so a wall clock that jumps is noticed only on waking.
 _LONGEST_SLEEP_S = 10.0
-_NEVER_US = 2**63
+# Every cancelled deadline leaves a deleted key in the future, so a scan looks no further ahead than this.
+_HORIZON_US = 5_000_000
 
 
 class Timers:
@@ -34,14 +35,15 @@ class Timers:
                 verdicts = await asyncio.gather(*(self._inbox.insist(TimerFired(target)) for target in due))
                 if shortfalls_ms := [verdict.shortfall_ms for verdict in verdicts if verdict.shortfall_ms]:
                     await self._sleep(min(shortfalls_ms) / 1000)
-            elif self._earliest_us == _NEVER_US:
-                await self._moved_up.wait()
             else:
                 await self._sleep((self._earliest_us - now_us + 999) // 1000 / 1000)
 
     def _due(self, now_us: int) -> list[str]:
-        timers = self._store.timers(self._earliest_us)
-        self._earliest_us = _NEVER_US
+        horizon_us = now_us + _HORIZON_US
+        if self._earliest_us >= horizon_us:  # The clock was set back.
+            return []
+        timers = self._store.timers(self._earliest_us, horizon_us)
+        self._earliest_us = horizon_us
         due: list[str] = []
         for due_us, target in timers:
             self._earliest_us = min(self._earliest_us, due_us)

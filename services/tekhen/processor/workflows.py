@@ -1,12 +1,14 @@
 """Shares a node's lanes among its runnable workflows.
 
 A waiting workflow stays parked in its lane. When lanes run short, the one parked longest is evicted, and
-is replayed when it can go on.
+is replayed when it can go on. Code that computes for long without a decision gets half of the lanes at
+most, so that endless loops cannot stop everything else.
 """
 
 import asyncio
 import time
 from collections import Counter, OrderedDict
+from contextlib import suppress
 from functools import partial
 
 from ulid import ULID
@@ -41,6 +43,8 @@ class Workflows:
         # Runnable workflows without a lane. Functions take turns, so a flood of one does not starve the rest.
         self._queued: OrderedDict[str, OrderedDict[str, Home]] = OrderedDict()
         self._may_admit = asyncio.Event()
+        self._computing: set[str] = set()  # those that may compute for long, until their next decision
+        self._set_aside: OrderedDict[str, tuple[str, Home]] = OrderedDict()  # waiting to be among them
 
     def follow(self, home: Home, workflow: Execution) -> None:
         """Acts on a workflow's committed state."""
@@ -50,31 +54,39 @@ class Workflows:
                 self._evict(workflow.id)
             elif stay.is_runnable:
                 self._evictable_at.pop(workflow.id, None)
-        elif owed(workflow) is Effect.RUN_WORKFLOW:
-            self._queued.setdefault(workflow.ffqn, OrderedDict())[workflow.id] = home
-            self._may_admit.set()
+        elif owed(workflow) is not Effect.RUN_WORKFLOW:
+            self._set_aside.pop(workflow.id, None)
+        elif workflow.id not in self._set_aside:
+            self._enqueue(workflow.id, workflow.ffqn, home)
+
+    def _enqueue(self, workflow_id: str, ffqn: str, home: Home) -> None:
+        self._queued.setdefault(ffqn, OrderedDict())[workflow_id] = home
+        self._may_admit.set()
 
     def leave(self, home: Home) -> None:
         """Forgets the workflows of a partition that this node no longer owns."""
+        self._set_aside = OrderedDict(item for item in self._set_aside.items() if item[1][1] is not home)
         for workflow_id in [key for key, (stay, _) in self._stays.items() if stay.home is home]:
             self._release(workflow_id)
         for ffqn, queue in list(self._queued.items()):
-            self._queued[ffqn] = OrderedDict(item for item in queue.items() if item[1] is not home)
-            if not self._queued[ffqn]:
+            for workflow_id in [key for key, its_home in queue.items() if its_home is home]:
+                del queue[workflow_id]
+                self._end_computing(workflow_id)
+            if not queue:
                 del self._queued[ffqn]
 
     async def serve(self) -> None:
-        loop = asyncio.get_running_loop()
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await self._may_admit.wait()
                 self._may_admit.clear()
+                now = time.monotonic()
                 while self._admit_next(tasks):
                     pass
-                if self._queued and self._evictable_at:
-                    pause_s = min(self._evictable_at.values()) - time.monotonic()
-                    if pause_s > 0:
-                        loop.call_later(pause_s, self._may_admit.set)
+                # Lanes that were evictable already are of no use to those still queued.
+                graces_s = [at - now for at in self._evictable_at.values() if at > now and self._queued]
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(graces_s, default=None)):
+                        await self._may_admit.wait()
 
     def _admit_next(self, tasks: asyncio.TaskGroup) -> bool:
         ffqn = next((ffqn for ffqn in list(self._queued) if self._make_room(ffqn)), None)
@@ -89,6 +101,8 @@ class Workflows:
             stay = Stay(home, workflow, Run(self._executor_id, f"Run_{ULID()}"))
             self._stays[workflow_id] = (stay, tasks.create_task(self._host(stay)))
             self._stays_by_function[ffqn] += 1
+        else:
+            self._end_computing(workflow_id)
         return True
 
     def _make_room(self, ffqn: str) -> bool:
@@ -107,11 +121,33 @@ class Workflows:
 
     async def _host(self, stay: Stay) -> None:
         deployment = await self._registry.load(stay.deployment_id)
-        await stay.serve(self._sandbox, deployment, partial(self._keeps_lane, time.monotonic()))
+        on_pause = partial(self._keeps_lane, time.monotonic())
+        await stay.serve(self._sandbox, deployment, on_pause, self._begin_computing)
         self._evict(stay.workflow.id)
+
+    def _begin_computing(self, stay: Stay) -> None:
+        workflow = stay.workflow
+        if self._lanes is None or workflow.id in self._computing:
+            return
+        if workflow.id not in self._stays or self._stays[workflow.id][0] is not stay:
+            return  # It has just been evicted.
+        if len(self._computing) < max(1, self._lanes // 2):
+            self._computing.add(workflow.id)
+        else:
+            self._release(workflow.id)
+            self._set_aside[workflow.id] = (workflow.ffqn, stay.home)
+
+    def _end_computing(self, workflow_id: str) -> None:
+        if workflow_id in self._computing:
+            self._computing.remove(workflow_id)
+            if self._set_aside:
+                next_id, (ffqn, home) = self._set_aside.popitem(last=False)
+                self._computing.add(next_id)
+                self._enqueue(next_id, ffqn, home)
 
     def _keeps_lane(self, admitted_at: float, stay: Stay) -> bool:
         now = time.monotonic()
+        self._end_computing(stay.workflow.id)
         if not self._keep_parked:
             return False
         if stay.is_runnable:
@@ -132,6 +168,7 @@ class Workflows:
         stay, task = self._stays.pop(workflow_id)
         self._evictable_at.pop(workflow_id, None)
         self._stays_by_function[stay.workflow.ffqn] -= 1
+        self._end_computing(workflow_id)
         if task is not asyncio.current_task():
             task.cancel()
         if self._queued:

@@ -73,12 +73,18 @@ def timed_key(prefix: bytes, time_us: int, any_id: str) -> bytes:
 
 
 def scan_timed(
-    rocks: Rocks, prefix: bytes, from_us: int | None = None, *, backwards: bool = False
+    rocks: Rocks,
+    prefix: bytes,
+    from_us: int | None = None,
+    *,
+    backwards: bool = False,
+    below_us: int | None = None,
 ) -> Iterator[tuple[int, str]]:
     """The times and ids in one index, from `from_us` on."""
     start = None if from_us is None else prefix + from_us.to_bytes(8) + (b"\xff" if backwards else b"")
+    below = None if below_us is None else prefix + below_us.to_bytes(8)
     id_start = len(prefix) + 8
-    for key, _ in rocks.scan(prefix, start, backwards=backwards):
+    for key, _ in rocks.scan(prefix, start, backwards=backwards, below=below):
         yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
 
 

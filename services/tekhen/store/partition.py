@@ -101,8 +101,8 @@ class PartitionStore:
     def output(self, topic: OutputTopic, number: int) -> EntryAt | DeadLetter:
         return self.require(_OUTPUTS, _OUTPUTS.numbered(topic, number))
 
-    def timers(self, from_us: int) -> Iterator[tuple[int, str]]:
-        return indexes.scan_timed(self.rocks, indexes.TIMERS, from_us)
+    def timers(self, from_us: int, below_us: int) -> Iterator[tuple[int, str]]:
+        return indexes.scan_timed(self.rocks, indexes.TIMERS, from_us, below_us=below_us)
 
     def unanswered_requests(self) -> list[Request]:
         return [REQUESTS.decode(value) for _, value in self.rocks.scan(REQUESTS.letter)]
