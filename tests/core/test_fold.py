@@ -25,6 +25,7 @@ from tests.core.world import (
     SEEDS,
     START_MS,
     STORIES,
+    WEBHOOKS,
     WORK,
     World,
     commit,
@@ -94,7 +95,7 @@ def test_each_member_is_answered_once_and_none_outlives_its_workflow(world):
     for member_id, has_ended in ended.items():
         if member := ids.membership(member_id):
             assert responses[member_id] == has_ended
-            assert has_ended or not ended[member.owner_id]
+            assert has_ended or not ended[member.owner_id] or member.owner_id in WEBHOOKS
     for row in world.rows(EXECUTIONS):
         assert row.unconsumed == sum(each.members - each.consumed for each in world.rows(JOIN_SETS, row.id))
         assert not any(isinstance(entry, history.Finished) for entry in world.entries(row.id)[:-1])

@@ -26,6 +26,8 @@ FUNCTIONS = tuple(
 )
 ACTIVATION = events.Activated(0, "Dep_1", FUNCTIONS)
 RUN = Run("Exr_1", "Run_1")
+WEBHOOKS = [ids.derived_id(b"webhook", bytes([number])) for number in range(2)]
+HANDLER = events.WebhookHandler(RUN, "Dep_1", "hook", "digest", 30_000, 1 << 20)
 
 
 def commit(stored, batch):
@@ -100,6 +102,10 @@ def _progress(world, random):
             yield world.decision(row.id, *commands, result=Ok("1", "u32") if ends else None)
         elif effect is Effect.OFFER_ATTEMPT:
             yield events.AttemptStarted(row.id, row.version, Run("Exr_1", f"Run_{len(world.inbox)}"))
+        elif row.kind == "webhook" and effect is Effect.WATCH_LEASE:
+            yield _report(row.id, row.reports + 1, random)
+            if random.random() < 0.2:
+                yield events.AttemptEnded(row.id, RUN.run_id, events.Interrupted("stopped"))
         elif effect is Effect.WATCH_LEASE:
             lines = (LogLine("info", "working"),)
             endings = [events.Returned(Ok("1", "u32")), events.Returned(Err()), events.TimedOut()]
@@ -123,6 +129,19 @@ def _meddling(world, random):
     yield events.StubAnswered(random.choice(stubs or rows).id, "ok", random.choice("12"))
     yield events.Submitted(random.choice(ROOTS), random.choice(list(KINDS)), "[]")
     yield random.choice(world.inbox)[0]
+    yield _report(random.choice([*WEBHOOKS, ROOTS[0]]), 1, random)
+
+
+def _report(webhook, number, random):
+    asks = [
+        None,
+        history.ChildRequest(f"o:{number}", 1, random.choice(list(KINDS)), "[]"),
+        history.Schedule(random.choice(ROOTS), WORK, "[]", When(in_ms=50)),
+    ]
+    result = Ok() if random.random() < 0.3 else None
+    return events.WebhookReported(
+        webhook, number, HANDLER, (LogLine("info", "serving"),), random.choice(asks), result
+    )
 
 
 def _commands(world, workflow, random):

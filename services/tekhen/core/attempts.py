@@ -38,7 +38,7 @@ def can_start(execution: Execution, version: int) -> bool:
 
 
 def start(tree: Tree, activity: Execution, event: AttemptStarted) -> Verdict:
-    if holds_lock(activity, event.run.run_id) and not activity.cancelling:
+    if activity.kind == "activity" and holds_lock(activity, event.run.run_id) and not activity.cancelling:
         code = Code.REPEATED  # The worker did not hear the first verdict.
     elif can_start(activity, event.version):
         code = Code.ACCEPTED

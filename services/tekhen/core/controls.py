@@ -15,6 +15,8 @@ def cancel(tree: Tree, target: Execution | Delay) -> Verdict:
             return REPEATED
         tree.finish_delay(target, cancelled=True)
         return ACCEPTED
+    if target.kind == "webhook":
+        return Verdict(Code.FORBIDDEN, f"{target.id} is a webhook request, which cannot be cancelled")
     if not closing.is_cancellable(target):
         message = f"{target.ffqn} cannot be cancelled, as its name does not end in -cancellable"
         return Verdict(Code.FORBIDDEN, message)
@@ -49,6 +51,8 @@ def _obstacle_to_pausing(execution: Execution) -> str | None:
         return "it is already paused"
     if execution.kind == "activity" and execution.phase == "locked":
         return "it is a running activity"
+    if execution.kind == "webhook":
+        return "it is a webhook request"
     return None
 
 

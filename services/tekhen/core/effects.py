@@ -17,7 +17,7 @@ def owed(execution: Execution) -> Effect | None:
         return None
     if execution.kind == "workflow":
         return _owed_to_workflow(execution)
-    if execution.kind != "activity":
+    if execution.kind not in ("activity", "webhook"):
         return None
     if execution.phase == "locked":
         return Effect.WATCH_LEASE

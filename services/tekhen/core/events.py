@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tekhen.core import limits
 from tekhen.core.catalog import Function
-from tekhen.core.history import Command
+from tekhen.core.history import ChildRequest, Command, Schedule
 from tekhen.core.outputs import Delivery, OutputTopic
 from tekhen.core.values import NOW, Arm, Failure, LogLine, Refusal, Result, Run, When
 
@@ -135,6 +135,31 @@ class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
     lines: tuple[LogLine, ...] = ()
 
 
+class WebhookHandler(Struct, frozen=True):
+    """The code that serves one webhook request."""
+
+    run: Run
+    deployment_id: str
+    component_name: str
+    component_digest: str
+    time_limit_ms: int
+    value_limit: int
+
+
+class WebhookReported(_Event, frozen=True, tag="webhook_reported"):
+    """What a handler has logged since its last report, then what it asks for, then how it ended.
+
+    Reports count from 1, and the first creates the execution.
+    """
+
+    id: str
+    number: int
+    handler: WebhookHandler
+    lines: tuple[LogLine, ...] = ()
+    ask: ChildRequest | Schedule | None = None
+    result: Result | None = None
+
+
 class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
     """A request from another tree, named by its caller and the caller's version."""
 
@@ -179,6 +204,7 @@ TreeEvent = (
     | AttemptStarted
     | AttemptLogged
     | AttemptEnded
+    | WebhookReported
     | ScheduleRequested
     | StubAnswerRequested
     | RequestAnswered

@@ -6,7 +6,7 @@ each changed row is owed.
 
 from typing import assert_never
 
-from tekhen.core import attempts, closing, controls, decisions, events, requests, stubs, submissions
+from tekhen.core import attempts, closing, controls, decisions, events, requests, stubs, submissions, webhooks
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
 from tekhen.core.outputs import DeadLetter, Delivery
@@ -76,6 +76,8 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
             return stubs.answer(tree, event.id, event.arm, event.value)
         case events.StubAnswerRequested():
             return requests.answer_stub(tree, event)
+        case events.WebhookReported():
+            return webhooks.report(tree, event)
 
     execution = tree.state.execution(event.id)
     target = execution or tree.state.get(DELAYS, DELAYS.key(event.id))
@@ -100,6 +102,8 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
             return decisions.mark_running(tree, execution, event)
         case events.AttemptStarted():
             return attempts.start(tree, execution, event)
+        case events.AttemptEnded() if execution.kind == "webhook":
+            return webhooks.abandon(tree, execution, event)
         case events.AttemptEnded():
             return attempts.end(tree, execution, event)
         case events.AttemptLogged():

@@ -57,6 +57,7 @@ class AwaitExecution(Query[Snapshot | None], frozen=True):
     id: str
     timeout_ms: int
     after_revision: int | None = None
+    until_delivered: bool = False  # also answers once it has no request out
 
 
 class ListExecutions(Query[list[Execution]], frozen=True):

@@ -62,6 +62,9 @@ class Execution(Struct, array_like=True):
     awaits_stub_verdict: bool = False
     stub_version: int = 0  # of the newest stub answer in its history
 
+    # Webhooks
+    reports: int = 0
+
     @property
     def revision(self) -> int:
         """Grows whenever the status that clients see changes."""

@@ -139,7 +139,7 @@ class Owner:
             if effect is Effect.CONTINUE_CLOSE:
                 event = CloseContinued(execution.id)
                 self._errands.add(event, partial(self._inbox.insist, event))
-        elif execution.kind == "activity":
+        elif execution.kind in ("activity", "webhook"):
             if effect is Effect.OFFER_ATTEMPT:
                 self._offering.offer(execution)
             else:
@@ -204,7 +204,8 @@ class Owner:
     async def _await_execution(self, query: AwaitExecution) -> Snapshot | None:
         def is_news(execution: Execution) -> bool:
             moved_on = query.after_revision is not None and execution.revision > query.after_revision
-            return moved_on or execution.phase == "finished"
+            delivered = query.until_delivered and not execution.requests_out
+            return moved_on or delivered or execution.phase == "finished"
 
         current = self._store.execution(query.id)
         if current is None:

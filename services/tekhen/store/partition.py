@@ -109,10 +109,10 @@ class PartitionStore:
 
     def ids_that_may_be_owed(self) -> list[str]:
         """Whatever else is unfinished waits for a timer, a response or an operator."""
-        return self._ids(("pending", "locked", "cancelling"), ("workflow", "activity"))
+        return self._ids(("pending", "locked", "cancelling"), ("workflow", "activity", "webhook"))
 
     def running_attempts(self) -> list[tuple[str, Run]]:
-        activities = map(self.execution, self._ids(("locked", "cancelling"), ("activity",)))
+        activities = map(self.execution, self._ids(("locked", "cancelling"), ("activity", "webhook")))
         return [(activity.id, activity.run) for activity in activities if activity and activity.run]
 
     def _ids(self, states: Container[ListedState], kinds: Container[FunctionKind]) -> list[str]:

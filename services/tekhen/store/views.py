@@ -18,6 +18,7 @@ _COMPONENT_TYPES: dict[FunctionKind, str] = {
     "activity": "activity",
     "external": "activity",
     "stub": "activity_stub",
+    "webhook": "webhook_endpoint",
 }
 _PHASE_NAMES = {
     "pending": ("pending_at", "PendingAt"),
