@@ -14,6 +14,7 @@ Shape = dict[str, Any]
 
 _TIMEOUT_S = 60
 _PAGE_LENGTH = 200
+_REFUSAL_BYTES = 64 << 20  # A failed replay lists its writes.
 _TOKEN = re.compile(r"[ -~]+")
 
 
@@ -30,9 +31,10 @@ class Disconnected(ClientError):
 
 
 class Refused(ClientError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, answer: Any = None) -> None:
         super().__init__(message)
         self.status = status
+        self.answer = answer  # the body, if it is JSON
 
 
 def path_of(any_id: str) -> str:
@@ -135,7 +137,7 @@ class Client:
             self._connection.request(method, target, None if body is None else body.encode(), headers)
             response = self._connection.getresponse()
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                raise Refused(response.status, _message(response))
+                raise _refusal(response)
             yield response
         except BaseException as error:
             self.close()
@@ -172,11 +174,12 @@ def _query_string(query: dict[str, object]) -> str:
     return "?" + urlencode(given, doseq=True, errors="replace") if given else ""
 
 
-def _message(response: HTTPResponse) -> str:
-    text = response.read(1 << 16).decode(errors="replace").strip()
+def _refusal(response: HTTPResponse) -> Refused:
+    text, answer = response.read(_REFUSAL_BYTES).decode(errors="replace").strip(), None
     if response.headers.get_content_type() == "application/json":
         try:
-            return str(json.loads(text)["err"])
+            answer = json.loads(text)
+            return Refused(response.status, str(answer["err"]), answer)
         except (ValueError, KeyError, TypeError):
             pass
-    return text[:500] or f"{response.status} {response.reason}"
+    return Refused(response.status, text[:500] or f"{response.status} {response.reason}", answer)

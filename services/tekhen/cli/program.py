@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from tekhen.cli import upgrades
 from tekhen.cli.connection import server_options
 from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
@@ -22,6 +23,12 @@ from tekhen.client import ClientError
 @server_options
 def program() -> None:
     """Tekhen runs JavaScript workflows that survive crashes and restarts."""
+
+
+program.add_command(upgrades.replay_file)
+deployment.add_command(upgrades.check)
+for _verb in upgrades.EXECUTION_VERBS:
+    execution.add_command(_verb)
 
 
 def run_program() -> None:

@@ -55,6 +55,11 @@ def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
         workflow.phase, workflow.due = "locked", False
     else:
         tree.lock(workflow, decision.run, deployed)
+    carry_out(tree, workflow, decision)
+    return ACCEPTED
+
+
+def carry_out(tree: Tree, workflow: Execution, decision: Decided) -> None:
     try:
         for command in decision.commands:
             _require_running(workflow)
@@ -65,7 +70,6 @@ def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
     except _Invalid as invalid:
         detail = str(invalid)[: limits.FAILURE_TEXT_CHARS]
         closing.end(tree, workflow, Failure("uncategorized", "the workflow made an invalid request", detail))
-    return ACCEPTED
 
 
 def _require_running(workflow: Execution) -> None:

@@ -83,6 +83,33 @@ class Decided(_Event, frozen=True, tag="decided"):
     result: Result | None = None
 
 
+class UpgradeTried(_Event, frozen=True, tag="upgrade_tried"):
+    """The active code has replayed a workflow's history up to `head`, or has failed to."""
+
+    id: str
+    head: str
+    deployment_id: str
+    failure: str | None = None
+
+
+class UpgradeRequested(_Event, frozen=True, tag="upgrade_requested"):
+    """An operator moves a workflow to other code. Unless forced, that has replayed it up to `head`."""
+
+    id: str
+    head: str
+    deployment_id: str
+    forced: bool = False
+
+
+class Advanced(_Event, frozen=True, tag="advanced"):
+    """An operator makes a paused workflow's decision, as a replay up to `version` has previewed it."""
+
+    id: str
+    version: int
+    decision: Decided
+    paused_ids: tuple[str, ...] = ()  # of the new executions and delays that start paused
+
+
 class CloseContinued(_Event, frozen=True, tag="close_continued"):
     """Lets a close that was too large for one event take its next bounded step."""
 
@@ -171,6 +198,7 @@ class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
     params: str
     scheduled_us: int
     value_limit: int
+    paused: bool = False
 
 
 class StubAnswerRequested(_Event, frozen=True, tag="stub_answer_requested"):
@@ -200,6 +228,9 @@ TreeEvent = (
     | UnpauseRequested
     | TimerFired
     | Decided
+    | UpgradeTried
+    | UpgradeRequested
+    | Advanced
     | CloseContinued
     | AttemptStarted
     | AttemptLogged

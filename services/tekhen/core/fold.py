@@ -6,7 +6,19 @@ each changed row is owed.
 
 from typing import assert_never
 
-from tekhen.core import attempts, closing, controls, decisions, events, requests, stubs, submissions, webhooks
+from tekhen.core import (
+    advances,
+    attempts,
+    closing,
+    controls,
+    decisions,
+    events,
+    requests,
+    stubs,
+    submissions,
+    upgrades,
+    webhooks,
+)
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
 from tekhen.core.outputs import DeadLetter, Delivery
@@ -98,6 +110,12 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
     match event:
         case events.Decided():
             return decisions.apply(tree, execution, event)
+        case events.UpgradeTried():
+            return upgrades.conclude(tree, execution, event)
+        case events.UpgradeRequested():
+            return upgrades.request(tree, execution, event)
+        case events.Advanced():
+            return advances.apply(tree, execution, event)
         case events.AttemptStarted() if execution.kind == "workflow":
             return decisions.mark_running(tree, execution, event)
         case events.AttemptStarted():

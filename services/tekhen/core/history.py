@@ -41,6 +41,7 @@ class DelayRequest(_Entry, frozen=True, tag="delay_request"):
     number: int
     when: When
     expires_us: int = 0  # the fold's
+    paused: bool = False  # an operator had it start paused
 
 
 class JoinNext(_Entry, frozen=True, tag="join_next"):
@@ -94,6 +95,10 @@ Step = (
 Command = Step | CloseJoinSet | LogLine
 
 
+def is_step(entry: "Entry") -> bool:
+    return isinstance(entry, Step)
+
+
 class Created(_Entry, frozen=True, tag="created"):
     ffqn: str
     params: str
@@ -142,6 +147,16 @@ class CancellationRequested(_Entry, frozen=True, tag="cancellation_requested"):
     pass
 
 
+UpgradeCause = Literal["auto", "manual", "forced"]
+
+
+class UpgradeFinished(_Entry, frozen=True, tag="upgrade_finished"):
+    component_digest: str
+    deployment_id: str
+    cause: UpgradeCause
+    failure: str | None = None  # why it stays on its old code
+
+
 class Finished(_Entry, frozen=True, tag="finished"):
     result: Result
 
@@ -156,6 +171,7 @@ Entry = (
     | Paused
     | Unpaused
     | CancellationRequested
+    | UpgradeFinished
     | Finished
 )
 

@@ -60,7 +60,7 @@ def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
     function = tree.state.function(request.deployment_id, request.ffqn)
     if function is None:
         return Verdict(Code.EARLY, f"this partition has yet to learn of {request.deployment_id}")
-    tree.create(
+    execution = tree.create(
         request.id,
         for_new_execution(tree.state, Deployed(request.deployment_id, function)),
         request.params,
@@ -68,4 +68,7 @@ def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
         scheduled_us=request.scheduled_us,
         scheduled_by=request.caller_id,
     )
+    if request.paused:
+        execution.paused = True
+        tree.record(execution, history.Paused())
     return ACCEPTED

@@ -53,6 +53,7 @@ EXECUTIONS: Table[Execution] = _packed(b"x", Execution)
 JOIN_SETS: Table[JoinSet] = _packed(b"j", JoinSet)  # by execution and join set
 DELAYS: Table[Delay] = _packed(b"d", Delay)
 ENDINGS: Table[Result] = _packed(b"n", Result)  # results held back until the join sets are closed
+FAILED_UPGRADES: Table[bool] = _packed(b"u", bool)  # by execution and component digest
 
 # JSON, so that a lane can be handed them as they are stored.
 ENTRIES: Table[Entry] = _as_json(b"e", Entry)  # by execution and version

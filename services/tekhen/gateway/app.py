@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 
 from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
-from tekhen.gateway import about, listing, reads, writes
+from tekhen.gateway import about, listing, reads, replays, writes
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.following import FOLLOWERS, Followers
 from tekhen.gateway.replies import Refused, message_reply, prefers_text
@@ -45,6 +45,11 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("PUT", f"{_EXECUTION}/cancel", writes.cancel),
     ("PUT", f"{_EXECUTION}/pause", writes.pause),
     ("PUT", f"{_EXECUTION}/unpause", writes.unpause),
+    ("GET", f"{_EXECUTION}/export", replays.export),
+    ("PUT", f"{_EXECUTION}/replay", replays.replay),
+    ("PUT", f"{_EXECUTION}/advance", replays.advance),
+    ("GET", f"{_EXECUTION}/upgrade", replays.upgrade_offer),
+    ("PUT", f"{_EXECUTION}/upgrade", replays.upgrade),
     ("PUT", f"{_DELAY}/cancel", writes.cancel_delay),
     ("PUT", f"{_DELAY}/pause", writes.pause_delay),
     ("PUT", f"{_DELAY}/unpause", writes.unpause_delay),

@@ -1,7 +1,8 @@
 """What every handler works with."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from aiohttp import web
@@ -12,7 +13,10 @@ from tekhen.gateway.replies import Refused
 from tekhen.log.protocol import Owners
 
 if TYPE_CHECKING:
+    from tekhen.sandbox.supervisor import Sandbox
     from tekhen.store.registry import Registry
+
+_REPLAYS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Gateway:
     max_body_bytes: int
     readiness: Callable[[], str | None]  # None when ready, else the reason
     sse_by_default: bool = False
+    sandbox: "Sandbox | None" = None
+    replay_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_REPLAYS_AT_ONCE))
 
     async def find(self, execution_id: str, query: Query[Answer]) -> Answer:
         """Asks the owner of an execution."""

@@ -98,6 +98,7 @@ class Node:
                 value_limit=cells.max_persisted_value_size_bytes,
                 max_body_bytes=cells.max_transport_message_size_bytes,
                 readiness=why_unready,
+                sandbox=sandbox,
             )
             app = create_app(gateway, only_probes="gateway" not in self._roles)
             app.add_routes(fabric.peer_routes(processor) if processor else [])

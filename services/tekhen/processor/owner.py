@@ -8,13 +8,16 @@ from tekhen.core import attempts
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import (
     Activated,
+    Advanced,
     AttemptEnded,
     AttemptStarted,
     CloseContinued,
     Code,
     Interrupted,
+    StubAnswered,
     Submitted,
     TreeEvent,
+    UpgradeRequested,
     Verdict,
 )
 from tekhen.core.outputs import OUTPUT_TOPICS
@@ -153,7 +156,7 @@ class Owner:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
                 await self._wait_until_in_charge()
-                if isinstance(event, Submitted):
+                if isinstance(event, Submitted | StubAnswered | UpgradeRequested | Advanced):
                     await self._copy_activations()
                 elif isinstance(event, AttemptStarted) and self._is_overtaken(event):
                     return Verdict(Code.STALE, "that offer has been taken or withdrawn")

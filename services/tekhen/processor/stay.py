@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec import json
 
-from tekhen.core import history
+from tekhen.core import history, upgrades
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import AttemptStarted, Crashed, Decided, Interrupted
 from tekhen.core.rows import Execution
@@ -89,6 +89,8 @@ class Stay:
                 while not self.is_runnable:
                     self._may_go_on.clear()
                     await self._may_go_on.wait()
+                if upgrades.due(self.home.store.state(), self.workflow):
+                    return
                 self._resume(lane, yielded)
         finally:
             lane.evict()

@@ -17,6 +17,7 @@ from tekhen.core.effects import Effect, owed
 from tekhen.core.rows import Execution
 from tekhen.core.values import Run
 from tekhen.processor.stay import Home, Stay
+from tekhen.processor.upgrading import upgrade_if_due
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
 
@@ -120,9 +121,10 @@ class Workflows:
         return False
 
     async def _host(self, stay: Stay) -> None:
-        deployment = await self._registry.load(stay.deployment_id)
-        on_pause = partial(self._keeps_lane, time.monotonic())
-        await stay.serve(self._sandbox, deployment, on_pause, self._begin_computing)
+        if not await upgrade_if_due(stay, self._sandbox, self._registry):
+            deployment = await self._registry.load(stay.deployment_id)
+            on_pause = partial(self._keeps_lane, time.monotonic())
+            await stay.serve(self._sandbox, deployment, on_pause, self._begin_computing)
         self._evict(stay.workflow.id)
 
     def _begin_computing(self, stay: Stay) -> None:

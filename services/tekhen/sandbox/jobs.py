@@ -79,7 +79,7 @@ class WorkflowJob:
     value_limit: int
     history: list[bytes]  # JSON of `core.history.Entry`, as stored
     responses: list[bytes]  # JSON of `core.history.Response`, as stored
-    lines_logged: int
+    lines_logged: int | None  # since its last step. None asks for every line, replayed ones too.
 
 
 @dataclass(frozen=True)

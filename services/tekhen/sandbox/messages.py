@@ -72,7 +72,7 @@ class StartWorkflow(_Message, frozen=True):
     created_ms: int
     history: Chunk
     responses: Chunk
-    lines_logged: int
+    lines_logged: int | None
 
 
 class StartActivity(_Message, frozen=True):

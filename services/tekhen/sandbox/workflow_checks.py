@@ -18,9 +18,9 @@ from tekhen.wit.names import Extension, Ffqn, InvalidName, split_extension
 from tekhen.wit.quoting import quote
 
 WORKFLOW_SCRIPTS: tuple[str, ...] = (
-    "workflow/builtins.js",
-    "workflow/outcomes.js",
-    "workflow/arguments.js",
+    "calls/builtins.js",
+    "calls/outcomes.js",
+    "calls/arguments.js",
     "workflow/generator.js",
     "workflow/steps.js",
     "workflow/journal.js",
@@ -58,7 +58,7 @@ class WorkflowChecks:
     execution_id: str
     created_ms: int
     value_limit: int
-    lines_logged: int
+    lines_logged: int | None
     functions: Mapping[str, Function]
     host_imports: Mapping[str, frozenset[str]]
 

@@ -155,6 +155,8 @@ def _event(execution: Execution, entry: history.Entry) -> str | View:
             return "unpaused"
         case history.CancellationRequested():
             return "cancellation_requested"
+        case history.UpgradeFinished():
+            return {"component_upgrade_finished": _upgrade_finished(entry)}
         case history.Finished():
             return {"finished": {"retval": _typed_result(entry.result), "http_client_traces": None}}
         case _:
@@ -192,6 +194,18 @@ def _component_id(execution: Execution, entry: history.Created | history.Locked)
         "component_type": _COMPONENT_TYPES[execution.kind],
         "name": entry.component_name,
         "component_digest": entry.component_digest,
+    }
+
+
+def _upgrade_finished(entry: history.UpgradeFinished) -> View:
+    cause = (
+        {"type": "auto"} if entry.cause == "auto" else {"type": "manual", "force": entry.cause == "forced"}
+    )
+    outcome = {"type": "failed" if entry.failure else "success", "reason": entry.failure or cause}
+    return {
+        "component_digest": entry.component_digest,
+        "deployment_id": entry.deployment_id,
+        "outcome": outcome,
     }
 
 
@@ -252,7 +266,7 @@ def _request(owner_id: str, step: history.ChildRequest | history.DelayRequest) -
         "delay_id": ids.delay_id(owner_id, step.join_set, step.number),
         "expires_at": format_time(step.expires_us),
         "schedule_at": _schedule_at(step.when),
-        "paused": False,
+        "paused": step.paused,
     }
 
 

@@ -6,7 +6,7 @@
 //   log, hostModule       back the console and host imports
 //   errPayload(thrown)    the err JSON of a thrown value that carries its own
 //   runNextTask()         waits for a task and runs it, or returns false if none can come
-//   finish()              the JSON of the run's last commands
+//   finish(cause)         the JSON of the run's last commands, given what ended it unless it returned
 (parts) => {
   const { Call, callHost, realm, instantiate, stackOf, describe } = parts;
   const { toJson, fromJson, parse, tuple, cut } = parts;
@@ -48,7 +48,8 @@
   function fail(reason, detail = "") {
     if (hasEnded) return;
     hasEnded = true;
-    callHost(Call.FAIL, tuple("uncategorized", failureText(reason), failureText(detail), realm.finish()));
+    const commands = realm.finish(failureText(`${reason}\n${detail}`));
+    callHost(Call.FAIL, tuple("uncategorized", failureText(reason), failureText(detail), commands));
   }
 
   function end(arm, serialise, stack = "") {
@@ -66,7 +67,8 @@
       if (json.length > 8 * job.valueLimit + 1024) json = null;
     }
     hasEnded = true;
-    callHost(Call.END, tuple(arm, json, failureText(stack), realm.finish()));
+    const commands = realm.finish(arm === "err" && failureText(`it threw ${stack || json}`));
+    callHost(Call.END, tuple(arm, json, failureText(stack), commands));
   }
 
   const returned = (value) => end("ok", () => toJson(value ?? null));

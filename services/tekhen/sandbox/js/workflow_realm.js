@@ -34,7 +34,7 @@
     hostModule: (specifier) => run.hostModule(specifier),
     errPayload: (thrown) => run.errPayload(thrown),
     runNextTask: () => false,
-    finish: () => run.finish(),
+    finish: (cause) => run.finish(cause),
     close() {
       run = undefined;
     },

@@ -140,7 +140,7 @@
       random: () => Number(workflow.randomU64(0n, SAFE_MAX)) / 2 ** 53,
       log: (level, message) => workflow.log(level, message),
       errPayload,
-      finish: () => workflow.finish(),
+      finish: (cause) => workflow.finish(cause),
     };
   }
 

@@ -34,7 +34,7 @@
     #commands = "";
     #commandCount = 0;
     #emptyPolls = 0;
-    #linesToSkip;
+    #linesToSkip; // null: even the lines of replayed steps are wanted
 
     constructor(setup, host) {
       this.#host = host;
@@ -129,6 +129,10 @@
     /** Records a new step that needs no answer. */
     record(step) {
       this.requireLive(step);
+      this.#add(step);
+    }
+
+    #add(step) {
       this.#append(step);
       if (step.outcome === "pending") this.#emptyPolls += 1;
       if (
@@ -153,9 +157,9 @@
     }
 
     log(level, message) {
-      if (this.peek() !== undefined) return;
+      if (this.#linesToSkip !== null && this.peek() !== undefined) return;
       if (this.#linesToSkip > 0) this.#linesToSkip -= 1;
-      else this.record(make.log(level, cut(message, this.#limits.log_line_chars)));
+      else this.#add(make.log(level, cut(message, this.#limits.log_line_chars)));
     }
 
     /** Ends the run. It does not return. */
@@ -164,10 +168,11 @@
       this.#host.fail(this.#takeCommands(), kind, reason, stack ? `${detail}\n${stack}` : detail);
     }
 
-    finish() {
+    /** `cause` tells what ended the code, unless it returned. */
+    finish(cause) {
       // Ending closes every set, so it does all that a recorded close did.
       while (this.peek() !== undefined && optional(this.peek(), "closing")) this.#position += 1;
-      if (this.peek() !== undefined) this.#diverge(0, "ended");
+      if (this.peek() !== undefined) this.#diverge(0, cause ? `ended: ${cause}` : "ended");
       return this.#takeCommands();
     }
 

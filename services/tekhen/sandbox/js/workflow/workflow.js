@@ -45,8 +45,8 @@
       this.#journal.log(level, message);
     }
 
-    finish() {
-      return this.#journal.finish();
+    finish(cause) {
+      return this.#journal.finish(cause);
     }
 
     #childId(joinSet, number) {

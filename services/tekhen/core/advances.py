@@ -1,0 +1,62 @@
+"""Taking a paused workflow some steps further, on an operator's word."""
+
+from msgspec.structs import replace
+
+from tekhen.core import closing, controls, decisions, history, upgrades
+from tekhen.core.effects import Effect, owed
+from tekhen.core.events import ACCEPTED, REPEATED, Advanced, Code, ScheduleRequested, Verdict
+from tekhen.core.rows import Execution
+from tekhen.core.tables import DELAYS, REQUESTS
+from tekhen.core.tree import Tree
+from tekhen.core.values import Failure
+
+
+def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
+    decision = event.decision
+    if workflow.head == decision.digest:
+        return REPEATED
+    target = upgrades.operators_target(tree.state, workflow, decision.deployment_id)
+    if isinstance(target, Verdict):
+        return target
+    if not workflow.paused:
+        return Verdict(Code.FORBIDDEN, f"{workflow.id} is not paused")
+    if (workflow.head, workflow.version) != (decision.previous, event.version):
+        return upgrades.MOVED_ON
+    if workflow.phase == "blocked" or workflow.awaits_stub_verdict:
+        return Verdict(Code.FORBIDDEN, f"{workflow.id} is waiting for an answer")
+
+    workflow.paused = False
+    tree.make_pending(workflow)
+    _go_on_closing(tree, workflow)
+    if owed(workflow) is Effect.RUN_WORKFLOW:
+        only_fails = isinstance(decision.result, Failure) and not decision.commands
+        if target.deployment_id != workflow.deployment_id and not only_fails:
+            upgrades.move(tree, workflow, target, "manual")
+        first_version = workflow.version + 1
+        decisions.carry_out(tree, workflow, decision)
+        _hold_back(tree, workflow, first_version, event.paused_ids)
+        _go_on_closing(tree, workflow)
+    workflow.head = decision.digest
+    if not workflow.ending:
+        workflow.paused = True
+    elif workflow.phase != "finished":  # No step is left to advance, so it is left to finish.
+        tree.record(workflow, history.Unpaused())
+    return ACCEPTED
+
+
+def _go_on_closing(tree: Tree, workflow: Execution) -> None:
+    """A close stands still while its workflow is paused."""
+    tree.may_close.append(workflow)
+    closing.advance(tree)
+
+
+def _hold_back(tree: Tree, workflow: Execution, first_version: int, paused_ids: tuple[str, ...]) -> None:
+    for paused_id in paused_ids:
+        member = tree.state.execution(paused_id) or tree.state.get(DELAYS, DELAYS.key(paused_id))
+        if member is not None and "." in paused_id:
+            controls.pause(tree, member)
+    for version in range(first_version, workflow.version + 1):
+        key = REQUESTS.numbered(workflow.id, version)
+        request = tree.state.get(REQUESTS, key)
+        if isinstance(request, ScheduleRequested) and request.id in paused_ids:
+            tree.state.put(REQUESTS, key, replace(request, paused=True))

@@ -1,0 +1,217 @@
+"""Replays a recorded history on any deployment's code, and writes nothing.
+
+Upgrades, the REST API and the command line all come through here, so they agree on what replays.
+"""
+
+import asyncio
+import re
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from tekhen.core import history, recordings, upgrades
+from tekhen.core.events import Crashed, Interrupted
+from tekhen.core.recordings import Recording
+from tekhen.core.values import Failure, LogLine, Result
+from tekhen.deployment.host_modules import host_exports
+from tekhen.deployment.model import Code, Deployment
+from tekhen.sandbox.jobs import WorkflowJob, Yield
+from tekhen.sandbox.linking import LinkError, link
+from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable, WorkflowLane
+
+TIME_LIMIT_S = 10.0
+_TIME_S_PER_ENTRY = 0.001
+_TRIES = 4
+_PAUSE_AFTER_INTERRUPTION_S = 0.05
+_KEPT_COMMANDS = 10_000
+# A preview reads on through this many decisions that hold only log lines.
+_PREVIEWED_DECISIONS = 4
+
+_DIVERGED = re.compile(r"At version (\d+), history has (.*?), but the code ((?:asked for [a-z_]+ |ended).*)")
+_FRAME = re.compile(r"^\s+at (?:async )?(?:.*? \()?(.+?):(\d+):\d+\)?$", re.MULTILINE)
+_DEFAULT_EXPORT = re.compile(r"\bexport\s+default\b|\bas\s+default\b")
+
+
+class Fault(Struct, frozen=True):
+    """Why a history does not replay on some code."""
+
+    kind: Literal["divergence", "failure", "timeout", "types"]
+    message: str
+    step: int | None = None  # the version of the history entry at which the code diverged
+    recorded: str | None = None  # what history has there
+    asked: str | None = None  # what the code did instead
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.file}:{self.line})" if self.line else self.message
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What the code did once it had caught up with its history."""
+
+    commands: tuple[history.Command, ...] = ()
+    result: Result | None = None
+    fault: Fault | None = None
+
+
+async def try_upgrade(
+    sandbox: Sandbox, recording: Recording, deployment: Deployment, *, with_old_lines: bool = False
+) -> Replay:
+    """The workflow may move to this deployment if there is no fault. Raises `SandboxUnavailable`."""
+    if difference := type_obstacle(recording, deployment):
+        return Replay(fault=Fault("types", difference))
+    return await replay(sandbox, recording, deployment, with_old_lines=with_old_lines)
+
+
+def type_obstacle(recording: Recording, deployment: Deployment) -> str | None:
+    """Code may match every step and still be handed values in a shape that it no longer expects."""
+    own, now = recording.run.function, deployment.functions
+    if difference := upgrades.type_difference(own, now.get(own.ffqn)):
+        return difference
+    names = recordings.called(recording.entries)
+    for ffqn, function in sorted(recording.functions.items()):
+        difference = upgrades.type_difference(function, now.get(ffqn))
+        if difference and ffqn in names:
+            return f"{difference}, and the history calls it"
+        if difference and ffqn in _stubs_answered(deployment, own.ffqn):
+            return f"{difference}, and the code may have to answer one from before"
+    return None
+
+
+def _stubs_answered(deployment: Deployment, ffqn: str) -> set[str]:
+    try:
+        imports = link(_code(deployment, ffqn)).host_imports
+    except LinkError:
+        return set()  # The replay reports it.
+    return {
+        export.ffqn
+        for specifier, names in imports.items()
+        for name, export in (host_exports(specifier, deployment.functions) or {}).items()
+        if export.ffqn and export.role == "stub" and (name in names or not names)
+    }
+
+
+async def replay(
+    sandbox: Sandbox, recording: Recording, deployment: Deployment, *, with_old_lines: bool = False
+) -> Replay:
+    """`with_old_lines` adds what the code logs on its way through history. Raises `SandboxUnavailable`."""
+    entries, responses = _seen_by_code(recording)
+    replayed = await _run(sandbox, _job(recording, deployment, entries, responses, with_old_lines))
+    step = replayed.fault.step if replayed.fault else None
+    if step is not None and recording.run.has_ended and all(map(_may_follow_the_end, entries[step:])):
+        # The engine closed these sets after the code had ended, so they bind no code that goes further.
+        return await _run(sandbox, _job(recording, deployment, entries[:step], responses, with_old_lines))
+    return replayed
+
+
+def _may_follow_the_end(entry: history.Entry) -> bool:
+    return entry.closing if isinstance(entry, history.JoinNext) else not history.is_step(entry)
+
+
+def _seen_by_code(recording: Recording) -> tuple[list[history.Entry], list[history.Response]]:
+    """Cancelled code never ran again, so its replay stops where it last waited."""
+    kinds = [type(entry) for entry in recording.entries]
+    if history.CancellationRequested not in kinds:
+        return recording.entries, recording.responses
+    entries = recording.entries[: kinds.index(history.CancellationRequested)]
+    steps = list(filter(history.is_step, entries))
+    if steps and isinstance(steps[-1], history.JoinNext):
+        steps.pop()
+    consumed = Counter(
+        step.join_set
+        for step in steps
+        if isinstance(step, history.JoinNext)
+        or (isinstance(step, history.JoinNextTry) and step.outcome == "found")
+    )
+    responses = []
+    for response in recording.responses:
+        consumed[response.join_set] -= 1
+        if consumed[response.join_set] >= 0:
+            responses.append(response)
+    return entries, responses
+
+
+def _job(
+    recording: Recording,
+    deployment: Deployment,
+    entries: list[history.Entry],
+    responses: list[history.Response],
+    with_old_lines: bool,
+) -> WorkflowJob:
+    run, created = recording.run, entries[0]
+    if not isinstance(created, history.Created):
+        raise ValueError(f"{run.execution_id} does not start with its creation")
+    return WorkflowJob(
+        execution_id=run.execution_id,
+        deployment=deployment,
+        ffqn=run.function.ffqn,
+        params=created.params,
+        created_ms=run.created_ms,
+        value_limit=run.value_limit,
+        history=list(map(json.encode, entries)),
+        responses=list(map(json.encode, responses)),
+        lines_logged=None if with_old_lines else run.lines_logged,
+    )
+
+
+async def _run(sandbox: Sandbox, job: WorkflowJob) -> Replay:
+    limit_s = TIME_LIMIT_S + _TIME_S_PER_ENTRY * len(job.history)
+    reason = None
+    for _ in range(_TRIES):
+        commands: deque[history.Command] = deque(maxlen=_KEPT_COMMANDS)
+        lane = sandbox.start_workflow(job)
+        try:
+            async with asyncio.timeout(limit_s):
+                outcome = await _preview(lane, commands, with_old_lines=job.lines_logged is None)
+        except TimeoutError:
+            message = f"the code took more than {limit_s:.0f} s to replay and reach its next step"
+            return Replay(tuple(commands), fault=Fault("timeout", message))
+        finally:
+            lane.evict()
+        if isinstance(outcome, Failure):
+            return Replay(tuple(commands), outcome, _fault(outcome, _code(job.deployment, job.ffqn)))
+        if not isinstance(outcome, Interrupted):
+            return Replay(tuple(commands), outcome)
+        reason = outcome.reason
+        await asyncio.sleep(_PAUSE_AFTER_INTERRUPTION_S)
+    raise SandboxUnavailable(f"{job.execution_id} could not be replayed: {reason}")
+
+
+async def _preview(
+    lane: WorkflowLane, commands: deque[history.Command], *, with_old_lines: bool
+) -> Result | Interrupted | None:
+    decisions = 0
+    while isinstance(outcome := await lane.next_yield(), Yield):
+        commands += outcome.commands
+        decisions += 1
+        only_logged = outcome.commands and all(isinstance(each, LogLine) for each in outcome.commands)
+        if outcome.result or not only_logged or (decisions == _PREVIEWED_DECISIONS and not with_old_lines):
+            return outcome.result
+        lane.resume([], None)
+    return outcome.failure if isinstance(outcome, Crashed) else outcome
+
+
+def _code(deployment: Deployment, ffqn: str) -> Code:
+    code = deployment.components[ffqn].code
+    if code is None:
+        raise ValueError(f"{ffqn} has no code to run")
+    return code
+
+
+def _fault(failure: Failure, code: Code) -> Fault:
+    detail = failure.detail or ""
+    fault = Fault("failure", failure.reason or failure.kind)
+    if failure.kind == "nondeterminism_detected" and (found := _DIVERGED.match(detail)):
+        fault = Fault("divergence", found[0], int(found[1]), found[2], found[3])
+    for file, line in _FRAME.findall(detail):
+        if file in code.modules:
+            return replace(fault, file=file, line=int(line))
+    # Code that has returned has no stack, so the function as a whole is the place.
+    source = code.modules[code.entry]
+    export = _DEFAULT_EXPORT.search(source)
+    return replace(fault, file=code.entry, line=source.count("\n", 0, export.start()) + 1 if export else 1)
