@@ -11,6 +11,8 @@ from tekhen.log.protocol import Record, Unavailable
 from tekhen.log.rocks import Rocks
 
 _READ_BYTES = 1 << 20
+# Handing a sync to a thread and back costs more than a quick disk takes to do it.
+_QUICK_SYNC_S = 0.001
 
 
 class EmbeddedLog:
@@ -27,6 +29,7 @@ class EmbeddedLog:
         self._queued: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
         self._has_queued = asyncio.Event()
         self._stopped = False
+        self._usual_sync_s = 0.0
         self.offers = LocalOffers()
         self.control = _Stream(self, self._rocks, "control")
         self._inboxes = [_Stream(self, self._rocks, f"inbox-{number}") for number in range(self.partitions)]
@@ -55,9 +58,12 @@ class EmbeddedLog:
                 self._rocks.write(
                     stream.row(record) for (stream, _, _), record in zip(group, records, strict=True)
                 )
-                await asyncio.get_running_loop().run_in_executor(self._syncer, self._rocks.sync)
+                if self._usual_sync_s < _QUICK_SYNC_S:
+                    self._sync()
+                else:
+                    await asyncio.get_running_loop().run_in_executor(self._syncer, self._sync)
                 for (stream, _, appended), record in zip(group, records, strict=True):
-                    stream.publish(record.offset)
+                    stream.publish(record)
                     if not appended.done():
                         appended.set_result(record.offset)
         finally:
@@ -65,6 +71,13 @@ class EmbeddedLog:
             for _, _, appended in group + self._queued:
                 if not appended.done():
                     appended.set_exception(Unavailable("the log has stopped"))
+
+    def _sync(self) -> None:
+        began = time.perf_counter()
+        self._rocks.sync()
+        # One hiccup should not send many syncs the slow way.
+        took_s = min(time.perf_counter() - began, 2 * _QUICK_SYNC_S)
+        self._usual_sync_s += (took_s - self._usual_sync_s) / 16
 
     def close(self) -> None:
         self._syncer.shutdown()
@@ -80,6 +93,8 @@ class _Stream:
         last = next(rocks.scan(self._prefix, backwards=True), None)
         self._durable_end = self._next_offset = int.from_bytes(last[0][-8:]) + 1 if last else 0
         self._grown = asyncio.Event()
+        self._newest: list[Record] = []  # what a reader that keeps up will ask for next
+        self._newest_bytes = 0
 
     def take_offset(self) -> int:
         self._next_offset += 1
@@ -88,9 +103,17 @@ class _Stream:
     def row(self, record: Record) -> tuple[bytes, bytes]:
         return self._prefix + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + record.payload
 
-    def publish(self, offset: int) -> None:
-        self._durable_end = offset + 1
+    def publish(self, record: Record) -> None:
+        self._durable_end = record.offset + 1
+        if self._newest_bytes >= _READ_BYTES:
+            self._take_newest()
+        self._newest.append(record)
+        self._newest_bytes += len(record.payload)
         self._grown.set()
+
+    def _take_newest(self) -> list[Record]:
+        newest, self._newest, self._newest_bytes = self._newest, [], 0
+        return newest
 
     def append(self, payload: bytes) -> Awaitable[int]:
         return self._log.enqueue(self, payload)
@@ -100,7 +123,8 @@ class _Stream:
             while offset >= self._durable_end:
                 self._grown.clear()
                 await self._grown.wait()
-            records = self._stored_from(offset)
+            newest = self._take_newest()
+            records = newest if newest and newest[0].offset == offset else self._stored_from(offset)
             offset = records[-1].offset + 1
             yield records
             if offset < self._durable_end:

@@ -30,23 +30,25 @@ def _shared_block_cache() -> Cache:
     return Cache(_BLOCK_CACHE_BYTES)
 
 
+def _explained(error: Exception, folder: Path) -> StorageError:
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        return StorageError(
+            f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
+            f"free some space and start again ({error})"
+        )
+    return StorageError(f"cannot use {folder}: {error}")
+
+
 @contextmanager
 def storage_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # rocksdict raises nothing more specific
-        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-            raise StorageError(
-                f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
-                f"free some space and start again ({error})"
-            ) from error
-        raise StorageError(f"cannot use {folder}: {error}") from error
+        raise _explained(error, folder) from error
 
 
 class Rocks:
-    def __init__(
-        self, folder: Path, *, is_truth: bool, write_buffer_bytes: int = _WRITE_BUFFER_BYTES
-    ) -> None:
+    def __init__(self, folder: Path, *, is_truth: bool) -> None:
         """With `is_truth`, damage is an error. A cache instead opens as it was before the damage."""
         self.folder = folder
         table = BlockBasedOptions()
@@ -54,7 +56,7 @@ class Rocks:
         table.set_bloom_filter(10, False)
         options = Options(raw_mode=True)
         options.set_block_based_table_factory(table)
-        options.set_write_buffer_size(write_buffer_bytes)
+        options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
         options.set_compression_type(DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
         options.set_stats_dump_period_sec(0)
@@ -66,7 +68,11 @@ class Rocks:
             self._db = Rdict(str(folder), options)
 
     def get(self, key: bytes) -> bytes | None:
-        return cast("bytes | None", self._db.get(key))
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise _explained(error, self.folder) from error
+        return value
 
     def scan(
         self,

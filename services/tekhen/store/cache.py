@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 
 from tekhen.log.protocol import Record, StorageError, Stream
 from tekhen.log.retry import until_answered
-from tekhen.log.rocks import Rocks
+from tekhen.store.buffered import BufferedRocks
 
 # Raise this with any change to rows or indexes. A cache in another layout is folded anew.
 _LAYOUT = b"2"
@@ -33,11 +33,11 @@ def _hash(record: Record) -> bytes:
 class FoldCache:
     def __init__(self, folder: Path, stream: Stream) -> None:
         self.stream = stream
-        self.rocks = Rocks(folder, is_truth=False)
+        self.rocks = BufferedRocks(folder)
         if self.rocks.get(_LAYOUT_KEY) not in (None, _LAYOUT):
             self.rocks.close()
             shutil.rmtree(folder)
-            self.rocks = Rocks(folder, is_truth=False)
+            self.rocks = BufferedRocks(folder)
         self.rocks.write([(_LAYOUT_KEY, _LAYOUT)])
         stored = self.rocks.get(_POSITION_KEY)
         self._position = msgpack.decode(stored, type=_Position) if stored else _Position()

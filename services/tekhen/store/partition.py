@@ -20,6 +20,8 @@ from tekhen.log.protocol import Record, Stream
 from tekhen.store import indexes
 from tekhen.store.cache import FoldCache
 
+_FEW_ROWS = 64
+
 # Those that their topic has yet to acknowledge, by topic and number.
 _OUTPUTS: Table[EntryAt | DeadLetter] = Table(
     b"O", msgpack.encode, msgpack.Decoder(EntryAt | DeadLetter).decode
@@ -91,10 +93,9 @@ class PartitionStore:
 
     def encoded(self, table: Table[Row], name: str, first: int, last: int) -> list[bytes]:
         """The numbered rows `first` to `last` of one execution, as they are stored."""
-        if first > last:
-            return []
-        if first == last and (only := self.rocks.get(table.numbered(name, first))):
-            return [only]
+        if last - first < _FEW_ROWS:  # A scan would have to flush the buffer.
+            keys = (table.numbered(name, number) for number in range(first, last + 1))
+            return [value for key in keys if (value := self.rocks.get(key))]
         rows = self.rocks.scan(table.prefix(name), table.numbered(name, first))
         return [value for _, value in islice(rows, last - first + 1)]
 
