@@ -21,3 +21,11 @@ class Function(Struct, frozen=True):
     time_limit_ms: int = 30_000
     max_retries: int = 5
     retry_backoff_ms: int = 100
+
+
+class Cron(Struct, frozen=True):
+    name: str
+    ffqn: str  # of the target
+    params: str
+    schedule: str
+    digest: str  # of the four above

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tekhen.core.catalog import Function
+from tekhen.core.catalog import Cron, Function
 from tekhen.core.values import LogLevel
+from tekhen.deployment.access import Access
+
+Forwarding = Literal["db", "stdout", "stderr", "none"]
 
 
 def digest_of(content: bytes) -> str:
@@ -34,12 +37,55 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Script:
+    """The program of an exec activity."""
+
+    content: bytes = field(repr=False)
+    grant_digest: str  # what an operator lists to let it run
+    is_allowed: bool  # by this node's gate
+    max_output_bytes: int = 4096
+    params_via_stdin: bool = False
+    forward_stdout: Forwarding = "db"
+    forward_stderr: Forwarding = "db"
+
+
+@dataclass(frozen=True)
 class Component:
     function: Function
-    code: Code | None = None  # None for stubs and external activities
+    code: Code | None = None  # None for stubs, exec and external activities
     instance_limit: int | None = None
     min_log_level: LogLevel | Literal["off"] = "debug"
     env: dict[str, str] = field(default_factory=dict, repr=False)  # what `process.env` holds
+    access: Access = field(default_factory=Access)
+    script: Script | None = None
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    methods: frozenset[str] = frozenset()  # none: any method
+
+
+@dataclass(frozen=True)
+class Webhook:
+    name: str
+    digest: str
+    code: Code
+    routes: tuple[Route, ...] = ()
+    http_server: str = "external"
+    min_log_level: LogLevel | Literal["off"] = "debug"
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    access: Access = field(default_factory=Access)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a component needs from the operator: to run as a process, or to see secrets as they are."""
+
+    component_name: str
+    digest: str
+    is_exec: bool
+    secrets: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -49,6 +95,11 @@ class Deployment:
     package: Package
     components: dict[str, Component]  # by FFQN
     warnings: tuple[str, ...] = ()
+    webhooks: dict[str, Webhook] = field(default_factory=dict)  # by name, in the order declared
+    crons: tuple[Cron, ...] = ()
+    # Every secret that this node knows for it, none empty. They must reach no log or history.
+    secret_values: frozenset[str] = field(default=frozenset(), repr=False)
+    grants: tuple[Grant, ...] = ()
 
     @cached_property
     def functions(self) -> dict[str, Function]:

@@ -1,0 +1,113 @@
+"""What a component may reach: hosts and secrets."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import ada_url
+
+SecretPlace = Literal["headers", "params", "body"]
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::(.*))?", re.DOTALL)
+
+
+class InvalidPattern(ValueError):
+    """The message never quotes the pattern, which may come from the environment."""
+
+
+@dataclass(frozen=True)
+class HostPattern:
+    scheme: str  # "http", "https" or "*"
+    host: str  # as a URL parser spells it, perhaps with "*" at one end
+    port: int | Literal["*"] | None = None  # None: the default of the request's scheme
+
+    @classmethod
+    def parse(cls, text: str) -> "HostPattern":
+        scheme, separator, authority = text.partition("://")
+        scheme, authority = (scheme.lower(), authority) if separator else ("https", text)
+        if scheme not in ("http", "https", "*"):
+            raise InvalidPattern("the scheme must be http, https or *")
+        if re.search(r"[/\\?#@\s]", authority):
+            raise InvalidPattern(
+                "expected [scheme://]host[:port] with nothing else, not even a trailing /; "
+                "request_url_regex can limit the path"
+            )
+        host, port = next(_AUTHORITY.finditer(authority)).groups()
+        if authority != (host if port is None else f"{host}:{port}"):
+            raise InvalidPattern("the host is not a valid name or address")
+        if port is None or port == "*":
+            return cls(scheme, _normal_host(host), port and "*")
+        if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
+            raise InvalidPattern("the port must be a number up to 65535, or *")
+        return cls(scheme, _normal_host(host), int(port))
+
+    def matches(self, scheme: str, host: str, port: int) -> bool:
+        if scheme not in self.schemes or self._port_under(scheme) not in ("*", port):
+            return False
+        if self.host.startswith("*"):
+            return host.endswith(self.host[1:])
+        return host.startswith(self.host[:-1]) if self.host.endswith("*") else host == self.host
+
+    @property
+    def schemes(self) -> tuple[str, ...]:
+        return tuple(_DEFAULT_PORTS) if self.scheme == "*" else (self.scheme,)
+
+    def covers(self, other: "HostPattern", scheme: str) -> bool:
+        """Whether this matches all that the other does under one scheme."""
+        if scheme not in self.schemes or self._port_under(scheme) not in ("*", other._port_under(scheme)):
+            return False
+        if self.host.startswith("*"):
+            return other.host.endswith(self.host[1:])
+        return other.host.startswith(self.host[:-1]) if self.host.endswith("*") else other.host == self.host
+
+    def _port_under(self, scheme: str) -> int | str:
+        return _DEFAULT_PORTS[scheme] if self.port is None else self.port
+
+
+def _normal_host(host: str) -> str:
+    rest = host[1:] if host.startswith("*") else host.removesuffix("*")
+    if "*" in rest:
+        raise InvalidPattern("a host may have one *, at its start or its end")
+    if any("*" in label and not label.isascii() for label in host.split(".")):
+        raise InvalidPattern("a * may stand only beside ASCII characters or a dot")
+    # Part of a name may end in digits without being an address.
+    ending = "" if rest == host else ".x"
+    try:
+        normal = ada_url.URL(f"http://{host}{ending}/").hostname.removesuffix(ending)
+    except ValueError:
+        normal = ""
+    if not normal or normal.count("*") != host.count("*"):
+        raise InvalidPattern("the host is not a valid name or address")
+    return normal
+
+
+@dataclass(frozen=True)
+class AllowedHost:
+    # Both may hold values from the environment.
+    pattern: HostPattern = field(repr=False)
+    methods: frozenset[str] | Literal["*"] = "*"
+    url_regex: re.Pattern[str] | None = field(default=None, repr=False)
+    secrets: frozenset[str] = frozenset()
+    replace_in: frozenset[SecretPlace] = frozenset()
+
+    def matches(self, method: str, scheme: str, host: str, port: int, url_without_query: str) -> bool:
+        """`scheme` has no colon. `host` is a URL's `hostname`, so an IPv6 address is in brackets."""
+        return (
+            self.allows_method(method)
+            and self.pattern.matches(scheme, host, port)
+            and (self.url_regex is None or bool(self.url_regex.search(f"{method} {url_without_query}")))
+        )
+
+    def allows_method(self, method: str) -> bool:
+        return self.methods == "*" or method in self.methods
+
+
+@dataclass(frozen=True)
+class Access:
+    allowed_hosts: tuple[AllowedHost, ...] = ()
+    operator_hosts: tuple[AllowedHost, ...] | None = None  # None: no operator allowlist is in force
+    # Values by name. The code gets placeholders for `secrets`, and `exposed` as they are.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    exposed: Mapping[str, str] = field(default_factory=dict, repr=False)
