@@ -8,6 +8,7 @@ from importlib.resources import files
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from tekhen.deployment.model import Code
 from tekhen.sandbox.linking import LinkError, link
 

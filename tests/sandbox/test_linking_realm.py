@@ -1,4 +1,5 @@
 import pytest
+
 from tekhen.deployment.model import Code
 from tekhen.sandbox.linking import link
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import pytest
 import pytest_asyncio
+from ulid import ULID
+
 from tekhen.core import history, ids, limits
 from tekhen.core.values import Failure, LogLine, Ok, Refusal, When
 from tekhen.sandbox.jobs import Yield
 from tekhen.sandbox.supervisor import Sandbox
-from ulid import ULID
-
 from tests.sandbox.running import ECHO, MAIN, RECORDED_MS, answers, function, workflow
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

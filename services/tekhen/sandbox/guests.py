@@ -1,24 +1,23 @@
-"""The server's side of each kind of run."""
+"""The server's side of workflow runs and of syntax checks."""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 
 from msgspec import MsgspecError, json
 
 from tekhen.core import limits
-from tekhen.core.events import Crashed, Ending, Interrupted, Returned, TimedOut
+from tekhen.core.events import Crashed, Interrupted
 from tekhen.core.history import Command
-from tekhen.core.values import Failure, LogLine, Result
+from tekhen.core.values import Failure, Result
 from tekhen.sandbox import messages
-from tekhen.sandbox.jobs import ActivityJob, WorkflowJob, Yield
+from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.linking import LinkError
 from tekhen.sandbox.placement import Placement, Stay
 from tekhen.sandbox.process import Process
 from tekhen.sandbox.programs import Programs
 
 _CHUNK_BYTES = 1 << 20
-_OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))
+OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))
 
 _decode_commands = json.Decoder(tuple[Command, ...]).decode
 
@@ -27,7 +26,7 @@ def _failure(reason: str) -> Failure:
     return Failure("uncategorized", reason[: limits.FAILURE_TEXT_CHARS])
 
 
-def _load_failure(error: LinkError) -> Failure:
+def load_failure(error: LinkError) -> Failure:
     return _failure(f"the module failed to load: {error}")
 
 
@@ -44,7 +43,7 @@ class WorkflowLane:
         try:
             self._catalog, self._program = programs.get(job.deployment, job.ffqn)
         except LinkError as error:
-            self._end(Yield((), _load_failure(error)))
+            self._end(Yield((), load_failure(error)))
             self._stay.left.set()
             return
         self._start: messages.StartWorkflow | None = messages.StartWorkflow(
@@ -99,7 +98,7 @@ class WorkflowLane:
             case messages.Ended():
                 self._yield(report.commands, report.result)
             case messages.OutOfMemory():
-                self._end(_OUT_OF_MEMORY)
+                self._end(OUT_OF_MEMORY)
 
     def lose(self, ending: Crashed | Interrupted) -> None:
         self._end(ending)
@@ -129,69 +128,10 @@ class WorkflowLane:
             self._changed.set()
 
 
-class ActivityAttempt:
-    def __init__(self, job: ActivityJob, on_lines: Callable[[list[LogLine]], None]) -> None:
-        self._job = job
-        self._on_lines = on_lines
-        self._stay = Stay(self, job.execution_id)
-        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._time_limit: asyncio.TimerHandle | None = None
-
-    async def run(self, programs: Programs, placement: Placement) -> Ending:
-        try:
-            self._catalog, self._program = programs.get(self._job.deployment, self._job.ffqn)
-        except LinkError as error:
-            return Returned(_load_failure(error))
-        placement.admit(self._stay)
-        try:
-            return await self._ending
-        finally:
-            if self._time_limit is not None:
-                self._time_limit.cancel()
-            placement.stop(self._stay)
-            await _wait_through_cancellation(self._stay.left)
-
-    def begin(self, process: Process) -> None:
-        job = self._job
-        process.provide(self._catalog, self._program)
-        process.send(
-            messages.StartActivity(
-                self._stay.number, self._catalog.deployment, job.ffqn, job.params, job.value_limit
-            )
-        )
-
-    def receive(self, report: messages.Report) -> None:
-        match report:
-            case messages.Running() if self._time_limit is None and not self._ending.done():
-                loop = asyncio.get_running_loop()
-                self._time_limit = loop.call_later(self._job.time_limit_ms / 1000, self._end, TimedOut())
-            case messages.Logged():
-                self._deliver(report.line)
-            case messages.Ended():
-                self._end(Returned(report.result))
-            case messages.OutOfMemory():
-                self._end(_OUT_OF_MEMORY)
-
-    def lose(self, ending: Crashed | Interrupted) -> None:
-        self._end(ending)
-
-    def _deliver(self, line: LogLine) -> None:
-        try:
-            self._on_lines([line])
-        except Exception as error:
-            # It belongs to this attempt's caller, not to the pipe that all attempts share.
-            if not self._ending.done():
-                self._ending.set_exception(error)
-
-    def _end(self, ending: Ending) -> None:
-        if not self._ending.done():
-            self._ending.set_result(ending)
-
-
 class SyntaxCheck:
     def __init__(self, scripts: list[str]) -> None:
         self._scripts = scripts
-        self._stay = Stay(self, execution_id="")
+        self._stay = Stay(self, identity="")
         self._outcome: asyncio.Future[messages.Checked | Crashed | Interrupted] = asyncio.Future()
 
     async def run(self, placement: Placement) -> messages.Checked | Crashed | Interrupted:
@@ -207,14 +147,3 @@ class SyntaxCheck:
 
     def lose(self, ending: Crashed | Interrupted) -> None:
         self._outcome.set_result(ending)
-
-
-async def _wait_through_cancellation(event: asyncio.Event) -> None:
-    cancellation = None
-    while not event.is_set():
-        try:
-            await event.wait()
-        except asyncio.CancelledError as error:
-            cancellation = error
-    if cancellation is not None:
-        raise cancellation

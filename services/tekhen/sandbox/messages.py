@@ -11,8 +11,10 @@ from msgspec import Struct, msgpack
 
 from tekhen.core.catalog import Function
 from tekhen.core.values import LogLevel, LogLine, Result
+from tekhen.sandbox.http import HttpRequest, HttpResponse
+from tekhen.wit.signature import Signature
 
-Kind = Literal["workflow", "activity"]
+Kind = Literal["workflow", "activity", "webhook"]
 Records = Literal["history", "responses"]
 
 _LENGTH_BYTES = 4
@@ -41,7 +43,8 @@ class Program(_Message, frozen=True):
     """A linked component. It precedes the component's runs."""
 
     deployment: int
-    function: Function
+    name: str  # an FFQN, or a webhook's name
+    signature: Signature | None  # None for a webhook
     entry: str
     scripts: dict[str, str]
     host_imports: dict[str, frozenset[str]]
@@ -81,6 +84,17 @@ class StartActivity(_Message, frozen=True):
     ffqn: str
     params: str
     value_limit: int
+    env: dict[str, str]
+
+
+class StartWebhook(_Message, frozen=True):
+    run: int
+    deployment: int
+    name: str
+    request: HttpRequest
+    value_limit: int
+    env: dict[str, str]
+    execution_id: str
 
 
 class StartCheck(_Message, frozen=True):
@@ -94,14 +108,34 @@ class Resume(_Message, frozen=True):
     stub_answer: bytes | None
 
 
+class Refusal(Struct, frozen=True):
+    """A `jobs.HostError`."""
+
+    kind: str
+    message: str
+
+
+class Fetched(_Message, frozen=True):
+    run: int
+    fetch: int
+    response: HttpResponse | None
+    refusal: Refusal | None = None
+
+
+class Answered(_Message, frozen=True):
+    run: int
+    answer: str | Refusal
+
+
 class Stop(_Message, frozen=True):
     """Always answered by `Stopped`, even if the run has ended."""
 
     run: int
 
 
-Reply = Resume | Chunk
-ToChild = Catalog | Program | Forget | StartWorkflow | StartActivity | StartCheck | Reply | Stop
+Reply = Resume | Chunk | Fetched | Answered
+Start = StartWorkflow | StartActivity | StartWebhook
+ToChild = Catalog | Program | Forget | Start | StartCheck | Reply | Stop
 
 
 class Ready(_Message, frozen=True):
@@ -109,7 +143,7 @@ class Ready(_Message, frozen=True):
 
 
 class Running(_Message, frozen=True):
-    """An activity's code is about to run: for the first time, or after `Waiting`."""
+    """An activity's or a webhook's code is about to run: for the first time, or after `Waiting`."""
 
     run: int
 
@@ -126,6 +160,32 @@ class Logged(_Message, frozen=True):
 class ChunkWanted(_Message, frozen=True):
     run: int
     of: Records
+
+
+class FetchWanted(_Message, frozen=True):
+    """The code goes on running. Unless it aborts the request, `Fetched` answers it."""
+
+    run: int
+    fetch: int
+    request: HttpRequest
+
+
+class FetchAborted(_Message, frozen=True):
+    run: int
+    fetch: int
+
+
+class CallWanted(_Message, frozen=True):
+    """The code is blocked until `Answered`."""
+
+    run: int
+    name: str
+    arguments: str
+
+
+class Responded(_Message, frozen=True):
+    run: int
+    response: HttpResponse
 
 
 class Yielded(_Message, frozen=True):
@@ -165,7 +225,9 @@ class Stuck(_Message, frozen=True):
     run: int
 
 
-Report = Running | Waiting | Logged | ChunkWanted | Yielded | Ended | OutOfMemory | Checked
+HostRequest = FetchWanted | FetchAborted | CallWanted
+Last = Ended | Responded | OutOfMemory | Checked
+Report = Running | Waiting | Logged | ChunkWanted | Yielded | HostRequest | Last
 ToParent = Ready | Report | Stopped | Stuck
 
 # How a process says that it gave up because its runs together held too much memory.

@@ -1,7 +1,8 @@
 """Decides which process a run goes to, and who answers for a process's death.
 
 Runs share one process. When it dies nobody is blamed, but the executions that were running code become
-*suspects*, and a suspect's next run has a process to itself. A crash there is its own.
+*suspects*, and a suspect's next run has a process to itself. A crash there is its own. A request is never run
+twice, so for webhooks the suspect is the endpoint.
 """
 
 import asyncio
@@ -29,8 +30,14 @@ _STOP_TIMEOUT_S = 20.0
 _PROBATION_S = 10.0
 _RESTART_DELAY_S = 0.5
 
-_WHILE_RUNNING = (messages.Running, messages.Logged, messages.ChunkWanted)
-_LAST = (messages.Ended, messages.OutOfMemory, messages.Checked)
+_WHILE_RUNNING = (
+    messages.Running,
+    messages.Logged,
+    messages.ChunkWanted,
+    messages.FetchWanted,
+    messages.FetchAborted,
+)
+_CLEARING = (messages.Ended, messages.Yielded, messages.Responded)
 _CLOSED = "the sandbox was shut down"
 
 
@@ -49,7 +56,7 @@ class Stay:
     """A guest's time in a process, including the wait for one."""
 
     guest: Guest
-    execution_id: str
+    identity: str  # what becomes a suspect
     number: int = field(default_factory=itertools.count().__next__)
     process: Process | None = None
     is_alone: bool = False
@@ -66,7 +73,9 @@ class Placement:
 
         self._shared_settings = messages.Settings(kind, heap_limit_bytes, budget(_SHARED_BUDGET))
         self._solitary_settings = replace(self._shared_settings, budget_bytes=budget(_SOLITARY_BUDGET))
-        self._has_time_limits = kind == "activity"
+        self._has_time_limits = kind != "workflow"
+        # A handler may wait for long, and all requests to its endpoint would queue up behind it.
+        self._clearing = (*_CLEARING, messages.CallWanted) if kind == "webhook" else _CLEARING
         self._shared: Process | None = None
         self._stays: dict[Process, dict[int, Stay]] = {}
         self._solitary: set[Process] = set()
@@ -83,7 +92,7 @@ class Placement:
     def admit(self, stay: Stay) -> None:
         if self._is_closed:
             self._lose(stay, Interrupted(_CLOSED))
-        elif stay.execution_id in self._suspects:
+        elif stay.identity in self._suspects:
             stay.is_alone = True
             self._waiting[stay.number] = stay
             self._serve_suspects()
@@ -122,12 +131,12 @@ class Placement:
 
     def _begin(self, stay: Stay, process: Process) -> None:
         stay.process = process
-        # An activity says when it starts to run.
+        # Any other kind says when it starts to run.
         stay.is_running = not self._has_time_limits
         self._stays[process][stay.number] = stay
         stay.guest.begin(process)
         if stay.is_alone and not self._has_time_limits:
-            self._set_timer(stay, _PROBATION_S, self._end_probation)
+            self._set_timer(stay, _PROBATION_S, self._clear)
 
     def _on_message(
         self, process: Process, message: messages.Report | messages.Stopped | messages.Stuck
@@ -147,16 +156,15 @@ class Placement:
 
     def _on_report(self, stay: Stay, report: messages.Report) -> None:
         stay.is_running = isinstance(report, _WHILE_RUNNING)
-        is_last = isinstance(report, _LAST)
+        is_last = isinstance(report, messages.Last)
         if is_last and stay.is_alone:
             # Promise jobs may be left, for which the process's next guest must not answer.
             self.stop(stay)
         elif is_last and not stay.is_stopping:
             self._leave(stay)
         stay.guest.receive(report)
-        if stay.is_alone and isinstance(report, messages.Ended | messages.Yielded):
-            self._suspects.pop(stay.execution_id, None)
-            self._serve_suspects()
+        if stay.is_alone and isinstance(report, self._clearing):
+            self._clear(stay)
 
     def _on_death(self, process: Process, death: Death) -> None:
         self._start_delay_s = 0 if process.is_ready else _RESTART_DELAY_S
@@ -165,7 +173,7 @@ class Placement:
             self._shared = None
         for stay in self._stays.pop(process).values():
             if stay.is_running and process.is_ready and not process.is_dying:
-                self._suspect(stay.execution_id)
+                self._suspect(stay.identity)
             if stay.is_alone and death.is_crash:
                 reason = f"the code brought down its runtime: {death.reason}"
                 self._lose(stay, Crashed(Failure("uncategorized", reason)))
@@ -181,7 +189,7 @@ class Placement:
         if self._waiting and not self._has_time_limits:
             for process in self._solitary:
                 for stay in self._stays[process].values():
-                    if stay.execution_id not in self._suspects:
+                    if stay.identity not in self._suspects:
                         self._make_way(stay)
 
     def _hand_on(self, process: Process) -> None:
@@ -192,8 +200,12 @@ class Placement:
         else:
             process.kill("no suspect is left")
 
-    def _end_probation(self, stay: Stay) -> None:
-        self._suspects.pop(stay.execution_id, None)
+    def _clear(self, stay: Stay) -> None:
+        self._suspects.pop(stay.identity, None)
+        for other in [each for each in self._waiting.values() if each.identity == stay.identity]:
+            del self._waiting[other.number]
+            other.is_alone = False
+            self.admit(other)
         self._serve_suspects()
 
     def _make_way(self, stay: Stay) -> None:
@@ -207,11 +219,11 @@ class Placement:
 
     def _kill_for_stuck_run(self, process: Process, stay: Stay | None) -> None:
         if stay is not None:
-            self._suspect(stay.execution_id)
+            self._suspect(stay.identity)
         process.kill("the sandbox process was killed to stop code that could not be interrupted")
 
-    def _suspect(self, execution_id: str) -> None:
-        self._suspects[execution_id] = None
+    def _suspect(self, identity: str) -> None:
+        self._suspects[identity] = None
         if len(self._suspects) > _REMEMBERED_SUSPECTS:
             del self._suspects[next(iter(self._suspects))]
 

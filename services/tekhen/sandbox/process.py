@@ -77,8 +77,8 @@ class Process(asyncio.SubprocessProtocol):
                 self.send(messages.Forget(oldest))
             sent = self._sent_programs[catalog.deployment] = set()
             self.send(catalog)
-        if program.function.ffqn not in sent:
-            sent.add(program.function.ffqn)
+        if program.name not in sent:
+            sent.add(program.name)
             self.send(program)
 
     def kill(self, reason: str) -> None:

@@ -10,13 +10,14 @@ from tekhen.core.values import LogLine
 from tekhen.deployment.mistakes import Mistake
 from tekhen.deployment.model import Deployment
 from tekhen.sandbox import messages
-from tekhen.sandbox.guests import ActivityAttempt, SyntaxCheck, WorkflowLane
-from tekhen.sandbox.jobs import ActivityJob, WorkflowJob
+from tekhen.sandbox.attempts import ActivityAttempt, WebhookAttempt, WebhookEnding
+from tekhen.sandbox.guests import SyntaxCheck, WorkflowLane
+from tekhen.sandbox.jobs import ActivityJob, WebhookJob, WorkflowJob
 from tekhen.sandbox.linking import LinkError
 from tekhen.sandbox.placement import Placement
 from tekhen.sandbox.programs import Programs
 
-__all__ = ["Sandbox", "SandboxUnavailable", "WorkflowLane"]
+__all__ = ["Sandbox", "SandboxUnavailable", "WebhookEnding", "WorkflowLane"]
 
 DEFAULT_MEMORY_BYTES = 256 << 20
 _CHECK_TRIES = 3
@@ -38,10 +39,12 @@ class Sandbox:
         *,
         workflow_memory_bytes: int | None = DEFAULT_MEMORY_BYTES,
         activity_memory_bytes: int | None = DEFAULT_MEMORY_BYTES,
+        webhook_memory_bytes: int | None = DEFAULT_MEMORY_BYTES,
     ) -> None:
         self._programs = Programs()
         self._workflows = Placement("workflow", workflow_memory_bytes)
         self._activities = Placement("activity", activity_memory_bytes)
+        self._webhooks = Placement("webhook", webhook_memory_bytes)
 
     async def __aenter__(self) -> Self:
         self._workflows.shared_process()
@@ -50,7 +53,7 @@ class Sandbox:
 
     async def __aexit__(self, *_exception: object) -> None:
         """Runs that are still going end as `Interrupted`."""
-        await asyncio.gather(self._workflows.close(), self._activities.close())
+        await asyncio.gather(self._workflows.close(), self._activities.close(), self._webhooks.close())
 
     def start_workflow(self, job: WorkflowJob) -> WorkflowLane:
         return WorkflowLane(job, self._programs, self._workflows)
@@ -59,17 +62,25 @@ class Sandbox:
         """Cancelling this stops the code, and completes once the code has stopped."""
         return await ActivityAttempt(job, on_lines).run(self._programs, self._activities)
 
+    async def run_webhook(self, job: WebhookJob, on_lines: Callable[[list[LogLine]], None]) -> WebhookEnding:
+        """It has no time limit. Cancelling this stops the code, and completes once the code has stopped."""
+        return await WebhookAttempt(job, on_lines).run(self._programs, self._webhooks)
+
     async def check(self, deployment: Deployment) -> list[Mistake]:
         """Compiles every module without running it. Raises `SandboxUnavailable`."""
         mistakes: list[Mistake] = []
         paths_by_script: dict[str, str] = {}
-        for ffqn, component in deployment.components.items():
-            if component.code is None:
+        sources = [
+            *((self._programs.get, ffqn, each.code) for ffqn, each in deployment.components.items()),
+            *((self._programs.get_webhook, name, each.code) for name, each in deployment.webhooks.items()),
+        ]
+        for get_program, name, code in sources:
+            if code is None:
                 continue
             try:
-                _, program = self._programs.get(deployment, ffqn)
+                _, program = get_program(deployment, name)
             except LinkError as error:
-                mistakes += _link_mistakes(component.code.entry, error)
+                mistakes += _link_mistakes(code.entry, error)
             else:
                 paths_by_script.update({script: path for path, script in program.scripts.items()})
         faults = await self._compile(list(paths_by_script)) if paths_by_script else []

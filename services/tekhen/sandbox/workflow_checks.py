@@ -1,7 +1,6 @@
 """The Python half of the workflow API: a run's settings, and the checks that need the catalog."""
 
 import hashlib
-import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,27 +12,10 @@ from tekhen.core import ids, limits
 from tekhen.core.catalog import Function
 from tekhen.core.checks import checked_params
 from tekhen.core.values import Refusal
-from tekhen.deployment.host_modules import BUILTIN_MODULES, WORKFLOW_MODULE, HostExport, Role, host_exports
-from tekhen.wit.names import Extension, Ffqn, InvalidName, split_extension
+from tekhen.deployment.host_modules import WORKFLOW_MODULE
+from tekhen.sandbox.interfaces import interface_modules
+from tekhen.wit.names import Ffqn, InvalidName
 from tekhen.wit.quoting import quote
-
-WORKFLOW_SCRIPTS: tuple[str, ...] = (
-    "calls/builtins.js",
-    "calls/outcomes.js",
-    "calls/arguments.js",
-    "workflow/generator.js",
-    "workflow/steps.js",
-    "workflow/journal.js",
-    "workflow/workflow.js",
-    "workflow/api.js",
-)
-
-_ROLE_SUFFIXES: dict[Extension | None, dict[str, Role]] = {
-    None: {},
-    "ext": {"Submit": "submit", "AwaitNext": "await_next", "Get": "get"},
-    "schedule": {"Schedule": "schedule"},
-    "stub": {"Stub": "stub"},
-}
 
 
 class _Request(msgspec.Struct):
@@ -70,11 +52,7 @@ class WorkflowChecks:
                 "seed": struct.unpack_from(">4i", hashlib.sha256(self.execution_id.encode()).digest()),
                 "lines_logged": self.lines_logged,
                 "imports_base_module": WORKFLOW_MODULE in self.host_imports,
-                "modules": {
-                    specifier: self._exports(specifier, names)
-                    for specifier, names in self.host_imports.items()
-                    if specifier not in BUILTIN_MODULES
-                },
+                "modules": interface_modules(self.host_imports, self.functions),
                 "limits": {
                     "value_bytes": self.value_limit,
                     "decision_commands": limits.DECISION_COMMANDS,
@@ -89,10 +67,6 @@ class WorkflowChecks:
 
     def answer(self, request: bytes) -> bytes:
         return msgspec.json.encode(self._verdict(_REQUEST_DECODER.decode(request)))
-
-    def _exports(self, specifier: str, names: frozenset[str]) -> dict[str, HostExport]:
-        exports = host_exports(specifier, self.functions) or {}
-        return exports | {name: _missing_export(specifier, name) for name in sorted(names - exports.keys())}
 
     def _verdict(self, request: _Request) -> _Verdict:
         if request.type == "stub":
@@ -122,14 +96,3 @@ def _problem(function: Function, request: _Request, value_limit: int) -> str | N
         return f"the limit for an execution id is {limits.ID_CHARS} characters"
     checked = checked_params(function, request.params, value_limit)
     return None if isinstance(checked, str) else checked.message
-
-
-def _missing_export(specifier: str, name: str) -> HostExport:
-    """The function that an unverified import stands for. It replays as usual, and is refused when live."""
-    interface, extension = split_extension(specifier)
-    role: Role = "call"
-    for suffix, suffix_role in _ROLE_SUFFIXES[extension].items():
-        if name.endswith(suffix):
-            name, role = name.removesuffix(suffix), suffix_role
-            break
-    return HostExport(role, f"{interface}.{re.sub('(?<=.)(?=[A-Z])', '-', name).lower()}")

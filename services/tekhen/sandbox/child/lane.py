@@ -123,7 +123,7 @@ class Lane:
     def report(self, message: messages.Report) -> None:
         self._around.send(message)
 
-    def end(self, message: messages.Ended) -> None:
+    def end(self, message: messages.Ended | messages.Responded) -> None:
         if self._over or self._retired:
             return
         self._over = True
@@ -161,7 +161,7 @@ class Lane:
             if self._mailbox.is_broken:
                 self._fail("the call stack overflowed while the workflow was waiting for a step")
                 raise Halt
-            self._mailbox.serve(lambda call, request: run.answer(self, call, request))
+            self._mailbox.serve(lambda call, request, attached: run.answer(self, call, request, attached))
         except Halt:
             self._halt()
         except MemoryError:

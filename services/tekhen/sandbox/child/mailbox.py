@@ -1,4 +1,4 @@
-"""The Python end of js/mailbox.js: text passed both ways through memory that the isolate also maps."""
+"""The Python end of js/mailbox.js: text and bytes pass both ways through memory that the isolate maps."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -18,9 +18,30 @@ class Call(IntEnum):
     ASK = 10
     YIELD = 11
     NOW = 12
+    PUT_BYTES = 13
+    TAKE_BYTES = 14
+    LIBRARY = 15
+    MISSING_EXPORT = 16
+    ENCODE = 17
+    DECODE = 18
+    PARSE_URL = 19
+    SET_URL = 20
+    RANDOM = 21
+    DIGEST = 22
+    SIGN = 23
+    MULTIPART = 24
+    FETCH = 25
+    ABORT = 26
+    HOST = 27
+    REQUEST = 28
+    RESPOND = 29
 
 
-_CALL, _OFFSET, _LENGTH, _REMAINING, _IN_TURN, _HALTED, _BROKEN = range(7)
+# Text, or text with bytes attached.
+Answer = str | tuple[str, bytes]
+
+
+_CALL, _OFFSET, _LENGTH, _REMAINING, _IN_TURN, _HALTED, _BROKEN, _ATTACHED = range(8)
 _HEADER_BYTES = 32
 _ENCODING = "utf-16-le"
 
@@ -33,10 +54,26 @@ class Mailbox:
         self._text = memory[_HEADER_BYTES:]
         self._request = bytearray()
         self._answer = memoryview(b"")
+        self._request_bytes = bytearray()
+        self._answer_bytes = b""
 
-    def serve(self, answer: Callable[[int, str], str]) -> None:
+    def serve(self, answer: Callable[[int, str, bytes], Answer]) -> None:
         """Handles one ring. Text longer than the mailbox takes several."""
         call = self._words[_CALL]
+        if call == Call.PUT_BYTES:
+            self._request_bytes[self._words[_OFFSET] :] = self._text[: self._words[_LENGTH]]
+        elif call == Call.TAKE_BYTES:
+            self._give_bytes(self._words[_OFFSET])
+        else:
+            self._serve_text(call, answer)
+
+    def _give_bytes(self, offset: int) -> None:
+        piece = self._answer_bytes[offset : offset + len(self._text)]
+        self._text[: len(piece)] = piece
+        if offset + len(piece) == len(self._answer_bytes):
+            self._answer_bytes = b""
+
+    def _serve_text(self, call: int, answer: Callable[[int, str, bytes], Answer]) -> None:
         if call != Call.MORE_ANSWER:
             # A stack overflow can abandon a call halfway, so each piece says where it belongs.
             self._request[2 * self._words[_OFFSET] :] = self._text[: 2 * self._words[_LENGTH]]
@@ -44,7 +81,12 @@ class Mailbox:
                 return
             request = self._request.decode(_ENCODING, "replace")
             self._request.clear()
-            self._answer = memoryview(answer(call, request).encode(_ENCODING))
+            attached = bytes(self._request_bytes) if self._words[_ATTACHED] else b""
+            self._request_bytes.clear()
+            answered = answer(call, request, attached)
+            text, self._answer_bytes = (answered, b"") if isinstance(answered, str) else answered
+            self._answer = memoryview(text.encode(_ENCODING))
+            self._words[_ATTACHED] = len(self._answer_bytes)
         piece = self._answer[: len(self._text)]
         self._answer = self._answer[len(piece) :] or memoryview(b"")
         self._text[: len(piece)] = piece

@@ -13,13 +13,14 @@ from msgspec import json, msgpack
 from tekhen.core.catalog import Function
 from tekhen.sandbox import messages
 from tekhen.sandbox.child import v8
+from tekhen.sandbox.child.live_runs import ActivityRun, WebhookRun
 from tekhen.sandbox.child.memory import MemoryGuard
 from tekhen.sandbox.child.pool import Pool
-from tekhen.sandbox.child.runs import ActivityRun, LoadedProgram, WorkflowRun
+from tekhen.sandbox.child.runs import LoadedProgram, WorkflowRun
 
 _READ_BYTES = 1 << 16
 # After these the server no longer counts the run as running, and would not suspect it.
-_PAUSES = (messages.Yielded, messages.Waiting, messages.Ended)
+_PAUSES = (messages.Yielded, messages.Waiting, messages.CallWanted, messages.Ended, messages.Responded)
 
 
 def _flags(heap_limit_bytes: int | None) -> list[str]:
@@ -65,10 +66,12 @@ class Child:
 
     def _handle(self, message: messages.ToChild) -> None:
         match message:
-            case messages.Resume() | messages.Chunk():
+            case messages.Resume() | messages.Chunk() | messages.Fetched() | messages.Answered():
                 self._pool.deliver(message)
             case messages.StartActivity():
                 self._pool.start(ActivityRun(message, self._programs[message.deployment][message.ffqn]))
+            case messages.StartWebhook():
+                self._pool.start(WebhookRun(message, self._programs[message.deployment][message.name]))
             case messages.StartWorkflow():
                 self._pool.start(WorkflowRun(message, self._programs[message.deployment][message.ffqn]))
             case messages.Stop():
@@ -78,7 +81,7 @@ class Child:
                 self._programs[message.deployment] = {}
             case messages.Program():
                 loaded = LoadedProgram(message, self._catalogs[message.deployment])
-                self._programs[message.deployment][message.function.ffqn] = loaded
+                self._programs[message.deployment][message.name] = loaded
             case messages.Forget():
                 del self._catalogs[message.deployment], self._programs[message.deployment]
             case messages.StartCheck():

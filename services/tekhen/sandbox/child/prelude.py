@@ -11,8 +11,31 @@ from tekhen.sandbox.messages import Kind
 
 _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "js")
 _SCRIPT_NAME = "tekhen:prelude"
+_LIBRARY_FOLDERS = ("calls", "web")
+
+_FIRST_SCRIPTS = ("mailbox.js", "json.js", "stacks.js", "console.js", "library.js")
+_REALM_SCRIPTS = {
+    "workflow": ("clock.js", "workflow_realm.js"),
+    "activity": ("timers.js", "activity_realm.js"),
+    "webhook": ("timers.js", "activity_realm.js", "webhook_realm.js"),
+}
+_LAST_SCRIPTS = ("globals.js", "freeze.js", "runner.js")
+_CALL_SCRIPTS = ("calls/builtins.js", "calls/outcomes.js", "calls/arguments.js", "calls/interfaces.js")
+_API_SCRIPTS = {
+    "workflow": (
+        *_CALL_SCRIPTS,
+        "workflow/generator.js",
+        "workflow/steps.js",
+        "workflow/journal.js",
+        "workflow/workflow.js",
+        "workflow/api.js",
+    ),
+    "activity": (),
+    "webhook": (*_CALL_SCRIPTS, "calls/webhook.js"),
+}
 
 
+@cache
 def _expression(name: str) -> str:
     with open(os.path.join(_FOLDER, name), encoding="utf-8") as file:
         return f"(\n{file.read().rstrip().removesuffix(';')}\n)"
@@ -23,23 +46,17 @@ def _array(names: tuple[str, ...]) -> str:
 
 
 @cache
-def prelude(kind: Kind, *, frozen: bool) -> str:
-    api: tuple[str, ...] = ()
-    if kind == "workflow":
-        from tekhen.sandbox.workflow_checks import WORKFLOW_SCRIPTS
+def library_script(path: str) -> str:
+    """One of the files that js/library.js loads on first use."""
+    folder, _, name = path.partition("/")
+    if folder not in _LIBRARY_FOLDERS or name not in os.listdir(os.path.join(_FOLDER, folder)):
+        raise ValueError("there is no such script")
+    return f'"use strict";{_expression(path)}\n//# sourceURL={_SCRIPT_NAME}'
 
-        api = WORKFLOW_SCRIPTS
-    own = ("clock.js", "workflow_realm.js") if kind == "workflow" else ("timers.js", "activity_realm.js")
-    scripts = (
-        "mailbox.js",
-        "json.js",
-        "stacks.js",
-        "console.js",
-        *own,
-        "globals.js",
-        "freeze.js",
-        "runner.js",
-    )
+
+@cache
+def prelude(kind: Kind, *, frozen: bool) -> str:
+    scripts = (*_FIRST_SCRIPTS, *_REALM_SCRIPTS[kind], *_LAST_SCRIPTS)
     settings = {
         "frozen": frozen,
         "scriptName": _SCRIPT_NAME,
@@ -51,7 +68,7 @@ def prelude(kind: Kind, *, frozen: bool) -> str:
     return f"""(function () {{
 "use strict";
 const parts = {{ ...{json.dumps(settings)}, ring: this, instantiate: {_expression("modules.js")} }};
-parts.apiScripts = {_array(api)};
+parts.apiScripts = {_array(_API_SCRIPTS[kind])};
 for (const script of {_array(scripts)}) Object.assign(parts, script(parts));
 return parts;
 }})

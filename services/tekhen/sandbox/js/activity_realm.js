@@ -1,25 +1,39 @@
-// What an activity has beyond the language. runner.js says what a realm provides.
-({ Call, callHost, createTimers, logLevels }) => {
+// What activities and webhooks have beyond the language. runner.js says what a realm provides.
+(parts) => {
+  const { Call, callHost, createTimers, logLevels, parse } = parts;
+  const { assign } = Object;
   const LOG_LINES = 10_000;
   const LOG_CHARS = 4 * 2 ** 20;
   const LOG_FULL =
     `Further lines are dropped: one attempt may log ${LOG_LINES} lines or ${LOG_CHARS} characters.`;
 
   let timers;
+  let library;
   let lines;
   let chars;
   let isLogFull;
 
   const write = (level, message) => callHost(Call.LOG, logLevels.indexOf(level) + message);
 
+  const plainErrorOf = ({ kind, message }) =>
+    kind === "network" || kind === "type" ? new TypeError(message) : new Error(message);
+
+  // Blocks until `Host.call` has answered. `errorOf(refusal)` makes what is thrown if it refuses.
+  function askHost(name, argumentsJson, errorOf = plainErrorOf) {
+    const answer = callHost(Call.HOST, `${name} ${argumentsJson}`);
+    if (answer[0] === "!") throw errorOf(parse(answer.slice(1)));
+    return parse(answer);
+  }
+
   const realm = {
-    globalNames: ["WeakRef"],
+    globalNames: ["WeakRef", ...parts.exposeLazily([...parts.pureGlobals, ...parts.liveGlobals])],
     shared: [],
     open(job, onUncaught) {
       lines = chars = 0;
       isLogFull = false;
       timers = createTimers(onUncaught);
-      return { process: { env: job.program.env }, ...timers.globals };
+      library = parts.openLibrary({ __proto__: null, timers, onUncaught, askHost, plainErrorOf });
+      return { process: { env: assign(job.program.env, job.setup.env) }, ...timers.globals };
     },
     log(level, message) {
       if (isLogFull) return;
@@ -30,14 +44,15 @@
       else write(level, message);
     },
     hostModule(specifier) {
-      throw new Error(`An activity cannot import "${specifier}"`);
+      if (specifier === "tekhen:callbacks") return library.callbacks;
+      throw new Error(`This kind of component cannot import "${specifier}"`);
     },
     errPayload: () => undefined,
     runNextTask: () => timers.runNext(),
     finish: () => "[]",
     close() {
-      timers = undefined;
+      timers = library = undefined;
     },
   };
-  return { realm };
+  return { realm, askHost, currentLibrary: () => library };
 };

@@ -1,6 +1,6 @@
-// Blocking calls to the host, with text passed through shared memory. child/mailbox.py is the other end.
+// Blocking calls to the host, with text and bytes passed through shared memory. child/mailbox.py is the other end.
 ({ ring, Call }) => {
-  const [CALL, OFFSET, LENGTH, REMAINING, IN_TURN, HALTED, BROKEN] = [0, 1, 2, 3, 4, 5, 6];
+  const [CALL, OFFSET, LENGTH, REMAINING, IN_TURN, HALTED, BROKEN, ATTACHED] = [0, 1, 2, 3, 4, 5, 6, 7];
   const HEADER_BYTES = 32;
   const CAPACITY = 16384;
   // Characters become arguments, which take up stack.
@@ -9,11 +9,14 @@
   const { apply } = Reflect;
   const { fromCharCode } = String;
   const Characters = Uint16Array;
+  const Bytes = Uint8Array;
   const charCodeAt = Function.prototype.call.bind(String.prototype.charCodeAt);
+  const copy = Function.prototype.call.bind(Bytes.prototype.set);
 
   const mailbox = new ArrayBuffer(HEADER_BYTES + 2 * CAPACITY);
   const words = new Int32Array(mailbox, 0, HEADER_BYTES / 4);
   const characters = new Characters(mailbox, HEADER_BYTES);
+  const octets = new Bytes(mailbox, HEADER_BYTES);
 
   function ringFor(call) {
     words[CALL] = call;
@@ -48,8 +51,32 @@
   }
 
   function callHost(call, request = "") {
+    words[ATTACHED] = 0;
     send(call, request);
     return receive();
+  }
+
+  // Like `callHost`, with a Uint8Array attached to the request, if given, and one to the answer.
+  function exchange(call, request, attached) {
+    const size = attached ? attached.length : 0;
+    for (let offset = 0; offset < size; offset += 2 * CAPACITY) {
+      const piece = attached.subarray(offset, offset + 2 * CAPACITY);
+      copy(octets, piece);
+      words[OFFSET] = offset;
+      words[LENGTH] = piece.length;
+      ringFor(Call.PUT_BYTES);
+    }
+    words[ATTACHED] = size;
+    send(call, request);
+    const text = receive();
+    const bytes = new Bytes(words[ATTACHED]);
+    for (let offset = 0; offset < bytes.length; offset += 2 * CAPACITY) {
+      words[OFFSET] = offset;
+      ringFor(Call.TAKE_BYTES);
+      const left = bytes.length - offset;
+      copy(bytes, new Bytes(mailbox, HEADER_BYTES, left < 2 * CAPACITY ? left : 2 * CAPACITY), offset);
+    }
+    return { text, bytes };
   }
 
   // For a call that cannot be repeated. If the stack overflows on the way, the host ends the run at its
@@ -71,5 +98,5 @@
     return wasHalted;
   }
 
-  return { mailbox, callHost, callHostOnce, beginTurn };
+  return { mailbox, callHost, callHostOnce, exchange, beginTurn };
 };

@@ -14,7 +14,7 @@
 (() => {
   "use strict";
 
-  const { Error, Promise, SyntaxError } = globalThis;
+  const { Error, Promise, Proxy, SyntaxError } = globalThis;
   const { create, defineProperty, getPrototypeOf, hasOwn, keys, preventExtensions, setPrototypeOf } = Object;
   const { apply } = Reflect;
   const { toStringTag } = Symbol;
@@ -133,6 +133,13 @@
       for (let i = 0; i < names.length; i++) {
         const origin = this.choose(originsByName[names[i]]);
         if (origin !== null) defineGetter(namespace, names[i], this.reader(origin));
+      }
+      for (let i = 0; i < hostStars.length; i++) {
+        // An interface that the deployment lacks answers to any name: see calls/interfaces.js.
+        const { exports: hostExports } = this.hosts[hostStars[i]];
+        if (!hasOwn(hostExports, "*")) continue;
+        const get = (_target, name) => hostExports["*"](name);
+        setPrototypeOf(namespace, new Proxy(create(null), { __proto__: null, get }));
       }
       return preventExtensions(defineProperty(namespace, toStringTag, MODULE_TAG));
     }

@@ -7,6 +7,7 @@
 //   errPayload(thrown)    the err JSON of a thrown value that carries its own
 //   runNextTask()         waits for a task and runs it, or returns false if none can come
 //   finish(cause)         the JSON of the run's last commands, given what ended it unless it returned
+//   handler               for webhooks: `request()` is the one parameter, and `respond(value)` ends the run
 (parts) => {
   const { Call, callHost, realm, instantiate, stackOf, describe } = parts;
   const { toJson, fromJson, parse, tuple, cut } = parts;
@@ -71,12 +72,22 @@
     callHost(Call.END, tuple(arm, json, failureText(stack), commands));
   }
 
-  const returned = (value) => end("ok", () => toJson(value ?? null));
+  function returned(value) {
+    if (!realm.handler) return end("ok", () => toJson(value ?? null));
+    if (hasEnded) return;
+    try {
+      realm.handler.respond(value);
+      hasEnded = true;
+    } catch (error) {
+      threw(error);
+    }
+  }
 
   function threw(thrown) {
     if (hasEnded) return;
     const stack = stackOf(thrown);
     if (isLoading) return fail(`the module failed to load: ${explain(thrown)}`, stack);
+    if (realm.handler) return fail(explain(thrown), stack);
     let serialise;
     try {
       const payload = realm.errPayload(thrown);
@@ -99,7 +110,7 @@
   async function execute() {
     let value;
     try {
-      const params = fromJson(job.params);
+      const params = realm.handler ? [realm.handler.request()] : fromJson(job.params);
       const { entry } = job.program;
       const { namespace, evaluated } = instantiate(entry, factoriesOf(job.program), realm.hostModule);
       if (evaluated) await evaluated;
@@ -131,6 +142,7 @@
   function cleanUp() {
     job = logError = undefined;
     realm.close();
+    parts.closeLibrary();
     parts.resetStacks();
     return parts.frozen && parts.restoreUnfrozen() ? CLEAN : SOILED;
   }

@@ -1,4 +1,5 @@
-({ Call, callHost }) => {
+// A run's tasks: its timers, and the answers to its requests.
+({ Call, callHost, exchange }) => {
   const LONGEST_DELAY_MS = 2 ** 31 - 1;
   const { apply } = Reflect;
   const now = () => +callHost(Call.NOW);
@@ -15,6 +16,10 @@
         timers[at] = timers[(at - 1) >> 1];
       }
       timers[at] = timer;
+    }
+
+    get first() {
+      return this.#timers[0];
     }
 
     take() {
@@ -42,6 +47,8 @@
   function createTimers(onUncaught) {
     const queue = new Queue();
     const active = new Map();
+    const listeners = new Map(); // by the number of the request that each waits for
+    let isTimersTurn = false;
     let lastId = 0;
     let lastOrder = 0;
 
@@ -79,12 +86,31 @@
       invoke(callback, []);
     }
 
-    // Waits for the earliest timer and runs it. Returns false if there is none.
+    // Returns whether an answer came in time. `waitMs` may be Infinity.
+    function takeAnswer(waitMs) {
+      const { text, bytes } = exchange(Call.WAIT, `${waitMs}`);
+      if (text === "") return false;
+      const space = text.indexOf(" ");
+      const number = +text.slice(0, space);
+      const listener = listeners.get(number);
+      listeners.delete(number);
+      invoke(listener, [text.slice(space + 1), bytes]);
+      return true;
+    }
+
+    // Waits for the next task and runs it. Returns false if none can come.
     function runNext() {
-      if (active.size === 0) return false;
-      let timer = queue.take();
-      while (!timer.callback) timer = queue.take();
-      for (let left; (left = timer.dueMs - now()) > 0; ) callHost(Call.WAIT, `${left}`);
+      if (active.size === 0) {
+        if (listeners.size === 0) return false;
+        while (!takeAnswer(Infinity));
+        return true;
+      }
+      while (!queue.first.callback) queue.take();
+      // When both kinds of task are ready they take turns, so that neither starves the other.
+      isTimersTurn = !isTimersTurn;
+      if (!isTimersTurn && listeners.size > 0 && takeAnswer(0)) return true;
+      for (let left; (left = queue.first.dueMs - now()) > 0; ) if (takeAnswer(left)) return true;
+      const timer = queue.take();
       if (!timer.repeats) active.delete(timer.id);
       invoke(timer.callback, timer.values);
       if (active.has(timer.id)) schedule(timer);
@@ -101,7 +127,7 @@
         invokeLater(callback);
       },
     };
-    return { globals, runNext };
+    return { globals, listeners, runNext, setTimeout: globals.setTimeout };
   }
 
   return { createTimers };

@@ -2,7 +2,7 @@
 (parts) => {
   const { Call, callHost, callHostOnce, toJson, fromJson, parse, stringify, cut } = parts;
 
-  const api = { toJson, fromJson };
+  const api = { toJson, fromJson, findMissingExport: parts.findMissingExport };
   for (const script of parts.apiScripts) Object.assign(api, script(api));
 
   let run;
@@ -23,9 +23,10 @@
   parts.virtualiseClock({ now: () => run.now(), random: () => run.random() });
 
   const realm = {
-    globalNames: [],
+    globalNames: parts.exposeLazily(parts.pureGlobals),
     shared: Object.values(api.shared),
     open(job) {
+      parts.openLibrary();
       ({ isEmpty } = job.setup);
       run = api.startWorkflow(job.setup.api, host);
       return { obelisk: run.obelisk };

@@ -1,8 +1,8 @@
 // The objects that workflow code holds: the `obelisk` global, host modules and join sets.
 (parts) => {
   "use strict";
-  const { builtins, outcomes, readers, Workflow } = parts;
-  const { BigInt, Date, Number, TypeError, keys } = builtins;
+  const { builtins, outcomes, readers, interfaceModule, Workflow } = parts;
+  const { BigInt, Date, Number, TypeError } = builtins;
   const { ChildError, JoinSetExhaustedError, errPayload } = outcomes;
   const { readBound, readJoinSetName, readParams, readStubResult, readText, readWhen } = readers;
 
@@ -115,15 +115,6 @@
     }
   }
 
-  function typedModule(workflow, setup, specifier) {
-    const exports = { __proto__: null };
-    const names = keys(setup.modules[specifier]);
-    for (let i = 0; i < names.length; i++) {
-      exports[names[i]] = typedExport(workflow, setup, setup.modules[specifier][names[i]]);
-    }
-    return exports;
-  }
-
   function startWorkflow(setup, host) {
     const workflow = new Workflow(setup, host);
     const base = baseExports(workflow, setup);
@@ -135,7 +126,10 @@
     };
     return {
       obelisk: { ...base, ...dynamic },
-      hostModule: (specifier) => (modules[specifier] ??= typedModule(workflow, setup, specifier)),
+      hostModule: (specifier) =>
+        (modules[specifier] ??= interfaceModule(specifier, setup.modules[specifier], (target) =>
+          typedExport(workflow, setup, target),
+        )),
       now: () => workflow.sleep(readWhen(null, setup)),
       random: () => Number(workflow.randomU64(0n, SAFE_MAX)) / 2 ** 53,
       log: (level, message) => workflow.log(level, message),

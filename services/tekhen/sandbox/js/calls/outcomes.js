@@ -1,4 +1,4 @@
-// Turns responses into the values and errors that workflow code gets.
+// Turns responses into the values and errors that workflows and webhooks get.
 (parts) => {
   "use strict";
   const { builtins, fromJson } = parts;

@@ -1,4 +1,4 @@
-// Reads what workflow code passes to host functions. Reading can run the user's getters and toJSON
+// Reads what code passes to host functions. Reading can run the user's getters and toJSON
 // methods, which may call host functions themselves, so it all happens before a step is begun.
 (parts) => {
   "use strict";

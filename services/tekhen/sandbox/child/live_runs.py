@@ -1,0 +1,148 @@
+"""The host side of activity and webhook runs, which have the real clock and can reach the outside."""
+
+import math
+import os
+import re
+import time
+
+from msgspec import json
+
+from tekhen.core import limits
+from tekhen.core.values import LOG_LEVELS, LogLine
+from tekhen.sandbox import messages
+from tekhen.sandbox.child.fetches import Fetches
+from tekhen.sandbox.child.mailbox import Answer, Call
+from tekhen.sandbox.child.runs import LaneServices, LoadedProgram, Run
+from tekhen.sandbox.http import MESSAGE_BYTES, HttpRequest, HttpResponse, size_of
+
+# A shorter wait is not worth two messages.
+_REPORTED_WAIT_MS = 10
+# The server applies the value limit, to the normalised text. Normalising shrinks none by this much.
+_ARGUMENT_SLACK, _ARGUMENT_SLACK_CHARS = 16, 64 << 10
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_BYTE_LINE = re.compile(r"[^\0\r\n\u0100-\U0010ffff]*")
+
+_decode_fetch = json.Decoder(tuple[int, str, str, str]).decode
+_decode_response = json.Decoder(tuple[int, str, str]).decode
+
+
+class _LiveRun(Run):
+    def __init__(
+        self, start: messages.StartActivity | messages.StartWebhook, loaded: LoadedProgram, params: str = "[]"
+    ) -> None:
+        super().__init__(start, loaded, params)
+        self._env = start.env
+
+    def answer(self, lane: LaneServices, call: int, request: str, attached: bytes) -> Answer:
+        match call:
+            case Call.LOG:
+                line = LogLine(LOG_LEVELS[int(request[0])], request[1 : 1 + limits.LOG_LINE_CHARS])
+                lane.report(messages.Logged(self.number, line))
+            case Call.WAIT:
+                return self._wait(lane, float(request))
+            case Call.NOW:
+                return str(time.monotonic() * 1000)
+            case Call.RANDOM:
+                return "", os.urandom(int(request))
+            case Call.FETCH:
+                return self._fetch(request, attached)
+            case Call.ABORT:
+                self._fetches.abort(messages.FetchAborted(self.number, int(request)))
+            case Call.HOST:
+                name, _, arguments = request.partition(" ")
+                answer = self._call(lane, name, arguments)
+                return answer if isinstance(answer, str) else f"!{json.encode(answer).decode()}"
+            case _:
+                return super().answer(lane, call, request, attached)
+        return ""
+
+    def _begin(self, lane: LaneServices) -> dict[str, object]:
+        self._fetches = Fetches(lane.report)
+        lane.report(messages.Running(self.number))
+        return {"env": self._env}
+
+    def _fetch(self, request: str, body: bytes) -> str:
+        """Returns what is wrong with the request, if anything."""
+        number, method, url, headers = _decode_fetch(request)
+        outbound = HttpRequest(_matching(_TOKEN, method), url, _read_headers(headers), body)
+        if size_of(outbound) > MESSAGE_BYTES:
+            return f"The request is larger than the limit of {MESSAGE_BYTES} bytes"
+        self._fetches.start(messages.FetchWanted(self.number, number, outbound))
+        return ""
+
+    def _wait(self, lane: LaneServices, duration_ms: float) -> Answer:
+        """Returns an answer to a request, or nothing. It may return before the time has passed."""
+        if (fetched := self._fetches.take()) is None:
+            is_reported = duration_ms >= _REPORTED_WAIT_MS
+            timeout_s = duration_ms / 1000 if math.isfinite(duration_ms) else None
+            reply = lane.wait(messages.Waiting(self.number) if is_reported else None, timeout_s)
+            if is_reported:
+                lane.report(messages.Running(self.number))
+            if isinstance(reply, messages.Fetched):
+                self._fetches.arrive(reply)
+            if (fetched := self._fetches.take()) is None:
+                return ""
+        if (response := fetched.response) is None:
+            return f"{fetched.fetch} {json.encode([fetched.refusal]).decode()}"
+        head = [None, response.status, response.status_text, response.headers, response.url]
+        return f"{fetched.fetch} {json.encode(head).decode()}", response.body
+
+    def _call(self, lane: LaneServices, name: str, arguments: str) -> str | messages.Refusal:
+        if len(arguments) > _ARGUMENT_SLACK * self._value_limit + _ARGUMENT_SLACK_CHARS:
+            cause = f"TypeCheckError: the limit for a value is {self._value_limit} bytes"
+            return messages.Refusal("too_large", f"{name} failed: {cause}")
+        reply = lane.wait(messages.CallWanted(self.number, name, arguments))
+        while isinstance(reply, messages.Fetched):
+            self._fetches.arrive(reply)
+            reply = lane.wait(None)
+        if not isinstance(reply, messages.Answered):
+            raise TypeError(f"the server replied with {type(reply).__name__}, not Answered")
+        return reply.answer
+
+
+class ActivityRun(_LiveRun):
+    def __init__(self, start: messages.StartActivity, loaded: LoadedProgram) -> None:
+        super().__init__(start, loaded, start.params)
+
+
+class WebhookRun(_LiveRun):
+    def __init__(self, start: messages.StartWebhook, loaded: LoadedProgram) -> None:
+        super().__init__(start, loaded)
+        self._execution_id = start.execution_id
+        self._requests = [start.request]  # until the isolate has it
+
+    def answer(self, lane: LaneServices, call: int, request: str, attached: bytes) -> Answer:
+        match call:
+            case Call.REQUEST:
+                inbound = self._requests.pop()
+                return json.encode([inbound.method, inbound.url, inbound.headers]).decode(), inbound.body
+            case Call.RESPOND:
+                status, text, headers = _decode_response(request)
+                response = HttpResponse(status, _matching(_BYTE_LINE, text), _read_headers(headers), attached)
+                if size_of(response) > MESSAGE_BYTES:
+                    return f"The response is larger than the limit of {MESSAGE_BYTES} bytes"
+                lane.end(messages.Responded(self.number, response))
+                return ""
+        return super().answer(lane, call, request, attached)
+
+    def _begin(self, lane: LaneServices) -> dict[str, object]:
+        from tekhen.sandbox.interfaces import interface_modules
+
+        return super()._begin(lane) | {
+            "execution_id": self._execution_id,
+            "created_ms": time.time_ns() // 1_000_000,
+            "limits": {"latest_time_ms": limits.LATEST_TIME_MS},
+            "modules": interface_modules(self.loaded.program.host_imports, self.loaded.functions),
+        }
+
+
+def _read_headers(lines: str) -> list[tuple[str, str]]:
+    pairs = (line.partition(":") for line in lines.split("\n") if line)
+    return [(_matching(_TOKEN, name), _matching(_BYTE_LINE, value)) for name, _, value in pairs]
+
+
+def _matching(pattern: re.Pattern[str], text: str) -> str:
+    """The Web APIs have checked this already, but with built-ins that the code may have replaced."""
+    if not pattern.fullmatch(text):
+        raise ValueError("a method, a status text or a header is malformed")
+    return text

@@ -1,0 +1,79 @@
+// Scripts that are loaded when a run first uses what they export, so that other runs pay nothing for them.
+//
+// Each is a function from the library to its exports. An isolate compiles it once, and each run calls it
+// anew: classes and their state belong to one run, and need no freezing.
+({ Call, callHost, exchange, toJson, parse, stringify, tuple }) => {
+  const EXPORTS = {
+    "calls/builtins.js": "builtins",
+    "calls/arguments.js": "readers",
+    "calls/callbacks.js": "callbacks",
+    "web/idl.js": "idl",
+    "web/exception.js": "DOMException",
+    "web/encoding.js": "TextEncoder TextDecoder",
+    "web/base64.js": "atob btoa",
+    "web/clone.js": "structuredClone",
+    "web/search_params.js": "URLSearchParams queries",
+    "web/url.js": "URL",
+    "web/events.js": "Event EventTarget",
+    "web/abort.js": "AbortController AbortSignal signals",
+    "web/crypto.js": "crypto CryptoKey",
+    "web/blob.js": "Blob File blobs",
+    "web/form_data.js": "FormData forms",
+    "web/headers.js": "Headers headerLists",
+    "web/body.js": "Body bodies",
+    "web/request.js": "Request requests",
+    "web/response.js": "Response responses",
+    "web/fetch.js": "fetch",
+  };
+  const pureGlobals = "URL URLSearchParams TextEncoder TextDecoder atob btoa structuredClone".split(" ");
+  const liveGlobals = `fetch Request Response Headers FormData Blob File crypto CryptoKey
+    AbortController AbortSignal Event EventTarget DOMException`.split(/\s+/);
+
+  const { assign, create, defineProperty, entries, hasOwn } = Object;
+  const evaluate = eval;
+  const compiled = create(null);
+  const unloaded = { __proto__: null, Call, callHost, exchange, toJson, parse, stringify, tuple };
+  let library;
+  let replaced;
+
+  function load(path, names) {
+    const exports = (compiled[path] ??= evaluate(callHost(Call.LIBRARY, path)))(library);
+    for (let i = 0; i < names.length; i++) {
+      defineProperty(library, names[i], { __proto__: null, value: exports[names[i]] });
+    }
+  }
+
+  for (const [path, list] of entries(EXPORTS)) {
+    const names = list.split(" ");
+    for (const name of names) {
+      defineProperty(unloaded, name, { get: () => (load(path, names), library[name]) });
+    }
+  }
+  // Tells a script whether there can be instances of a class, without loading it.
+  unloaded.isLoaded = (name) => hasOwn(library, name);
+
+  function exposeLazily(names) {
+    for (const name of names) {
+      defineProperty(globalThis, name, {
+        get: () => (name in replaced ? replaced[name] : library[name]),
+        set: (value) => void (replaced[name] = value),
+        enumerable: false,
+        configurable: true,
+      });
+    }
+    return names;
+  }
+
+  function openLibrary(context) {
+    replaced = create(null);
+    return (library = assign(create(unloaded), context));
+  }
+
+  function closeLibrary() {
+    library = replaced = undefined;
+  }
+
+  const findMissingExport = (specifier, name) => parse(callHost(Call.MISSING_EXPORT, tuple(specifier, name)));
+
+  return { pureGlobals, liveGlobals, exposeLazily, openLibrary, closeLibrary, findMissingExport };
+};
