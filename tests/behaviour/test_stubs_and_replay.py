@@ -291,7 +291,7 @@ def deployment(changed):
         app.flow(name, f"try {{ {body} return hold('gate'); }} catch {{ return 'caught'; }}", keys=by_name)
     ending = f"hold('gate'); return '{'new' if changed else 'old'} code';"
     app.flow("follows", ending, keys=by_name)
-    app.flow("stays", ending)
+    app.flow("stays", ending, keys={"exec": {"locking_strategy": "by_component_digest"}})
     app.flow("broken-cancellable", "throw 'no';" if changed else ending, keys=by_name)
     return app
 

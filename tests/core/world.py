@@ -5,13 +5,14 @@ from random import Random
 
 from hypothesis import settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tekhen.core import events, history, ids
 from tekhen.core.catalog import Function
 from tekhen.core.effects import Effect, owed, timer_us
 from tekhen.core.fold import fold
 from tekhen.core.state import State
-from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS, REQUESTS, RESPONSES
+from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS, PARTITION, REQUESTS, RESPONSES
 from tekhen.core.values import Err, LogLine, Ok, Run, When
 from tekhen.wit.signature import Signature
 
@@ -28,6 +29,17 @@ ACTIVATION = events.Activated(0, "Dep_1", FUNCTIONS)
 RUN = Run("Exr_1", "Run_1")
 WEBHOOKS = [ids.derived_id(b"webhook", bytes([number])) for number in range(2)]
 HANDLER = events.WebhookHandler(RUN, "Dep_1", "hook", "digest", 30_000, 1 << 20)
+
+
+def activation(number):
+    """A deployment in which the workflows have other code."""
+    functions = tuple(
+        replace(each, component_digest=f"digest-{number}", locking_strategy="auto")
+        if each.kind == "workflow"
+        else each
+        for each in FUNCTIONS
+    )
+    return events.Activated(number, f"Dep_{number}", functions)
 
 
 def commit(stored, batch):
@@ -71,8 +83,8 @@ class World:
         return self.rows(RESPONSES, run)
 
     def decision(self, run, *commands, result=None):
-        head = self.execution(run).head
-        return events.Decided(run, head, f"digest-{len(self.inbox)}", RUN, "Dep_1", commands, result)
+        row, digest = self.execution(run), f"digest-{len(self.inbox)}"
+        return events.Decided(run, row.head, digest, RUN, row.deployment_id, commands, result)
 
     def decide(self, run, *commands, result=None):
         return self.apply(self.decision(run, *commands, result=result))
@@ -129,6 +141,7 @@ def _meddling(world, random):
     yield events.StubAnswered(random.choice(stubs or rows).id, "ok", random.choice("12"))
     yield events.Submitted(random.choice(ROOTS), random.choice(list(KINDS)), "[]")
     yield random.choice(world.inbox)[0]
+    yield random.choice([*_changes_of_code(world, random)])
     yield _report(random.choice([*WEBHOOKS, ROOTS[0]]), 1, random)
 
 
@@ -144,6 +157,21 @@ def _report(webhook, number, random):
     )
 
 
+def _changes_of_code(world, random):
+    active = world.rows(PARTITION)[0]
+    yield activation(active.active_control_offset + 2)
+    for row in world.rows(EXECUTIONS):
+        if row.kind != "workflow" or row.ending:
+            continue
+        if row.paused:
+            decision = world.decision(row.id, *_commands(world, row, random))
+            yield events.Advanced(row.id, row.version, decision, (f"{row.id}.g:1_1", *ROOTS))
+        if row.deployment_id != active.active_deployment_id:
+            failure = random.choice([None, "diverged"])
+            yield events.UpgradeTried(row.id, row.head, active.active_deployment_id, failure)
+            yield events.UpgradeRequested(row.id, row.head, active.active_deployment_id)
+
+
 def _commands(world, workflow, random):
     name = f"g:{len(world.rows(JOIN_SETS, workflow.id)) + 1}"
     yield history.JoinSetCreate(name)
@@ -151,14 +179,14 @@ def _commands(world, workflow, random):
     for number in range(1, random.randint(1, 3) + 1):
         yield history.ChildRequest(name, number, random.choice(list(KINDS)), "[]")
     yield history.DelayRequest(name, 1, When(in_ms=random.choice([0, 100, 10**9])))
+    guess = ids.child_id(random.choice(ROOTS[:2]), "g:1", random.randint(1, 2))
+    stubs = [row.id for row in world.rows(EXECUTIONS) if row.kind == "stub"]
     yield random.choice(
         [
             history.JoinNext(name),
             history.JoinNextTry(name, "pending"),
             history.CloseJoinSet(name),
             history.Schedule(random.choice(ROOTS), WORK, "[]", When(in_ms=50)),
-            history.StubAnswer(
-                ids.child_id(random.choice(ROOTS[:2]), "g:1", random.randint(1, 2)), "ok", "1"
-            ),
+            history.StubAnswer(random.choice([guess, *stubs]), "ok", "1"),
         ]
     )

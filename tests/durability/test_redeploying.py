@@ -26,6 +26,7 @@ def versioned_app(version, *, changed_returns="result<string, string>"):
           return ["main {version}", ...results].join(", ");
         }}
         """,
+        exec={"locking_strategy": "by_component_digest"},
     )
     return app
 

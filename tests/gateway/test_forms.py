@@ -146,6 +146,17 @@ EVENTS = [
     (history.TemporarilyTimedOut(AT_US), {"temporarily_timed_out": RETRY}, f"TemporarilyTimedOut(`{T}`)"),
     (history.Paused(), "paused", "Paused"),
     (history.Unpaused(), "unpaused", "Unpaused"),
+    (
+        history.UpgradeFinished("sha256:1", "Dep_2", "forced"),
+        {
+            "component_upgrade_finished": {
+                "component_digest": "sha256:1",
+                "deployment_id": "Dep_2",
+                "outcome": {"type": "success", "reason": {"type": "manual", "force": True}},
+            }
+        },
+        "ComponentUpgradeFinished(sha256:1, success)",
+    ),
     (history.CancellationRequested(), "cancellation_requested", "CancellationRequested"),
     (history.Finished(Ok()), finished(ok=None), "Finished: OK"),
     (

@@ -3,11 +3,15 @@
 import itertools
 from contextlib import ExitStack, closing
 
+from tekhen.core import ids
 from tests.cli.harness import Account
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.server import TOKEN, Server
 from tests.harness.waiting import eventually
+
+_PARTITIONS = 3
+_PROBE = "t:site/probe.run"
 
 
 class Site(ExitStack):
@@ -17,7 +21,7 @@ class Site(ExitStack):
         super().__init__()
         self._folder = folder
         self._versions = itertools.count(1)
-        self._cluster = brokers and self.enter_context(Cluster(folder, brokers))
+        self._cluster = brokers and self.enter_context(Cluster(folder, brokers, partitions=_PARTITIONS))
         if self._cluster:
             self.nodes = [self._cluster.node(each) for each in roles]
         else:
@@ -26,6 +30,7 @@ class Site(ExitStack):
         self.user = self.enter_context(closing(Account(folder / "home")))
 
     def write(self, app):
+        app.activity(_PROBE, "export default () => ''")
         return app.write(self._folder / f"version-{next(self._versions)}")
 
     def start(self, manifest):
@@ -45,7 +50,15 @@ class Site(ExitStack):
         deployer = self._cluster.node("gateway").start("-d", manifest)
         wanted = Engine(deployer.url).get("/v1/deployment-id")
         deployer.stop()
-        eventually(lambda: self.engine.get("/v1/deployment-id") == wanted, "the new deployment")
+        behind = set(range(_PARTITIONS))
+
+        def has_reached_every_partition():
+            probe = self.engine.submit(_PROBE)
+            if self.engine.status(probe)["deployment_id"] == wanted:
+                behind.discard(ids.partition_of(probe, _PARTITIONS))
+            return not behind
+
+        eventually(has_reached_every_partition)
 
     def upgrades(self, run):
         events = [event["event"] for event in self.engine.events(run)]

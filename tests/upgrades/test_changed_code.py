@@ -199,7 +199,7 @@ def exported(site, run):
 
 
 def replay_offline(site, file, manifest, *options, code=0):
-    no_server = {"OBELISK_API_URL": ""}
+    no_server = {"OBELISK_API_URL": "no server"}
     return site.user.run("replay", file, "-d", manifest, *options, code=code, env=no_server).stdout
 
 

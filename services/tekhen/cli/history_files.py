@@ -47,6 +47,6 @@ def read(path: Path) -> Recording:
         raise Problem(f"{path} is not a history from this version's `execution export`: {error}") from None
     if not (recording.is_whole and recording.entries and isinstance(recording.entries[0], history.Created)):
         raise Problem(f"{path} does not hold a whole history; export it again")
-    if not ids.is_execution_id(recording.run.execution_id):
-        raise Problem(f"{path}: `run.execution_id` is not an execution id")
+    if not ids.is_execution_id(recording.run.execution_id) or recording.run.function.kind != "workflow":
+        raise Problem(f"{path}: `run` does not describe a workflow's execution")
     return recording

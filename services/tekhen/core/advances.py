@@ -25,10 +25,12 @@ def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
     if workflow.phase == "blocked" or workflow.awaits_stub_verdict:
         return Verdict(Code.FORBIDDEN, f"{workflow.id} is waiting for an answer")
 
+    # Until a close has cancelled all that it can, history lacks it, and replays ask for it again.
+    repeats_close = workflow.closing and history.CloseJoinSet(workflow.closing.join_set) in decision.commands
     workflow.paused = False
     tree.make_pending(workflow)
     _go_on_closing(tree, workflow)
-    if owed(workflow) is Effect.RUN_WORKFLOW:
+    if owed(workflow) is Effect.RUN_WORKFLOW and not repeats_close:
         only_fails = isinstance(decision.result, Failure) and not decision.commands
         if target.deployment_id != workflow.deployment_id and not only_fails:
             upgrades.move(tree, workflow, target, "manual")

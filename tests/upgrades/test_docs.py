@@ -1,0 +1,18 @@
+import re
+import shutil
+from contextlib import closing
+
+from tests.cli.harness import REPO, Account, shell_blocks
+
+PAGE = REPO / "docs" / "upgrades.md"
+
+
+def test_the_pages_commands_print_what_it_shows(tmp_path):
+    folder = shutil.copytree(REPO / "examples" / "trip", tmp_path / "trip")
+    with closing(Account(tmp_path)) as account:
+        account.serve("-d", folder / "deployment.toml")
+        output = account.shell("".join(shell_blocks(PAGE)), cwd=folder).stdout
+    (shown,) = re.findall(r"^```text\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE)
+    assert re.search(re.escape(shown).replace("…", r"\S+"), output), output
+    for part in ("outcome: blocked\n", "Already up to date", ' replays.\nResult: OK: {"booking":"KES-'):
+        assert part in output
