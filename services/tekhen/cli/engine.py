@@ -18,11 +18,13 @@ import uvloop
 
 from tekhen import node
 from tekhen.cli import tokens
+from tekhen.cli.environment import forget_secrets
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.deployment import verify as verification
+from tekhen.deployment.configuration import load_configuration
 from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.model import Deployment, Package
-from tekhen.deployment.settings import HOW_TO_MAKE_A_SECRET, Cluster, Settings, load_settings
+from tekhen.deployment.settings import HOW_TO_MAKE_A_SECRET, Cluster, Settings
 from tekhen.log.protocol import StorageError, Unavailable
 
 Value = TypeVar("Value")
@@ -54,7 +56,9 @@ class Setup:
 
     @property
     def server_data_dir(self) -> Path:
-        return self.data_dir or platformdirs.user_data_path("tekhen") / "server"
+        app = self.settings.app_name
+        folder = "server" if app == Settings().app_name else f"server-{app}"
+        return self.data_dir or platformdirs.user_data_path("tekhen") / folder
 
     def load(self, manifest: Path) -> Deployment:
         return _warned(verification.load(manifest, self.options))
@@ -66,18 +70,30 @@ def prepared(
     server_config: Path | None,
     data_dir: Path | None,
     suppress_type_checking_errors: bool,
+    app_config: Path | None = None,
     allow_unavailable_runtime_config: bool = False,
     flags: Mapping[str, str | None] | None = None,
     embedded: bool = False,
+    only_code: bool = False,
 ) -> Iterator[Setup]:
-    """Reads the settings, and turns the engine's expected errors into messages."""
+    """Reads the settings, and turns the engine's expected errors into messages.
+
+    `only_code` is for verbs that run no activity or webhook, and so need nothing that a server would supply.
+    """
     try:
-        settings = load_settings(server_config, os.environ, flags, embedded=embedded)
+        allow_unset = allow_unavailable_runtime_config or only_code
+        settings, policy = load_configuration(
+            server_config, app_config, os.environ, flags, embedded=embedded, allow_unset=allow_unset
+        )
+        for warning in policy.warnings:
+            note(f"Warning: {warning}")
         options = verification.Options(
             environ=dict(os.environ),
             max_file_bytes=settings.limits.max_deployment_file_bytes,
             suppress_type_checking_errors=suppress_type_checking_errors,
             allow_unavailable_runtime_config=allow_unavailable_runtime_config,
+            policy=policy,
+            is_stored=only_code,
         )
         yield Setup(settings, options, manifest, data_dir)
     except Mistakes as found:
@@ -103,7 +119,8 @@ def verify(setup: Setup) -> None:
         return deployment
 
     start_logging("warn")
-    components = len(uvloop.run(check()).components)
+    verified = uvloop.run(check())
+    components = len(verified.components) + len(verified.webhooks) + len(verified.crons)
     say(f"Verified {setup.manifest or 'the stored deployment'}: {counted(components, 'component')}.")
 
 
@@ -169,6 +186,7 @@ def host(
     work: Callable[[str | None, str | None], Coroutine[Any, Any, Value]],
 ) -> Value:
     """Runs a node until `work`, given its API URL and deployment id, returns. A signal raises `Stopped`."""
+    forget_secrets(config)
 
     async def run() -> Value:
         stoppable: asyncio.Task[Any] | None = asyncio.current_task()

@@ -1,5 +1,6 @@
-"""`generate`: fresh ids and tokens."""
+"""`generate`: fresh ids and tokens, and the digests of grants."""
 
+import dataclasses
 from pathlib import Path
 
 import click
@@ -17,7 +18,7 @@ def new_execution_id() -> str:
 
 @click.group()
 def generate() -> None:
-    """Make ids and tokens."""
+    """Make ids, tokens and grants."""
 
 
 @generate.command("execution-id")
@@ -45,6 +46,40 @@ def token(server_config: Path | None, as_json: bool) -> None:
         say_json({"token": fresh, "hash": token_hash(fresh)})
     else:
         say(fresh)
+
+
+@generate.command("secret-config-digest")
+@click.argument("name", required=False)
+@click.option(
+    "-d",
+    "--deployment",
+    "manifest",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    default="deployment.toml",
+    help="A deployment.toml. Default: the one in this folder.",
+)
+@json_option
+def secret_config_digest(name: str | None, manifest: Path, as_json: bool) -> None:
+    """Print the lines that allow exec activities and exposed secrets.
+
+    NAME limits them to one component. Read its code before you paste them into app.toml or server.toml.
+    """
+    from tekhen.deployment import mistakes, provisions, verify
+
+    options = verify.Options(max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
+    try:
+        grants = [
+            each for each in verify.load(manifest, options).grants if name in (None, each.component_name)
+        ]
+    except mistakes.Mistakes as found:
+        raise Problem(str(found)) from None
+    if name is not None and not grants:
+        raise Problem(f"{manifest} has no component named {name} that is an exec activity or exposes secrets")
+    if as_json:
+        say_json([dataclasses.asdict(grant) for grant in grants])
+    else:
+        say(provisions.grant_tables(grants) or "# No component needs a grant.")
 
 
 def _add_hash(path: Path, digest: str) -> None:

@@ -13,9 +13,9 @@ from tekhen.cli.terminal import Problem
 _PATH = click.Path(path_type=Path)
 
 
-def _refuse_app_config(context: click.Context, option: click.Parameter, value: str | None) -> None:
-    if value is not None:
-        raise Problem("--app-config is not supported yet")
+app_config_option = click.option(
+    "-a", "--app-config", type=_PATH, metavar="FILE", help="An app.toml, with the app's name and policy."
+)
 
 
 def local_options(command: Command) -> Command:
@@ -33,7 +33,7 @@ def local_options(command: Command) -> Command:
         click.option(
             "--suppress-type-checking-errors", is_flag=True, help="Only warn of imports that nothing exports."
         ),
-        click.option("-a", "--app-config", hidden=True, expose_value=False, callback=_refuse_app_config),
+        app_config_option,
         click.option("--clean-cache", is_flag=True, hidden=True, expose_value=False),
         click.option("--clean-codegen-cache", is_flag=True, hidden=True, expose_value=False),
     ]

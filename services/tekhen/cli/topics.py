@@ -11,7 +11,7 @@ import click
 
 from tekhen.cli.connection import Command
 from tekhen.cli.history import json_option
-from tekhen.cli.server import kafka_option
+from tekhen.cli.server import app_config_option, kafka_option
 from tekhen.cli.terminal import Problem, counted, say, say_json
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _options(command: Command) -> Command:
     server_config_option = click.option(
         "-s", "--server-config", type=click.Path(path_type=Path), metavar="FILE", help="A server.toml."
     )
-    return kafka_option(server_config_option(json_option(command)))
+    return kafka_option(server_config_option(app_config_option(json_option(command))))
 
 
 @click.group()
@@ -35,11 +35,11 @@ def topics() -> None:
 @click.option(
     "--commands", "tool", type=click.Choice(["kafka", "rpk"]), help="Print that tool's commands to make them."
 )
-def show(kafka: str | None, server_config: Path | None, as_json: bool, tool: str | None) -> None:
+def show(as_json: bool, tool: str | None, **sources: Any) -> None:
     """Print every topic with its settings, and each role's ACLs. It needs no broker."""
     if tool and as_json:
         raise click.UsageError("--commands and --json exclude each other")
-    with _settings(kafka, server_config) as settings:
+    with _settings(**sources) as settings:
         plan = _plan(settings, redpanda=tool == "rpk")
     if as_json:
         say_json(plan)
@@ -66,18 +66,20 @@ def check(**options: Any) -> None:
 
 
 @contextmanager
-def _settings(kafka: str | None, server_config: Path | None) -> Iterator["Settings"]:
+def _settings(kafka: str | None, server_config: Path | None, app_config: Path | None) -> Iterator["Settings"]:
+    from tekhen.deployment.configuration import load_configuration
     from tekhen.deployment.mistakes import Mistakes
-    from tekhen.deployment.settings import load_settings
     from tekhen.log.protocol import StorageError, Unavailable
 
     try:
-        yield load_settings(server_config, os.environ, {"--kafka": kafka})
+        yield load_configuration(server_config, app_config, os.environ, {"--kafka": kafka}, allow_unset=True)[
+            0
+        ]
     except (Mistakes, StorageError, Unavailable) as error:
         raise Problem(str(error)) from None
 
 
-def _visit(kafka: str | None, server_config: Path | None, as_json: bool, change: bool) -> None:
+def _visit(as_json: bool, change: bool, **sources: Any) -> None:
     import asyncio
     import logging
 
@@ -86,7 +88,7 @@ def _visit(kafka: str | None, server_config: Path | None, as_json: bool, change:
 
     logging.disable()  # aiokafka logs each error that is reported here in better words.
     changes: list[str] = []
-    with _settings(kafka, server_config) as settings:
+    with _settings(**sources) as settings:
         if not settings.kafka.brokers:
             raise click.UsageError("name the brokers with --kafka, TEKHEN_KAFKA or kafka.brokers")
         connection = Connection(settings)

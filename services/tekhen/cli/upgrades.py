@@ -13,6 +13,7 @@ from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import status_text
 from tekhen.cli.history import id_argument, json_option
 from tekhen.cli.params import read_json
+from tekhen.cli.server import app_config_option
 from tekhen.cli.terminal import Problem, counted, json_text, say, say_json
 from tekhen.client import Client, Refused, Shape, path_of
 
@@ -155,6 +156,7 @@ def export(execution_id: str, output: str | None) -> None:
     "--expect", metavar="JSON", help='Succeed only on this result: {"ok": VALUE} or {"err": VALUE}.'
 )
 @server_config_option
+@app_config_option
 @suppress_option
 @json_option
 def replay_file(file: Path, expect: str | None, as_json: bool, **local: Any) -> None:
@@ -167,13 +169,14 @@ def replay_file(file: Path, expect: str | None, as_json: bool, **local: Any) -> 
         raise click.UsageError('--expect takes {"ok": VALUE} or {"err": VALUE}')
     from tekhen.cli import engine, local_replay
 
-    with engine.prepared(**local, data_dir=None, allow_unavailable_runtime_config=True) as setup:
+    with engine.prepared(**local, data_dir=None, only_code=True) as setup:
         local_replay.run(setup, local["manifest"], file, expected, as_json=as_json)
 
 
 @click.command()
 @click.argument("manifest", metavar="[PATH]", type=_PATH, default="deployment.toml")
 @server_config_option
+@app_config_option
 @suppress_option
 @json_option
 @server_options
@@ -187,7 +190,7 @@ def check(manifest: Path, as_json: bool, **local: Any) -> None:
     if manifest.is_dir():
         manifest /= "deployment.toml"
     with (
-        engine.prepared(manifest, **local, data_dir=None, allow_unavailable_runtime_config=True) as setup,
+        engine.prepared(manifest, **local, data_dir=None, only_code=True) as setup,
         connect() as client,
     ):
         deployment_check.run(setup, manifest, client, as_json=as_json)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -58,12 +59,12 @@ class Document:
     def disregard(self, path: KeyPath) -> None:
         self._misshapen.add(path)
 
-    def report(self, path: KeyPath, message: str) -> None:
+    def report(self, path: KeyPath, message: str, remedy: tuple[str, ...] = ()) -> None:
         if self._misshapen.isdisjoint(_outwards(path)):
-            self.mistakes.append(self.mistake(path, message))
+            self.mistakes.append(replace(self.mistake(path, message), remedy=remedy))
 
-    def warn(self, path: KeyPath, message: str) -> None:
-        self.warnings.append(self.mistake(path, message))
+    def warn(self, path: KeyPath, message: str, remedy: tuple[str, ...] = ()) -> None:
+        self.warnings.append(replace(self.mistake(path, message), remedy=remedy))
 
 
 def _outwards(path: KeyPath) -> list[KeyPath]:

@@ -1,4 +1,4 @@
-"""The modules that the engine offers to workflows, and what each exports."""
+"""The modules that the engine offers to each kind of component, and what each exports."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from tekhen.core.catalog import Function
 from tekhen.wit.names import EXTENSIONS, Extension, camel_case, split_extension, with_extension
 
 Role = Literal["builtin", "call", "schedule", "submit", "await_next", "get", "stub"]
+Importer = Literal["workflow", "activity", "webhook"]
 
 WORKFLOW_MODULE = "obelisk:workflow@1.0.0"
 DYNAMIC_MODULE = "obelisk:workflow-dynamic@1.0.0"
@@ -28,6 +29,32 @@ BUILTIN_MODULES = {
     ),
     DYNAMIC_MODULE: ("call", "submit", "schedule"),
 }
+CALLBACK_MODULES = {
+    "tekhen:callbacks": ("callbackUrl", "executionIdFor", "fulfil", "StubNotFoundError", "StubConflictError")
+}
+WEBHOOK_MODULES = {
+    "obelisk:webhook@1.0.0": (
+        "executionIdCurrent",
+        "executionIdGenerate",
+        "getStatus",
+        "get",
+        "tryGet",
+        "ChildError",
+        "ChildExecutionError",
+    ),
+    "obelisk:webhook-dynamic@1.0.0": ("call", "schedule"),
+}
+BUILTINS_OF: dict[Importer, Mapping[str, tuple[str, ...]]] = {
+    "workflow": BUILTIN_MODULES,
+    "activity": CALLBACK_MODULES,
+    "webhook": WEBHOOK_MODULES | CALLBACK_MODULES,
+}
+# The forms of an interface that each may import. None is the interface itself.
+EXTENSIONS_OF: dict[Importer, tuple[Extension | None, ...]] = {
+    "workflow": (None, *EXTENSIONS),
+    "activity": (),
+    "webhook": (None, "schedule"),
+}
 
 # The suffix of the export's name, by role.
 _SUFFIXES: dict[Extension | None, dict[Role, str]] = {
@@ -44,11 +71,15 @@ class HostExport:
     ffqn: str | None = None  # None for a builtin
 
 
-def host_exports(specifier: str, functions: Mapping[str, Function]) -> dict[str, HostExport] | None:
+def host_exports(
+    specifier: str, functions: Mapping[str, Function], importer: Importer = "workflow"
+) -> dict[str, HostExport] | None:
     """By export name, or None if there is no such module. `functions` is keyed by FFQN."""
-    if specifier in BUILTIN_MODULES:
-        return dict.fromkeys(BUILTIN_MODULES[specifier], HostExport("builtin"))
+    if specifier in BUILTINS_OF[importer]:
+        return dict.fromkeys(BUILTINS_OF[importer][specifier], HostExport("builtin"))
     wanted, extension = split_extension(specifier)
+    if extension not in EXTENSIONS_OF[importer]:
+        return None
     exports: dict[str, HostExport] | None = None
     for ffqn, function in functions.items():
         interface, _, name = ffqn.rpartition(".")
@@ -61,8 +92,12 @@ def host_exports(specifier: str, functions: Mapping[str, Function]) -> dict[str,
     return exports
 
 
-def host_specifiers(functions: Mapping[str, Function]) -> list[str]:
+def host_specifiers(functions: Mapping[str, Function], importer: Importer) -> list[str]:
     """Every specifier that `host_exports` knows."""
     interfaces = sorted({ffqn.rpartition(".")[0] for ffqn in functions})
-    extended = [with_extension(interface, extension) for interface in interfaces for extension in EXTENSIONS]
-    return [*BUILTIN_MODULES, *interfaces, *extended]
+    forms = [
+        interface if extension is None else with_extension(interface, extension)
+        for extension in EXTENSIONS_OF[importer]
+        for interface in interfaces
+    ]
+    return [*BUILTINS_OF[importer], *forms]

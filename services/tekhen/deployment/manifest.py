@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from tekhen.core.catalog import LockingStrategy
-from tekhen.deployment.tables import U32, Digest, Duration, Table, Unread
+from tekhen.deployment.access import SecretPlace
+from tekhen.deployment.model import Forwarding
+from tekhen.deployment.tables import U32, Amount, Digest, Duration, Table, Unread
 
 Name = Annotated[
     str, Meta(pattern="^[a-zA-Z0-9_]+$", description='a name of letters, digits and "_" (no "-")')
 ]
-Forwarding = Literal["db", "stdout", "stderr", "none"]
-SecretPlace = Literal["headers", "params", "body"]
+MinLevel = Literal["off", "trace", "debug", "info", "warn", "error"]
 
 
 class Parameter(Table, frozen=True):
@@ -19,12 +20,15 @@ class Parameter(Table, frozen=True):
     type: str
 
 
-class Exec(Table, frozen=True):
+class CronExec(Table, frozen=True):
     lock_expiry: Duration = Duration(seconds=30)
-    locking_strategy: Literal["by_ffqns", "by_component_digest"] = "by_ffqns"
     instance_limiter: U32 | Literal["unlimited"] = "unlimited"
     batch_size: U32 = 5
     tick_sleep: Duration = Duration(milliseconds=200)
+
+
+class Exec(CronExec, frozen=True):
+    locking_strategy: Literal["by_ffqns", "by_component_digest"] = "by_ffqns"
 
 
 class WorkflowExec(Exec, frozen=True):
@@ -53,6 +57,21 @@ class SecretReference(Table, frozen=True):
     optional: bool = False
 
 
+def reference_to(secret: str | SecretReference) -> SecretReference:
+    return SecretReference(secret) if isinstance(secret, str) else secret
+
+
+class NamedValue(Table, frozen=True):
+    name: str
+    value: str
+
+
+class ExecSecrets(Table, frozen=True):
+    """The oldest spelling of an exec activity's secrets."""
+
+    env_vars: tuple[NamedValue, ...] = ()
+
+
 class SecretsFromVariables(Table, frozen=True):
     """The oldest spelling of an allowed host's secrets."""
 
@@ -60,7 +79,7 @@ class SecretsFromVariables(Table, frozen=True):
     replace_in: tuple[SecretPlace, ...] = ()
 
 
-class AllowedHost(Table, frozen=True):
+class HostEntry(Table, frozen=True):
     pattern: str
     methods: Literal["*"] | tuple[str, ...] = ()
     request_url_regex: str | None = None
@@ -86,7 +105,7 @@ class Scripted(Declared, frozen=True, kw_only=True):
     component_digest: str | None = None
     exec: Exec = Exec()
     retry_exp_backoff: Duration = Duration(milliseconds=100)
-    logs_store_min_level: Literal["off", "trace", "debug", "info", "warn", "error"] = "debug"
+    logs_store_min_level: MinLevel = "debug"
 
 
 class WorkflowJs(Scripted, frozen=True, kw_only=True):
@@ -96,13 +115,52 @@ class WorkflowJs(Scripted, frozen=True, kw_only=True):
     lock_extension_leeway: Duration | None = None
 
 
-class ActivityJs(Scripted, frozen=True, kw_only=True):
+class Activity(Scripted, frozen=True, kw_only=True):
     max_retries: U32 = 5
     forward_stdout: Forwarding = "db"
     forward_stderr: Forwarding = "db"
     env_vars: tuple[str | EnvVar, ...] = ()
     exposed_secrets: tuple[str | SecretReference, ...] = ()
-    allowed_host: tuple[AllowedHost, ...] = ()
+
+
+class ActivityJs(Activity, frozen=True, kw_only=True):
+    allowed_host: tuple[HostEntry, ...] = ()
+
+
+class ActivityExec(Activity, frozen=True, kw_only=True):
+    secrets: tuple[str | SecretReference, ...] | ExecSecrets = ()
+    max_output_bytes: Amount = 4096
+    params_via_stdin: bool = False
+
+
+class RouteEntry(Table, frozen=True):
+    route: str
+    methods: tuple[str, ...] = ()
+
+
+class WebhookJs(Table, frozen=True, kw_only=True):
+    name: Name
+    routes: tuple[str | RouteEntry, ...]
+    http_server: str = "external"
+    location: str | None = None
+    content: str | None = None
+    content_digest: Digest | None = None
+    component_files: dict[str, Digest] | None = None
+    logs_store_min_level: MinLevel = "debug"
+    forward_stdout: Forwarding = "db"
+    forward_stderr: Forwarding = "db"
+    env_vars: tuple[str | EnvVar, ...] = ()
+    exposed_secrets: tuple[str | SecretReference, ...] = ()
+    allowed_host: tuple[HostEntry, ...] = ()
+    backtrace_persist: bool = False
+
+
+class CronEntry(Table, frozen=True, kw_only=True):
+    name: Name
+    ffqn: str
+    schedule: str
+    params: str = "[]"
+    exec: CronExec = CronExec()
 
 
 class Manifest(Table, frozen=True):
@@ -111,10 +169,10 @@ class Manifest(Table, frozen=True):
     activity_js: tuple[ActivityJs, ...] = ()
     activity_stub: tuple[Declared, ...] = ()
     activity_external: tuple[Declared, ...] = ()
+    activity_exec: tuple[ActivityExec, ...] = ()
+    webhook_endpoint_js: tuple[WebhookJs, ...] = ()
+    cron: tuple[CronEntry, ...] = ()
     # Known so that they can be refused by name.
-    webhook_endpoint_js: tuple[Unread, ...] = ()
-    activity_exec: tuple[Unread, ...] = ()
-    cron: tuple[Unread, ...] = ()
     activity_wasm: tuple[Unread, ...] = ()
     workflow_wasm: tuple[Unread, ...] = ()
     webhook_endpoint_wasm: tuple[Unread, ...] = ()

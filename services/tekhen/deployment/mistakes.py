@@ -14,12 +14,14 @@ class Mistake:
     line: int | None
     key: str | None
     message: str
+    remedy: tuple[str, ...] = ()  # lines to paste into a file
 
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
         text = ": ".join(part for part in (place, self.key, self.message) if part)
         # Paths and keys are the user's text, and this goes to a terminal.
-        return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+        lines = (_CONTROL.sub(lambda match: ascii(match[0])[1:-1], line) for line in (text, *self.remedy))
+        return "\n    ".join(lines)
 
 
 class Mistakes(Exception):

@@ -41,7 +41,6 @@ class Script:
     """The program of an exec activity."""
 
     content: bytes = field(repr=False)
-    grant_digest: str  # what an operator lists to let it run
     is_allowed: bool  # by this node's gate
     max_output_bytes: int = 4096
     params_via_stdin: bool = False

@@ -4,9 +4,16 @@ from collections.abc import Callable, Mapping
 
 from tekhen.core.catalog import Function
 from tekhen.deployment.files import Unreadable, relative_path
-from tekhen.deployment.host_modules import BUILTIN_MODULES, host_exports, host_specifiers
+from tekhen.deployment.host_modules import (
+    BUILTINS_OF,
+    CALLBACK_MODULES,
+    EXTENSIONS_OF,
+    Importer,
+    host_exports,
+    host_specifiers,
+)
 from tekhen.deployment.js_syntax import Import, ModuleScan, is_relative, resolve
-from tekhen.deployment.manifest import Scripted, WorkflowJs
+from tekhen.deployment.manifest import Scripted, WebhookJs, WorkflowJs
 from tekhen.deployment.mistakes import Mistake, did_you_mean
 from tekhen.deployment.model import Code
 from tekhen.deployment.sources import Sources
@@ -14,14 +21,20 @@ from tekhen.wit.names import Ffqn, InvalidName, split_extension
 from tekhen.wit.quoting import quote
 
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
+_KINDS: dict[type, Importer] = {WorkflowJs: "workflow", WebhookJs: "webhook"}
+_REFUSALS: dict[Importer, str] = {
+    "workflow": "a workflow cannot import {}: it is for activities and webhooks",
+    "activity": "an activity cannot import {}: only workflows and webhooks call the engine",
+    "webhook": "a webhook cannot import {}: only workflows have join sets and answer stubs this way",
+}
 
 
 class ModuleGraph:
     def __init__(
-        self, table: Scripted, name: str, sources: Sources, scan: Callable[[str], ModuleScan]
+        self, table: Scripted | WebhookJs, name: str, sources: Sources, scan: Callable[[str], ModuleScan]
     ) -> None:
         self._sources, self._document, self._scan = sources, sources.document, scan
-        self._is_workflow = isinstance(table, WorkflowJs)
+        self._kind = _KINDS.get(type(table), "activity")
         self._is_inline = table.location is None
         self._modules: dict[str, str] = {}
         self._entry = self._read_entry(table, name)
@@ -30,23 +43,16 @@ class ModuleGraph:
         while pending:
             pending += self._read_imports_of(pending.pop())
 
-    def _read_entry(self, table: Scripted, name: str) -> str:
+    def _read_entry(self, table: Scripted | WebhookJs, name: str) -> str:
         sources = self._sources
-        if table.location is None:
-            if table.content is None:
-                sources.report("location", "give either location, a file's path, or content, its text")
-            else:
+        if (location := sources.location(table, name)) is None:
+            if self._is_inline and table.content is not None:
                 self._modules[f"{name}.js"] = table.content
             return f"{name}.js"
-        if table.content is not None:
-            sources.report("content", "give either location or content, not both")
-        if table.location.startswith("oci://"):
-            sources.report("location", f"{name} needs an OCI registry client, which Tekhen does not have")
-            return ""
         try:
-            self._read(path := relative_path(table.location))
+            self._read(path := relative_path(location))
         except Unreadable as error:
-            sources.report("location", f"{quote(table.location, 200)} {error}")
+            sources.report("location", f"{quote(location, 200)} {error}")
             return ""
         sources.entry = path
         return path
@@ -83,7 +89,7 @@ class ModuleGraph:
     def check_imports(self, functions: Mapping[str, Function], suppress_type_errors: bool) -> None:
         for importer, source in self._modules.items():
             for imported in self._scan(source).imports:
-                is_call = self._is_workflow and _names_an_interface(imported.specifier)
+                is_call = self._kind != "activity" and _names_an_interface(imported.specifier)
                 told = (
                     self._document.warnings if is_call and suppress_type_errors else self._document.mistakes
                 )
@@ -99,28 +105,40 @@ class ModuleGraph:
         specifier, shown = imported.specifier, quote(imported.specifier, 200)
         if is_relative(specifier):
             exports = self._exports(resolve(importer, specifier), functions) if imported.names else None
-        elif not specifier.startswith("obelisk:") and not _names_an_interface(specifier):
+        elif (
+            not specifier.startswith("obelisk:")
+            and specifier not in CALLBACK_MODULES
+            and not _names_an_interface(specifier)
+        ):
             is_path = specifier.endswith(".js") and specifier[0].isalnum() and ":" not in specifier
-            hint = f"; did you mean ./{specifier}?" if is_path else ""
+            hint = (
+                f"; did you mean ./{specifier}?"
+                if is_path
+                else did_you_mean(specifier, BUILTINS_OF[self._kind])
+            )
             return [f"{shown} is not a ./ or ../ path, an interface or an obelisk: module{hint}"]
-        elif not self._is_workflow:
-            return [
-                f"an activity cannot import {shown}: only workflows call functions and use obelisk: modules"
-            ]
-        elif (hosted := host_exports(specifier, functions)) is not None:
+        elif (hosted := host_exports(specifier, functions, self._kind)) is not None:
             exports = set(hosted)
+        elif self._is_refused(specifier):
+            return [_REFUSALS[self._kind].format(shown)]
         elif specifier.startswith("obelisk:"):
-            return [f"workflows have no module {shown}{did_you_mean(specifier, BUILTIN_MODULES)}"]
+            return [f"{self._kind}s have no module {shown}{did_you_mean(specifier, BUILTINS_OF[self._kind])}"]
         else:
-            hint = did_you_mean(specifier, host_specifiers(functions))
+            hint = did_you_mean(specifier, host_specifiers(functions, self._kind))
             return [f"no component of the deployment exports the interface {shown}{hint}"]
         if exports is None:
             return []
         return [
-            f"{shown} has no export {quote(name)}{_hint(name, specifier, exports, functions)}"
+            f"{shown} has no export {quote(name)}{_hint(name, specifier, exports, functions, self._kind)}"
             for name in imported.names
             if name not in exports
         ]
+
+    def _is_refused(self, specifier: str) -> bool:
+        """Whether only another kind of component could import it."""
+        if specifier in CALLBACK_MODULES or self._kind == "activity":
+            return True
+        return split_extension(specifier)[1] not in EXTENSIONS_OF[self._kind]
 
     def _exports(self, start: str | None, functions: Mapping[str, Function]) -> set[str] | None:
         """None if a mistake that is reported elsewhere hides some of them."""
@@ -137,7 +155,7 @@ class ModuleGraph:
             names |= module.exports if path == start else module.exports - {"default"}
             for specifier in module.star_exports:
                 if not is_relative(specifier):
-                    if (hosted := host_exports(specifier, functions)) is None:
+                    if (hosted := host_exports(specifier, functions, self._kind)) is None:
                         return None
                     names.update(hosted)
                 elif (target := resolve(path, specifier)) not in seen:
@@ -164,13 +182,15 @@ def _names_an_interface(specifier: str) -> bool:
         return False
 
 
-def _hint(name: str, specifier: str, exports: set[str], functions: Mapping[str, Function]) -> str:
+def _hint(
+    name: str, specifier: str, exports: set[str], functions: Mapping[str, Function], kind: Importer
+) -> str:
     if not is_relative(specifier):
-        for other in host_specifiers(functions):
-            if _same_family(specifier, other) and name in (host_exports(other, functions) or ()):
+        for other in host_specifiers(functions, kind):
+            if _same_family(specifier, other, kind) and name in (host_exports(other, functions, kind) or ()):
                 return f'; did you mean to import it from "{other}"?'
     return did_you_mean(name, exports)
 
 
-def _same_family(one: str, other: str) -> bool:
-    return split_extension(one)[0] == split_extension(other)[0] or {one, other} <= BUILTIN_MODULES.keys()
+def _same_family(one: str, other: str, kind: Importer) -> bool:
+    return split_extension(one)[0] == split_extension(other)[0] or {one, other} <= BUILTINS_OF[kind].keys()

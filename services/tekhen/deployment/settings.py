@@ -10,11 +10,11 @@ from tekhen.core.limits import DEFAULT_VALUE_BYTES
 from tekhen.deployment.document import Document
 from tekhen.deployment.files import Unreadable, decode, read_file
 from tekhen.deployment.mistakes import InvalidSettings, Mistake, in_reading_order
+from tekhen.deployment.policy_tables import ExecGate, PolicyKeys
 from tekhen.deployment.tables import U32, Digest, Duration, Size, Table, Unread, Untyped, read_table
 
 DEFAULT_FILE_BYTES = 20 << 20
 _OVERRIDE_PREFIX = "OBELISK__"
-_POLICY_KEYS = ("secrets", "public_env", "outbound_http")
 
 _PORT = "[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]"
 Address = Annotated[
@@ -28,7 +28,6 @@ Token = Annotated[str, Meta(pattern="^[!-~]+$", description="a token of visible 
 Count = Annotated[int, Meta(ge=1, le=2**32 - 1)]
 Bytes = Annotated[int, Meta(ge=1, le=2**53)]
 Unlimited = Literal["unlimited"]
-ExecGate = bool | Literal["*"] | tuple[Digest, ...] | dict[str, Digest | tuple[Digest, ...]]
 AppName = Annotated[
     str,
     Meta(
@@ -41,6 +40,13 @@ Origin = Annotated[
     Meta(
         pattern=rf"^https?://(\[[0-9A-Fa-f:.]+\]|[0-9A-Za-z._-]+)(:({_PORT}))?/?$",
         description="a URL with no path, like http://10.0.0.7:5005",
+    ),
+]
+BaseUrl = Annotated[
+    str,
+    Meta(
+        pattern=rf"^https?://(\[[0-9A-Fa-f:.]+\]|[0-9A-Za-z._-]+)(:({_PORT}))?(/[0-9A-Za-z._~%/-]*)?$",
+        description="a URL with no query, like https://hooks.example.com",
     ),
 ]
 Text = Annotated[str, Meta(pattern="^[^\x00]+$", description="a string that is not empty")]
@@ -137,6 +143,8 @@ class Limits(Table, frozen=True):
 
 class Webhooks(Table, frozen=True):
     request_timeout: Duration = Duration(seconds=30)
+    max_body_bytes: Bytes = 16 << 20
+    public_url: BaseUrl | None = None  # where outside systems reach the `external` listener
 
 
 class Workflows(Table, frozen=True, forbid_unknown_fields=False):
@@ -228,11 +236,10 @@ class Cluster(Confidential, frozen=True):
     ) = None
 
 
-class Settings(Table, frozen=True):
+class Settings(PolicyKeys, frozen=True):
     api: Api = Api()
     external: Listener = Listener()
     http_server: tuple[HttpServer, ...] = ()
-    allowed_exec_activities: ExecGate = False
     limits: Limits = Limits()
     webhooks: Webhooks = Webhooks()
     workflows: Workflows = Workflows()
@@ -269,11 +276,24 @@ def load_settings(
     embedded: bool = False,
 ) -> Settings:
     """`flags` are by name, as in `--kafka`. `embedded` drops the cluster's keys. Raises InvalidSettings."""
+    return read_settings(server_config, environ, flags, embedded=embedded)[1]
+
+
+def open_document(path: Path) -> Document:
     try:
-        text = decode(read_file(server_config, DEFAULT_FILE_BYTES)) if server_config else ""
+        return Document(str(path), decode(read_file(path, DEFAULT_FILE_BYTES)), InvalidSettings)
     except Unreadable as error:
-        raise InvalidSettings([Mistake(str(server_config), None, None, f"the file {error}")]) from None
-    document = Document(str(server_config or "server.toml"), text, InvalidSettings)
+        raise InvalidSettings([Mistake(str(path), None, None, f"the file {error}")]) from None
+
+
+def read_settings(
+    server_config: Path | None,
+    environ: Mapping[str, str],
+    flags: Mapping[str, str | None] | None,
+    *,
+    embedded: bool,
+) -> tuple[Document, Settings]:
+    document = open_document(server_config) if server_config else Document("server.toml", "", InvalidSettings)
     for variable in sorted(environ):
         if variable.startswith(_OVERRIDE_PREFIX):
             key = variable.removeprefix(_OVERRIDE_PREFIX).lower().split("__")
@@ -287,14 +307,13 @@ def load_settings(
     api = document.values.get("api", {})
     if environ.get("OBELISK_API_TOKEN") and isinstance(api, dict) and "token" not in api:
         _override(document, ["api", "token"], "OBELISK_API_TOKEN", environ["OBELISK_API_TOKEN"])
-    for name in (*_WITHOUT_EFFECT, *_POLICY_KEYS):
-        if document.values.pop(name, None) is not None and name in _POLICY_KEYS:
-            document.report((name,), "secrets, public_env and outbound_http are not supported yet")
+    for name in _WITHOUT_EFFECT:
+        document.values.pop(name, None)
     settings = _respelled(document, read_table(document, Settings))
     _check(document, settings)
     if document.mistakes:
         raise InvalidSettings(in_reading_order(document.mistakes, document.file))
-    return _with_tls_paths(document, settings)
+    return document, _with_tls_paths(document, settings)
 
 
 def _override(document: Document, key: list[str], variable: str, text: str) -> None:

@@ -6,7 +6,7 @@ import tomlkit
 
 from tekhen.deployment.document import Document
 from tekhen.deployment.files import Files, Missing, decode
-from tekhen.deployment.manifest import Declared, Scripted
+from tekhen.deployment.manifest import Declared, Scripted, WebhookJs
 from tekhen.deployment.mistakes import did_you_mean
 from tekhen.deployment.model import digest_of
 from tekhen.deployment.toml_layout import KeyPath
@@ -19,7 +19,22 @@ class Sources:
         self.entry: str | None = None  # the file that `location` names
         self.is_complete = True  # False if a mistake hides what else is used
 
+    def location(self, table: Scripted | WebhookJs, name: str) -> str | None:
+        """None if the source is inline, or there is none to read."""
+        if table.location is None and table.content is None:
+            self.report("location", "give either location, a file's path, or content, its text")
+        if table.location is not None and table.content is not None:
+            self.report("content", "give either location or content, not both")
+        if table.location is not None and table.location.startswith("oci://"):
+            self.report("location", f"{name} needs an OCI registry client, which Tekhen does not have")
+            return None
+        return table.location
+
     def text(self, path: str) -> str:
+        """Raises Unreadable."""
+        return decode(self.read(path))
+
+    def read(self, path: str) -> bytes:
         """Raises Unreadable."""
         try:
             self.used[path] = self.files.read(path)
@@ -28,16 +43,16 @@ class Sources:
             siblings = {posixpath.basename(sibling) for sibling in self.files.matching(folder, "*")}
             meant = f"{name}.js" if f"{name}.js" in siblings else name
             raise Missing(f"{error}{did_you_mean(meant, siblings - {name})}") from None
-        return decode(self.used[path])
+        return self.used[path]
 
     def report(self, key: str, message: str) -> None:
         self.is_complete = False
         self.document.report((*self.path, key), message)
 
-    def pin(self, table: Declared) -> list[str]:
+    def pin(self, table: Declared | WebhookJs) -> list[str]:
         """Checks the digests that the table gives, and returns entries for those that it lacks."""
         entries, unpinned = [], set(self.used)
-        if isinstance(table, Scripted):
+        if isinstance(table, Scripted | WebhookJs):
             source = self.used[self.entry] if self.entry else (table.content or "").encode()
             if table.content_digest is None and self.entry:
                 entries.append(f'content_digest = "{digest_of(source)}"')

@@ -10,9 +10,6 @@ from tekhen.wit.signature import Signature
 
 _NEEDS_WASM = "needs a WebAssembly component runtime, which Tekhen does not have"
 _REASONS = {
-    "webhook_endpoint_js": "is a webhook, and webhooks are not supported yet",
-    "cron": "is a cron schedule, and those are not supported yet",
-    "activity_exec": "is an exec activity, and those are not supported yet",
     "activity_wasm": _NEEDS_WASM,
     "workflow_wasm": _NEEDS_WASM,
     "webhook_endpoint_wasm": _NEEDS_WASM,
@@ -41,6 +38,6 @@ def refuse_unsupported(document: Document) -> Refused:
             name = table.get("name") or table.get("ffqn") or table.get("location") or "this component"
             document.report_shape((key, index), f"{cut(str(name), 200)} {reason}")
             refused.paths.add((key, index))
-            if key != "cron" and isinstance(ffqn := table.get("ffqn"), str):
+            if isinstance(ffqn := table.get("ffqn"), str):
                 refused.functions[ffqn] = Function(ffqn, "activity", Signature(), "", "")
     return refused

@@ -1,16 +1,17 @@
 """Turns a manifest and its files into a Deployment, or reports every mistake in them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 import orjson
 from msgspec import structs
 
-from tekhen.core.catalog import Function, FunctionKind
+from tekhen.core.catalog import Cron, Function, FunctionKind
 from tekhen.deployment.document import Document
-from tekhen.deployment.environment import resolve_env_vars
+from tekhen.deployment.entrances import read_cron, read_routes
+from tekhen.deployment.environment import Surroundings
 from tekhen.deployment.files import (
     Files,
     FolderFiles,
@@ -21,10 +22,22 @@ from tekhen.deployment.files import (
     read_file,
 )
 from tekhen.deployment.js_syntax import scan
-from tekhen.deployment.manifest import ActivityJs, Declared, Manifest, Scripted, WorkflowJs
+from tekhen.deployment.manifest import (
+    ActivityExec,
+    ActivityJs,
+    CronEntry,
+    Declared,
+    Manifest,
+    Scripted,
+    WebhookJs,
+    WorkflowJs,
+)
 from tekhen.deployment.mistakes import InvalidDeployment, Mistake, in_reading_order
-from tekhen.deployment.model import Code, Component, Deployment, Package, digest_of
+from tekhen.deployment.model import Code, Component, Deployment, Grant, Package, Script, Webhook, digest_of
 from tekhen.deployment.modules import ModuleGraph
+from tekhen.deployment.policy import Policy
+from tekhen.deployment.provisions import Provisions
+from tekhen.deployment.scripts import read_script, runnable
 from tekhen.deployment.settings import DEFAULT_FILE_BYTES
 from tekhen.deployment.signatures import read_signature
 from tekhen.deployment.sources import Sources
@@ -38,6 +51,7 @@ _STORED_NAME = "deployment.toml"
 _KINDS: dict[str, FunctionKind] = {
     "workflow_js": "workflow",
     "activity_js": "activity",
+    "activity_exec": "activity",
     "activity_stub": "stub",
     "activity_external": "external",
 }
@@ -49,6 +63,9 @@ class Options:
     max_file_bytes: int = DEFAULT_FILE_BYTES
     suppress_type_checking_errors: bool = False
     allow_unavailable_runtime_config: bool = False
+    policy: Policy = field(default_factory=Policy)
+    # It passed once, perhaps elsewhere: all that this node lacks or forbids is withheld, with a warning.
+    is_stored: bool = False
 
 
 def load(manifest_path: Path, options: Options) -> Deployment:
@@ -77,7 +94,17 @@ class _Verifier:
     def __init__(self, file: str, text: str, files: Files, options: Options) -> None:
         self.document = Document(file, text, InvalidDeployment)
         self.missing_digests: dict[KeyPath, list[str]] = {}
-        self._files, self._options = files, options
+        self._files = files
+        self._around = Surroundings(
+            self.document,
+            options.environ,
+            options.policy,
+            options.allow_unavailable_runtime_config,
+            options.is_stored,
+            {secret.value for secret in options.policy.secrets.values() if secret.value},
+        )
+        self._webhooks: dict[str, Webhook] = {}
+        self._grants: list[Grant] = []
         self._scan = cache(scan)  # Components share modules.
         self._components: dict[str, Component] = {}
         self._used: dict[str, bytes] = {}
@@ -87,11 +114,20 @@ class _Verifier:
 
         refused = refuse_unsupported(self.document)
         manifest = read_table(self.document, Manifest)
-        tables = {(key, index): table for key in _KINDS for index, table in enumerate(getattr(manifest, key))}
+        keys = (*_KINDS, "webhook_endpoint_js", "cron")
+        tables = {(key, index): table for key in keys for index, table in enumerate(getattr(manifest, key))}
         for path in sorted(tables, key=lambda path: self.document.layout.lines.get(path, 0)):
-            if path not in refused.paths:
-                self._add(path, _KINDS[path[0]], tables[path])
+            if isinstance(table := tables[path], WebhookJs):
+                self._add_webhook(path, table)
+            elif isinstance(table, CronEntry):
+                self._claim_name(path, table.name)
+            elif path not in refused.paths:
+                self._add(path, _KINDS[path[0]], table)
         functions = refused.functions | {ffqn: each.function for ffqn, each in self._components.items()}
+        self._crons: tuple[Cron, ...] = tuple(
+            read_cron(self.document, ("cron", index), table, functions)
+            for index, table in enumerate(manifest.cron)
+        )
         for graph in self._graphs:
             graph.check_imports(functions, options.suppress_type_checking_errors)
 
@@ -100,33 +136,96 @@ class _Verifier:
         if document.mistakes:
             raise InvalidDeployment(in_reading_order(document.mistakes, document.file))
         warnings = tuple(map(str, in_reading_order(document.warnings, document.file)))
-        return Deployment(Package(manifest, self._used), self._components, warnings)
+        return Deployment(
+            Package(manifest, self._used),
+            self._components,
+            warnings,
+            self._webhooks,
+            self._crons,
+            frozenset(self._around.secret_values - {""}),
+            tuple(self._grants),
+        )
 
     def _add(self, path: KeyPath, kind: FunctionKind, table: Declared) -> None:
         ffqn = self._read_ffqn(path, table)
         name = table.name or (f"{ffqn.interface}.{ffqn.function}" if ffqn else "component")
         is_new = ffqn is not None and self._claim_function(path, ffqn, table)
-        if (table.name or is_new) and (other := self._claim("name", name, path)):
-            self.document.report((*path, "name"), f"{other} is also named {name}; give each its own name")
+        if table.name or is_new:
+            self._claim_name(path, name)
 
         sources = Sources(self.document, path, self._files)
         signature = read_signature(table, ffqn, sources)
-        code = None
-        if isinstance(table, Scripted):
-            self._graphs.append(ModuleGraph(table, name, sources, self._scan))
-            code = self._graphs[-1].code
-        if entries := sources.pin(table):
-            self.missing_digests[path] = entries
-        self._used |= sources.used
-
-        function = Function(table.ffqn, kind, signature, name, _component_digest(table.ffqn, signature, code))
-        component = (
-            self._configure(path, table, function, code)
-            if isinstance(table, Scripted)
-            else Component(function)
-        )
+        function = Function(table.ffqn, kind, signature, name, _component_digest(table.ffqn, signature, None))
+        if isinstance(table, ActivityExec):
+            component = self._exec_component(table, function, sources)
+        elif isinstance(table, Scripted):
+            component = self._js_component(table, function, sources)
+        else:
+            component = Component(function)
+        self._keep(table, sources)
         if is_new:
             self._components[table.ffqn] = component
+
+    def _js_component(self, table: Scripted, function: Function, sources: Sources) -> Component:
+        code = self._read_code(table, function.component_name, sources)
+        component = replace(self._configure(sources.path, table, function, _outline(code)), code=code)
+        if not isinstance(table, ActivityJs):
+            return component
+        given = self._provide(sources.path, table, function.component_name, _code_digest(code))
+        return replace(component, env=given.env, access=given.access)
+
+    def _exec_component(self, table: ActivityExec, function: Function, sources: Sources) -> Component:
+        content = read_script(table, function.component_name, sources)
+        given = self._provide(sources.path, table, function.component_name, digest_of(content))
+        script = Script(
+            runnable(content),
+            given.passes_exec_gate(),
+            table.max_output_bytes,
+            table.params_via_stdin,
+            table.forward_stdout,
+            table.forward_stderr,
+        )
+        component = self._configure(sources.path, table, function, digest_of(content))
+        return replace(component, env=given.env, access=given.access, script=script)
+
+    def _add_webhook(self, path: KeyPath, table: WebhookJs) -> None:
+        self._claim_name(path, table.name)
+        sources = Sources(self.document, path, self._files)
+        code = self._read_code(table, table.name, sources)
+        self._keep(table, sources)
+        digest, routes = _code_digest(code), read_routes(self._around, path, table)
+        given = self._provide(path, table, table.name, digest)
+        self._webhooks[table.name] = Webhook(
+            table.name,
+            digest,
+            code,
+            routes,
+            table.http_server,
+            table.logs_store_min_level,
+            given.env,
+            given.access,
+        )
+
+    def _read_code(self, table: Scripted | WebhookJs, name: str, sources: Sources) -> Code:
+        self._graphs.append(ModuleGraph(table, name, sources, self._scan))
+        return self._graphs[-1].code
+
+    def _provide(
+        self, path: KeyPath, table: ActivityJs | ActivityExec | WebhookJs, name: str, source_digest: str
+    ) -> Provisions:
+        given = Provisions(self._around, path, table, name, source_digest)
+        if given.grant.is_exec or given.grant.secrets:
+            self._grants.append(given.grant)
+        return given
+
+    def _keep(self, table: Declared | WebhookJs, sources: Sources) -> None:
+        if entries := sources.pin(table):
+            self.missing_digests[sources.path] = entries
+        self._used |= sources.used
+
+    def _claim_name(self, path: KeyPath, name: str) -> None:
+        if other := self._claim("name", name, path):
+            self.document.report((*path, "name"), f"{other} is also named {name}; give each its own name")
 
     def _read_ffqn(self, path: KeyPath, table: Declared) -> Ffqn | None:
         try:
@@ -159,10 +258,11 @@ class _Verifier:
             self.document.report(at_ffqn, f"{interface} cannot mix inline and wit signatures; see {other}")
         return True
 
-    def _configure(self, path: KeyPath, table: Scripted, function: Function, code: Code | None) -> Component:
-        document, options = self.document, self._options
+    def _configure(self, path: KeyPath, table: Scripted, function: Function, source: object) -> Component:
+        document = self.document
         function = structs.replace(
             function,
+            component_digest=_component_digest(function.ffqn, function.signature, source),
             locking_strategy=table.exec.locking_strategy,
             time_limit_ms=table.exec.lock_expiry.total_ms,
             retry_backoff_ms=table.retry_exp_backoff.total_ms,
@@ -171,23 +271,25 @@ class _Verifier:
             document.warn((*path, "component_digest"), "this key is obsolete and has no effect")
         if isinstance(table, WorkflowJs) and function.retry_backoff_ms == 0:
             document.report((*path, "retry_exp_backoff"), "a workflow's back-off cannot be zero")
-        env = {}
-        if isinstance(table, ActivityJs):
+        if isinstance(table, ActivityJs | ActivityExec):
             function = structs.replace(function, max_retries=table.max_retries)
-            allow_unset = options.allow_unavailable_runtime_config
-            env = resolve_env_vars(
-                document, (*path, "env_vars"), table.env_vars, options.environ, allow_unset
-            )
-            if table.exposed_secrets:
-                document.warn((*path, "exposed_secrets"), "secrets are not delivered to components yet")
         limit = table.exec.instance_limiter
         return Component(
-            function, code, None if isinstance(limit, str) else limit, table.logs_store_min_level, env
+            function, None, None if isinstance(limit, str) else limit, table.logs_store_min_level
         )
 
 
-def _component_digest(ffqn: str, signature: Signature, code: Code | None) -> str:
-    """Executions record it, so the formula may never change."""
+# Executions and operators' grants record these digests, so their formulas may never change.
+
+
+def _outline(code: Code) -> object:
+    return [code.entry, sorted(code.modules.items())]
+
+
+def _code_digest(code: Code) -> str:
+    return digest_of(orjson.dumps(_outline(code)))
+
+
+def _component_digest(ffqn: str, signature: Signature, source: object) -> str:
     params = [[param.name, param.type] for param in signature.params]
-    modules = [code.entry, sorted(code.modules.items())] if code else None
-    return digest_of(orjson.dumps([ffqn, params, signature.return_type, modules]))
+    return digest_of(orjson.dumps([ffqn, params, signature.return_type, source]))

@@ -42,7 +42,7 @@ class Registry:
             options,
             max_file_bytes=2**63,
             suppress_type_checking_errors=True,
-            allow_unavailable_runtime_config=True,
+            is_stored=True,
         )
         self._stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
