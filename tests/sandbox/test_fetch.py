@@ -37,8 +37,10 @@ async def test_a_request_and_its_response_cross_whole(sandbox):
     headers = [("Set-Cookie", "a=1"), ("set-cookie", "b=2"), ("X-Name", "\xe9")]
     host = ScriptedHost(lambda _: HttpResponse(418, "Teapot", headers, '{"a":"é"}'.encode()))
     body = """
-        const r = await fetch("HTTP://Api.test:80/a/../b?q=é#top", { method: "post", headers: { A: "é" }, body: "é" });
-        return [r.status, r.ok, r.statusText, r.url, [...r.headers], await r.json(), await caught(() => r.text())]"""
+        const options = { method: "post", headers: { A: "é" }, body: "é" };
+        const r = await fetch("HTTP://Api.test:80/a/../b?q=é#top", options);
+        return [r.status, r.ok, r.statusText, r.url, [...r.headers],
+                await r.json(), await caught(() => r.text())]"""
     url = "http://api.test/b?q=%C3%A9"
     assert await value_of(sandbox, hosted(body, host)) == [
         *(418, False, "Teapot", url),
@@ -83,7 +85,9 @@ async def test_an_uncaught_refusal_names_the_line_that_fetched(sandbox):
 
 async def test_an_oversized_request_is_refused(sandbox):
     host = ScriptedHost()
-    body = f"return caught(() => fetch('http://a.test', {{ method: 'PUT', body: new Uint8Array({MESSAGE_BYTES}) }}))"
+    body = f"""
+        const body = new Uint8Array({MESSAGE_BYTES});
+        return caught(() => fetch("http://a.test", {{ method: "PUT", body }}))"""
     assert f"limit of {MESSAGE_BYTES} bytes" in await value_of(sandbox, hosted(body, host))
     assert host.requests == []
 
@@ -137,7 +141,8 @@ async def test_an_abort_cancels_the_request_while_the_run_goes_on(sandbox):
         await fetch("http://a.test/started");
         controller.abort();
         await fetch("http://a.test/cancelled");
-        return [await slow, await caught(() => fetch("http://a.test/slow", { signal: AbortSignal.timeout(1) })),
+        return [await slow,
+                await caught(() => fetch("http://a.test/slow", { signal: AbortSignal.timeout(1) })),
                 await caught(() => fetch("http://a.test/never", { signal: AbortSignal.abort("why") }))]"""
     host = ScriptedHost(answer)
     assert await value_of(sandbox, hosted(body, host)) == [
@@ -152,7 +157,7 @@ async def test_aborting_makes_room_for_queued_requests(sandbox):
     host = ScriptedHost(lambda request: echo(request) if request.url.endswith("last") else Hang()())
     body = f"""
         const controller = new AbortController();
-        for (let i = 0; i < {2 * FETCHES_IN_FLIGHT}; i++) fetch("http://a.test", controller).catch(() => {{}});
+        for (let i = 0; i < {2 * FETCHES_IN_FLIGHT}; i++) fetch("http://a.test", controller);
         setTimeout(() => controller.abort());
         return (await fetch("http://a.test/last")).status"""
     assert await value_of(sandbox, hosted(body, host)) == 200
@@ -205,10 +210,13 @@ async def test_callbacks(sandbox):
     body = """
         const { callbackUrl, executionIdFor, fulfil, StubNotFoundError, StubConflictError } = callbacks;
         const refusal = (id) => {
-          try { fulfil(id, { err: null }) } catch (e) { return [`${e}`, e instanceof StubNotFoundError, e instanceof StubConflictError] }
+          try { fulfil(id, { err: null }) } catch (e) {
+            return [`${e}`, e instanceof StubNotFoundError, e instanceof StubConflictError];
+          }
         };
         return [callbackUrl("s"), executionIdFor("a:b/c.d", "key"), typeof fulfil("open", { ok: 2n ** 63n }),
-                refusal("stub_not_found"), refusal("stub_conflict"), refusal("type"), await caught(() => fulfil("open", 1))]"""
+                refusal("stub_not_found"), refusal("stub_conflict"), refusal("type"),
+                await caught(() => fulfil("open", 1))]"""
     assert await value_of(sandbox, hosted(body, host, imports=CALLBACKS)) == [
         *("http://cb/s", "a:b/c.d|key", "undefined"),
         ["StubNotFoundError: cause", True, False],
@@ -229,6 +237,16 @@ async def test_an_answer_that_arrives_during_a_blocking_call_is_kept(sandbox):
     assert await value_of(sandbox, hosted(body, ScriptedHost(callback_url=slow), imports=CALLBACKS)) == 200
 
 
+async def test_replaced_built_ins_cannot_put_a_line_break_into_a_header(sandbox):
+    host = ScriptedHost()
+    body = "RegExp.prototype.test = function () { return this.source[0] === '^' };"
+    result = await run(
+        sandbox, hosted(body + "await fetch('http://a.test', { headers: { a: 'x\\ry' } })", host)
+    )
+    assert "malformed" in result.reason
+    assert host.requests == []
+
+
 async def test_each_run_has_its_own_variables(sandbox):
     job = activity("return Object.entries(process.env).join(' ')", env={"A": "a", "B": "b"})
     assert await run(sandbox, dataclasses.replace(job, env={"B": "mine", "C": "c"})) == text("A,a B,mine C,c")
@@ -242,7 +260,8 @@ async def test_workflows_have_only_the_pure_apis(sandbox):
     body = f"""
         const url = new URL("/a?b=c d", "http://é.test");
         const bytes = structuredClone(new TextEncoder().encode(atob(btoa(url.searchParams.get("b")))));
-        return [url, new TextDecoder().decode(bytes), ..."{absent}".split(" ").filter((n) => n in globalThis)].join()"""
+        const present = "{absent}".split(" ").filter((name) => name in globalThis);
+        return [url, new TextDecoder().decode(bytes), ...present].join()"""
     commands = []
     assert await run(sandbox, workflow(body), commands) == text("http://xn--9ca.test/a?b=c%20d,c d")
     assert commands == []

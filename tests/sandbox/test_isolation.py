@@ -46,6 +46,12 @@ def unnoticed(code):
         ("/(secret)/.exec('secret')", "RegExp.$1 || RegExp.input.includes('secret')"),
         ("Promise.resolve().then(() => 0).then(() => { globalThis.mark = 1 })", "globalThis.mark"),
         ("setTimeout(() => { globalThis.mark = 1 })", "globalThis.mark"),
+        ("URL.mark = URL.prototype.mark = 1", "URL.mark || new URL('a:b').mark"),
+        ("globalThis.URL = 1", "URL === 1"),
+        ("Object.getPrototypeOf(URL).mark = 1", "URL.mark"),
+        ("new URLSearchParams().keys().__proto__.mark = 1", "new URLSearchParams().keys().mark"),
+        ("Response.__proto__.prototype.mark = 1", "globalThis.Response?.prototype.mark"),
+        ("crypto.subtle.sign = 1", "globalThis.crypto?.subtle.sign === 1"),
         ("process.env.mark = 1", "globalThis.process?.env.mark"),
         (
             "obelisk.mark = obelisk.sleep.mark = 1",

@@ -70,7 +70,8 @@ async def test_a_fetched_response_can_be_returned(sandbox, result):
 async def test_a_form_has_properties_and_methods(sandbox):
     form = b"city=Z%C3%BCrich+HB&tag=a&tag=b&get=1&keys=2&__proto__=3"
     request = HttpRequest("POST", URL, [("content-type", "application/x-www-form-urlencoded")], form)
-    read = "await request.formData().then((f) => [f, f.city, f.get('get'), f.get('tag'), f.getAll('tag'), f.get('x')])"
+    read = """await request.formData()
+        .then((f) => [f, f.city, f.get("get"), f.get("tag"), f.getAll("tag"), f.get("x")])"""
     assert await value_of(sandbox, read, request=request) == [
         {"city": "Zürich HB", "tag": "b", "keys": "2", "__proto__": "3"},
         *("Zürich HB", "1", "a", ["a", "b"], None),
@@ -107,8 +108,9 @@ async def test_both_generations_offer_the_same_functions(sandbox):
     imports = (
         "import * as a from 'obelisk:webhook@1.0.0'; import * as b from 'obelisk:webhook-dynamic@1.0.0';"
     )
-    same = "Object.entries({ ...a, ...b }).filter(([name, value]) => obelisk[name] === value).map(([name]) => name)"
-    expected = "ChildError ChildExecutionError executionIdCurrent executionIdGenerate get getStatus tryGet call schedule"
+    same = "Object.keys({ ...a, ...b }).filter((name) => obelisk[name] === (a[name] ?? b[name]))"
+    expected = """ChildError ChildExecutionError executionIdCurrent executionIdGenerate get getStatus tryGet
+        call schedule"""
     assert await value_of(sandbox, same, imports=imports) == expected.split()
 
 
@@ -123,9 +125,12 @@ async def test_calls_and_schedules_reach_the_host(sandbox):
     )
     imports = IMPORT_ECHO + "import { runSchedule } from 'test:app-obelisk-schedule/main';"
     uses = """[
-        echo("a", undefined), runSchedule({ seconds: 2 }, 1), typeof obelisk.schedule("E_3", "f", [], new Date(5)),
-        typeof obelisk.tryGet("E_4"), obelisk.get("E_5"), obelisk.getStatus("E_6"), obelisk.executionIdCurrent().length,
-        await caught(() => runSchedule(5)), await caught(() => obelisk.get(7)), await caught(() => echo("x".repeat(1e6)))]"""
+        echo("a", undefined), runSchedule({ seconds: 2 }, 1),
+        typeof obelisk.schedule("E_3", "f", [], new Date(5)),
+        typeof obelisk.tryGet("E_4"), obelisk.get("E_5"), obelisk.getStatus("E_6"),
+        obelisk.executionIdCurrent().length,
+        await caught(() => runSchedule(5)), await caught(() => obelisk.get(7)),
+        await caught(() => echo("x".repeat(1e6)))]"""
     *values, bad_time, bad_id, too_large = await value_of(sandbox, uses, host, imports)
     assert values == [2**63, "E_2", "undefined", "undefined", None, {"status": "locked"}, 28]
     assert bad_time.startswith("TypeError: a time must be")
@@ -151,7 +156,8 @@ async def test_calls_and_schedules_reach_the_host(sandbox):
     ],
 )
 async def test_a_failed_child_throws_child_error(sandbox, result, suffix, fields):
-    read = "(() => { try { obelisk.call('f', []) } catch (e) { return [e instanceof obelisk.ChildError, `${e}`, e] } })()"
+    read = """await (async () => obelisk.call("f", []))()
+        .catch((e) => [e instanceof obelisk.ChildError, `${e}`, e])"""
     seen = await value_of(sandbox, read, ScriptedHost(call=finished(result)))
     assert seen == [True, f"ChildError: child execution E_1 failed{suffix}", {"childId": "E_1", **fields}]
 
@@ -178,6 +184,14 @@ async def test_cancelling_stops_the_handler(sandbox, body):
     assert await value_of(sandbox, "1") == 1
 
 
+async def test_nothing_passes_from_one_request_to_the_next(sandbox):
+    holders = "[obelisk, obelisk.call, obelisk.ChildError, Request.prototype, request.headers, process.env]"
+    mark = f"{holders}.filter((holder) => holder.mark || !(Reflect.set(holder, 'mark', 1), true)).length"
+    hidden = f"(() => {{}})['constr' + 'uctor']('request', {'return ' + mark!r})(request)"
+    for _ in range(4):
+        assert await value_of(sandbox, hidden) == 0
+
+
 async def test_500_handlers_can_wait_at_once(sandbox):
     all_waiting, release = asyncio.Event(), asyncio.Event()
 
@@ -191,6 +205,9 @@ async def test_500_handlers_can_wait_at_once(sandbox):
     job = webhook("return new Response(echo(await request.text()))", host, imports=IMPORT_ECHO)
     requests = [HttpRequest("POST", URL, [], b"%d" % i) for i in range(500)]
     handlers = [asyncio.create_task(serve(sandbox, dataclasses.replace(job, request=r))) for r in requests]
+    await asyncio.sleep(0)
+    assert await value_of(sandbox, "'not behind the burst'") == "not behind the burst"
+    assert not all_waiting.is_set()
     await asyncio.wait([asyncio.create_task(all_waiting.wait()), *handlers], return_when="FIRST_COMPLETED")
     assert await value_of(sandbox, "'not held up'") == "not held up"
     release.set()

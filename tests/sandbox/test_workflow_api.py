@@ -242,6 +242,16 @@ async def test_an_import_without_a_function_is_refused_when_called(log):
     assert seen == [f"Error: call failed: {cause}", f"Error: submit failed: {cause}"]
 
 
+async def test_a_namespace_without_an_interface_is_refused_when_called(log):
+    imports = (
+        IMPORTS + 'import * as users from "no:such/users"; import * as ext from "no:such-obelisk-ext/users";'
+    )
+    calls = "caught(() => users.loadUser()), caught(() => ext['loadUser' + 'Submit'](s)), typeof users.then"
+    seen = await log.value(f"{SET} return [{calls}];", imports=imports)
+    cause = "FunctionNotFound: no:such/users.load-user is not in the deployment"
+    assert seen == [f"Error: call failed: {cause}", f"Error: submit failed: {cause}", "undefined"]
+
+
 async def test_a_fan_out_yields_only_for_a_full_decision(log):
     count = limits.DECISION_COMMANDS
     await log.value(

@@ -199,8 +199,15 @@ class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):
                 self._end(report.response)
             case messages.Ended(result=Failure() as failure):
                 self._end(_handler_failed(failure))
+            case messages.Running() | messages.Waiting() if not self._ending.done():
+                self._job.on_running(isinstance(report, messages.Running))
             case _:
                 super().receive(report)
+
+    async def _call(self, wanted: messages.CallWanted) -> None:
+        self._job.on_running(False)
+        await super()._call(wanted)
+        self._job.on_running(True)
 
 
 def _handler_failed(failure: Failure) -> HandlerFailed:

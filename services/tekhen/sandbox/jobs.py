@@ -1,6 +1,6 @@
 """What the sandbox is asked to run, what runs may ask of their caller, and what they hand back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -103,6 +103,7 @@ class WebhookJob:
     env: Mapping[str, str] = field(repr=False)  # laid over the webhook's
     host: Host
     value_limit: int  # for the parameters and stub results that the handler passes to the host
+    on_running: Callable[[bool], None] = lambda _: None  # told when the code starts and stops waiting
 
 
 class HandlerFailed(Struct, frozen=True):

@@ -25,7 +25,8 @@ def find_parts(content_type: str, body: bytes) -> list[Part] | None:
     if not (boundary := message.get_boundary()):
         return None
     delimiter = rb"(?:\A|\r\n)--%b(?:(--)|[ \t]*\r\n)" % re.escape(boundary.encode())
-    parts, start = [], None
+    parts: list[Part] = []
+    start = None
     for found in re.finditer(delimiter, body):
         if start is not None:
             if (part := _read_part(body, start, found.start())) is None:

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from tekhen.sandbox import messages
+from tekhen.sandbox.child.backlog import Backlog
 from tekhen.sandbox.child.lane import Lane, Surroundings
 from tekhen.sandbox.child.memory import MemoryGuard
 from tekhen.sandbox.child.runs import Run
 
 _WATCH_EVERY_S = 0.05
 _IDLE_S = 5.0
+# With this many requests queued and none ending for this long, handlers are blocked and not just many.
+_PILE_UP_RUNS, _PILE_UP_S = 16, 0.25
 
 
 class Pool:
@@ -30,11 +33,12 @@ class Pool:
         self._lock = threading.Lock()
         self._runs: dict[int, Run] = {}
         self._lanes: dict[int, Lane] = {}  # by the number of the run in them
-        self._queued: dict[int, Run] = {}  # in order of arrival; any frozen lane will do for these
+        self._queued = Backlog()  # any frozen lane will do for these
         self._idle: list[tuple[float, Lane]] = []  # the longest idle first
         self._to_build: SimpleQueue[Run] = SimpleQueue()
         self._has_run = threading.Event()
         self._has_trimmed = False
+        self._last_end_s = 0.0
         self._vacate(Lane(self._around, frozen=True))
         threading.Thread(target=self._build).start()
         threading.Thread(target=self._watch).start()
@@ -46,7 +50,7 @@ class Pool:
                 if self._idle:
                     self._assign(run, self._idle.pop()[1])
                     return
-                self._queued[run.number] = run
+                self._queued.add(run)
         self._to_build.put(run)
 
     def deliver(self, message: messages.Reply) -> None:
@@ -60,8 +64,8 @@ class Pool:
                 run.stop_requested = True
                 lane.stop(run)
                 return
-            self._runs.pop(number, None)
-            self._queued.pop(number, None)
+            if queued := self._runs.pop(number, None):
+                self._queued.discard(queued)
         self._around.send(messages.Stopped(number))
 
     def _assign(self, run: Run, lane: Lane) -> None:
@@ -73,8 +77,9 @@ class Pool:
             run, reusable = lane.vacate()
             if run is not None:
                 del self._runs[run.number], self._lanes[run.number]
+                self._last_end_s = time.monotonic()
             if reusable and self._queued:
-                self._assign(self._queued.pop(next(iter(self._queued))), lane)
+                self._assign(self._queued.take(), lane)
             elif reusable:
                 self._idle.append((time.monotonic(), lane))
                 self._wake_watcher()
@@ -86,16 +91,29 @@ class Pool:
         while True:
             self._build_for(self._to_build.get())
 
+    def _is_piling_up(self) -> bool:
+        is_stalled = time.monotonic() - self._last_end_s > _PILE_UP_S
+        return self._around.kind == "webhook" and len(self._queued) > _PILE_UP_RUNS and is_stalled
+
     def _build_for(self, run: Run) -> None:
-        if run.number in self._queued:
-            self._vacate(Lane(self._around, frozen=True))
-        elif run.loaded.program.needs_own_realm and run.number in self._runs:
-            lane = Lane(self._around, frozen=False)
-            with self._lock:
-                if run.number in self._runs:
-                    self._assign(run, lane)
-                else:
-                    lane.retire()
+        if not run.loaded.program.needs_own_realm:
+            if self._is_piling_up():
+                # Freezing is most of a lane's cost, and pays only if the lane is used again.
+                self._lend(Lane(self._around, frozen=False))
+            elif self._queued:
+                self._vacate(Lane(self._around, frozen=True))
+        elif run.number in self._runs:
+            self._lend(Lane(self._around, frozen=False), run)
+
+    def _lend(self, lane: Lane, run: Run | None = None) -> None:
+        """Gives a lane that serves only once to the run, or else to the next in the queue."""
+        with self._lock:
+            if run is None and self._queued:
+                run = self._queued.take()
+            if run is not None and run.number in self._runs:
+                self._assign(run, lane)
+            else:
+                lane.retire()
 
     def _wake_watcher(self) -> None:
         if not self._has_run.is_set():

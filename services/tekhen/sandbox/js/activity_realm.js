@@ -25,8 +25,10 @@
     return parse(answer);
   }
 
+  parts.exposeLazily([...parts.pureGlobals, ...parts.liveGlobals]);
+
   const realm = {
-    globalNames: ["WeakRef", ...parts.exposeLazily([...parts.pureGlobals, ...parts.liveGlobals])],
+    globalNames: ["WeakRef"],
     shared: [],
     open(job, onUncaught) {
       lines = chars = 0;

@@ -29,12 +29,11 @@
   const liveGlobals = `fetch Request Response Headers FormData Blob File crypto CryptoKey
     AbortController AbortSignal Event EventTarget DOMException`.split(/\s+/);
 
-  const { assign, create, defineProperty, entries, hasOwn } = Object;
+  const { assign, create, defineProperty, entries, getPrototypeOf, hasOwn } = Object;
   const evaluate = eval;
   const compiled = create(null);
   const unloaded = { __proto__: null, Call, callHost, exchange, toJson, parse, stringify, tuple };
   let library;
-  let replaced;
 
   function load(path, names) {
     const exports = (compiled[path] ??= evaluate(callHost(Call.LIBRARY, path)))(library);
@@ -52,25 +51,24 @@
   // Tells a script whether there can be instances of a class, without loading it.
   unloaded.isLoaded = (name) => hasOwn(library, name);
 
+  // The global object's own properties are checked after every run, whereas its prototype is frozen.
   function exposeLazily(names) {
+    const global = globalThis;
     for (const name of names) {
-      defineProperty(globalThis, name, {
-        get: () => (name in replaced ? replaced[name] : library[name]),
-        set: (value) => void (replaced[name] = value),
-        enumerable: false,
+      defineProperty(getPrototypeOf(global), name, {
+        get: () => library[name],
+        set(value) {
+          defineProperty(global, name, { __proto__: null, value, writable: true, configurable: true });
+        },
         configurable: true,
       });
     }
-    return names;
   }
 
-  function openLibrary(context) {
-    replaced = create(null);
-    return (library = assign(create(unloaded), context));
-  }
+  const openLibrary = (context) => (library = assign(create(unloaded), context));
 
   function closeLibrary() {
-    library = replaced = undefined;
+    library = undefined;
   }
 
   const findMissingExport = (specifier, name) => parse(callHost(Call.MISSING_EXPORT, tuple(specifier, name)));

@@ -109,7 +109,7 @@
       // When both kinds of task are ready they take turns, so that neither starves the other.
       isTimersTurn = !isTimersTurn;
       if (!isTimersTurn && listeners.size > 0 && takeAnswer(0)) return true;
-      for (let left; (left = queue.first.dueMs - now()) > 0; ) if (takeAnswer(left)) return true;
+      for (let left; (left = queue.first.dueMs - now()) > 0;) if (takeAnswer(left)) return true;
       const timer = queue.take();
       if (!timer.repeats) active.delete(timer.id);
       invoke(timer.callback, timer.values);

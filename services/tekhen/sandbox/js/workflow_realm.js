@@ -21,9 +21,10 @@
   };
 
   parts.virtualiseClock({ now: () => run.now(), random: () => run.random() });
+  parts.exposeLazily(parts.pureGlobals);
 
   const realm = {
-    globalNames: parts.exposeLazily(parts.pureGlobals),
+    globalNames: [],
     shared: Object.values(api.shared),
     open(job) {
       parts.openLibrary();

@@ -30,9 +30,9 @@ _BUILTINS = _CONVERTERS | _words(
     Int16Array Int32Array Int8Array Intl Iterator JSON Map Math Object Promise Proxy RangeError ReferenceError
     Reflect RegExp Set SharedArrayBuffer SuppressedError Symbol SyntaxError Temporal TypeError URIError
     Uint16Array Uint32Array Uint8Array Uint8ClampedArray WeakMap WeakRef WeakSet WebAssembly eval
-    AbortController AbortSignal Blob DOMException Event EventTarget FormData Headers Request Response
-    TextDecoder TextEncoder URL URLSearchParams clearInterval clearTimeout console crypto fetch obelisk
-    performance process queueMicrotask setInterval setTimeout"""
+    AbortController AbortSignal Blob CryptoKey DOMException Event EventTarget File FormData Headers Request
+    Response TextDecoder TextEncoder URL URLSearchParams clearInterval clearTimeout console crypto fetch
+    obelisk performance process queueMicrotask setInterval setTimeout"""
 )
 # Properties that lead from any value to a built-in.
 _BACK_DOORS = _words("constructor __proto__ getPrototypeOf __lookupGetter__ __lookupSetter__")

@@ -3,7 +3,8 @@
   const { INTERNAL } = idl;
 
   const abortError = () => new library.DOMException("This operation was aborted", "AbortError");
-  const timeoutError = () => new library.DOMException("The operation was aborted due to timeout", "TimeoutError");
+  const timeoutError = () =>
+    new library.DOMException("The operation was aborted due to timeout", "TimeoutError");
 
   let signals;
 
@@ -28,7 +29,8 @@
 
     static timeout(milliseconds) {
       const delayMs = Math.trunc(+milliseconds);
-      if (!(delayMs >= 0 && delayMs < Infinity)) throw new TypeError("A timeout must be a non-negative number");
+      if (!(delayMs >= 0 && delayMs < Infinity))
+        throw new TypeError("A timeout must be a non-negative number");
       const signal = new AbortSignal(INTERNAL);
       timers.setTimeout(() => signal.#abort(timeoutError()), delayMs);
       return signal;

@@ -61,7 +61,8 @@
   function extract(source) {
     if (idl.isBufferSource(source)) return [idl.bytesOf(source).slice()];
     if (contentOfStream.has(source)) return [contentOfStream.get(source).take()];
-    if (isLoaded("Blob") && source instanceof library.Blob) return [library.blobs.bytesOf(source), source.type];
+    if (isLoaded("Blob") && source instanceof library.Blob)
+      return [library.blobs.bytesOf(source), source.type];
     if (isLoaded("FormData") && source instanceof library.FormData) return library.forms.serialise(source);
     const isForm = isLoaded("URLSearchParams") && source instanceof library.URLSearchParams;
     const type = isForm ? "application/x-www-form-urlencoded" : "text/plain";

@@ -38,7 +38,9 @@
       if (value instanceof Date) return new Date(value.getTime());
       if (value instanceof RegExp) return new RegExp(value.source, value.flags);
       if (value instanceof Map) {
-        return this.#later(new Map(), (map) => value.forEach((v, k) => map.set(this.#clone(k), this.#clone(v))));
+        return this.#later(new Map(), (map) =>
+          value.forEach((v, k) => map.set(this.#clone(k), this.#clone(v))),
+        );
       }
       if (value instanceof Set) {
         return this.#later(new Set(), (set) => value.forEach((item) => set.add(this.#clone(item))));
@@ -73,7 +75,9 @@
     }
 
     #error(error) {
-      const clone = new (ERRORS[error.name] ?? Error)(Object.hasOwn(error, "message") ? error.message : undefined);
+      const clone = new (ERRORS[error.name] ?? Error)(
+        Object.hasOwn(error, "message") ? error.message : undefined,
+      );
       define(clone, "stack", error.stack, false);
       if (!Object.hasOwn(error, "cause")) return clone;
       return this.#later(clone, () => define(clone, "cause", this.#clone(error.cause), false));

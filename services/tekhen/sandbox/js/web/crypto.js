@@ -3,7 +3,13 @@
   const { Call, exchange, idl } = library;
   const { INTERNAL, bytesOf } = idl;
 
-  const HASHES = { __proto__: null, "SHA-1": "sha1", "SHA-256": "sha256", "SHA-384": "sha384", "SHA-512": "sha512" };
+  const HASHES = {
+    __proto__: null,
+    "SHA-1": "sha1",
+    "SHA-256": "sha256",
+    "SHA-384": "sha384",
+    "SHA-512": "sha512",
+  };
   const USAGES = ["sign", "verify"];
   const RANDOM_BYTES = 65_536;
 

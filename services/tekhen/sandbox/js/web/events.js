@@ -10,7 +10,13 @@
     constructor(type, init = undefined) {
       idl.need(arguments, 1, "Event");
       const cancelable = Boolean(idl.dictionary(init, "The options").cancelable);
-      this.#state = { type: `${type}`, cancelable, defaultPrevented: false, target: null, currentTarget: null };
+      this.#state = {
+        type: `${type}`,
+        cancelable,
+        defaultPrevented: false,
+        target: null,
+        currentTarget: null,
+      };
     }
 
     preventDefault() {

@@ -21,7 +21,10 @@
     if (parts === null) throw new TypeError("The body is not valid multipart/form-data");
     return parts.map(({ name, filename, type, start, end }) => {
       const content = bytes.subarray(start, end);
-      return [name, filename === null ? idl.decodeKeepingBom(content) : new library.File([content], filename, { type })];
+      return [
+        name,
+        filename === null ? idl.decodeKeepingBom(content) : new library.File([content], filename, { type }),
+      ];
     });
   }
 
@@ -85,7 +88,12 @@
           form.#pairs = parsePairs(bytes, contentType);
           for (const [name, value] of form.#pairs) {
             if (name === "get") continue;
-            Object.defineProperty(form, name, { value, enumerable: true, writable: true, configurable: true });
+            Object.defineProperty(form, name, {
+              value,
+              enumerable: true,
+              writable: true,
+              configurable: true,
+            });
           }
           return form;
         },

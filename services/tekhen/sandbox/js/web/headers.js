@@ -101,7 +101,8 @@
           return headers;
         },
         copy: (headers) => headerLists.from(headers.#pairs(), headers.#isImmutable),
-        toLines: (headers) => headers.#pairs().reduce((lines, [name, value]) => `${lines}${name}:${value}\n`, ""),
+        toLines: (headers) =>
+          headers.#pairs().reduce((lines, [name, value]) => `${lines}${name}:${value}\n`, ""),
       };
     }
   }

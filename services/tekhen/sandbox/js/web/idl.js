@@ -57,7 +57,9 @@
   /** Reads a sequence of pairs, or a record. */
   function pairsOf(init, convert) {
     if (init[Symbol.iterator] === undefined || init[Symbol.iterator] === null) {
-      const keys = Reflect.ownKeys(init).filter((key) => Object.prototype.propertyIsEnumerable.call(init, key));
+      const keys = Reflect.ownKeys(init).filter((key) =>
+        Object.prototype.propertyIsEnumerable.call(init, key),
+      );
       return [...new Map(keys.map((key) => [convert(key), convert(init[key])]))];
     }
     return Array.from(init, (pair) => {
@@ -94,11 +96,16 @@
       },
       forEach(callback, thisArgument = undefined) {
         if (typeof callback !== "function") throw new TypeError("The callback must be a function");
-        for (const [key, value] of iterate(this, (pair) => pair)) callback.call(thisArgument, value, key, this);
+        for (const [key, value] of iterate(this, (pair) => pair))
+          callback.call(thisArgument, value, key, this);
       },
     };
     Object.assign(prototype, methods);
-    defineProperty(prototype, Symbol.iterator, { value: methods.entries, writable: true, configurable: true });
+    defineProperty(prototype, Symbol.iterator, {
+      value: methods.entries,
+      writable: true,
+      configurable: true,
+    });
   }
 
   /** Replaces the first pair with that name and drops the others, or else appends. */

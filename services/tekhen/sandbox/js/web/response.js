@@ -27,9 +27,10 @@
       const { headers, status = 200, statusText = "" } = idl.dictionary(init, "A response's options");
       const state = { type: "default", url: "", status: unsignedShort(status) };
       state.statusText = idl.byteString(statusText);
+      const pairs = idl.isObject(headers) ? idl.pairsOf(headers, idl.byteString) : headers;
       if (state.status < 200 || state.status > 599) throw new RangeError("status must be from 200 to 599");
       if (!REASON_PHRASE.test(state.statusText)) throw new TypeError("statusText holds a control character");
-      state.headers = new Headers(headers);
+      state.headers = new Headers(pairs);
       this.#state = state;
       if (body !== null) this.#fill(body);
     }
@@ -106,12 +107,17 @@
         isRedirect: (status) => REDIRECT_STATUSES.includes(status),
         received(method, { status, statusText, headers, url }, bytes) {
           const state = { type: "basic", status, statusText, url, headers: headerLists.from(headers, true) };
-          return Response.#from(state, method === "HEAD" || BODILESS_STATUSES.includes(status) ? null : bytes);
+          return Response.#from(
+            state,
+            method === "HEAD" || BODILESS_STATUSES.includes(status) ? null : bytes,
+          );
         },
         /** Reads what a webhook's handler returned. */
         toSend(value) {
           if (!idl.isObject(value) || !(#state in value)) {
-            throw new TypeError(`The handler must return a Response, not ${value === null ? null : typeof value}`);
+            throw new TypeError(
+              `The handler must return a Response, not ${value === null ? null : typeof value}`,
+            );
           }
           const { type, status, statusText, headers } = value.#state;
           if (type === "error") throw new TypeError("The handler returned Response.error()");

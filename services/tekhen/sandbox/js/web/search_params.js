@@ -2,7 +2,10 @@
   const { need, usvString } = idl;
 
   const percentEncoded = (character) => `%${character.charCodeAt(0).toString(16).toUpperCase()}`;
-  const escape = (text) => encodeURIComponent(text).replace(/[!'()~]/g, percentEncoded).replaceAll("%20", "+");
+  const escape = (text) =>
+    encodeURIComponent(text)
+      .replace(/[!'()~]/g, percentEncoded)
+      .replaceAll("%20", "+");
 
   function unescape(text) {
     const spaced = text.replaceAll("+", " ");
