@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 from tekhen.core.catalog import Function
-from tekhen.deployment.host_modules import BUILTIN_MODULES, HostExport, Role, host_exports
+from tekhen.deployment.host_modules import BUILTINS_OF, HostExport, Importer, Role, host_exports
 from tekhen.wit.names import Extension, split_extension
 
 _ROLE_SUFFIXES: dict[Extension | None, dict[str, Role]] = {
@@ -22,12 +22,12 @@ class InterfaceModule(TypedDict):
 
 
 def interface_modules(
-    host_imports: Mapping[str, frozenset[str]], functions: Mapping[str, Function]
+    host_imports: Mapping[str, frozenset[str]], functions: Mapping[str, Function], importer: Importer
 ) -> dict[str, InterfaceModule]:
     modules = {}
     for specifier, names in host_imports.items():
-        if specifier not in BUILTIN_MODULES:
-            found = host_exports(specifier, functions)
+        if specifier not in BUILTINS_OF[importer]:
+            found = host_exports(specifier, functions, importer)
             missing = {
                 name: missing_export(specifier, name) for name in sorted(names.difference(found or ()))
             }

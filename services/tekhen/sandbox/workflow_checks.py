@@ -52,7 +52,7 @@ class WorkflowChecks:
                 "seed": struct.unpack_from(">4i", hashlib.sha256(self.execution_id.encode()).digest()),
                 "lines_logged": self.lines_logged,
                 "imports_base_module": WORKFLOW_MODULE in self.host_imports,
-                "modules": interface_modules(self.host_imports, self.functions),
+                "modules": interface_modules(self.host_imports, self.functions, "workflow"),
                 "limits": {
                     "value_bytes": self.value_limit,
                     "decision_commands": limits.DECISION_COMMANDS,

@@ -132,7 +132,7 @@ class WebhookRun(_LiveRun):
             "execution_id": self._execution_id,
             "created_ms": time.time_ns() // 1_000_000,
             "limits": {"latest_time_ms": limits.LATEST_TIME_MS},
-            "modules": interface_modules(self.loaded.program.host_imports, self.loaded.functions),
+            "modules": interface_modules(self.loaded.program.host_imports, self.loaded.functions, "webhook"),
         }
 
 
