@@ -10,6 +10,8 @@ x-node: &node
     TEKHEN_KAFKA: redpanda:9092
     TEKHEN_CLUSTER_SECRET: ${TEKHEN_CLUSTER_SECRET:?make one with `openssl rand -hex 32`}
     OBELISK_API_TOKEN: ${OBELISK_API_TOKEN:?make one with `openssl rand -hex 32`}
+    # Where callback URLs point. The nodes that make them have no listener of their own.
+    OBELISK__WEBHOOKS__PUBLIC_URL: ${PUBLIC_URL:-http://127.0.0.1:9090}
   depends_on:
     redpanda:
       condition: service_healthy

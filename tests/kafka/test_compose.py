@@ -20,7 +20,10 @@ IMAGE_ENV = dict(re.findall(r"\b((?:TEKHEN|OBELISK)_\w+)=(\S+)", DOCKERFILE))
 def settings_of(node):
     assert node["command"][:2] == ["server", "run"]
     given = run_server.make_context("run", node["command"][2:]).params
-    env = {name: re.sub(r"\$\{.*\}", "x" * 32, value) for name, value in node["environment"].items()}
+    env = {
+        name: re.sub(r"\$\{\w+:(?:-(.*)|\?.*)\}", lambda found: found[1] or "x" * 32, value)
+        for name, value in node["environment"].items()
+    }
     return load_settings(None, IMAGE_ENV | env, {"--roles": given["roles"]})
 
 

@@ -116,6 +116,10 @@ async def answer_stub(request: web.Request) -> web.Response:
     execution_id = parameters.execution_id(request)
     if ids.is_top_level_id(execution_id):
         raise Refused(400, "this is a top-level id, and a stub is always a workflow's child")
+    return await answer_from_body(request, execution_id)
+
+
+async def answer_from_body(request: web.Request, execution_id: str) -> web.Response:
     answer = await bodies.read_body(request, _STUB_ANSWER)
     if len(answer) != 1:
         raise Refused(422, 'the body has the wrong shape: it must be either {"ok": value} or {"err": value}')

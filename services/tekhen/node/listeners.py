@@ -15,14 +15,18 @@ _REQUEST_GRACE_S = 1.0
 
 
 def bind(listener: Listener, setting: str) -> socket.socket:
+    remedy = f"OBELISK__{setting.upper()}__LISTENING_ADDR, or {setting}.listening_addr in server.toml"
+    return bind_or_advise(listener, remedy)
+
+
+def bind_or_advise(listener: Listener, remedy: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
     try:
         return socket.create_server((listener.host, listener.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0].lower()
         raise StartError(
-            f"cannot listen on {listener.listening_addr}: {cause}. Choose another address with "
-            f"OBELISK__{setting.upper()}__LISTENING_ADDR, or {setting}.listening_addr in server.toml"
+            f"cannot listen on {listener.listening_addr}: {cause}. Choose another address with {remedy}"
         ) from None
 
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from tekhen.log.protocol import StorageError
 from tekhen.log.rocks import storage_errors
+
+_KEY_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,22 @@ class DataFolder:
     @property
     def control_state(self) -> Path:
         return self.state / "control"
+
+    @property
+    def _callback_key(self) -> Path:
+        return self.path / "callback.key"
+
+    def callback_key(self) -> bytes:
+        """Made on first use. Call it with the folder locked."""
+        with storage_errors(self.path):
+            if not self._callback_key.exists():
+                _write_durably(self._callback_key, secrets.token_bytes(_KEY_BYTES))
+            key = self._callback_key.read_bytes()
+        if len(key) != _KEY_BYTES:
+            raise StorageError(
+                f"{self._callback_key} is damaged. Restore it, or delete it to void every callback URL"
+            )
+        return key
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -58,3 +77,19 @@ class DataFolder:
         with self.locked(), storage_errors(self.path):
             shutil.rmtree(self.state)
             shutil.rmtree(self.log)
+            self._callback_key.unlink(missing_ok=True)
+
+
+def _write_durably(path: Path, content: bytes) -> None:
+    """After a crash the file is whole or absent. Only its owner can read it."""
+    draft = path.with_suffix(".new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
