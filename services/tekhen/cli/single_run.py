@@ -26,6 +26,7 @@ from tekhen.cli.terminal import INTERRUPTED, Problem, counted, duration, note, s
 from tekhen.client import Client, Refused, Shape, path_of
 from tekhen.core import ids
 from tekhen.core.catalog import Function
+from tekhen.deployment.settings import Listener, Settings
 from tekhen.wit.codec import TypeMismatch, normalise_params
 
 _BUSY_POLL_S = 0.08
@@ -43,10 +44,11 @@ def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: boo
     settings = setup.settings
     config = node.NodeConfig(
         data_dir=data_dir,
-        settings=replace(settings, api=replace(settings.api, enabled=True, listening_addr="127.0.0.1:0")),
+        settings=_on_free_ports(settings),
         options=setup.options,
         token_hashes=engine.accepted_hashes(settings, token, given_token()),
         deployment=deployment,
+        fires_crons=False,
     )
 
     async def work(api_url: str | None, _: str | None) -> Shape:
@@ -73,6 +75,14 @@ def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: boo
     single.bookmark.unlink(missing_ok=True)
     if "ok" not in result:
         raise click.exceptions.Exit(1)
+
+
+def _on_free_ports(settings: Settings) -> Settings:
+    """A server may be running beside this engine. Only a public URL ties callbacks to a certain port."""
+    free = "127.0.0.1:0"
+    api = replace(settings.api, enabled=True, listening_addr=free)
+    external = settings.external if settings.webhooks.public_url else Listener(listening_addr=free)
+    return replace(settings, api=api, external=external, http_server=())
 
 
 def _own_data_dir(manifest: Path) -> Path:

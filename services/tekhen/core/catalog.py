@@ -7,7 +7,7 @@ from msgspec import Struct
 from tekhen.wit.signature import Signature
 
 # An external activity is implemented elsewhere: nothing here runs it.
-FunctionKind = Literal["workflow", "activity", "stub", "external", "webhook"]
+FunctionKind = Literal["workflow", "activity", "stub", "external", "webhook", "cron"]
 LockingStrategy = Literal["auto", "by_ffqns", "by_component_digest"]
 
 

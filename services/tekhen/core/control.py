@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tekhen.core.catalog import Function
+from tekhen.core.catalog import Cron, Function
 
 
 class _Record(Struct, frozen=True, tag_field="type"):
@@ -28,6 +28,7 @@ class DeploymentStored(_Record, frozen=True, tag="deployment"):
     functions: tuple[Function, ...]
     partitions: int  # of the inbox. Kafka itself forgets how many a topic started with.
     description: str | None = None
+    crons: tuple[Cron, ...] = ()
 
 
 class DeploymentActivated(_Record, frozen=True, tag="activation"):

@@ -17,6 +17,9 @@ def cancel(tree: Tree, target: Execution | Delay) -> Verdict:
         return ACCEPTED
     if target.kind == "webhook":
         return Verdict(Code.FORBIDDEN, f"{target.id} is a webhook request, which cannot be cancelled")
+    if target.kind == "cron":  # It would never fire again, and no deployment could bring it back.
+        message = f"{target.id} drives a cron entry; pause it, or remove the entry from the deployment"
+        return Verdict(Code.FORBIDDEN, message)
     if not closing.is_cancellable(target):
         message = f"{target.ffqn} cannot be cancelled, as its name does not end in -cancellable"
         return Verdict(Code.FORBIDDEN, message)

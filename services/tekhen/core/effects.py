@@ -10,6 +10,7 @@ class Effect(Enum):
     OFFER_ATTEMPT = auto()
     WATCH_LEASE = auto()
     CONTINUE_CLOSE = auto()
+    FIRE_CRON = auto()  # if its entry is in the active deployment
 
 
 def owed(execution: Execution) -> Effect | None:
@@ -17,6 +18,8 @@ def owed(execution: Execution) -> Effect | None:
         return None
     if execution.kind == "workflow":
         return _owed_to_workflow(execution)
+    if execution.kind == "cron":
+        return Effect.FIRE_CRON if execution.due else None
     if execution.kind not in ("activity", "webhook"):
         return None
     if execution.phase == "locked":

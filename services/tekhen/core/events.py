@@ -9,10 +9,10 @@ from typing import Literal
 from msgspec import Struct
 
 from tekhen.core import limits
-from tekhen.core.catalog import Function
+from tekhen.core.catalog import Cron, Function
 from tekhen.core.history import ChildRequest, Command, Schedule
 from tekhen.core.outputs import Delivery, OutputTopic
-from tekhen.core.values import NOW, Arm, Failure, LogLine, Refusal, Result, Run, When
+from tekhen.core.values import NOW, Arm, Failure, Logged, LogLine, Refusal, Result, Run, When
 
 
 class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True):
@@ -25,6 +25,7 @@ class Activated(_Event, frozen=True, tag="activated"):
     control_offset: int
     deployment_id: str
     functions: tuple[Function, ...]
+    crons: tuple[Cron, ...] = ()
 
 
 class Published(_Event, frozen=True, tag="published"):
@@ -126,7 +127,7 @@ class AttemptLogged(_Event, frozen=True, tag="attempt_logged"):
     id: str
     run_id: str
     first_line: int  # how many lines this attempt has sent before
-    lines: tuple[LogLine, ...]
+    lines: tuple[Logged, ...]
 
 
 class Returned(Struct, frozen=True, tag_field="type", tag="returned"):
@@ -159,7 +160,7 @@ class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
     run_id: str
     ending: Ending
     first_line: int = 0
-    lines: tuple[LogLine, ...] = ()
+    lines: tuple[Logged, ...] = ()
 
 
 class WebhookHandler(Struct, frozen=True):
@@ -185,6 +186,13 @@ class WebhookReported(_Event, frozen=True, tag="webhook_reported"):
     lines: tuple[LogLine, ...] = ()
     ask: ChildRequest | Schedule | None = None
     result: Result | None = None
+
+
+class CronFired(_Event, frozen=True, tag="cron_fired"):
+    id: str
+    version: int  # of the driver when it was due, so that an occurrence fires once
+    next_ms: int | None  # None: there is no further occurrence
+    value_limit: int
 
 
 class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
@@ -236,6 +244,7 @@ TreeEvent = (
     | AttemptLogged
     | AttemptEnded
     | WebhookReported
+    | CronFired
     | ScheduleRequested
     | StubAnswerRequested
     | RequestAnswered

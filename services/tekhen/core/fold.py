@@ -11,6 +11,7 @@ from tekhen.core import (
     attempts,
     closing,
     controls,
+    crons,
     decisions,
     events,
     requests,
@@ -29,7 +30,7 @@ from tekhen.core.tree import Tree
 
 def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
     if isinstance(event, events.Activated):
-        return _activate(state, event)
+        return _activate(state, event, time_ms)
     if isinstance(event, events.Published):
         return _mark(state, event)
     tree = Tree(state, event.id, time_ms)
@@ -43,7 +44,7 @@ def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
     return verdict
 
 
-def _activate(state: State, event: events.Activated) -> Verdict:
+def _activate(state: State, event: events.Activated, time_ms: int) -> Verdict:
     key = ACTIVATIONS.numbered("", event.control_offset)
     if state.get(ACTIVATIONS, key) is not None:
         return REPEATED
@@ -54,6 +55,7 @@ def _activate(state: State, event: events.Activated) -> Verdict:
     if event.control_offset > partition.active_control_offset:
         partition.active_control_offset = event.control_offset
         partition.active_deployment_id = event.deployment_id
+    crons.create_drivers(state, event, time_ms)
     return ACCEPTED
 
 
@@ -126,6 +128,8 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
             return attempts.end(tree, execution, event)
         case events.AttemptLogged():
             return attempts.log(tree, execution, event)
+        case events.CronFired():
+            return crons.fire(tree, execution, event)
         case events.RequestAnswered():
             return requests.take_reply(tree, execution, event)
         case events.CloseContinued():

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tekhen.core.history import Entry, Response
 from tekhen.core.rows import Execution, StoredLine
-from tekhen.core.values import LOG_LEVELS, LogLevel, Result
+from tekhen.core.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
 
 Answer = TypeVar("Answer")
 
@@ -81,7 +81,7 @@ class ReadLogs(Query[list[StoredLine] | None], frozen=True):
     id: str
     page: Page
     after_us: int | None = None
-    levels: frozenset[LogLevel] = frozenset(LOG_LEVELS)
+    levels: frozenset[LogLevel | Stream] = frozenset((*LOG_LEVELS, *STREAMS))
     with_children: bool = False
 
 

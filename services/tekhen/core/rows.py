@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.outputs import OutputTopic
-from tekhen.core.values import FailureKind, LogLevel, Run
+from tekhen.core.values import FailureKind, LogLevel, Run, Stream
 
 Phase = Literal["pending", "locked", "blocked", "finished"]
 Outcome = Literal["ok", "err"] | FailureKind
@@ -101,5 +101,6 @@ class StoredLine(Struct, frozen=True, array_like=True):
     at_us: int  # unique in the tree, so it can serve as a paging cursor
     execution_id: str
     run_id: str
-    level: LogLevel
+    level: LogLevel | Stream
     message: str
+    payload: bytes = b""  # in place of a message, from a stream

@@ -44,7 +44,7 @@ def submit(tree: Tree, event: Submitted) -> Verdict:
 
 
 def _asks_the_same(tree: Tree, existing: Execution, event: Submitted) -> bool:
-    if existing.ffqn != event.ffqn or existing.kind == "webhook":
+    if existing.ffqn != event.ffqn or existing.kind in ("webhook", "cron"):
         return False
     signature = tree.state.function_of(existing).signature
     try:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import json, msgpack
 
-from tekhen.core.catalog import Function
+from tekhen.core.catalog import Cron, Function
 from tekhen.core.events import Request, Verdict
 from tekhen.core.history import Entry, Response
 from tekhen.core.rows import Delay, Execution, JoinSet, Partition, StoredLine
@@ -47,6 +47,7 @@ def _as_json(letter: bytes, row_type: Any) -> Table[Any]:
 PARTITION: Table[Partition] = _packed(b"p", Partition)
 ACTIVATIONS: Table[str] = _packed(b"a", str)  # deployment ids by control offset
 FUNCTIONS: Table[Function] = _packed(b"f", Function)  # by deployment and FFQN
+CRONS: Table[Cron] = _packed(b"k", Cron)  # by deployment and driver
 
 CLOCKS: Table[int] = _packed(b"c", int)  # by root
 EXECUTIONS: Table[Execution] = _packed(b"x", Execution)

@@ -10,7 +10,7 @@ from tekhen.core.outputs import EntryAt
 from tekhen.core.rows import Delay, Execution, JoinSet, StoredLine
 from tekhen.core.state import CorruptState, State
 from tekhen.core.tables import CLOCKS, ENTRIES, EXECUTIONS, JOIN_SETS, LINES, OWN_LINES, RESPONSES
-from tekhen.core.values import Err, Failure, LogLine, Ok, Result, Run, When
+from tekhen.core.values import Err, Failure, Logged, LogLine, Ok, Result, Run, When
 from tekhen.core.versions import Deployed
 
 LATEST_TIME_US = limits.LATEST_TIME_MS * 1000
@@ -181,10 +181,13 @@ class Tree:
             self.consume_or_block(workflow, response.join_set, join_set)
             self.may_close.append(workflow)
 
-    def log(self, execution: Execution, run_id: str, lines: Sequence[LogLine]) -> None:
+    def log(self, execution: Execution, run_id: str, lines: Sequence[Logged]) -> None:
         for line in lines:
             self.now_us += 1
-            stored = StoredLine(self.now_us, execution.id, run_id, line.level, line.message)
+            if isinstance(line, LogLine):
+                stored = StoredLine(self.now_us, execution.id, run_id, line.level, line.message)
+            else:
+                stored = StoredLine(self.now_us, execution.id, run_id, line.stream, "", line.payload)
             self.state.put(LINES, LINES.numbered(self.root_id, self.now_us), stored)
             self.state.put(OWN_LINES, OWN_LINES.numbered(execution.id, self.now_us), None)
         execution.lines_logged += len(lines)

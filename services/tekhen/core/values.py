@@ -12,6 +12,8 @@ FailureKind = Literal["timed_out", "nondeterminism_detected", "cancelled", "valu
 Arm = Literal["ok", "err"]
 LogLevel = Literal["trace", "debug", "info", "warn", "error"]
 LOG_LEVELS: tuple[LogLevel, ...] = ("trace", "debug", "info", "warn", "error")
+Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
 class Ok(Struct, frozen=True, tag_field="is", tag="ok", omit_defaults=True):
@@ -53,6 +55,16 @@ class Refusal(Struct, frozen=True):
 class LogLine(Struct, frozen=True, tag_field="type", tag="log"):
     level: LogLevel
     message: str
+
+
+class StreamChunk(Struct, frozen=True, tag_field="type", tag="stream"):
+    """Output of an exec activity. It need not be text, nor end with a line."""
+
+    stream: Stream
+    payload: bytes
+
+
+Logged = LogLine | StreamChunk
 
 
 class Run(Struct, frozen=True):

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tekhen.core import history, ids
 from tekhen.core.queries import Page, ReadExecution, ReadLogs, Snapshot
-from tekhen.core.values import LOG_LEVELS
+from tekhen.core.values import LOG_LEVELS, STREAMS
 from tekhen.gateway import bodies, parameters, text_forms
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.following import follow_result, follow_status
@@ -116,19 +116,20 @@ async def first_and_last_events(request: web.Request) -> web.Response:
 async def logs(request: web.Request) -> web.Response:
     execution_id = parameters.execution_id(request)
     show_logs = parameters.flag(request, "show_logs", default=True)
-    if not parameters.flag(request, "show_streams", default=True) and not show_logs:
+    show_streams = parameters.flag(request, "show_streams", default=True)
+    if not show_streams and not show_logs:
         raise Refused(400, "`show_logs` and `show_streams` cannot both be false")
-    # No component writes to a stream, so this filter is only checked.
-    parameters.choices(request, "stream_type", ("stdout", "stderr"))
+    levels = parameters.choices(request, "level", LOG_LEVELS) or LOG_LEVELS
+    streams = parameters.choices(request, "stream_type", STREAMS) or STREAMS
     show_run_id = parameters.flag(request, "show_run_id")
     cursor_ns = parameters.time_ns(request, "cursor", "a log's cursor or an RFC 3339 time")
     after_ns = parameters.time_ns(request, "after")
-    page = parameters.page(request, newer=True, at_most=MAX_LOG_PAGE_LENGTH if show_logs else 0)
+    page = parameters.page(request, newer=True, at_most=MAX_LOG_PAGE_LENGTH)
     query = ReadLogs(
         execution_id,
         parameters.from_time(page, cursor_ns),
         after_us=None if after_ns is None else after_ns // 1000,
-        levels=parameters.choices(request, "level", LOG_LEVELS) or frozenset(LOG_LEVELS),
+        levels=frozenset([*(levels if show_logs else ()), *(streams if show_streams else ())]),
         with_children=parameters.flag(request, "show_derived"),
     )
     shown = [views.log_view(line) for line in await request.app[GATEWAY].read(execution_id, query)]

@@ -20,3 +20,4 @@ class NodeConfig:
     token_hashes: frozenset[str] | None  # None: no client is asked for a token
     deployment: Deployment | None = None
     description: str | None = None
+    fires_crons: bool = True

@@ -74,7 +74,8 @@ class Node:
                 sandbox, registry, self._executor_id, lanes=cells.workflows.v8.slots, keep_parked=keep_parked
             )
             await services.start(workflows.serve())
-            processor = Processor(folder.state, log, registry, workflows)
+            cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
+            processor = Processor(folder.state, log, registry, workflows, cron_value_limit)
         owners = await fabric.connect(processor)
         if processor is not None:
             await services.start(processor.serve(owners))
@@ -98,6 +99,7 @@ class Node:
                 value_limit=cells.max_persisted_value_size_bytes,
                 max_body_bytes=cells.max_transport_message_size_bytes,
                 readiness=why_unready,
+                sse_by_default=config.options.policy.mode == "app",
                 sandbox=sandbox,
             )
             app = create_app(gateway, only_probes="gateway" not in self._roles)

@@ -45,7 +45,8 @@ class Ingress:
             await self._registry.wait_for_change()
         offset, stored = self._registry.activations[-1]
         if self._announced.get(partition) != offset:
-            await self._append(partition, Activated(offset, stored.deployment_id, stored.functions))
+            activated = Activated(offset, stored.deployment_id, stored.functions, stored.crons)
+            await self._append(partition, activated)
             self._announced[partition] = offset
 
     async def _append(self, partition: int, event: Event) -> None:

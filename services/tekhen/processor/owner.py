@@ -36,6 +36,7 @@ from tekhen.core.tables import ACTIVATIONS
 from tekhen.log.protocol import Log, Moved, Owners, Unavailable
 from tekhen.log.retry import until_answered
 from tekhen.processor.courier import Courier
+from tekhen.processor.crons import Crons
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.processor.leases import HOLD_S, Leases
@@ -55,7 +56,13 @@ _ROWS_BETWEEN_BREAKS = 500
 
 class Owner:
     def __init__(
-        self, store: PartitionStore, registry: Registry, workflows: Workflows, log: Log, owners: Owners
+        self,
+        store: PartitionStore,
+        registry: Registry,
+        workflows: Workflows,
+        log: Log,
+        owners: Owners,
+        cron_value_limit: int | None,
     ) -> None:
         self.in_charge = asyncio.Event()  # set once it has caught up and may act
         self._store = store
@@ -65,6 +72,9 @@ class Owner:
         self._errands = Errands()
         self._home = Home(store, self._inbox, self._errands)
         self._courier = Courier(self._inbox, owners)
+        self._crons = (
+            None if cron_value_limit is None else Crons(store, self._inbox, self._errands, cron_value_limit)
+        )
         self._timers = Timers(store, self._inbox)
         self._offering = Offering(log.offers)
         self._leases = Leases(self._inbox)
@@ -101,7 +111,8 @@ class Owner:
         while (count := self._activations_copied) < len(self._registry.activations):
             offset, stored = self._registry.activations[count]
             if self._store.get(ACTIVATIONS, ACTIVATIONS.numbered("", offset)) is None:
-                await self._inbox.insist(Activated(offset, stored.deployment_id, stored.functions))
+                activated = Activated(offset, stored.deployment_id, stored.functions, stored.crons)
+                await self._inbox.insist(activated)
             self._activations_copied = max(self._activations_copied, count + 1)
 
     async def _take_charge(self) -> None:
@@ -132,6 +143,8 @@ class Owner:
             self._courier.send(request)
         for topic in committed.output_topics:
             self._publishers[topic].wake()
+        if committed.has_activation and self._crons:
+            self._crons.follow_all()
         if committed.timers_us:
             self._timers.note(min(committed.timers_us))
 
@@ -142,6 +155,8 @@ class Owner:
             if effect is Effect.CONTINUE_CLOSE:
                 event = CloseContinued(execution.id)
                 self._errands.add(event, partial(self._inbox.insist, event))
+        elif execution.kind == "cron" and self._crons:
+            self._crons.follow(execution)
         elif execution.kind in ("activity", "webhook"):
             if effect is Effect.OFFER_ATTEMPT:
                 self._offering.offer(execution)

@@ -17,13 +17,17 @@ from tekhen.store.registry import Registry
 class Processor:
     """As `Owners`, it reaches only the partitions on this node."""
 
-    def __init__(self, folder: Path, log: Log, registry: Registry, workflows: Workflows) -> None:
+    def __init__(
+        self, folder: Path, log: Log, registry: Registry, workflows: Workflows, cron_value_limit: int | None
+    ) -> None:
+        """`cron_value_limit` is that of the executions which crons start. With None, no cron fires."""
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
         self._folder = folder
         self._log = log
         self._registry = registry
         self._workflows = workflows
+        self._cron_value_limit = cron_value_limit
         self._assigned: frozenset[int] | None = None
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
@@ -66,7 +70,8 @@ class Processor:
 
     async def _own(self, number: int, owners: Owners) -> None:
         with closing(self._open(number)) as store:
-            owner = self.owned[number] = Owner(store, self._registry, self._workflows, self._log, owners)
+            owner = Owner(store, self._registry, self._workflows, self._log, owners, self._cron_value_limit)
+            self.owned[number] = owner
             try:
                 await owner.serve()
             finally:

@@ -14,7 +14,7 @@ from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.core.queries import ListedState
 from tekhen.core.rows import Execution, Partition
 from tekhen.core.state import CorruptState, State
-from tekhen.core.tables import DELAYS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
+from tekhen.core.tables import ACTIVATIONS, DELAYS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
 from tekhen.core.values import Run
 from tekhen.log.protocol import Record, Stream
 from tekhen.store import indexes
@@ -36,6 +36,7 @@ class Committed:
     requests: list[Request] = field(default_factory=list)
     timers_us: list[int] = field(default_factory=list)
     output_topics: set[OutputTopic] = field(default_factory=set)
+    has_activation: bool = False
 
 
 class PartitionStore:
@@ -72,6 +73,8 @@ class PartitionStore:
                     committed.executions.append(row)
             elif table is REQUESTS and row is not None:
                 committed.requests.append(row)
+            elif table is ACTIVATIONS:
+                committed.has_activation = True
             elif table is PARTITION and self._keeps_outputs:
                 writes.extend(_acknowledged_outputs(PARTITION.decode(stored) if stored else Partition(), row))
         writes.extend(self.groups.size_writes())
@@ -110,7 +113,10 @@ class PartitionStore:
 
     def ids_that_may_be_owed(self) -> list[str]:
         """Whatever else is unfinished waits for a timer, a response or an operator."""
-        return self._ids(("pending", "locked", "cancelling"), ("workflow", "activity", "webhook"))
+        return self._ids(("pending", "locked", "cancelling"), ("workflow", "activity", "webhook", "cron"))
+
+    def due_cron_drivers(self) -> list[str]:
+        return self._ids(("pending",), ("cron",))
 
     def running_attempts(self) -> list[tuple[str, Run]]:
         activities = map(self.execution, self._ids(("locked", "cancelling"), ("activity", "webhook")))

@@ -165,6 +165,7 @@ class Registry:
                 functions=tuple(deployment.functions.values()),
                 partitions=self._partitions,
                 description=description,
+                crons=deployment.crons,
             )
             await self._append(stored)
             await self.catch_up()

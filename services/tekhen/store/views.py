@@ -1,6 +1,7 @@
 """Records as the REST API shows them. Users' values are embedded unparsed, so dump views with orjson."""
 
 import hashlib
+from base64 import b64encode
 from typing import Any, assert_never
 
 from orjson import Fragment
@@ -8,7 +9,7 @@ from orjson import Fragment
 from tekhen.core import history, ids
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.rows import Execution, StoredLine
-from tekhen.core.values import Failure, Ok, Refusal, Result, When
+from tekhen.core.values import STREAMS, Failure, Ok, Refusal, Result, When
 from tekhen.store.times import format_time
 
 View = dict[str, Any]
@@ -19,6 +20,7 @@ _COMPONENT_TYPES: dict[FunctionKind, str] = {
     "external": "activity",
     "stub": "activity_stub",
     "webhook": "webhook_endpoint",
+    "cron": "cron",
 }
 _PHASE_NAMES = {
     "pending": ("pending_at", "PendingAt"),
@@ -80,14 +82,15 @@ def response_view(owner_id: str, cursor: int, response: history.Response) -> Vie
 
 def log_view(line: StoredLine) -> View:
     created_at = format_time(line.at_us)
+    content = {"type": "log", "level": line.level, "message": line.message}
+    if line.level in STREAMS:
+        content = {"type": "stream", "stream_type": line.level, "payload": b64encode(line.payload).decode()}
     return {
         "cursor": created_at,
         "run_id": line.run_id,
         "execution_id": line.execution_id,
         "created_at": created_at,
-        "type": "log",
-        "level": line.level,
-        "message": line.message,
+        **content,
     }
 
 

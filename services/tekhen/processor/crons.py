@@ -1,0 +1,38 @@
+"""Fires the cron drivers that are due. It reads the calendar, so that the fold need not."""
+
+import time
+from functools import partial
+
+from tekhen.core import crons
+from tekhen.core.events import CronFired
+from tekhen.core.rows import Execution
+from tekhen.deployment.schedules import next_occurrence_ms
+from tekhen.processor.errands import Errands
+from tekhen.processor.inbox import Inbox
+from tekhen.store.partition import PartitionStore
+
+
+class Crons:
+    def __init__(self, store: PartitionStore, inbox: Inbox, errands: Errands, value_limit: int) -> None:
+        self._store = store
+        self._inbox = inbox
+        self._errands = errands
+        self._value_limit = value_limit
+
+    def follow(self, driver: Execution) -> None:
+        if driver.due:
+            self._errands.add(("cron", driver.id), partial(self._fire, driver.id))
+
+    def follow_all(self) -> None:
+        """An activation may have brought back an entry whose driver fell due in its absence."""
+        for driver_id in self._store.due_cron_drivers():
+            self._errands.add(("cron", driver_id), partial(self._fire, driver_id))
+
+    async def _fire(self, driver_id: str) -> None:
+        driver = self._store.execution(driver_id)
+        if driver is None or (cron := crons.to_fire(self._store.state(), driver)) is None:
+            return
+        # Never from before this occurrence, or a clock that is behind would fire it twice.
+        after_ms = max(time.time_ns() // 1_000_000, driver.scheduled_us // 1000)
+        next_ms = next_occurrence_ms(cron.schedule, after_ms)
+        await self._inbox.insist(CronFired(driver.id, driver.version, next_ms, self._value_limit))
