@@ -64,7 +64,8 @@ def test_each_occurrence_fires_once_in_a_kafka_cluster(tmp_path, broker):
     manifest = app_with(TICK, SEED).write(tmp_path / "app")
     with Cluster(tmp_path, broker.address) as cluster:
         nodes = [cluster.node("gateway,processor").launch("-d", manifest) for _ in range(2)]
-        engine = Engine([node.wait_until_ready() for node in nodes][0].url)
+        nodes[1].wait_until_ready()
+        engine = Engine(nodes[0].wait_until_ready().url)
         wait_for_more_ticks(engine)
         nodes[1].stop()
         wait_for_more_ticks(engine)

@@ -46,7 +46,7 @@ def test_no_server_there_says_what_to_do(account):
     [
         (["component", "add", "oci://x", "--locked"], 1, "`component add` is not supported yet"),
         (["component", "push"], 1, "`component push` is not supported yet"),
-        (["server", "run", "--app-config", "app.toml"], 1, "--app-config is not supported yet"),
+        (["server", "run", "--app-config", "app.toml"], 1, "app.toml: the file does not exist"),
         (["server", "run", "--description", "x"], 2, "needs --deployment or --empty"),
         (["server", "run", "--empty", "-d", "x"], 2, "exclude each other"),
         (["server", "run", "--no-auth", "--api-token", "x"], 2, "exclude each other"),

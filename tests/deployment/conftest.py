@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+
 from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import Options, load
 

@@ -1,4 +1,5 @@
 import pytest
+
 from tekhen.deployment.host_modules import HostExport, host_exports
 
 MANIFEST = """
@@ -93,6 +94,6 @@ def test_inline_content_has_no_siblings_and_is_placed_in_the_manifest(app):
 
 
 def test_importing_a_faulty_component_is_no_second_mistake(app):
-    manifest = MANIFEST + 'return_type = "u8"\n[[activity_exec]]\nffqn = "a:b/shell.run"'
+    manifest = MANIFEST + 'return_type = "u8"\n[[activity_vm]]\nffqn = "a:b/shell.run"'
     mistakes = app.mistakes(manifest, main('import { askUser } from "a:b/jobs@1.0.0"; import "a:b/shell"'))
-    assert [mistake.split(": ")[1] for mistake in mistakes] == ["activity_stub.return_type", "activity_exec"]
+    assert [mistake.split(": ")[1] for mistake in mistakes] == ["activity_stub.return_type", "activity_vm"]

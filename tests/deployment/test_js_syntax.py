@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from tekhen.deployment.js_syntax import Import, SyntaxProblem, resolve, scan
 
 MODULE = """\ufeff#!/usr/bin/env node

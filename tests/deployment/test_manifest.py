@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
+
 from tekhen.core.catalog import Function
 from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Code, Package
@@ -61,8 +62,11 @@ ffqn = "shop:stock/shelf.order"
 """
 
 
+ENVIRON = {"OBELISK__API__TOKEN": "token", "B": "b", "KEY": "key"}
+
+
 def test_every_key_is_read(app):
-    deployment = app.load(EVERY_KEY)
+    deployment = app.load(EVERY_KEY, environ=ENVIRON)
     functions = {ffqn: structs.replace(f, component_digest="") for ffqn, f in deployment.functions.items()}
     count, answer = Signature((Param("sku", "list<u8>"),), "u32", "string"), Signature((), "string", "string")
     assert list(functions.values()) == [
@@ -161,9 +165,6 @@ STUB = '[[activity_stub]]\nffqn = "{}"\n'.format
         ("activity_stub = [1]", "1: activity_stub: expected a table, found an integer"),
         ('"\\u001b[2J" = 1', "1: \\x1b[2J: unknown key"),
         (b"# caf\xe9\n", "the file is not UTF-8 text (see line 1)"),
-        ("[[webhook_endpoint_js]]\nname = 'hook'", "1: webhook_endpoint_js: hook is a webhook"),
-        ("[[cron]]\nname = 'nightly'", "nightly is a cron schedule"),
-        ("[[activity_exec]]\nffqn = 'a:b/c.d'", "a:b/c.d is an exec activity"),
         ("[[workflow_wasm]]\nname = 'flow'", "flow needs a WebAssembly component runtime"),
         ("[[activity_vm]]\nname = 'box'", "box needs a Linux VM"),
         ("[[activity_stub]]\nname = 'ask'\nlocation = 'a.wasm'", "ask takes its signatures from a binary"),
@@ -216,5 +217,5 @@ def test_a_wrong_value_is_reported_on_its_line(line, value):
     number = lines.index(line) + 1
     lines[number - 1] = f"{line.partition(' = ')[0]} = {value}"
     with pytest.raises(InvalidDeployment) as error:
-        verify(Package("\n".join(lines)), Options())
+        verify(Package("\n".join(lines)), Options(ENVIRON))
     assert {mistake.line for mistake in error.value.mistakes} == {number}

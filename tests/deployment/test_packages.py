@@ -2,6 +2,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+
 from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Code, Package, digest_of
 from tekhen.deployment.verify import Options, verify

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from rich.pretty import pretty_repr
+
 from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.settings import Settings, load_settings
 
@@ -77,7 +78,7 @@ def test_all_mistakes_come_at_once():
         api.enable = false
         maintenance.gc.retention.deployments.enabled = true
         http_server = [{ name = "external", listening_addr = "a:1" }]
-        [secrets]
+        secrets.KEY = true
     """
     assert mistakes(text, OBELISK__API__ENABLED="yes", OBELISK__LIMIT__X="1") == [
         "server.toml:1: api.listening_addr: expected host:port, like 127.0.0.1:5005, found another string",
@@ -85,7 +86,7 @@ def test_all_mistakes_come_at_once():
         "server.toml:3: maintenance.gc.retention.deployments.enabled: "
         "retention is not supported yet: Tekhen deletes nothing",
         "server.toml:4: http_server.name: another listener is named external",
-        "server.toml:5: secrets: secrets, public_env and outbound_http are not supported yet",
+        "server.toml:5: secrets.KEY: expected a table, found a boolean",
         "OBELISK__API__ENABLED: api.enabled: expected a boolean, found a string",
         "OBELISK__LIMIT__X: limit: unknown key; did you mean limits?",
     ]

@@ -22,6 +22,7 @@ from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.folder import DataFolder
 from tekhen.store.registry import Registry
 from tekhen.worker.service import Worker
+from tekhen.worker.slots import Slots
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +82,8 @@ class Node:
             await services.start(processor.serve(owners))
         if "worker" in self._roles:
             await fabric.receive_offers()
-            worker = Worker(
-                sandbox, registry, log, owners, self._executor_id, slots=cells.activities.v8.slots
-            )
+            slots = Slots(v8=cells.activities.v8.slots, process=cells.activities.process.slots)
+            worker = Worker(sandbox, registry, log, owners, self._executor_id, slots=slots)
             await services.start(worker.serve())
 
         def why_unready() -> str | None:

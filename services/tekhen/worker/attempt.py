@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 
 from tekhen.core import ids
 from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
 from tekhen.core.queries import HoldLease
-from tekhen.core.values import LogLine
+from tekhen.core.values import Logged, LogLine
 from tekhen.log import envelopes
 from tekhen.log.protocol import Log, Owners
 from tekhen.log.retry import until_answered
@@ -24,11 +25,11 @@ class RunningAttempt:
         self._inbox = log.inbox(self._partition)
         self._id = activity_id
         self._run_id = run_id
-        self._unsent: deque[LogLine] = deque()
+        self._unsent: deque[Logged] = deque()
         self._lines_sent = 0
         self._has_unsent = asyncio.Event()
 
-    def add_lines(self, lines: list[LogLine]) -> None:
+    def add_lines(self, lines: Sequence[Logged]) -> None:
         self._unsent.extend(lines)
         self._has_unsent.set()
 
@@ -63,16 +64,16 @@ class RunningAttempt:
                 await self._send(self._next_lines())
             await asyncio.sleep(_SHORT_ATTEMPT_S)
 
-    def _next_lines(self) -> tuple[LogLine, ...]:
+    def _next_lines(self) -> tuple[Logged, ...]:
         lines, chars = [], 0
         for line in self._unsent:
             lines.append(line)
-            chars += len(line.message)
+            chars += len(line.message if isinstance(line, LogLine) else line.payload)
             if chars >= _CHARS_PER_EVENT or len(lines) == _LINES_PER_EVENT:
                 break
         return tuple(lines)
 
-    async def _send(self, lines: tuple[LogLine, ...]) -> None:
+    async def _send(self, lines: tuple[Logged, ...]) -> None:
         event = AttemptLogged(self._id, self._run_id, self._lines_sent, lines)
         await self._append(event)
         # Only now: if this was cancelled they are sent again, and the fold skips what it has.

@@ -1,18 +1,18 @@
 """The worker: takes offers while it has room, and runs those whose start the fold accepts."""
 
 import asyncio
-from collections import Counter, OrderedDict
 
 from ulid import ULID
 
 from tekhen.core.events import Attempt, AttemptStarted, Ending
 from tekhen.core.values import Run
-from tekhen.log.protocol import Log, Offer, Owners
+from tekhen.log.protocol import Log, Owners
 from tekhen.log.retry import until_answered
 from tekhen.sandbox.jobs import ActivityJob
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
 from tekhen.worker.attempt import RunningAttempt
+from tekhen.worker.slots import Slot, Slots
 
 # On an orderly stop, attempts get this long to end by themselves, and as long again to be reported.
 _DRAIN_S = 1.5
@@ -27,7 +27,7 @@ class Worker:
         owners: Owners,
         executor_id: str,
         *,
-        slots: int | None,
+        slots: Slots,
     ) -> None:
         self._sandbox = sandbox
         self._registry = registry
@@ -35,10 +35,7 @@ class Worker:
         self._owners = owners
         self._executor_id = executor_id
         self._slots = slots
-        self._running: Counter[str] = Counter()  # by function
         self._has_room = asyncio.Event()
-        # Offers of functions that are at their instance limit. They hold no slot.
-        self._held_back: dict[str, OrderedDict[str, Offer]] = {}
         self._attempts: set[asyncio.Task[None]] = set()
         self._code: set[asyncio.Task[Ending]] = set()
         self._draining = False
@@ -49,15 +46,13 @@ class Worker:
             while True:
                 await self._wait_for_room()
                 offer = await self._log.offers.take()
-                await self._wait_for_room()
-                limit = self._registry.instance_limit(offer.ffqn)
-                if limit is not None and self._running[offer.ffqn] >= limit:
-                    self._held_back.setdefault(offer.ffqn, OrderedDict())[offer.id] = offer
-                else:
-                    self._begin(offer)
+                if active := await self._registry.active():
+                    self._slots.follow(active.components)
+                self._slots.add(offer)
+                self._fill_slots()
 
     async def _wait_for_room(self) -> None:
-        while self._draining or (self._slots is not None and self._running.total() >= self._slots):
+        while self._draining or not self._slots.has_room:
             self._has_room.clear()
             await self._has_room.wait()
 
@@ -71,31 +66,30 @@ class Worker:
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_DRAIN_S)
 
-    def _begin(self, offer: Offer) -> None:
-        self._running[offer.ffqn] += 1
-        task = self._tasks.create_task(self._attempt(offer))
-        self._attempts.add(task)
-        task.add_done_callback(self._attempts.discard)
+    def _fill_slots(self) -> None:
+        for slot in () if self._draining else self._slots.fill():
+            task = self._tasks.create_task(self._attempt(slot))
+            self._attempts.add(task)
+            task.add_done_callback(self._attempts.discard)
 
-    def _free_slot(self, ffqn: str) -> None:
-        self._running[ffqn] -= 1
-        if self._held_back.get(ffqn) and not self._draining:
-            self._begin(self._held_back[ffqn].popitem(last=False)[1])
-        else:
-            self._has_room.set()
+    def _free_slot(self, slot: Slot) -> None:
+        self._slots.free(slot)
+        self._fill_slots()
+        self._has_room.set()
 
-    async def _attempt(self, offer: Offer) -> None:
+    async def _attempt(self, slot: Slot) -> None:
+        offer = slot.offer
         start = AttemptStarted(offer.id, offer.version, Run(self._executor_id, f"Run_{ULID()}"))
         verdict = await until_answered(lambda: self._owners.propose(start))
         if verdict.attempt is None:
-            self._free_slot(offer.ffqn)
+            self._free_slot(slot)
             return
         running = RunningAttempt(self._log, self._owners, offer.id, start.run.run_id)
         code = self._tasks.create_task(self._run_code(offer.id, verdict.attempt, running))
         self._code.add(code)
         code.add_done_callback(self._code.discard)
         ending = await running.attend(code)
-        self._free_slot(offer.ffqn)
+        self._free_slot(slot)
         await running.report(ending)
 
     async def _run_code(self, activity_id: str, attempt: Attempt, running: RunningAttempt) -> Ending:
