@@ -1,0 +1,1 @@
+"""The webhook listeners: routing, running handlers, and the callback endpoint."""

@@ -1,0 +1,106 @@
+"""One webhook listener: which requests it takes in, and where they go."""
+
+import asyncio
+import logging
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tekhen.core.intake import BadInput, TooLarge
+from tekhen.deployment.routes import Router
+from tekhen.gateway import app as api
+from tekhen.gateway import writes
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import Refused, message_reply
+from tekhen.gateway.webhooks import messages
+from tekhen.gateway.webhooks.admission import Pass, Room
+from tekhen.gateway.webhooks.service import Webhooks
+from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.outbound.callbacks import PATH_PREFIX
+
+logger = logging.getLogger(__name__)
+
+EXTERNAL = "external"
+_NO_ROUTE = "Route not found"
+
+
+def create_app(webhooks: Webhooks, name: str, max_in_flight: int | None = None) -> web.Application:
+    app = web.Application(handler_args={"logger": api.logger, "auto_decompress": False})
+    app[GATEWAY] = webhooks.gateway
+    app.router.add_route("*", r"/{path:[\s\S]*}", _Listener(webhooks, name, max_in_flight).answer)
+    return app
+
+
+class _Listener:
+    def __init__(self, webhooks: Webhooks, name: str, max_in_flight: int | None) -> None:
+        self._webhooks = webhooks
+        self._name = name
+        self._room = Room(max_in_flight)
+        self._routers: dict[str, Router] = {}  # of the active deployment, by its id
+
+    async def answer(self, request: web.Request) -> web.Response:
+        """Callers are strangers, so no message here quotes an exception."""
+        deadline = asyncio.timeout(self._webhooks.settings.request_timeout.total_ms / 1000)
+        try:
+            async with deadline:
+                return await self._route(request, deadline)
+        except Refused as refusal:
+            return _refusal(refusal.status, str(refusal))
+        except (Unavailable, StorageError):
+            return _refusal(503, "Storage is unavailable")
+        except Exception:
+            if deadline.expired():
+                return _refusal(408, "The request timed out")
+            logger.exception("a request to the listener %s failed", self._name)
+            return _refusal(500, "Internal error. The server's log has the cause")
+
+    async def _route(self, request: web.Request, deadline: asyncio.Timeout) -> web.Response:
+        path = messages.path_of(request)
+        if self._name == EXTERNAL and path.startswith(PATH_PREFIX):
+            return await self._answer_callback(request, path)
+        registry = self._webhooks.gateway.deployments
+        deployment_id = registry.active_id
+        if deployment_id is None:
+            raise Refused(404, _NO_ROUTE)
+        deployment = await registry.load(deployment_id)
+        if deployment_id not in self._routers:
+            self._routers = {deployment_id: Router(deployment.webhooks.values(), self._name)}
+        match = self._routers[deployment_id].match(request.method, path)
+        if match is None:
+            raise Refused(404, _NO_ROUTE)
+        with Pass(self._room, self._webhooks.room) as admitted:
+            given = messages.handler_request(request, await self._read_body(request, admitted))
+            return await self._webhooks.handle(deployment_id, deployment, match, given, admitted, deadline)
+
+    async def _read_body(self, request: web.Request, admitted: Pass) -> bytes:
+        limit, body = self._webhooks.settings.max_body_bytes, bytearray()
+        too_large = Refused(413, f"The body exceeds the limit of {limit} bytes (webhooks.max_body_bytes)")
+        if (request.content_length or 0) > limit:
+            raise too_large
+        try:
+            while chunk := await request.content.readany():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                admitted.add_bytes(len(chunk))
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise Refused(400, "The body is cut short") from None
+        return bytes(body)
+
+    async def _answer_callback(self, request: web.Request, path: str) -> web.Response:
+        stub_id = self._webhooks.callbacks.stub_at(path)
+        if stub_id is None:
+            raise Refused(404, _NO_ROUTE)
+        if request.method != "POST":
+            return web.Response(status=405, text="A callback takes only POST", headers={"Allow": "POST"})
+        with Pass(self._room, self._webhooks.room):
+            try:
+                return await writes.answer_from_body(request, stub_id)
+            except Refused as refusal:
+                return message_reply(str(refusal), refusal.status, as_text=False)
+            except BadInput as error:
+                return message_reply(str(error), 413 if isinstance(error, TooLarge) else 400, as_text=False)
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.Response(status=status, text=message, headers={"Retry-After": "1"} if status == 503 else None)

@@ -1,0 +1,138 @@
+"""What one handler may ask of the engine and the outside world."""
+
+from itertools import count
+
+from msgspec import json
+from msgspec.structs import replace
+
+from tekhen.core import history, ids, webhooks
+from tekhen.core.events import Code, Verdict
+from tekhen.core.queries import AwaitExecution, ReadExecution, Snapshot
+from tekhen.core.rows import Execution
+from tekhen.core.values import Failure, When
+from tekhen.deployment.model import Deployment
+from tekhen.gateway.context import Gateway
+from tekhen.gateway.replies import quoted
+from tekhen.gateway.webhooks.recording import Recording
+from tekhen.gateway.writes import new_execution_id
+from tekhen.log.retry import until_answered
+from tekhen.outbound import Visit
+from tekhen.outbound.callbacks import Callbacks, read_arguments
+from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse, Outcome
+
+_POLL_MS = 15_000
+_CAUSES = {Code.FUNCTION_NOT_FOUND: "FunctionNotFound", Code.TYPE_MISMATCH: "TypeCheckError"}
+_STATUSES = {"pending": "pendingAt", "locked": "locked", "blocked": "blockedByJoinSet"}
+
+
+class WebhookHost:
+    def __init__(
+        self,
+        gateway: Gateway,
+        callbacks: Callbacks,
+        deployment: Deployment,
+        visit: Visit,
+        recording: Recording,
+    ) -> None:
+        self.has_acted = False  # in a way that running the handler again would repeat
+        self._gateway = gateway
+        self._callbacks = callbacks
+        self._deployment = deployment
+        self._visit = visit
+        self._recording = recording
+        self._calls = count(1)
+        self._scheduled = self._delivered = 0
+
+    async def fetch(self, request: HttpRequest) -> HttpResponse:
+        self.has_acted = True
+        await self.settle()
+        return await self._visit.fetch(request)
+
+    async def settle(self) -> None:
+        """Whoever hears from the handler after this can see what it has scheduled."""
+        if self._scheduled > self._delivered:
+            scheduled = self._scheduled
+            await self._recording.wait_until_delivered()
+            self._delivered = scheduled
+
+    async def call(self, name: str, arguments: str) -> str:
+        if name == "generate_id":
+            return _json(new_execution_id())
+        if name == "schedule":
+            execution_id, ffqn, params, when = read_arguments(arguments, tuple[str, str, str, When])
+            await self._recording.ask(self._checked(name, history.Schedule(execution_id, ffqn, params, when)))
+            self._scheduled += 1
+            return _json(None)
+        await self.settle()
+        if name == "call":
+            return _json(await self._call(*read_arguments(arguments, tuple[str, str])))
+        if name == "get":
+            return _json(await self._wait_for(_id_in(arguments)))
+        if name == "try_get":
+            return _json(await self._outcome(await self._read(ReadExecution(_id_in(arguments)))))
+        if name == "get_status":
+            return _json(_status((await self._read(ReadExecution(_id_in(arguments)))).execution))
+        self.has_acted |= name == "fulfil"
+        return await self._callbacks.call(name, arguments, self._visit.scrubber.json)
+
+    async def _call(self, ffqn: str, params: str) -> Outcome:
+        checked = self._checked("call", history.ChildRequest("", 1, ffqn, params))
+        join_set = f"o:{next(self._calls)}"
+        await self._recording.ask(replace(checked, join_set=join_set))
+        return await self._wait_for(ids.child_id(self._recording.id, join_set, 1))
+
+    def _checked(self, name: str, ask: webhooks.Ask) -> webhooks.Ask:
+        function = self._deployment.functions.get(ask.ffqn)
+        if function is None:
+            raise HostError("refused", f"{name} failed: FunctionNotFound: there is no {quoted(ask.ffqn)}")
+        scrubbed = replace(ask, params=self._visit.scrubber.json(ask.params))
+        params = webhooks.checked_ask(function, scrubbed, self._gateway.value_limit)
+        if isinstance(params, Verdict):
+            cause = f"{_CAUSES[params.code]}: " if params.code in _CAUSES else ""
+            raise HostError("refused", f"{name} failed: {cause}{params.message}")
+        self.has_acted = True
+        return replace(ask, params=params)
+
+    async def _wait_for(self, execution_id: str) -> Outcome:
+        query = AwaitExecution(execution_id, _POLL_MS)
+        while True:
+            if outcome := await self._outcome(await self._read(query)):
+                return outcome
+
+    async def _read(self, query: ReadExecution | AwaitExecution) -> Snapshot:
+        snapshot = await until_answered(lambda: self._gateway.find(query.id, query))
+        if snapshot is None:
+            raise HostError("refused", f"ExecutionNotFound: there is no execution {query.id}")
+        return snapshot
+
+    async def _outcome(self, snapshot: Snapshot) -> Outcome | None:
+        execution, result = snapshot.execution, snapshot.result
+        if not isinstance(result, Failure):
+            return None if result is None else Outcome(execution.id, result, err_is_unit=False)
+        deployment = await self._gateway.deployments.load(execution.deployment_id)
+        function = deployment.functions.get(execution.ffqn)
+        return Outcome(execution.id, result, function is None or function.signature.err is None)
+
+
+def _json(answer: object) -> str:
+    return json.encode(answer).decode()
+
+
+def _id_in(arguments: str) -> str:
+    (execution_id,) = read_arguments(arguments, tuple[str])
+    if not ids.is_execution_id(execution_id):
+        raise HostError("refused", f"{quoted(execution_id)} is not an execution id")
+    return execution_id
+
+
+def _status(execution: Execution) -> dict[str, object]:
+    if execution.phase == "finished":
+        outcome = execution.outcome if execution.outcome in ("ok", "err") else "executionFailure"
+        return {"status": "finished", "finishedStatus": outcome}
+    if execution.cancelling or execution.paused:
+        return {"status": "cancelling" if execution.cancelling else "paused"}
+    status: dict[str, object] = {"status": _STATUSES[execution.phase]}
+    if execution.phase == "pending":
+        seconds, microseconds = divmod(execution.scheduled_us, 1_000_000)
+        status["pendingAt"] = {"seconds": seconds, "nanoseconds": microseconds * 1000}
+    return status

@@ -1,0 +1,173 @@
+"""Runs webhook handlers, for all of a node's listeners."""
+
+import asyncio
+import logging
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from ulid import ULID
+
+from tekhen.core import limits, webhooks
+from tekhen.core.events import Interrupted, WebhookHandler
+from tekhen.core.values import LogLine, Ok, Run
+from tekhen.deployment.model import Deployment
+from tekhen.deployment.routes import Match
+from tekhen.deployment.settings import Settings
+from tekhen.gateway.context import Gateway
+from tekhen.gateway.text_forms import printable
+from tekhen.gateway.webhooks import messages
+from tekhen.gateway.webhooks.admission import Pass, Room
+from tekhen.gateway.webhooks.host import WebhookHost
+from tekhen.gateway.webhooks.recording import Recording
+from tekhen.gateway.webhooks.slots import Slots
+from tekhen.gateway.writes import new_execution_id
+from tekhen.outbound import Outbound, Visit
+from tekhen.outbound.callbacks import Callbacks
+from tekhen.sandbox.jobs import HandlerFailed, HttpRequest, HttpResponse, WebhookJob
+from tekhen.sandbox.supervisor import Sandbox, WebhookEnding
+
+logger = logging.getLogger(__name__)
+
+_REQUESTS_IN_FLIGHT = 1000
+_BODY_BYTES_IN_FLIGHT = 256 << 20
+_RUNS = 3  # of a handler that is interrupted before it has done anything
+# How long a response waits for its execution to finish, and a stopping node for all of them.
+_FINISH_WITHIN_S = 1.5
+
+
+class Webhooks:
+    def __init__(
+        self,
+        gateway: Gateway,
+        sandbox: Sandbox,
+        outbound: Outbound,
+        callbacks: Callbacks,
+        settings: Settings,
+        executor_id: str,
+    ) -> None:
+        self.gateway = gateway
+        self.callbacks = callbacks
+        self.settings = settings.webhooks
+        self.room = Room(_REQUESTS_IN_FLIGHT, max(_BODY_BYTES_IN_FLIGHT, self.settings.max_body_bytes))
+        self._sandbox = sandbox
+        self._outbound = outbound
+        self._executor_id = executor_id
+        self._slots = Slots(settings.limits.webhooks.v8.slots)
+        self._recordings: set[asyncio.Task[None]] = set()
+        self._tasks = asyncio.TaskGroup()
+
+    async def serve(self) -> None:
+        async with self._tasks:
+            await asyncio.Event().wait()
+
+    async def drain(self) -> None:
+        if self._recordings:
+            await asyncio.wait(self._recordings, timeout=_FINISH_WITHIN_S)
+
+    async def handle(
+        self,
+        deployment_id: str,
+        deployment: Deployment,
+        match: Match,
+        request: HttpRequest,
+        admitted: Pass,
+        deadline: asyncio.Timeout,
+    ) -> web.Response:
+        """Cancelling this aborts the request."""
+        webhook = match.webhook
+        handler = WebhookHandler(
+            run=Run(self._executor_id, f"Run_{ULID()}"),
+            deployment_id=deployment_id,
+            component_name=webhook.name,
+            component_digest=webhook.digest,
+            time_limit_ms=self.settings.request_timeout.total_ms,
+            value_limit=self.gateway.value_limit,
+        )
+        recording = Recording(
+            self.gateway.owners, new_execution_id(), handler, partial(self._record, admitted)
+        )
+        visit = self._outbound.visit(webhook.access, deployment.secret_values)
+        host = WebhookHost(self.gateway, self.callbacks, deployment, visit, recording)
+        job = WebhookJob(
+            execution_id=recording.id,
+            deployment=deployment,
+            name=webhook.name,
+            request=request,
+            env={**match.parameters, **visit.env},
+            host=host,
+            value_limit=handler.value_limit,
+            on_running=partial(self._slots.mark, recording.id),
+        )
+        code = self._tasks.create_task(self._run(job, host, visit, recording))
+        try:
+            ends: list[asyncio.Future[Any]] = [code, recording.closed]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            await host.settle()
+        except asyncio.CancelledError:
+            timed_out = "it gave no response within webhooks.request_timeout"
+            if deadline.expired():
+                logger.warning("the webhook %s failed on %s: %s", webhook.name, recording.id, timed_out)
+            left = "its client left, or the server stopped"
+            recording.end(webhooks.aborted(timed_out if deadline.expired() else left))
+            raise
+        finally:
+            code.cancel()
+        deadline.reschedule(None)
+        ending = code.result() if code.done() else Interrupted("its partition's owner gave it up")
+        response = _conclude(ending, visit, recording)
+        if recording.is_started:
+            await asyncio.wait([recording.closed], timeout=_FINISH_WITHIN_S)
+        return response
+
+    def _record(self, admitted: Pass, recording: Recording) -> None:
+        task = self._tasks.create_task(recording.serve())
+        admitted.keep_until_done(task)  # While the log is away, reports must not pile up without end.
+        self._recordings.add(task)
+        task.add_done_callback(self._recordings.discard)
+
+    async def _run(
+        self, job: WebhookJob, host: WebhookHost, visit: Visit, recording: Recording
+    ) -> WebhookEnding:
+        def add_lines(lines: list[LogLine]) -> None:
+            recording.add_lines([LogLine(line.level, visit.scrubber.text(line.message)) for line in lines])
+
+        try:
+            for _ in range(_RUNS):
+                await self._slots.take(recording.id)
+                try:
+                    ending = await self._sandbox.run_webhook(job, add_lines)
+                finally:
+                    job.on_running(False)
+                if not isinstance(ending, Interrupted) or host.has_acted:
+                    break
+        except Exception:
+            logger.exception("the webhook %s could not be run", job.name)
+            return Interrupted("the server could not run it")
+        return ending
+
+
+def _conclude(ending: WebhookEnding, visit: Visit, recording: Recording) -> web.Response:
+    if isinstance(ending, HttpResponse):
+        try:
+            response = messages.wire_response(ending)
+        except messages.Unsendable as error:
+            ending = HandlerFailed(str(error))
+        else:
+            recording.end(Ok())
+            return response
+
+    if isinstance(ending, HandlerFailed):
+        cause = ending.stack if ending.message in ending.stack else f"{ending.message}\n{ending.stack}"
+    else:
+        cause = ending.reason if isinstance(ending, Interrupted) else str(ending.failure.reason)
+    cause = visit.scrubber.text(cause.strip())[: limits.LOG_LINE_CHARS]
+    # Indented, so that no line of it can pass for one of the server's own.
+    shown = "\n  ".join(map(printable, cause.split("\n")))
+    logger.error("the webhook %s failed on %s: %s", recording.handler.component_name, recording.id, shown)
+    if recording.is_started:
+        recording.add_lines([LogLine("error", cause)])
+    recording.end(Ok() if isinstance(ending, HandlerFailed) else webhooks.aborted(cause))
+    return web.Response(
+        status=500, text=f"The handler failed. The server's log has the cause, under {recording.id}"
+    )

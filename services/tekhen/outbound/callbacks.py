@@ -1,0 +1,107 @@
+"""The module `tekhen:callbacks`: answering a stub without the API token."""
+
+import base64
+import hmac
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from tekhen.core import ids, intake
+from tekhen.core.events import Code, StubAnswered
+from tekhen.core.values import Arm
+from tekhen.log.protocol import Owners
+from tekhen.log.retry import until_answered
+from tekhen.sandbox.jobs import HostError
+
+logger = logging.getLogger(__name__)
+
+PATH_PREFIX = "/_tekhen/callbacks/"
+
+Arguments = TypeVar("Arguments")
+
+_NO_PUBLIC_URL = (
+    "callbackUrl needs webhooks.public_url in server.toml, or OBELISK__WEBHOOKS__PUBLIC_URL, "
+    "since the node that runs this code has no `external` listener of its own"
+)
+_ERROR_KINDS = {Code.NOT_FOUND: "stub_not_found", Code.CONFLICT: "stub_conflict", Code.TOO_LARGE: "refused"}
+
+
+def cluster_key(app_name: str, cluster_secret: str) -> bytes:
+    return hmac.digest(cluster_secret.encode(), f"callbacks of {app_name}".encode(), "sha256")
+
+
+def read_arguments(arguments: str, shape: type[Arguments]) -> Arguments:
+    try:
+        return msgspec.json.decode(arguments, type=shape)
+    except msgspec.DecodeError as error:
+        raise HostError("type", f"the arguments cannot be read: {error}") from None
+
+
+class Callbacks:
+    def __init__(self, owners: Owners, key: bytes, public_url: str | None, value_limit: int) -> None:
+        self._owners = owners
+        self._key = key
+        self._public_url = public_url
+        self._value_limit = value_limit
+
+    async def call(self, name: str, arguments: str, scrub_json: Callable[[str], str]) -> str:
+        """As `Host.call`. `scrub_json` takes the secrets out of a value that is about to be stored."""
+        answer = None
+        try:
+            if name == "callback_url":
+                answer = self._url(*read_arguments(arguments, tuple[str]))
+            elif name == "execution_id_for":
+                ffqn, key = read_arguments(arguments, tuple[str, str])
+                checked_key = intake.checked_idempotency_key(key, "the idempotency key")
+                answer = ids.idempotent_id(intake.checked_ffqn(ffqn), checked_key)
+            elif name == "fulfil":
+                stub_id, arm, value = read_arguments(arguments, tuple[str, Arm, str])
+                await self._fulfil(stub_id, arm, scrub_json(value))
+            else:
+                raise HostError("refused", f"{name} is not available here")
+        except intake.BadInput as error:
+            raise HostError("type", str(error)) from None
+        return msgspec.json.encode(answer).decode()
+
+    def stub_at(self, path: str) -> str | None:
+        """The stub that a URL's path was signed for."""
+        try:
+            stub_id = base64.urlsafe_b64decode(
+                path.removeprefix(PATH_PREFIX).partition("/")[0] + "=="
+            ).decode()
+        except ValueError:
+            return None
+        return stub_id if hmac.compare_digest(path.encode(), self._path(stub_id).encode()) else None
+
+    def _path(self, stub_id: str) -> str:
+        """The id is encoded whole, since proxies rewrite the `/` and `%2F` that it could hold."""
+        signature = hmac.digest(self._key, stub_id.encode(), "sha256")
+        return f"{PATH_PREFIX}{_url_safe(stub_id.encode())}/{signature.hex()}"
+
+    def _url(self, stub_id: str) -> str:
+        _require_stub_id(stub_id)
+        if self._public_url is None:
+            logger.error(_NO_PUBLIC_URL)  # The code may swallow the error, and only the operator can mend it.
+            raise HostError("refused", _NO_PUBLIC_URL)
+        return self._public_url.rstrip("/") + self._path(stub_id)
+
+    async def _fulfil(self, stub_id: str, arm: Arm, text: str) -> None:
+        _require_stub_id(stub_id)
+        name = f"the {arm} value"
+        value = intake.parse_value(msgspec.Raw(text.encode()), name, self._value_limit)
+        event = StubAnswered(stub_id, arm, intake.stored_text(value, name, self._value_limit))
+        verdict = await until_answered(lambda: self._owners.propose(event))
+        if not verdict.succeeded:
+            raise HostError(_ERROR_KINDS.get(verdict.code, "type"), verdict.message)
+
+
+def _require_stub_id(stub_id: str) -> None:
+    if not ids.is_execution_id(stub_id) or ids.is_top_level_id(stub_id):
+        shown = stub_id[: intake.CAUSE_CHARS]
+        raise HostError("type", f"{shown!r} is not a stub's id, which looks like E_….n:name_1")
+
+
+def _url_safe(content: bytes) -> str:
+    return base64.urlsafe_b64encode(content).decode().rstrip("=")
