@@ -20,7 +20,7 @@ from tekhen.core.events import (
 )
 from tekhen.core.rows import Execution
 from tekhen.core.tree import Tree
-from tekhen.core.values import Err, Failure, Result, When
+from tekhen.core.values import Err, Failure, HttpTrace, Result, When
 from tekhen.core.versions import for_next_run
 from tekhen.wit.codec import is_permanent
 
@@ -68,21 +68,21 @@ def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
     if not log(tree, activity, event).succeeded:
         return _NOT_RUNNING
     if activity.cancelling:
-        tree.finish(activity, closing.CANCELLED)
+        tree.finish(activity, closing.CANCELLED, event.traces)
         return ACCEPTED
     match event.ending:
         case Interrupted(reason):
             tree.record(activity, history.Unlocked(reason))
             tree.make_pending(activity)
         case TimedOut():
-            _retry_or_finish(tree, activity, Failure("timed_out"))
+            _retry_or_finish(tree, activity, Failure("timed_out"), event.traces)
         case Crashed(failure):
-            _retry_or_finish(tree, activity, failure)
+            _retry_or_finish(tree, activity, failure, event.traces)
         case Returned(result):
             if isinstance(result, Err) and not is_permanent(result.type, result.value):
-                _retry_or_finish(tree, activity, result)
+                _retry_or_finish(tree, activity, result, event.traces)
             else:
-                tree.finish(activity, result)
+                tree.finish(activity, result, event.traces)
         case _:
             assert_never(event.ending)
     return ACCEPTED
@@ -92,21 +92,23 @@ def backoff_ms(first_ms: int, failures: int) -> int:
     return min(first_ms << min(failures - 1, 64), max(first_ms, _LONGEST_BACKOFF_MS))
 
 
-def _retry_or_finish(tree: Tree, activity: Execution, result: Err | Failure) -> None:
+def _retry_or_finish(
+    tree: Tree, activity: Execution, result: Err | Failure, traces: tuple[HttpTrace, ...]
+) -> None:
     function = tree.state.function_of(activity)
     activity.failures += 1
     if activity.failures > function.max_retries:
-        tree.finish(activity, result)
+        tree.finish(activity, result, traces)
         return
     retry_us = tree.instant_us(When(in_ms=backoff_ms(function.retry_backoff_ms, activity.failures)))
-    tree.record(activity, _temporary_failure(result, retry_us))
+    tree.record(activity, _temporary_failure(result, retry_us, traces))
     tree.make_pending(activity, retry_us)
 
 
-def _temporary_failure(result: Result, retry_us: int) -> history.Entry:
+def _temporary_failure(result: Result, retry_us: int, traces: tuple[HttpTrace, ...]) -> history.Entry:
     if not isinstance(result, Failure):
         detail = None if result.type is None else result.value[:_RETRY_DETAIL_CHARS]
-        return history.TemporarilyFailed(retry_us, "activity finished with error", detail)
+        return history.TemporarilyFailed(retry_us, "activity finished with error", detail, traces)
     if result.kind == "timed_out":
-        return history.TemporarilyTimedOut(retry_us)
-    return history.TemporarilyFailed(retry_us, result.reason or "the runtime crashed", result.detail)
+        return history.TemporarilyTimedOut(retry_us, traces)
+    return history.TemporarilyFailed(retry_us, result.reason or "the runtime crashed", result.detail, traces)

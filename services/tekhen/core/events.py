@@ -12,7 +12,7 @@ from tekhen.core import limits
 from tekhen.core.catalog import Cron, Function
 from tekhen.core.history import ChildRequest, Command, Schedule
 from tekhen.core.outputs import Delivery, OutputTopic
-from tekhen.core.values import NOW, Arm, Failure, Logged, LogLine, Refusal, Result, Run, When
+from tekhen.core.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine, Refusal, Result, Run, When
 
 
 class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True):
@@ -161,6 +161,7 @@ class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
     ending: Ending
     first_line: int = 0
     lines: tuple[Logged, ...] = ()
+    traces: tuple[HttpTrace, ...] = ()
 
 
 class WebhookHandler(Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tekhen.core.values import Arm, LogLine, Refusal, Result, Run, When
+from tekhen.core.values import Arm, HttpTrace, LogLine, Refusal, Result, Run, When
 
 
 class _Entry(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):
@@ -129,10 +129,12 @@ class TemporarilyFailed(_Entry, frozen=True, tag="temporarily_failed"):
     retry_us: int
     reason: str
     detail: str | None = None
+    traces: tuple[HttpTrace, ...] = ()
 
 
 class TemporarilyTimedOut(_Entry, frozen=True, tag="temporarily_timed_out"):
     retry_us: int
+    traces: tuple[HttpTrace, ...] = ()
 
 
 class Paused(_Entry, frozen=True, tag="paused"):
@@ -159,6 +161,7 @@ class UpgradeFinished(_Entry, frozen=True, tag="upgrade_finished"):
 
 class Finished(_Entry, frozen=True, tag="finished"):
     result: Result
+    traces: tuple[HttpTrace, ...] = ()
 
 
 Entry = (

@@ -12,6 +12,8 @@ METADATA_BYTES = 16 << 10  # keys and values together, in UTF-8
 # Longer text is cut, not refused: it only describes something that has already happened.
 FAILURE_TEXT_CHARS = 16_384
 LOG_LINE_CHARS = 16_384
+HTTP_TRACES = 100  # of one attempt
+HTTP_TRACE_CHARS = 1024
 DEAD_LETTER_BYTES = 256 << 10
 
 # A lane ends its decision once it holds this many commands or bytes.

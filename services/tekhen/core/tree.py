@@ -10,7 +10,7 @@ from tekhen.core.outputs import EntryAt
 from tekhen.core.rows import Delay, Execution, JoinSet, StoredLine
 from tekhen.core.state import CorruptState, State
 from tekhen.core.tables import CLOCKS, ENTRIES, EXECUTIONS, JOIN_SETS, LINES, OWN_LINES, RESPONSES
-from tekhen.core.values import Err, Failure, Logged, LogLine, Ok, Result, Run, When
+from tekhen.core.values import Err, Failure, HttpTrace, Logged, LogLine, Ok, Result, Run, When
 from tekhen.core.versions import Deployed
 
 LATEST_TIME_US = limits.LATEST_TIME_MS * 1000
@@ -134,8 +134,8 @@ class Tree:
         else:
             workflow.phase, workflow.blocked_on = "blocked", name
 
-    def finish(self, execution: Execution, result: Result) -> None:
-        self.record(execution, history.Finished(result))
+    def finish(self, execution: Execution, result: Result, traces: tuple[HttpTrace, ...] = ()) -> None:
+        self.record(execution, history.Finished(result, traces))
         execution.phase, execution.finished_us = "finished", self.now_us
         execution.paused = execution.cancelling = execution.due = False
         match result:

@@ -67,6 +67,16 @@ class StreamChunk(Struct, frozen=True, tag_field="type", tag="stream"):
 Logged = LogLine | StreamChunk
 
 
+class HttpTrace(Struct, frozen=True, omit_defaults=True):
+    """One `fetch`, by its worker's clock. The URI holds placeholders, never secrets."""
+
+    sent_us: int
+    method: str
+    uri: str
+    finished_us: int = 0
+    outcome: int | str | None = None  # the status, or why there is none; None while unanswered
+
+
 class Run(Struct, frozen=True):
     """One attempt of an activity, or one stay of a workflow in a lane."""
 

@@ -10,17 +10,23 @@ from ulid import ULID
 from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import verify
 from tekhen.gateway.app import Gateway, create_app
+from tekhen.gateway.webhooks.service import Webhooks
+from tekhen.gateway.webhooks.service import Webhooks
 from tekhen.log.protocol import Log
 from tekhen.log.retry import until_answered
 from tekhen.node import listeners
 from tekhen.node.config import NodeConfig
 from tekhen.node.fabric import open_fabric
+from tekhen.node.hooks import HookListeners
+from tekhen.node.hooks import HookListeners
 from tekhen.node.services import Services, open_services
+from tekhen.outbound import Outbound
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows import Workflows
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.folder import DataFolder
 from tekhen.store.registry import Registry
+from tekhen.worker.activities import Activities
 from tekhen.worker.service import Worker
 from tekhen.worker.slots import Slots
 
@@ -30,6 +36,7 @@ logger = logging.getLogger(__name__)
 class Node:
     def __init__(self, config: NodeConfig) -> None:
         self.api_url: str | None = None
+        self.webhook_urls: dict[str, str] = {}  # by listener
         self.deployment_id: str | None = None
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.stopping = asyncio.Event()
@@ -53,13 +60,17 @@ class Node:
     async def _start(self, services: Services) -> Worker | None:
         config, settings, cells = self._config, self._config.settings, self._config.settings.limits
         folder = DataFolder(config.data_dir)
-        # Both come before any storage is opened, so a start that is refused changes nothing.
+        # These come before any storage is opened, so a start that is refused changes nothing.
         services.enter_context(folder.locked())
         api = services.enter_context(listeners.bind(settings.api, "api")) if settings.api.enabled else None
+        hooks = HookListeners(services, settings)
+        hooks = HookListeners(services, settings)
 
         sandbox = Sandbox(
             workflow_memory_bytes=cells.workflows.v8.memory_bytes,
             activity_memory_bytes=cells.activities.v8.memory_bytes,
+            webhook_memory_bytes=cells.webhooks.v8.memory_bytes,
+            webhook_memory_bytes=cells.webhooks.v8.memory_bytes,
         )
         await services.enter_async_context(sandbox)
         fabric = await open_fabric(services, settings, folder, api)
@@ -78,12 +89,16 @@ class Node:
             cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
             processor = Processor(folder.state, log, registry, workflows, cron_value_limit)
         owners = await fabric.connect(processor)
+        callbacks = hooks.callbacks(folder, owners)
+        outbound = await services.enter_async_context(Outbound())
+        callbacks = hooks.callbacks(folder, owners)
         if processor is not None:
             await services.start(processor.serve(owners))
         if "worker" in self._roles:
             await fabric.receive_offers()
             slots = Slots(v8=cells.activities.v8.slots, process=cells.activities.process.slots)
-            worker = Worker(sandbox, registry, log, owners, self._executor_id, slots=slots)
+            activities = Activities(sandbox, registry, outbound, callbacks)
+            worker = Worker(activities, registry, log, owners, self._executor_id, slots=slots)
             await services.start(worker.serve())
 
         def why_unready() -> str | None:
@@ -91,17 +106,18 @@ class Node:
                 return "it is stopping"
             return fabric.why_unready() or (processor.why_unready() if processor else None)
 
+        gateway = Gateway(
+            owners=owners,
+            deployments=registry,
+            token_hashes=config.token_hashes,
+            value_limit=cells.max_persisted_value_size_bytes,
+            max_body_bytes=cells.max_transport_message_size_bytes,
+            readiness=why_unready,
+            sse_by_default=config.options.policy.mode == "app",
+            sandbox=sandbox,
+        )
+        await hooks.answer(Webhooks(gateway, sandbox, outbound, callbacks, settings, self._executor_id))
         if api is not None:
-            gateway = Gateway(
-                owners=owners,
-                deployments=registry,
-                token_hashes=config.token_hashes,
-                value_limit=cells.max_persisted_value_size_bytes,
-                max_body_bytes=cells.max_transport_message_size_bytes,
-                readiness=why_unready,
-                sse_by_default=config.options.policy.mode == "app",
-                sandbox=sandbox,
-            )
             app = create_app(gateway, only_probes="gateway" not in self._roles)
             app.add_routes(fabric.peer_routes(processor) if processor else [])
             await services.enter_async_context(listeners.answering(app, api))

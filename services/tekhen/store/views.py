@@ -9,7 +9,7 @@ from orjson import Fragment
 from tekhen.core import history, ids
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.rows import Execution, StoredLine
-from tekhen.core.values import STREAMS, Failure, Ok, Refusal, Result, When
+from tekhen.core.values import STREAMS, Failure, HttpTrace, Ok, Refusal, Result, When
 from tekhen.store.times import format_time
 
 View = dict[str, Any]
@@ -149,9 +149,9 @@ def _event(execution: Execution, entry: history.Entry) -> str | View:
             return {"unlocked": {"backoff_expires_at": format_time(entry.at_us), "reason": entry.reason}}
         case history.TemporarilyFailed():
             cause = {"reason": entry.reason, "detail": entry.detail}
-            return {"temporarily_failed": _retry(entry.retry_us) | cause}
+            return {"temporarily_failed": _retry(entry) | cause}
         case history.TemporarilyTimedOut():
-            return {"temporarily_timed_out": _retry(entry.retry_us)}
+            return {"temporarily_timed_out": _retry(entry)}
         case history.Paused():
             return "paused"
         case history.Unpaused():
@@ -161,7 +161,12 @@ def _event(execution: Execution, entry: history.Entry) -> str | View:
         case history.UpgradeFinished():
             return {"component_upgrade_finished": _upgrade_finished(entry)}
         case history.Finished():
-            return {"finished": {"retval": _typed_result(entry.result), "http_client_traces": None}}
+            return {
+                "finished": {
+                    "retval": _typed_result(entry.result),
+                    "http_client_traces": _traces(entry.traces),
+                }
+            }
         case _:
             return {"history_event": {"event": _step(execution.id, entry)}}
 
@@ -212,8 +217,20 @@ def _upgrade_finished(entry: history.UpgradeFinished) -> View:
     }
 
 
-def _retry(retry_us: int) -> View:
-    return {"backoff_expires_at": format_time(retry_us), "http_client_traces": None}
+def _retry(entry: history.TemporarilyFailed | history.TemporarilyTimedOut) -> View:
+    return {"backoff_expires_at": format_time(entry.retry_us), "http_client_traces": _traces(entry.traces)}
+
+
+def _traces(traces: tuple[HttpTrace, ...]) -> list[View] | None:
+    return [_trace(trace) for trace in traces] or None
+
+
+def _trace(trace: HttpTrace) -> View:
+    request = {"sent_at": format_time(trace.sent_us), "uri": trace.uri, "method": trace.method}
+    if trace.outcome is None:
+        return {"req": request, "resp": None}
+    status = {"Ok" if isinstance(trace.outcome, int) else "Err": trace.outcome}
+    return {"req": request, "resp": {"finished_at": format_time(trace.finished_us), "status": status}}
 
 
 def _step(owner_id: str, step: history.Step) -> View:

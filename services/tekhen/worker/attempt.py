@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tekhen.core import ids
 from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
 from tekhen.core.queries import HoldLease
-from tekhen.core.values import Logged, LogLine
+from tekhen.core.values import HttpTrace, Logged, LogLine
 from tekhen.log import envelopes
 from tekhen.log.protocol import Log, Owners
 from tekhen.log.retry import until_answered
@@ -81,10 +81,10 @@ class RunningAttempt:
         for _ in lines:
             self._unsent.popleft()
 
-    async def report(self, ending: Ending) -> None:
+    async def report(self, ending: Ending, traces: tuple[HttpTrace, ...]) -> None:
         while len(lines := self._next_lines()) < len(self._unsent):
             await self._send(lines)
-        event = AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines)
+        event = AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines, traces)
         await self._append(event)
 
     async def _append(self, event: AttemptLogged | AttemptEnded) -> None:

@@ -4,13 +4,12 @@ import asyncio
 
 from ulid import ULID
 
-from tekhen.core.events import Attempt, AttemptStarted, Ending
-from tekhen.core.values import Run
+from tekhen.core.events import AttemptStarted, Ending
+from tekhen.core.values import HttpTrace, Run
 from tekhen.log.protocol import Log, Owners
 from tekhen.log.retry import until_answered
-from tekhen.sandbox.jobs import ActivityJob
-from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
+from tekhen.worker.activities import Activities
 from tekhen.worker.attempt import RunningAttempt
 from tekhen.worker.slots import Slot, Slots
 
@@ -21,7 +20,7 @@ _DRAIN_S = 1.5
 class Worker:
     def __init__(
         self,
-        sandbox: Sandbox,
+        activities: Activities,
         registry: Registry,
         log: Log,
         owners: Owners,
@@ -29,7 +28,7 @@ class Worker:
         *,
         slots: Slots,
     ) -> None:
-        self._sandbox = sandbox
+        self._activities = activities
         self._registry = registry
         self._log = log
         self._owners = owners
@@ -85,20 +84,12 @@ class Worker:
             self._free_slot(slot)
             return
         running = RunningAttempt(self._log, self._owners, offer.id, start.run.run_id)
-        code = self._tasks.create_task(self._run_code(offer.id, verdict.attempt, running))
+        traces: list[HttpTrace] = []
+        code = self._tasks.create_task(
+            self._activities.run(offer.id, verdict.attempt, running.add_lines, traces)
+        )
         self._code.add(code)
         code.add_done_callback(self._code.discard)
         ending = await running.attend(code)
         self._free_slot(slot)
-        await running.report(ending)
-
-    async def _run_code(self, activity_id: str, attempt: Attempt, running: RunningAttempt) -> Ending:
-        job = ActivityJob(
-            execution_id=activity_id,
-            deployment=await self._registry.load(attempt.deployment_id),
-            ffqn=attempt.ffqn,
-            params=attempt.params,
-            time_limit_ms=attempt.time_limit_ms,
-            value_limit=attempt.value_limit,
-        )
-        return await self._sandbox.run_activity(job, running.add_lines)
+        await running.report(ending, tuple(traces))

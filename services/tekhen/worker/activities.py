@@ -1,0 +1,66 @@
+"""Runs the code of one attempt, of either kind, and keeps secrets out of what it leaves behind."""
+
+from collections.abc import Callable, Sequence
+
+from tekhen.core.events import Attempt, Ending
+from tekhen.core.values import HttpTrace, Logged
+from tekhen.outbound import Outbound, Visit
+from tekhen.outbound.callbacks import Callbacks
+from tekhen.sandbox.jobs import ActivityJob, HttpRequest, HttpResponse
+from tekhen.sandbox.supervisor import Sandbox
+from tekhen.store.registry import Registry
+from tekhen.worker.exec_activity import run_exec
+
+
+class Activities:
+    def __init__(
+        self, sandbox: Sandbox, registry: Registry, outbound: Outbound, callbacks: Callbacks
+    ) -> None:
+        self._sandbox = sandbox
+        self._registry = registry
+        self._outbound = outbound
+        self._callbacks = callbacks
+
+    async def run(
+        self,
+        activity_id: str,
+        attempt: Attempt,
+        on_lines: Callable[[Sequence[Logged]], None],
+        traces: list[HttpTrace],
+    ) -> Ending:
+        """Fills `traces`, also when it is cancelled."""
+        deployment = await self._registry.load(attempt.deployment_id)
+        component = deployment.components[attempt.ffqn]
+        visit = self._outbound.visit(component.access, deployment.secret_values)
+        job = ActivityJob(
+            execution_id=activity_id,
+            deployment=deployment,
+            ffqn=attempt.ffqn,
+            params=attempt.params,
+            time_limit_ms=attempt.time_limit_ms,
+            value_limit=attempt.value_limit,
+            host=_Host(visit, self._callbacks),
+            env=visit.env,
+        )
+        if component.script is not None:
+            return await run_exec(job, component.script, on_lines)
+        try:
+            scrubber = visit.scrubber
+            ending = await self._sandbox.run_activity(
+                job, lambda lines: on_lines([*map(scrubber.line, lines)])
+            )
+        finally:
+            traces.extend(visit.traces)
+        return scrubber.ending(ending)
+
+
+class _Host:
+    def __init__(self, visit: Visit, callbacks: Callbacks) -> None:
+        self._visit = visit
+        self._callbacks = callbacks
+
+    async def fetch(self, request: HttpRequest) -> HttpResponse:
+        return await self._visit.fetch(request)
+
+    async def call(self, name: str, arguments: str) -> str:
+        return await self._callbacks.call(name, arguments, self._visit.scrubber.json)
