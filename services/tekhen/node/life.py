@@ -11,13 +11,11 @@ from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import verify
 from tekhen.gateway.app import Gateway, create_app
 from tekhen.gateway.webhooks.service import Webhooks
-from tekhen.gateway.webhooks.service import Webhooks
 from tekhen.log.protocol import Log
 from tekhen.log.retry import until_answered
 from tekhen.node import listeners
 from tekhen.node.config import NodeConfig
 from tekhen.node.fabric import open_fabric
-from tekhen.node.hooks import HookListeners
 from tekhen.node.hooks import HookListeners
 from tekhen.node.services import Services, open_services
 from tekhen.outbound import Outbound
@@ -36,7 +34,6 @@ logger = logging.getLogger(__name__)
 class Node:
     def __init__(self, config: NodeConfig) -> None:
         self.api_url: str | None = None
-        self.webhook_urls: dict[str, str] = {}  # by listener
         self.deployment_id: str | None = None
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.stopping = asyncio.Event()
@@ -64,12 +61,10 @@ class Node:
         services.enter_context(folder.locked())
         api = services.enter_context(listeners.bind(settings.api, "api")) if settings.api.enabled else None
         hooks = HookListeners(services, settings)
-        hooks = HookListeners(services, settings)
 
         sandbox = Sandbox(
             workflow_memory_bytes=cells.workflows.v8.memory_bytes,
             activity_memory_bytes=cells.activities.v8.memory_bytes,
-            webhook_memory_bytes=cells.webhooks.v8.memory_bytes,
             webhook_memory_bytes=cells.webhooks.v8.memory_bytes,
         )
         await services.enter_async_context(sandbox)
@@ -91,7 +86,6 @@ class Node:
         owners = await fabric.connect(processor)
         callbacks = hooks.callbacks(folder, owners)
         outbound = await services.enter_async_context(Outbound())
-        callbacks = hooks.callbacks(folder, owners)
         if processor is not None:
             await services.start(processor.serve(owners))
         if "worker" in self._roles:

@@ -163,7 +163,7 @@ def _header_text(value: bytes) -> str:
 def _cause(error: Exception) -> str:
     """aiohttp's own messages quote the filled-in URL, or what the server sent."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
+        return f"untrusted certificate ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "the name does not resolve"
     if isinstance(error, aiohttp.ClientSSLError):
