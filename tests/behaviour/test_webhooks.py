@@ -109,6 +109,11 @@ def test_a_fetched_response_is_returned_as_it_is(site):
     assert (answer.status, answer.text, len(answer.headers.get_all("Set-Cookie"))) == (201, "far", 2)
 
 
+def test_a_fetched_response_that_was_compressed_stays_readable(site):
+    answer = site.hooks.post("/run", f'return fetch("{site.hooks.url}/zipped")')
+    assert (answer.text, answer.headers["Content-Encoding"]) == ("far", None)
+
+
 def test_a_request_is_stored_only_once_it_has_something_to_store(site):
     before = listed(site.api, HANDLE)
     assert run(site, f'console.trace("unstored"); await fetch("{site.hooks.url}/echo"); return 1') == {

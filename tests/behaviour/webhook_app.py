@@ -1,5 +1,7 @@
 """The deployment that the webhook tests share."""
 
+import gzip
+
 from tests.harness.app import App
 
 APP = App()
@@ -72,6 +74,11 @@ hook(
     allowed_host=[{"pattern": "${HOOKS_URL}", "methods": "*"}],
 )
 
+hook(
+    "zipped",
+    f"const body = new Uint8Array({list(gzip.compress(b'far'))});"
+    'export default () => new Response(body, { headers: { "content-encoding": "gzip" } })',
+)
 hook("throws", 'export default function brittle() { throw new Error("inner detail"); }')
 hook("rejects", 'export default async () => { console.log("before"); throw new Error("inner detail"); }')
 hook("nothing", 'export default () => "inner detail"')
