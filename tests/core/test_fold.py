@@ -68,7 +68,7 @@ def test_time_never_goes_backwards_in_a_tree(world):
         versions = {row.id: row.version for row in replica.rows(EXECUTIONS)}
         commit(stored, [(event, time_ms)])
         changed = [row for row in replica.rows(EXECUTIONS) if row.version != versions.get(row.id)]
-        if changed:
+        if changed and not isinstance(event, events.Activated):  # That creates several cron drivers.
             root = ids.root_id(event.id)
             times = [
                 new.at_us

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tekhen.core import events, history, ids
-from tekhen.core.catalog import Function
+from tekhen.core.catalog import Cron, Function
 from tekhen.core.effects import Effect, owed, timer_us
 from tekhen.core.fold import fold
 from tekhen.core.state import State
@@ -29,6 +29,7 @@ ACTIVATION = events.Activated(0, "Dep_1", FUNCTIONS)
 RUN = Run("Exr_1", "Run_1")
 WEBHOOKS = [ids.derived_id(b"webhook", bytes([number])) for number in range(2)]
 HANDLER = events.WebhookHandler(RUN, "Dep_1", "hook", "digest", 30_000, 1 << 20)
+CRONS = tuple(Cron("job", WORK, "[]", "@hourly", f"sha256:{number}") for number in range(4))
 
 
 def activation(number):
@@ -101,7 +102,7 @@ def story(seed, length=70):
     return world
 
 
-SEEDS = range(25)  # Few seeds, so that the properties share their stories.
+SEEDS = range(30)  # Few seeds, so that the properties share their stories.
 STORIES = st.sampled_from(SEEDS).map(story)
 
 
@@ -114,6 +115,8 @@ def _progress(world, random):
             yield world.decision(row.id, *commands, result=Ok("1", "u32") if ends else None)
         elif effect is Effect.OFFER_ATTEMPT:
             yield events.AttemptStarted(row.id, row.version, Run("Exr_1", f"Run_{len(world.inbox)}"))
+        elif effect is Effect.FIRE_CRON:
+            yield events.CronFired(row.id, row.version, world.now_ms + 100, 1 << 20)
         elif row.kind == "webhook" and effect is Effect.WATCH_LEASE:
             yield _report(row.id, row.reports + 1, random)
             if random.random() < 0.2:
@@ -159,7 +162,7 @@ def _report(webhook, number, random):
 
 def _changes_of_code(world, random):
     active = world.rows(PARTITION)[0]
-    yield activation(active.active_control_offset + 2)
+    yield replace(activation(active.active_control_offset + 2), crons=random.choice([CRONS, ()]))
     for row in world.rows(EXECUTIONS):
         if row.kind != "workflow" or row.ending:
             continue

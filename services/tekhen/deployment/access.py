@@ -38,7 +38,7 @@ class HostPattern:
         if authority != (host if port is None else f"{host}:{port}"):
             raise InvalidPattern("the host is not a valid name or address")
         if port is None or port == "*":
-            return cls(scheme, _normal_host(host), port and "*")
+            return cls(scheme, _normal_host(host), "*" if port else None)
         if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
             raise InvalidPattern("the port must be a number up to 65535, or *")
         return cls(scheme, _normal_host(host), int(port))

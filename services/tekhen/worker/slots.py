@@ -9,6 +9,9 @@ from tekhen.log.protocol import Offer
 
 Pool = Literal["v8", "process"]
 
+# Other workers take repeats of what is held here, so in a cluster it could pile up without end.
+_HELD_PER_FUNCTION = 10_000
+
 
 class Slot(NamedTuple):
     offer: Offer
@@ -39,7 +42,10 @@ class Slots:
         """A script that this node may not run is left to the others: its owner will offer it again."""
         component = self._components.get(offer.ffqn)
         if component is None or component.script is None or component.script.is_allowed:
-            self._held_back.setdefault(offer.ffqn, OrderedDict())[offer.id] = offer
+            offers = self._held_back.setdefault(offer.ffqn, OrderedDict())
+            offers[offer.id] = offer
+            if len(offers) > _HELD_PER_FUNCTION:
+                offers.popitem(last=False)
 
     def fill(self) -> Iterator[Slot]:
         """Gives out every slot that an offer can have. Functions take turns."""
