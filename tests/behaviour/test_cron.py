@@ -70,10 +70,18 @@ def test_each_occurrence_fires_once_in_a_kafka_cluster(tmp_path, broker):
         nodes[1].stop()
         wait_for_more_ticks(engine)
         (driver,) = runs(engine, f"obelisk-cron-{TICK}")
+
+        # The entry goes and returns while its driver's owner keeps running.
+        nodes[1].start("--roles", "gateway", "-d", app_with(SEED).write(tmp_path / "without")).stop()
+        due = {"ffqn_prefix": f"obelisk-cron-{TICK}", "state": "pending"}
+        eventually(lambda: engine.get("/v1/executions", **due), "the removed entry's driver to fall due")
+        nodes[1].start("--roles", "gateway", "-d", app_with(TICK, SEED, YEARLY).write(tmp_path / "again"))
+        wait_for_more_ticks(engine, 1)
+
         assert engine.pause(driver["execution_id"]).status == 200
         scheduled = {step["execution_id"] for step in engine.steps(driver["execution_id"])}
         eventually(lambda: {run["execution_id"] for run in runs(engine, TICK)} == scheduled, "every run")
         seconds = {run["first_scheduled_at"][:19] for run in runs(engine, TICK)}
-        # An occurrence that is delayed by a change of owner may share its second with the next.
-        assert len(scheduled) - 2 <= len(seconds)
+        # An occurrence that is delayed by a change of owner or deployment may share its second with the next.
+        assert len(scheduled) - 3 <= len(seconds)
         assert len(runs(engine, SEED)) == 1
