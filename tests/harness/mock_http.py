@@ -14,19 +14,30 @@ class Seen(NamedTuple):
     body: bytes
 
 
+def reply(body=b"", status="200 OK", headers=()):
+    """A response as it is on the wire."""
+    lines = [f"HTTP/1.1 {status}", *(f"{name}: {value}" for name, value in headers)]
+    return "\r\n".join([*lines, f"Content-Length: {len(body)}", "", ""]).encode("latin-1") + body
+
+
 class MockHttp(ThreadingHTTPServer):
-    """`respond(seen)` gives the status, headers and body, or None to hang until the mock closes."""
+    """`respond(seen)` gives the status, headers and body, or None to hang until the mock closes.
+
+    It may also give the very bytes to send, and b"" to hang up.
+    """
 
     daemon_threads = True
 
-    def __init__(self, respond=lambda _seen: (200, {}, b"ok")):
+    def __init__(self, respond=lambda _seen: (200, {}, b"ok"), tls=None):
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.respond = respond
         self.connections = 0
         self.requests = []
         self.closing = threading.Event()
         super().__init__(("127.0.0.1", self.port), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
 
     def process_request(self, request, client_address):
         self.connections += 1
@@ -51,11 +62,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        seen = Seen(self.command, self.path, self.headers, body)
+        seen = Seen(self.command, self.requestline.split()[1], self.headers, body)
         self.server.requests.append(seen)
         response = self.server.respond(seen)
         if response is None:
             self.server.closing.wait()
+            return
+        if isinstance(response, bytes):
+            self.close_connection = not response
+            self.wfile.write(response)
             return
         status, headers, content = response
         self.send_response(status)
@@ -64,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
     def log_message(self, *_):
         pass

@@ -11,6 +11,7 @@ PACKAGES = {
     "mvn": "maven",
     "kcat": "kcat",
     "node": "nodejs",
+    "openssl": "openssl",
     "chromium": "chromium",
 }
 

@@ -1,7 +1,7 @@
 """Judges a request's target. The URL that is judged is the one that is then requested."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import ada_url
 
@@ -52,6 +52,10 @@ class Permit:
         self._matching = [_matching(entries, target) for entries in lists]
         if target.method == "CONNECT" or not all(self._matching):
             raise HostError("denied", DENIED)
+
+    @property
+    def secrets(self) -> set[str]:
+        return {name for place in get_args(SecretPlace) for name in self.secrets_for(place)}
 
     def secrets_for(self, place: SecretPlace) -> set[str]:
         granted = (

@@ -1,100 +1,105 @@
-"""Takes secrets out of what is about to be stored or shown, in the spellings that they take on the way."""
+"""Takes secrets out of what is about to be stored or shown."""
 
-import base64
 import builtins
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from urllib.parse import quote, quote_plus
+from os.path import commonprefix
 
 from msgspec.structs import replace
 
 from tekhen.core import limits
 from tekhen.core.events import Crashed, Ending, Returned
 from tekhen.core.values import Failure, LogLine, Result
+from tekhen.outbound.replacing import ReplacedStream, Substitutes, replaced
+from tekhen.outbound.spellings import TELLING_BYTES, spellings
 from tekhen.wit.codec import TypeMismatch, normalise
 
 _MASK = b"[secret]"
-# Anything shorter turns up by chance: in base64, among digits, or as the start of a word.
-_TELLING_BYTES = 6
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*:)?|[-0-9][-+.0-9eE]*')
-_PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
+_FIELD_NAME = re.compile(r'"[a-z_-]+"\s*:')
+_NAME_IN_TYPE = re.compile(r"(?<=[{,] )\w+")
+# Where a message quotes the start of a value. V8 puts the dots after the closing quote.
+_CUT = re.compile(r'"?\.\.|…'.encode())
+# The cut may have split a surrogate pair, and a stack may have been added after it.
+_CUT_IN_LONG_TEXT = re.compile(_CUT.pattern + "|\ufffd|\n|$".encode())
+_CUT_TEXT_CHARS = min(limits.LOG_LINE_CHARS, limits.FAILURE_TEXT_CHARS) - 2
 
 
-@lru_cache(maxsize=1024)
-def spellings(secret: str) -> tuple[bytes, ...]:
-    """Longest first."""
-    raw = secret.encode(errors="surrogateescape")
-    in_json = {json.dumps(secret, ensure_ascii=as_ascii)[1:-1] for as_ascii in (True, False)}
-    in_urls = {quote(raw, ""), quote(raw), quote(raw, "!*'()"), quote_plus(raw), quote_plus(raw, "*")}
-    in_urls |= {text.replace("~", "%7E") for text in in_urls}
-    texts = (
-        in_json
-        | {text.replace("/", r"\/") for text in in_json}
-        | in_urls
-        | {_PERCENT_ESCAPE.sub(lambda escape: escape[0].lower(), text) for text in in_urls}
-    )
-    found = {raw, *(text.encode(errors="surrogateescape") for text in texts)}
-    if len(raw) >= _TELLING_BYTES:
-        for lead in range(3):  # It may start at any place in a group of three bytes.
-            for encode in (base64.b64encode, base64.urlsafe_b64encode):
-                found.add(encode(bytes(lead) + raw)[(lead * 4 + 2) // 3 : (lead + len(raw)) * 4 // 3])
-    return tuple(sorted(filter(None, found), key=lambda spelling: (-len(spelling), spelling)))
+@lru_cache(maxsize=64)
+def masks(values: frozenset[str]) -> Substitutes:
+    """A mask is never longer than what it hides, so a value that was within its limit stays so."""
+    return {
+        each: _MASK if len(each) >= len(_MASK) else b"*" * len(each)
+        for value in values
+        for each in spellings(value)
+    }
 
 
 class Scrubber:
-    """A mask is never longer than what it hides, so a value that was within its limit stays so."""
-
     def __init__(self, values: Iterable[str]) -> None:
-        self._spellings = sorted(
-            {each for value in values for each in spellings(value)}, key=len, reverse=True
-        )
+        self._masks = masks(frozenset(values))
 
     def bytes(self, content: builtins.bytes) -> builtins.bytes:
-        for spelling in self._spellings:
-            content = content.replace(
-                spelling, _MASK if len(spelling) >= len(_MASK) else b"*" * len(spelling)
-            )
-        return content
+        return replaced(content, self._masks)
+
+    def stream(self) -> ReplacedStream:
+        return ReplacedStream(self._masks)
 
     def text(self, text: str) -> str:
-        if not self._spellings:
+        """For messages, which may have been cut, or may quote a value that was."""
+        if not self._masks:
             return text
         content = self.bytes(text.encode(errors="surrogatepass"))
-        if len(text.encode("utf-16-le", "surrogatepass")) // 2 >= limits.LOG_LINE_CHARS - 2:
-            # It may have been cut in the middle of a secret, and marked with an ellipsis.
-            content = content.removesuffix("…".encode())
-            content = content[: len(content) - self.unfinished(content)]
+        # JavaScript measures in UTF-16.
+        is_long = len(text.encode("utf-16-le", "surrogatepass")) // 2 >= _CUT_TEXT_CHARS
+        cut = _CUT_IN_LONG_TEXT if is_long else _CUT
+        if cut.search(content):
+            content = replaced(content, dict.fromkeys(self._stumps(content, cut), b"*" * TELLING_BYTES))
         return content.decode(errors="replace")
 
-    def json(self, text: str) -> str:
-        """Keeps the shape, except that a number which spells a secret becomes a string."""
-        return _JSON_TOKEN.sub(self._token, text) if self._spellings and self._may_hold_one(text) else text
+    def _stumps(self, content: builtins.bytes, cut: re.Pattern[builtins.bytes]) -> Iterator[builtins.bytes]:
+        for spelling in self._masks:
+            start = -1
+            while len(spelling) > TELLING_BYTES:
+                if (start := content.find(spelling[:TELLING_BYTES], start + 1)) < 0:
+                    break
+                stump = commonprefix([spelling, content[start : start + len(spelling)]])  # noqa: RUF071
+                if cut.match(content, start + len(stump)):
+                    yield stump
+
+    def json(self, text: str, type_text: str = "") -> str:
+        """Keeps the shape, except that a number which is a secret becomes a string.
+
+        The names of the type's fields and cases stay, even if a secret is the same word: they are public.
+        """
+        if not self._masks or not self._may_hold_one(text):
+            return text
+        names = set(_NAME_IN_TYPE.findall(type_text.replace("-", "_")))
+        return _JSON_TOKEN.sub(lambda token: self._token(token, names), text)
 
     def _may_hold_one(self, json_text: str) -> bool:
-        return "\\" in json_text or any(
-            each in json_text.encode(errors="replace") for each in self._spellings
-        )
+        content = json_text.encode(errors="replace")
+        return b"\\" in content or any(each in content for each in self._masks)
 
-    def _token(self, token: re.Match[str]) -> str:
-        text = token[0]
-        if token[1]:  # A key is a name from a type, which is no secret.
-            return text
+    def _token(self, token: re.Match[str], names: set[str]) -> str:
+        text, colon = token[0], token[1] or ""
         if not text.startswith('"'):
-            is_secret = any(len(each) >= _TELLING_BYTES and each in text.encode() for each in self._spellings)
-            return '"*"' if is_secret else text
-        content = json.loads(text).encode(errors="surrogatepass")
-        scrubbed = self.bytes(content)
-        return (
-            text if scrubbed == content else json.dumps(scrubbed.decode(errors="replace"), ensure_ascii=False)
-        )
+            return '"*"' if len(text) >= TELLING_BYTES and text.encode() in self._masks else text
+        string = json.loads(text.removesuffix(colon))
+        if string.replace("-", "_") in names or _FIELD_NAME.fullmatch(text):
+            return text
+        content = string.encode(errors="surrogatepass")
+        if (scrubbed := self.bytes(content)) == content:
+            return text
+        return json.dumps(scrubbed.decode(errors="replace"), ensure_ascii=False) + colon
 
     def line(self, line: LogLine) -> LogLine:
-        return LogLine(line.level, self.text(line.message)) if self._spellings else line
+        return LogLine(line.level, self.text(line.message)) if self._masks else line
 
     def ending(self, ending: Ending) -> Ending:
-        if not self._spellings:
+        if not self._masks:
             return ending
         if isinstance(ending, Returned):
             return Returned(self._result(ending.result))
@@ -103,45 +108,13 @@ class Scrubber:
     def _result(self, result: Result) -> Result:
         if isinstance(result, Failure):
             return self._failure(result)
-        scrubbed = self.json(result.value)
-        if result.type is None or scrubbed == result.value:
+        if result.type is None or (scrubbed := self.json(result.value, result.type)) == result.value:
             return result
         try:
             return replace(result, value=normalise(result.type, scrubbed))
         except TypeMismatch:
-            return Failure(
-                "uncategorized", "the result holds a secret in a place where its type allows no mask"
-            )
+            return Failure("uncategorized", "the result holds a secret where its type allows no mask")
 
     def _failure(self, failure: Failure) -> Failure:
         reason, detail = (text and self.text(text) for text in (failure.reason, failure.detail))
         return Failure(failure.kind, reason, detail)
-
-    def unfinished(self, content: builtins.bytes) -> int:
-        """How many of the last bytes could be the start of a secret."""
-        lengths = (
-            length
-            for each in self._spellings
-            for length in range(1, len(each))
-            if content.endswith(each[:length])
-        )
-        return max(lengths, default=0)
-
-    def stream(self) -> "ScrubbedStream":
-        return ScrubbedStream(self)
-
-
-class ScrubbedStream:
-    def __init__(self, scrubber: Scrubber) -> None:
-        self._scrubber = scrubber
-        self._held = b""
-
-    def feed(self, chunk: bytes) -> bytes:
-        content = self._scrubber.bytes(self._held + chunk)
-        safe = len(content) - self._scrubber.unfinished(content)
-        self._held = content[safe:]
-        return content[:safe]
-
-    def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return held

@@ -13,10 +13,13 @@ from tekhen.core.values import HttpTrace
 from tekhen.deployment.access import Access
 from tekhen.outbound.placeholders import Placeholders
 from tekhen.outbound.policy import Permit, Target
-from tekhen.outbound.scrubbing import Scrubber
+from tekhen.outbound.replacing import Substitutes
+from tekhen.outbound.responses import Responses
+from tekhen.outbound.scrubbing import Scrubber, masks
+from tekhen.outbound.spellings import TELLING_BYTES
+from tekhen.sandbox.http import MESSAGE_BYTES, size_of
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
 
-RESPONSE_BYTES = 32 << 20
 _HEADER_BYTES = 64 << 10
 # The connection and the framing are the server's. So is the encoding: one it cannot undo would hide an echo.
 _OWN_HEADERS = frozenset(
@@ -63,32 +66,34 @@ class Outbound:
         return self._session
 
     def visit(self, access: Access, secret_values: Iterable[str]) -> "Visit":
-        return Visit(self, access, Scrubber(secret_values))
+        return Visit(self, access, frozenset(secret_values))
 
 
 class Visit:
-    def __init__(self, outbound: Outbound, access: Access, scrubber: Scrubber) -> None:
-        self.scrubber = scrubber
+    def __init__(self, outbound: Outbound, access: Access, secret_values: frozenset[str]) -> None:
+        self.scrubber = Scrubber(secret_values)
         self.traces: list[HttpTrace] = []
         self._outbound = outbound
         self._access = access
+        self._secret_values = secret_values
+        self._responses = Responses()
         self._placeholders = Placeholders(access.secrets)
         self.env = {**self._placeholders.by_name, **access.exposed}
 
     async def fetch(self, request: HttpRequest) -> HttpResponse:
         number = len(self.traces)
         if number < limits.HTTP_TRACES:
-            method, uri = (
-                self.scrubber.text(text)[: limits.HTTP_TRACE_CHARS] for text in (request.method, request.url)
-            )
-            self.traces.append(HttpTrace(_now_us(), method, uri))
+            self.traces.append(HttpTrace(_now_us(), self._traced(request.method), self._traced(request.url)))
         try:
             response = await self._exchange(request)
         except HostError as error:
-            self._finish_trace(number, error.message[: limits.HTTP_TRACE_CHARS])
+            self._finish_trace(number, self._traced(error.message))
             raise
         self._finish_trace(number, response.status)
         return response
+
+    def _traced(self, text: str) -> str:
+        return self.scrubber.text(text)[: limits.HTTP_TRACE_CHARS]
 
     def _finish_trace(self, number: int, outcome: int | str) -> None:
         if number < limits.HTTP_TRACES:
@@ -96,19 +101,20 @@ class Visit:
 
     async def _exchange(self, request: HttpRequest) -> HttpResponse:
         target = Target.parse(request.method, request.url)
-        permit, fill = Permit(self._access, target), self._placeholders
+        permit = Permit(self._access, target)
+        fill = self._placeholders.filling(MESSAGE_BYTES - size_of(request))
         in_headers = permit.secrets_for("headers")
         headers = [
-            (name, _header_text(fill.fill_header(name, value.encode("latin-1"), in_headers)))
+            (name, _header_text(fill.header(name, value.encode("latin-1"), in_headers)))
             for name, value in request.headers
             if name.lower() not in _OWN_HEADERS
         ]
         query, body = target.query, request.body
         if in_query := permit.secrets_for("params"):
-            query = fill.fill_query(query, in_query)
+            query = fill.query(query, in_query)
         if in_body := permit.secrets_for("body"):
             content_type = next((value for name, value in headers if name.lower() == "content-type"), "")
-            body = fill.fill_body(body, content_type, in_body)
+            body = fill.body(body, content_type, in_body)
         try:
             # Built from its parts, so that no second parser gets to read it another way.
             url = URL.build(
@@ -121,35 +127,22 @@ class Visit:
             async with self._outbound.session.request(
                 target.method, url, headers=headers, data=body or None, allow_redirects=False
             ) as response:
-                return await self._read(response, request.url.partition("#")[0])
+                return await self._responses.read(response, request.url, self._substitutes(permit))
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise HostError("network", f"fetch failed: {target.authority}: {_cause(error)}") from None
 
-    async def _read(self, response: aiohttp.ClientResponse, url: str) -> HttpResponse:
-        body = bytearray()
-        async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > RESPONSE_BYTES:
-                raise _too_large()
-        is_decoded = response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate", "br", "zstd")
-        headers = [
-            (self._hidden(name).decode("latin-1").lower(), self._hidden(value).decode("latin-1"))
-            for name, value in response.raw_headers
-            # Once the body is decompressed these are untrue, and a webhook may pass the response on.
-            if not (is_decoded and name.lower() in (b"content-encoding", b"content-length"))
-        ]
-        reason = self._hidden((response.reason or "").encode(errors="surrogateescape")).decode("latin-1")
-        return HttpResponse(response.status, reason, headers, self._hidden(bytes(body)), url)
+    def _substitutes(self, permit: Permit) -> Substitutes:
+        """A server may also give back what it got earlier, or from another component.
 
-    def _hidden(self, content: bytes) -> bytes:
-        hidden = self._placeholders.hide(content, RESPONSE_BYTES)
-        if hidden is None:
-            raise _too_large()
-        return hidden
-
-
-def _too_large() -> HostError:
-    return HostError("network", f"fetch failed: the response is over the limit of {RESPONSE_BYTES} bytes")
+        A short secret is looked for only where it can have been sent: elsewhere it is a word like any other.
+        """
+        own, exposed = self._access.secrets, masks(frozenset(self._access.exposed.values()))
+        known = {**masks(self._secret_values), **self._placeholders.echoes(own)}
+        return {
+            each: substitute
+            for each, substitute in known.items()
+            if len(each) >= TELLING_BYTES and each not in exposed
+        } | self._placeholders.echoes(permit.secrets)
 
 
 def _header_text(value: bytes) -> str:

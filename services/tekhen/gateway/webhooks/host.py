@@ -85,7 +85,8 @@ class WebhookHost:
         function = self._deployment.functions.get(ask.ffqn)
         if function is None:
             raise HostError("refused", f"{name} failed: FunctionNotFound: there is no {quoted(ask.ffqn)}")
-        scrubbed = replace(ask, params=self._visit.scrubber.json(ask.params))
+        types = " ".join(param.type for param in function.signature.params)
+        scrubbed = replace(ask, params=self._visit.scrubber.json(ask.params, types))
         params = webhooks.checked_ask(function, scrubbed, self._gateway.value_limit)
         if isinstance(params, Verdict):
             cause = f"{_CAUSES[params.code]}: " if params.code in _CAUSES else ""

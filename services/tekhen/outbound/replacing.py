@@ -1,0 +1,100 @@
+"""Replaces secrets in one pass, so that no substitute is searched and no overlap is missed."""
+
+import heapq
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from tekhen.outbound.spellings import TELLING_BYTES
+
+# A word may also start right after an escape, such as %20 or \n.
+_WORD = rb"%b(?![0-9A-Za-z])(?:(?<![0-9A-Za-z].{%d})|(?<=%%[0-9A-Fa-f]{2}.{%d})|(?<=\\[a-z].{%d}))"
+_CONTEXT_BYTES = 3
+
+Substitutes = Mapping[bytes, bytes]
+
+
+def replaced(content: bytes, substitutes: Substitutes, limit: float = float("inf")) -> bytes:
+    """Raises OverflowError as soon as substitutes make it longer than `limit`."""
+    if not (present := {each: substitutes[each] for each in substitutes if each in content}):
+        return content
+    result, position = _replace_between(content, present, 0, len(content), 0, limit)
+    result += memoryview(content)[position:]
+    if len(result) > limit:
+        raise OverflowError
+    return bytes(result)
+
+
+def _unfinished(content: bytes, substitutes: Substitutes) -> int:
+    """Where the end of the content starts to look like a spelling. Its length, if it does not."""
+    earliest = len(content)
+    for spelling in substitutes:
+        start = max(0, len(content) - len(spelling) + (len(spelling) >= TELLING_BYTES))
+        while (start := content.find(spelling[0], start, earliest)) >= 0:
+            if spelling.startswith(content[start:]):
+                earliest = start
+            start += 1
+    return earliest
+
+
+class ReplacedStream:
+    """Gives the same bytes as `replaced`, wherever the chunks end."""
+
+    def __init__(self, substitutes: Substitutes) -> None:
+        self._substitutes = substitutes
+        self._held = b""
+        self._searched = self._written = 0  # places in what is held
+
+    def feed(self, chunk: bytes) -> bytes:
+        if not self._substitutes:
+            return chunk
+        self._held += chunk
+        return self._release(max(self._searched, _unfinished(self._held, self._substitutes)))
+
+    def flush(self) -> bytes:
+        return self._release(len(self._held))
+
+    def _release(self, stop: int) -> bytes:
+        result, position = _replace_between(
+            self._held, self._substitutes, self._searched, stop, self._written
+        )
+        result += self._held[position:stop]
+        dropped = max(0, stop - _CONTEXT_BYTES)
+        self._held = self._held[dropped:]
+        self._searched, self._written = stop - dropped, max(position, stop) - dropped
+        return bytes(result)
+
+
+def _replace_between(
+    content: bytes,
+    substitutes: Substitutes,
+    first: int,
+    stop: int,
+    position: int,
+    limit: float = float("inf"),
+) -> tuple[bytearray, int]:
+    """Replaces what starts in [first, stop). Gives the content from `position` to the last end, and that."""
+    result = bytearray()
+    for start, _, spelling in heapq.merge(*(_occurrences(content, each, first) for each in substitutes)):
+        if start >= stop:
+            break
+        if start >= position:
+            result += content[position:start]
+            result += substitutes[spelling]
+            if len(result) > limit:
+                raise OverflowError
+        position = max(position, start + len(spelling))
+    return result, position
+
+
+def _occurrences(content: bytes, spelling: bytes, start: int) -> Iterator[tuple[int, int, bytes]]:
+    """They sort by place, and then longest first."""
+    while (start := content.find(spelling, start)) >= 0:
+        if len(spelling) >= TELLING_BYTES or _as_word(spelling).match(content, start):
+            yield start, -len(spelling), spelling
+        start += 1
+
+
+@lru_cache(maxsize=1024)
+def _as_word(spelling: bytes) -> re.Pattern[bytes]:
+    return re.compile(_WORD % (re.escape(spelling), *[len(spelling)] * 3), re.DOTALL)
