@@ -36,4 +36,11 @@ class DeploymentActivated(_Record, frozen=True, tag="activation"):
     only_first_time: bool = False  # Ignored if the deployment has been active before.
 
 
-ControlRecord = FilePartStored | DeploymentStored | DeploymentActivated
+class SourceStarted(_Record, frozen=True, tag="source"):
+    """Where a source with `start = "latest"` begins. The first counts, and unlike a commit never expires."""
+
+    group: str
+    first_offsets: dict[int, int]  # by partition
+
+
+ControlRecord = SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated

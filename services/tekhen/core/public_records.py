@@ -47,10 +47,10 @@ class Incoming(NamedTuple):
             self.topic, self.partition, self.offset, self.time_ms, kept, is_cut=kept != self.value
         )
 
-    def derived_id(self) -> str:
+    def derived_id(self, *more: bytes) -> str:
         """Time and content count too, because a recreated topic reuses positions."""
         place = f"{self.topic} {self.partition} {self.offset} {self.time_ms}"
-        return ids.derived_id(b"record", place.encode(), self.value or b"")
+        return ids.derived_id(b"record", place.encode(), self.value or b"", *more)
 
 
 def read_submission(incoming: Incoming, value_limit: int) -> Submitted:
@@ -90,6 +90,30 @@ def read_fulfilment(incoming: Incoming, value_limit: int) -> StubAnswered:
     name = f"`result.{arm}`"
     value = intake.stored_text(intake.parse_value(raw, name, value_limit), name, value_limit)
     return StubAnswered(record.execution_id, arm, value, incoming.delivery())
+
+
+def read_source_record(ffqn: str, key_pointer: str | None, incoming: Incoming, value_limit: int) -> Submitted:
+    """The record's text is the function's one parameter. Raises BadInput."""
+    if incoming.value is None:
+        raise BadInput("the record's value is null")
+    try:
+        params = intake.stored_text([incoming.value.decode()], "the record, as a parameter", value_limit)
+    except UnicodeDecodeError as error:
+        raise BadInput(f"the record is not UTF-8 text: byte {error.start} is invalid") from None
+    key = None if key_pointer is None else _key_at(key_pointer, _decode(incoming, object))
+    execution_id = incoming.derived_id(ffqn.encode()) if key is None else ids.idempotent_id(ffqn, key)
+    return Submitted(
+        execution_id, ffqn, params, value_limit, idempotency_key=key, delivery=incoming.delivery()
+    )
+
+
+def _key_at(pointer: str, value: object) -> str:
+    for step in pointer.split("/")[1:]:
+        members = {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
+        value = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+    if not isinstance(value, str | int) or isinstance(value, bool):
+        raise BadInput(f"the record has no string or integer at {pointer} to be its idempotency key")
+    return intake.checked_idempotency_key(str(value), f"the idempotency key at {pointer}")
 
 
 def _decode(incoming: Incoming, shape: type[_Shape]) -> _Shape:

@@ -209,6 +209,16 @@ class Sasl(Confidential, frozen=True):
     password: Text
 
 
+class Source(Table, frozen=True):
+    topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$", description="a topic's name")]
+    ffqn: str
+    start: Literal["earliest", "latest"]
+    idempotency_key: (
+        Annotated[str, Meta(pattern="^(/([^~]|~[01])*)?$", description="a JSON pointer, like /order/id")]
+        | None
+    ) = None
+
+
 class Kafka(Table, frozen=True):
     brokers: tuple[Address, ...] = ()  # none: the embedded log
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
@@ -217,6 +227,7 @@ class Kafka(Table, frozen=True):
     session_timeout: Duration = Duration(seconds=6)
     tls: Tls = Tls()
     sasl: Sasl | None = None
+    source: tuple[Source, ...] = ()
 
 
 class Cluster(Confidential, frozen=True):

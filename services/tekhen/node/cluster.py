@@ -5,13 +5,15 @@ from functools import partial
 
 from aiohttp import web
 
-from tekhen.core.public_records import read_fulfilment, read_submission
-from tekhen.deployment.settings import Settings
+from tekhen.core.public_records import read_fulfilment, read_source_record, read_submission
+from tekhen.deployment.settings import Settings, Source
 from tekhen.log.kafka.directory import Directory
 from tekhen.log.kafka.log import KafkaLog, open_kafka
 from tekhen.log.kafka.peers import Peers
 from tekhen.log.kafka.router import Router
+from tekhen.log.kafka.sources import SourceReader
 from tekhen.log.protocol import Owners
+from tekhen.log.retry import until_answered
 from tekhen.node import listeners
 from tekhen.node.config import StartError
 from tekhen.node.services import Services
@@ -32,11 +34,20 @@ class Cluster:
         self._url = url
         self._peers = Peers(settings.app_name, settings.cluster.secret or "", log.max_record_bytes)
         services.push_async_callback(self._peers.close)
+        self._directory = Directory(log.connection)
+
+    async def introduce(self) -> None:
+        """With another secret, this node would take partitions that no other node could reach."""
+        await self._services.start(self._directory.serve())
+        await self._directory.look()
+        if refusing := await self._peers.refusing({*self._directory.urls.values()} - {self._url}):
+            raise StartError(
+                f"the running nodes ({', '.join(refusing)}) do not accept this one. It needs the same "
+                "TEKHEN_CLUSTER_SECRET, and a clock within 5 minutes of theirs"
+            )
 
     async def connect(self, processor: Processor | None) -> Owners:
-        directory = Directory(self.log.connection)
-        await self._services.start(directory.serve())
-        return Router(self.log.partitions, directory, self._peers, processor)
+        return Router(self.log.partitions, self._directory, self._peers, processor)
 
     def peer_routes(self, processor: Processor) -> list[web.RouteDef]:
         return self._peers.routes(processor)
@@ -61,7 +72,24 @@ class Cluster:
             },
             on_assigned=processor.assign,
         )
+        for source in self._settings.kafka.source:
+            await self._read_source(source, ingress, registry)
         await self._services.start(group.serve())
+
+    async def _read_source(self, source: Source, ingress: Ingress, registry: Registry) -> None:
+        if active := await registry.active():
+            function = active.functions.get(source.ffqn)
+            if function is None or [param.type for param in function.signature.params] != ["string"]:
+                raise StartError(
+                    f"the source {source.topic} needs a function {source.ffqn} with one parameter, a string"
+                )
+        reader = SourceReader(self.log.connection, source, self._settings.kafka.session_timeout.total_ms)
+        ends = await until_answered(reader.ends)
+        first_offsets = {}
+        if source.start == "latest":
+            first_offsets = await until_answered(partial(registry.start_source, reader.group, ends))
+        read = partial(read_source_record, source.ffqn, source.idempotency_key)
+        await self._services.start(reader.serve(first_offsets, partial(ingress.take, read)))
 
     def why_unready(self) -> str | None:
         return None if self.log.is_reachable else "Kafka does not answer"
@@ -80,4 +108,7 @@ async def open_cluster(
             "Choose another folder with --data-dir"
         )
     url = settings.cluster.advertise or listeners.url_for_others(api)
-    return Cluster(services, settings, folder, await services.enter_async_context(open_kafka(settings)), url)
+    log = await services.enter_async_context(open_kafka(settings))
+    cluster = Cluster(services, settings, folder, log, url)
+    await cluster.introduce()
+    return cluster

@@ -10,7 +10,13 @@ from typing import NamedTuple
 from msgspec import DecodeError, json
 from ulid import ULID
 
-from tekhen.core.control import ControlRecord, DeploymentActivated, DeploymentStored, FilePartStored
+from tekhen.core.control import (
+    ControlRecord,
+    DeploymentActivated,
+    DeploymentStored,
+    FilePartStored,
+    SourceStarted,
+)
 from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
 from tekhen.log.protocol import Log, Record, StorageError
@@ -23,7 +29,7 @@ _FILE_PART_BYTES = 512 << 10
 _FILE_PARTS = b"f"
 _RECORDS = b"r"  # the accepted records other than file parts, by offset
 
-_Kept = DeploymentStored | DeploymentActivated
+_Kept = SourceStarted | DeploymentStored | DeploymentActivated
 _decode = json.Decoder(ControlRecord).decode
 
 
@@ -47,6 +53,7 @@ class Registry:
         self._stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
         self._loaded: dict[str, Deployment] = {}
+        self.source_starts: dict[str, dict[int, int]] = {}
         self._changed = asyncio.Event()
         for key, payload in self._cache.rocks.scan(_RECORDS):
             self._accept(int.from_bytes(key[1:]), json.decode(payload, type=_Kept))
@@ -83,6 +90,10 @@ class Registry:
         return (_RECORDS + record.offset.to_bytes(8), record.payload) if accepted else None
 
     def _accept(self, offset: int, content: _Kept) -> bool:
+        if isinstance(content, SourceStarted):
+            return (
+                self.source_starts.setdefault(content.group, content.first_offsets) is content.first_offsets
+            )
         if isinstance(content, DeploymentStored):
             if content.digest in self._ids_by_digest:
                 return False
@@ -185,6 +196,13 @@ class Registry:
         if deployment_id != self.active_id and not (only_first_time and self.has_been_active(deployment_id)):
             await self._append(DeploymentActivated(1, deployment_id, only_first_time))
             await self.catch_up()
+
+    async def start_source(self, group: str, first_offsets: dict[int, int]) -> dict[int, int]:
+        """Returns the offsets that count, which are these only the first time."""
+        if group not in self.source_starts:
+            await self._append(SourceStarted(1, group, first_offsets))
+            await self.catch_up()
+        return self.source_starts[group]
 
     async def _append(self, content: ControlRecord) -> None:
         await self._cache.stream.append(json.encode(content))

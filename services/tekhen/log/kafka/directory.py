@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from aiokafka.errors import KafkaError
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.protocol import Moved
@@ -57,12 +57,12 @@ class Directory:
                 if not self._calls:
                     await self._is_needed.wait()
                 self._is_needed.clear()
-                await self._look()
+                await self.look()
                 await asyncio.sleep(_LOOK_EVERY_S)
         finally:
             await self._close()
 
-    async def _look(self) -> None:
+    async def look(self) -> None:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
                 urls = await self._describe()
@@ -88,11 +88,11 @@ class Directory:
         submissions = self._connection.topic("submissions")
         urls: dict[int, str] = {}
         for *_, metadata, assignment in members:
-            url = json.decode(
-                ConsumerProtocolMemberMetadata.decode(metadata).user_data, type=_FaustMember
-            ).url
-            assigned = dict(ConsumerProtocolMemberAssignment.decode(assignment).assignment)
-            urls |= dict.fromkeys(assigned.get(submissions, ()), url.rstrip("/"))
+            with suppress(ValueError, TypeError, DecodeError):  # a member that is no node
+                member = ConsumerProtocolMemberMetadata.decode(metadata).user_data
+                url = json.decode(member, type=_FaustMember).url
+                assigned = dict(ConsumerProtocolMemberAssignment.decode(assignment).assignment)
+                urls |= dict.fromkeys(assigned.get(submissions, ()), url.rstrip("/"))
         return urls
 
     async def _close(self) -> None:

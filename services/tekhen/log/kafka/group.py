@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import faust
-from aiokafka import AIOKafkaConsumer
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, EventT
+from faust.types import TP
 
 from tekhen.core.public_records import Incoming
 from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.log.protocol import StorageError
-
-log = logging.getLogger(__name__)
 
 Handler = Callable[[Incoming], Awaitable[None]]  # returns once the record may be committed
 
@@ -34,11 +34,29 @@ class _Boot(BootStrategy):
     enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
 
 
-def _transport(app: faust.App, connection: Connection, session_timeout_ms: int) -> driver.Transport:
+def _transport(
+    app: faust.App, connection: Connection, session_timeout_ms: int, handled_ends: Mapping[TP, int]
+) -> driver.Transport:
     class ConsumerThread(driver.AIOKafkaConsumerThread):
-        def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
+        logger = logging.getLogger("faust.consumer")  # Otherwise it logs as this module.
+
+        async def _commit(self, offsets: Mapping[TP, int]) -> bool:
+            """Faust's own crashes the app if the coordinator is away. The records merely come again."""
+            consumer = self._ensure_consumer()
+            try:
+                places = {TopicPartition(*place): offset for place, offset in offsets.items()}
+                await consumer.commit({at: places[at] for at in places.keys() & consumer.assignment()})
+            except KafkaError as error:
+                self.logger.debug("a commit failed", exc_info=error)
+                return False
+            return True
+
+        def verify_event_path(self, now: float, tp: TP) -> None:
+            """Faust's own only logs, and fails between two assignments."""
+
+        def _create_worker_consumer(self, transport: driver.Transport) -> Consumer:
             """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
-            return AIOKafkaConsumer(
+            return Consumer(
                 **connection.options(),
                 group_id=connection.processors_group,
                 partition_assignment_strategy=[app.assignor],
@@ -48,14 +66,24 @@ def _transport(app: faust.App, connection: Connection, session_timeout_ms: int) 
                 fetch_max_wait_ms=FETCH_WAIT_MS,
                 session_timeout_ms=session_timeout_ms,
                 heartbeat_interval_ms=_HEARTBEAT_MS,
+                max_poll_interval_ms=2**31 - 1,  # Ingress waits for as long as there is no deployment.
             )
 
-    class Consumer(driver.Consumer):
+    class FaustConsumer(driver.Consumer):
+        logger = logging.getLogger("faust.consumer")
+
         def _new_consumer_thread(self) -> ConsumerThread:
             return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
+        def _new_offset(self, tp: TP) -> int | None:
+            """What to commit. Faust's own count includes the records that it skips during a rebalance."""
+            self._acked[tp].clear()
+            self._acked_index[tp].clear()
+            self._gap[tp].clear()
+            return handled_ends.get(tp)
+
     transport = driver.Transport(app.conf.broker_consumer, app)
-    transport.Consumer = Consumer  # type: ignore[misc,unused-ignore]
+    transport.Consumer = FaustConsumer  # type: ignore[misc,unused-ignore]
     return transport
 
 
@@ -73,9 +101,10 @@ class Group:
         """`handlers` is by whole topic name. Build this inside the running loop."""
         self._connection = connection
         self._on_assigned = on_assigned
-        self._in_flight: asyncio.Queue[tuple[EventT[Any], asyncio.Future[None]]] = asyncio.Queue(
+        self._in_flight: asyncio.Queue[tuple[Incoming, asyncio.Future[None]]] = asyncio.Queue(
             _RECORDS_IN_FLIGHT
         )
+        self._handled_ends: dict[TP, int] = {}
         self._app = faust.App(
             connection.processors_group,
             broker=f"kafka://{connection.brokers[0]}",
@@ -87,21 +116,23 @@ class Group:
             topic_allow_declare=False,
             broker_session_timeout=session_timeout_ms / 1000,
             broker_commit_interval=0.5,
+            # A record may wait long, as for a first deployment. Reading it again is harmless.
+            stream_wait_empty=False,
             stream_buffer_maxsize=_RECORDS_IN_FLIGHT,
         )
         self._app.boot_strategy = _Boot(self._app)
-        self._app.transport = _transport(self._app, connection, session_timeout_ms)
+        self._app.transport = _transport(self._app, connection, session_timeout_ms, self._handled_ends)
         self._app.on_partitions_assigned.connect(self._follow_assignment)
         for topic, handler in handlers.items():
             self._add_agent(topic, handler)
 
     def _add_agent(self, topic: str, handler: Handler) -> None:
         async def ingress(stream: Any) -> None:
-            async for event in stream.noack().events():
+            async for event in stream.events():
                 message = event.message
                 time_ms = round(message.timestamp * 1000)
                 incoming = Incoming(message.topic, message.partition, message.offset, time_ms, message.value)
-                await self._in_flight.put((event, asyncio.ensure_future(handler(incoming))))
+                await self._in_flight.put((incoming, asyncio.ensure_future(handler(incoming))))
 
         channel = self._app.topic(topic, key_serializer="raw", value_serializer="raw")
         self._app.agent(channel, name=topic)(ingress)
@@ -134,8 +165,8 @@ class Group:
         )
 
     async def _acknowledge_in_order(self) -> None:
-        """Faust commits past a record that was never acknowledged, so none may overtake."""
+        """A commit covers every record before it, so none may overtake."""
         while True:
-            event, handled = await self._in_flight.get()
+            incoming, handled = await self._in_flight.get()
             await handled
-            event.ack()
+            self._handled_ends[TP(incoming.topic, incoming.partition)] = incoming.offset + 1

@@ -5,15 +5,16 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from tekhen.core.outputs import OutputTopic
 from tekhen.deployment.settings import Settings
 from tekhen.log.kafka import topics
+from tekhen.log.kafka.admin import administer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.offers import TopicOffers
-from tekhen.log.kafka.reading import Ends, Reader
+from tekhen.log.kafka.reading import Ends, Reader, lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.protocol import Record, StorageError, Unavailable
 from tekhen.log.retry import until_answered
@@ -22,8 +23,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_CONTACT_WITHIN_S = 30.0
 _PROBE_EVERY_S = 1.0
-_PROBES_PER_TRUNCATION_CHECK = 10
-_CLOSE_WITHIN_S = 1.0
+_CHECK_EVERY_S = 5.0
 
 
 class KafkaLog:
@@ -54,6 +54,7 @@ class KafkaLog:
             tasks.create_task(self.reader.serve())
             tasks.create_task(self.ends.serve())
             tasks.create_task(self.offers.serve_sending(self._restore_activities))
+            tasks.create_task(self._keep_checking())
             await self._watch()
 
     async def _restore_activities(self) -> None:
@@ -64,18 +65,37 @@ class KafkaLog:
                 log.error("activities cannot be offered: %s", error)
 
     async def require_whole(self) -> None:
-        await self.ends.require_whole([stream.place for stream in (self.control, *self._inboxes)])
+        try:
+            await self.ends.require_whole([stream.place for stream in (self.control, *self._inboxes)])
+        except Unavailable:
+            # To a consumer, a deleted topic looks like an outage.
+            async with administer(self.connection) as admin:
+                found = await admin.describe(["inbox", "control"])
+            if gone := [self.connection.topic(name) for name in ("inbox", "control") if name not in found]:
+                raise lost_records(TopicPartition(topic, 0) for topic in gone) from None
+            raise
+
+    async def require_original(self) -> None:
+        """A node with an empty data folder has no position by which to notice a recreated inbox."""
+        inboxes = [stream.place for stream in self._inboxes]
+        history = [TopicPartition(self.connection.topic("history"), place.partition) for place in inboxes]
+        # In this order, since history follows from the inbox.
+        if await self.ends.any_written(history) and not await self.ends.any_written(inboxes):
+            raise lost_records(inboxes)
 
     async def _watch(self) -> None:
         """Says once that the brokers are gone, and once that they are back."""
         while True:
-            for _ in range(_PROBES_PER_TRUNCATION_CHECK):
-                await asyncio.sleep(_PROBE_EVERY_S)
-                was_reachable, self.is_reachable = self.is_reachable, await self._answers()
-                if was_reachable and not self.is_reachable:
-                    log.error("Kafka does not answer; requests get 503 until it does")
-                elif self.is_reachable and not was_reachable:
-                    log.info("Kafka answers again")
+            await asyncio.sleep(_PROBE_EVERY_S)
+            was_reachable, self.is_reachable = self.is_reachable, await self._answers()
+            if was_reachable and not self.is_reachable:
+                log.error("Kafka does not answer; requests get 503 until it does")
+            elif self.is_reachable and not was_reachable:
+                log.info("Kafka answers again")
+
+    async def _keep_checking(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_EVERY_S)
             with suppress(Unavailable):
                 await self.require_whole()
 
@@ -127,7 +147,7 @@ async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
     kafka = KafkaLog(connection, settings, await _first_contact(connection, settings))
     async with AsyncExitStack() as stack:
         for consumer in (kafka.reader.consumer, kafka.ends.consumer):
-            stack.push_async_callback(_stop, consumer)
+            stack.push_async_callback(consumer.stop)
             try:
                 await consumer.start()
             except KafkaError as error:
@@ -135,6 +155,7 @@ async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
         stack.push_async_callback(kafka.sender.close)
         stack.push_async_callback(kafka.outlet.sender.close)
         await until_answered(kafka.require_whole)
+        await until_answered(kafka.require_original)
         yield kafka
 
 
@@ -150,11 +171,6 @@ async def _first_contact(connection: Connection, settings: Settings) -> topics.L
             return await until_answered(lambda: topics.ensure(connection, settings))
     except TimeoutError:
         raise StorageError(f"no Kafka broker answers at {brokers}") from None
-
-
-async def _stop(consumer: AIOKafkaConsumer) -> None:
-    with suppress(TimeoutError, KafkaError):
-        await asyncio.wait_for(consumer.stop(), _CLOSE_WITHIN_S)
 
 
 def _quieten_libraries() -> None:

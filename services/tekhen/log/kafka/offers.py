@@ -6,11 +6,11 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 from msgspec import DecodeError, json
 
 from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.local_offers import LocalOffers
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 # A worker reads ahead so that functions can take turns. Whatever it drops is offered again.
 _READ_AHEAD = 10_000
 _PAUSE_S = 0.2
-_LEAVE_WITHIN_S = 2.0
 _decode = json.Decoder(Offer).decode
 
 
@@ -61,7 +60,7 @@ class TopicOffers:
             await sender.close()
 
     async def serve_receiving(self) -> None:
-        consumer = AIOKafkaConsumer(
+        consumer = Consumer(
             self._topic,
             **self._connection.options(),
             group_id=self._connection.workers_group,
@@ -79,10 +78,9 @@ class TopicOffers:
         except (GroupAuthorizationFailedError, TopicAuthorizationFailedError) as error:
             raise StorageError(f"this worker may not read {self._topic} in its group: {error}") from None
         finally:
-            with suppress(TimeoutError, KafkaError):
-                await asyncio.wait_for(consumer.stop(), _LEAVE_WITHIN_S)
+            await consumer.stop()
 
-    async def _receive(self, consumer: AIOKafkaConsumer) -> None:
+    async def _receive(self, consumer: Consumer) -> None:
         try:
             fetched = await consumer.getmany(timeout_ms=10_000)
         except (GroupAuthorizationFailedError, TopicAuthorizationFailedError):

@@ -3,10 +3,12 @@
 Both sides sign with the cluster secret, which never travels. An answer's signature covers the request's.
 """
 
+import asyncio
 import hashlib
 import hmac
 import logging
 import time
+from collections.abc import Collection
 from functools import cache
 from http import HTTPStatus
 from typing import Any, get_args
@@ -16,8 +18,8 @@ from aiohttp import web
 from msgspec import DecodeError, Struct, json
 
 from tekhen.core.events import TreeEvent, Verdict
-from tekhen.core.queries import AnyQuery, Query
-from tekhen.log.protocol import Moved, Owners, Unavailable
+from tekhen.core.queries import AnyQuery, Query, ReadExecution
+from tekhen.log.protocol import Moved, Owners, StorageError, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ _PATH = "/internal/v1/owner"
 _SIGNATURE = "Tekhen-Signature"
 _CLOCK_SKEW_S = 300
 _CONNECT_WITHIN_S = 2.0
+_NO_PARTITION = -1
 
 
 class Call(Struct, frozen=True, omit_defaults=True):
@@ -86,6 +89,29 @@ class Peers:
             raise Unavailable(content.decode())
         raise Moved(content.decode(), maybe_appended=response.status != HTTPStatus.MISDIRECTED_REQUEST)
 
+    async def refusing(self, urls: Collection[str]) -> list[str]:
+        """Those that turn this node away, unless another accepts it. One that is silent has no say."""
+
+        async def accepts(url: str) -> bool:
+            try:
+                async with asyncio.timeout(_CONNECT_WITHIN_S):
+                    await self.call(url, Call(_NO_PARTITION, query=ReadExecution("")))
+            except Moved as moved:
+                return moved.__cause__ is None
+            except (Unavailable, TimeoutError):
+                pass
+            return False
+
+        greetings = [asyncio.ensure_future(accepts(url)) for url in urls]
+        try:
+            for greeting in asyncio.as_completed(greetings):
+                if await greeting:
+                    return []
+        finally:
+            for greeting in greetings:
+                greeting.cancel()
+        return sorted(self._distrusting.intersection(urls))
+
     def _distrust(self, url: str, status: int) -> Unavailable:
         message = (
             f"the node at {url} gave an unsigned answer ({status}): check that it has the same "
@@ -109,7 +135,7 @@ class Peers:
             except Moved as moved:
                 status = HTTPStatus.GONE if moved.maybe_appended else HTTPStatus.MISDIRECTED_REQUEST
                 content = str(moved).encode()
-            except Unavailable as error:
+            except (Unavailable, StorageError) as error:
                 status, content = HTTPStatus.SERVICE_UNAVAILABLE, str(error).encode()
             headers = {_SIGNATURE: self._mac("answer", signature, int(status), _hash(content))}
             return web.Response(status=status, body=content, headers=headers)

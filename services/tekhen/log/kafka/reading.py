@@ -1,13 +1,14 @@
 """Reads inbox partitions and the control topic beside the group, so that a rebalance pauses none of them."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Iterable
 from dataclasses import dataclass, field
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
 
 from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.protocol import Record, StorageError, Unavailable
 
 # A partition that was busy while a fetch went out waits this long for the next one.
@@ -34,7 +35,7 @@ class _Subscription:
 
 class Reader:
     def __init__(self, connection: Connection) -> None:
-        self.consumer = AIOKafkaConsumer(
+        self.consumer = Consumer(
             **connection.options(),
             enable_auto_commit=False,
             auto_offset_reset="none",
@@ -90,7 +91,7 @@ class Reader:
 def lost_records(places: Iterable[TopicPartition]) -> StorageError:
     names = ", ".join(f"partition {place.partition} of {place.topic}" for place in sorted(places))
     return StorageError(
-        f"records are missing from {names}: the topic was truncated or recreated. "
+        f"records are missing from {names}: the topic was deleted, truncated or recreated. "
         "It holds the only copy of the executions' history, so restore it before starting a node"
     )
 
@@ -99,7 +100,7 @@ class Ends:
     """End offsets. Callers share requests, on a connection of their own that no fetch holds up."""
 
     def __init__(self, connection: Connection) -> None:
-        self.consumer = AIOKafkaConsumer(**connection.options(), enable_auto_commit=False)
+        self.consumer = Consumer(**connection.options(), enable_auto_commit=False)
         self._asked: list[tuple[TopicPartition, asyncio.Future[int | None]]] = []
         self._has_questions = asyncio.Event()
 
@@ -118,19 +119,26 @@ class Ends:
             self._has_questions.clear()
             asked, self._asked = self._asked, []
             try:
-                async with asyncio.timeout(_OFFSETS_WITHIN_S):
-                    ends = await self.consumer.end_offsets(list({place for place, _ in asked}))
-            except (TimeoutError, KafkaError):
-                ends = {}
+                ends = await _answered(self.consumer.end_offsets(list({place for place, _ in asked})))
+            except Unavailable:
+                # Those who asked meanwhile would otherwise wait twice as long for the same answer.
+                ends, asked, self._asked = {}, asked + self._asked, []
             for place, answer in asked:
                 if not answer.done():
                     answer.set_result(ends.get(place))
 
     async def require_whole(self, places: list[TopicPartition]) -> None:
-        try:
-            async with asyncio.timeout(_OFFSETS_WITHIN_S):
-                beginnings = await self.consumer.beginning_offsets(places)
-        except (TimeoutError, KafkaError):
-            raise Unavailable("Kafka does not answer") from None
+        beginnings = await _answered(self.consumer.beginning_offsets(places))
         if truncated := [place for place, first in beginnings.items() if first]:
             raise lost_records(truncated)
+
+    async def any_written(self, places: list[TopicPartition]) -> bool:
+        return any((await _answered(self.consumer.end_offsets(places))).values())
+
+
+async def _answered(offsets: Awaitable[dict[TopicPartition, int]]) -> dict[TopicPartition, int]:
+    try:
+        async with asyncio.timeout(_OFFSETS_WITHIN_S):
+            return await offsets
+    except (TimeoutError, KafkaError):
+        raise Unavailable("Kafka does not answer") from None

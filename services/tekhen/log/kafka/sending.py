@@ -48,11 +48,12 @@ class Sender:
                     acks.append(await producer.send(topic, value, key, partition))
                 return [await ack for ack in acks]
         except TimeoutError:
+            # It would keep the records, and every repeat of them, until the brokers are back.
+            await self._discard(producer)
             raise Unavailable("Kafka did not acknowledge in time") from None
         except (KafkaError, AssertionError) as error:  # It asserts that a named partition exists.
             # After one refused batch, the next would fail on its sequence number.
-            if producer is not None and producer is self._producer:
-                await self.close()
+            await self._discard(producer)
             raise _explained(error, records[0].topic) from error
         finally:
             for ack in acks:
@@ -71,10 +72,14 @@ class Sender:
                 self._producer = producer
             return self._producer
 
+    async def _discard(self, producer: AIOKafkaProducer | None) -> None:
+        if producer is self._producer:
+            await self.close()
+
     async def close(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
-            await _stop(producer)
+            await asyncio.shield(_stop(producer))  # A caller that gives up must not leave it retrying.
 
 
 async def _stop(producer: AIOKafkaProducer) -> None:

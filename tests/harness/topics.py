@@ -1,0 +1,79 @@
+"""Reads and writes a cluster's topics as an outside client would."""
+
+import asyncio
+import json
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from tests.harness.broker import admin_client
+
+
+def administer(cluster, act):
+    async def run():
+        async with admin_client(cluster.brokers) as admin:
+            return await act(admin)
+
+    return asyncio.run(run())
+
+
+def read(cluster, short_name):
+    """Every record that is there now, partition after partition."""
+    topic = cluster.topic(short_name)
+    (described,) = administer(cluster, lambda admin: admin.describe_topics([topic]))
+    places = [TopicPartition(topic, number) for number in range(len(described["partitions"]))]
+
+    async def run():
+        options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 20}
+        async with AIOKafkaConsumer(bootstrap_servers=cluster.brokers, **options) as consumer:
+            consumer.assign(places)
+            records = []
+            for place, end in sorted((await consumer.end_offsets(places)).items()):
+                while await consumer.position(place) < end:
+                    records += (await consumer.getmany(place, timeout_ms=100)).get(place, [])
+            return records
+
+    return asyncio.run(run())
+
+
+def values(cluster, short_name):
+    return [json.loads(record.value) for record in read(cluster, short_name)]
+
+
+def write(cluster, short_name, *records, options=None, **fields):
+    """A record is sent as JSON unless it is bytes or None."""
+
+    async def run():
+        given = {"max_request_size": 32 << 20, **(options or {})}
+        async with AIOKafkaProducer(bootstrap_servers=cluster.brokers, **given) as producer:
+            encoded = (
+                each if isinstance(each, bytes | None) else json.dumps(each).encode() for each in records
+            )
+            acks = [await producer.send(cluster.topic(short_name), value, **fields) for value in encoded]
+            return await asyncio.gather(*acks)
+
+    return asyncio.run(run())
+
+
+def histories(cluster):
+    """Each execution's events by version, from the `history` topic. It fails on a fork or on disorder."""
+    found = {}
+    for record in values(cluster, "history"):
+        events = found.setdefault(record["execution_id"], [])
+        assert record["version"] <= len(events), f"a first copy came out of order: {record}"
+        if record["version"] == len(events):
+            events.append(record)
+        assert events[record["version"]] == record, "the history has forked"
+    return found
+
+
+def rewind(cluster, short_name, group):
+    """Has a group without members read a topic again from its start."""
+
+    async def run():
+        options = {"group_id": group, "enable_auto_commit": False}
+        async with AIOKafkaConsumer(bootstrap_servers=cluster.brokers, **options) as consumer:
+            consumer.assign(places)
+            await consumer.commit(dict.fromkeys(places, 0))
+
+    places = {TopicPartition(record.topic, record.partition) for record in read(cluster, short_name)}
+    asyncio.run(run())

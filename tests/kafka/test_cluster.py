@@ -1,0 +1,154 @@
+"""Nodes in separate roles, and work that travels between them."""
+
+import signal
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import topics
+from tests.harness.app import App
+from tests.harness.cluster import Cluster
+from tests.harness.engine import Engine, failure_of, path_of
+from tests.harness.mock_http import MockHttp
+from tests.harness.waiting import eventually
+
+LOOPBACK = [{"pattern": "http://127.0.0.1:*", "methods": "*"}]
+SLOTS = 2
+
+
+def app(version="first"):
+    built = App()
+    built.activity("t:c/work.version", f"export default () => '{version}'")
+    built.activity(
+        "t:c/work.call",
+        "export default async (url) => (await fetch(url)).text()",
+        {"url": "string"},
+        allowed_host=LOOPBACK,
+        exec={"lock_expiry": {"minutes": 5}},
+    )
+    built.stub("t:c/person.reply")
+    built.workflow("t:c/flow.ask", "export default () => obelisk.call('t:c/person.reply', [])")
+    built.workflow(
+        "t:c/flow.fan-out",
+        """
+        export default function fanOut(url, count) {
+          const set = obelisk.createJoinSet();
+          for (let n = 0; n < count; n++) set.submit("t:c/work.call", [`${url}/${n}`]);
+          for (let n = 0; n < count; n++) set.joinNext();
+          return "done";
+        }
+        """,
+        {"url": "string", "count": "u32"},
+    )
+    return built
+
+
+@pytest.fixture(scope="module")
+def split(tmp_path_factory, broker):
+    """A gateway, two processors and two workers. Only the gateway is given the deployment."""
+    folder = tmp_path_factory.mktemp("split")
+    env = {
+        "OBELISK__LIMITS__ACTIVITIES__V8__COUNT": str(SLOTS),
+        "OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "4",
+    }
+    with Cluster(folder, broker.address, partitions=4, env=env) as cluster:
+        joiners = [cluster.node(role).launch() for role in ("processor", "processor", "worker", "worker")]
+        for node in joiners:
+            node.wait_until_ready()
+        cluster.engine = Engine(cluster.node("gateway").start("-d", app().write(folder / "app")).url)
+        eventually(lambda: cluster.engine.request("GET", "/v1/executions").status == 200)
+        yield cluster
+
+
+def hanging_unless_quick(seen):
+    return None if seen.target.startswith("/hang") else (200, {}, b"ok")
+
+
+def test_a_fan_out_is_spread_over_the_workers_and_nothing_runs_twice(split):
+    with MockHttp() as mock:
+        run = split.engine.submit("t:c/flow.fan-out", mock.url, 300)
+        assert split.engine.result(run) == {"ok": "done"}
+    assert Counter(seen.target for seen in mock.requests) == {f"/{n}": 1 for n in range(300)}
+    children = split.engine.descendants(run)
+    executors = {split.engine.events(child)[1]["event"]["locked"]["executor_id"] for child in children}
+    assert len(executors) == 2
+
+
+def test_a_slow_activity_delays_no_other_and_a_cancellation_stops_it(split):
+    engine = split.engine
+    with MockHttp(hanging_unless_quick) as mock:
+        slow = engine.wait_for(engine.submit("t:c/work.call", f"{mock.url}/hang"), "locked")
+        assert engine.run("t:c/flow.fan-out", mock.url, 20) == {"ok": "done"}
+        assert engine.cancel(slow).status == 200
+        assert failure_of(engine.result(slow))["kind"] == "cancelled"
+    assert engine.event_names(slow) == ["created", "locked", "cancellation_requested", "finished"]
+
+
+def test_a_queued_activity_that_is_cancelled_never_starts(split):
+    engine = split.engine
+    with MockHttp(hanging_unless_quick) as mock:
+        blockers = [engine.submit("t:c/work.call", f"{mock.url}/hang") for _ in range(2 * SLOTS)]
+        for blocker in blockers:
+            engine.wait_for(blocker, "locked")
+        queued = engine.submit("t:c/work.call", f"{mock.url}/queued")
+        for activity in (queued, *blockers):
+            assert engine.cancel(activity).status == 200
+        assert engine.run("t:c/flow.fan-out", mock.url, 8) == {"ok": "done"}
+    assert engine.event_names(queued) == ["created", "cancellation_requested", "finished"]
+    assert "/queued" not in [seen.target for seen in mock.requests]
+
+
+def test_a_node_without_the_gateway_role_answers_only_probes(split):
+    for node in split.nodes[:4]:
+        engine = Engine(node.url)
+        statuses = [engine.request("GET", path).status for path in ("/healthz", "/readyz", "/v1/executions")]
+        assert statuses == [200, 200, 404]
+    assert Engine(split.nodes[0].url).request("POST", "/internal/v1/owner", {"partition": 0}).status == 401
+
+
+def test_a_node_with_another_secret_gets_nothing_done_and_says_why(split):
+    with split.node("gateway", env={"TEKHEN_CLUSTER_SECRET": "not-the-secret-of-this-cluster"}) as stranger:
+        body = {"ffqn": "t:c/flow.ask", "params": []}
+        assert Engine(stranger.start().url).request("POST", "/v1/executions", body).status == 503
+        assert "TEKHEN_CLUSTER_SECRET" in stranger.output
+    assert split.engine.get("/v1/executions", function="t:c/flow.ask") == []
+
+
+def test_a_new_deployment_reaches_every_node_and_an_old_one_changes_nothing(split, tmp_path):
+    second = app("second")
+    second.activity("t:c/work.large", f"/*{'x' * 3_000_000}*/ export default () => 'whole'")
+    with split.node("gateway") as newer:
+        newer.start("-d", second.write(tmp_path / "second"))
+    eventually(lambda: split.engine.run("t:c/work.version") == {"ok": "second"})
+    with split.node("gateway") as older:
+        assert "-d changes nothing" in older.start("-d", app().write(tmp_path / "first")).output
+        assert Engine(older.url).run("t:c/work.version") == {"ok": "second"}
+        eventually(lambda: split.engine.request("GET", "/v1/functions").text.count("work.large"))
+        assert Engine(older.url).run("t:c/work.large") == {"ok": "whole"}
+
+
+def test_followers_move_away_from_a_frozen_owner(split):
+    engine, frozen = split.engine, split.nodes[0].process
+    runs = [engine.submit("t:c/flow.ask") for _ in range(24)]
+    with ThreadPoolExecutor(len(runs)) as pool:
+        results = pool.map(engine.result, runs)
+        for run in runs:
+            engine.wait_for(run, "blocked_by_join_set")
+        frozen.send_signal(signal.SIGSTOP)
+        try:
+            for run in runs:
+                path = path_of(f"{run}.o:1-reply_1", "stub")
+                eventually(lambda path=path: engine.request("PUT", path, {"ok": "yes"}).status == 200)
+            assert list(results) == [{"ok": "yes"}] * len(runs)
+        finally:
+            frozen.send_signal(signal.SIGCONT)
+
+
+def test_deleting_the_activities_topic_loses_no_work(split):
+    with MockHttp() as mock:
+        run = split.engine.submit("t:c/flow.fan-out", mock.url, 400)
+        eventually(lambda: mock.requests)
+        topics.administer(split, lambda admin: admin.delete_topics([split.topic("activities")]))
+        assert split.engine.result(run) == {"ok": "done"}
+        assert split.engine.run("t:c/work.call", mock.url) == {"ok": "ok"}

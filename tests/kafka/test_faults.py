@@ -1,0 +1,98 @@
+"""Nodes and brokers die, freeze and lose their disks under load."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.harness import topics, workload
+from tests.harness.broker import Broker, broker_tools
+from tests.harness.cluster import Cluster
+from tests.harness.engine import Engine
+from tests.harness.refold import differences_from_refold
+from tests.harness.tools import need_tool
+from tests.harness.waiting import eventually
+from tests.harness.workload import PatientEngine, Workload
+
+QUICK_SESSION = {"OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "3"}
+
+
+@pytest.fixture(scope="module")
+def own_broker(tmp_path_factory):
+    for tool in broker_tools():
+        need_tool(tool)
+    with Broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker.start()
+
+
+@pytest.mark.timeout(400)
+def test_nothing_is_lost_through_faults_of_nodes_and_the_broker(tmp_path, own_broker):
+    manifest = workload.APP.write(tmp_path / "app")
+    with Cluster(tmp_path, own_broker.address, partitions=6, env=QUICK_SESSION) as cluster:
+        first, second, third = (cluster.node().launch("-d", manifest) for _ in range(3))
+        urls = [node.wait_until_ready().url for node in (first, second, third)]
+        with Workload(urls[:2], seed=1, clients=2) as load:
+            load.wait_for_progress(20)
+            second.kill()
+            load.wait_for_progress(10)
+            shutil.rmtree(second.data_dir)
+            second.start()
+            load.wait_for_progress(10)
+
+            third.process.send_signal(signal.SIGSTOP)
+            try:
+                # Every partition answers a list, so this ends only once the frozen node's have moved.
+                PatientEngine(urls[:1]).get("/v1/executions")
+                load.wait_for_progress(10)
+            finally:
+                third.process.send_signal(signal.SIGCONT)
+            load.wait_for_progress(10)
+
+            cluster.node().start()
+            load.wait_for_progress(10)
+            own_broker.kill()
+            own_broker.start()
+            load.wait_for_progress(10)
+        load.check()
+
+        stored = PatientEngine(urls).listed(show_derived=True)
+        lengths = {row["execution_id"]: row["pending_state"]["version"] + 1 for row in stored}
+        eventually(lambda: {key: len(events) for key, events in topics.histories(cluster).items()} == lengths)
+        results = {record["execution_id"]: record["result"] for record in topics.values(cluster, "results")}
+        assert {job.id: results.get(job.id) for job in load.jobs} == {job.id: job.result for job in load.jobs}
+
+        for node in cluster.nodes:
+            node.stop()
+        compared = differences_from_refold(cluster, tmp_path / "refolded")
+        assert {partition for _, partition in compared} == set(range(6))
+        assert {place: keys for place, keys in compared.items() if keys} == {}
+
+
+def test_while_the_broker_is_away_writes_get_503_and_the_log_says_so_once(tmp_path, own_broker):
+    with Cluster(tmp_path, own_broker.address, env=QUICK_SESSION) as cluster:
+        node, leaver = (
+            cluster.node().launch("-d", workload.APP.write(tmp_path / "app")),
+            cluster.node().launch(),
+        )
+        engine = Engine(node.wait_until_ready().url)
+        leaver.wait_until_ready()
+        waiting = engine.submit(workload.ASK, 1)
+        engine.wait_for(f"{waiting}.n:reply_1")
+        lines_before = node.output.count("\n")
+
+        own_broker.kill()
+        try:
+            refused = engine.request("POST", "/v1/executions", {"ffqn": workload.CHAIN, "params": [1]})
+            assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+            eventually(lambda: engine.request("GET", "/readyz").status == 503)
+            assert engine.request("GET", "/healthz").status == 200
+            leaver.stop()
+        finally:
+            own_broker.start()
+
+        patient = PatientEngine([node.url])
+        assert patient.answer(f"{waiting}.n:reply_1", ok=1).status == 200
+        assert patient.result(waiting) == {"ok": 2}
+        eventually(lambda: engine.request("GET", "/readyz").status == 200)
+        assert node.output.count("Kafka does not answer") == node.output.count("Kafka answers again") == 1
+        assert node.output.count("\n") - lines_before < 10, node.output
