@@ -12,8 +12,11 @@ _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _JOIN_SET = "[ong]:[A-Za-z0-9/-]+"
 _MEMBER = rf"\.{_JOIN_SET}_[1-9][0-9]*"
 _JOIN_SET_ID = re.compile(_JOIN_SET)
-_EXECUTION_ID = re.compile(f"E_{_ULID}(?:{_MEMBER})*")
-_DELAY_ID = re.compile(f"Delay_{_ULID}(?:{_MEMBER})+")
+TOP_LEVEL_ID_PATTERN = f"E_{_ULID}"
+EXECUTION_ID_PATTERN = f"E_{_ULID}(?:{_MEMBER})*"
+DELAY_ID_PATTERN = f"Delay_{_ULID}(?:{_MEMBER})+"
+_EXECUTION_ID = re.compile(EXECUTION_ID_PATTERN)
+_DELAY_ID = re.compile(DELAY_ID_PATTERN)
 
 
 class Membership(NamedTuple):

@@ -1,7 +1,10 @@
 """The endpoints that show one execution."""
 
+from __future__ import annotations
+
 import asyncio
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
@@ -14,17 +17,21 @@ from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.following import follow_result, follow_status
 from tekhen.gateway.replies import Refused, json_reply, lines_reply, prefers_text
 from tekhen.store import views
-from tekhen.store.views import View
+
+if TYPE_CHECKING:
+    from tekhen.store.shapes import pages
+    from tekhen.store.shapes.events import Event
+    from tekhen.store.shapes.executions import Response
 
 MAX_LOG_PAGE_LENGTH = 200
 MAX_BATCH_IDS = 1000
 
 
-class _Batch(msgspec.Struct):
+class BatchBody(msgspec.Struct):
     execution_ids: list[str]
 
 
-_BATCH = msgspec.json.Decoder(_Batch)
+_BATCH = msgspec.json.Decoder(BatchBody)
 
 
 async def result(request: web.Request) -> web.StreamResponse:
@@ -50,7 +57,7 @@ async def status(request: web.Request) -> web.StreamResponse:
 async def events(request: web.Request) -> web.Response:
     snapshot = await _snapshot(request, entries=parameters.numbered_page(request, "version"))
     shown = _events(snapshot)
-    view = {"events": shown, "max_version": snapshot.execution.version}
+    view: pages.EventPage = {"events": shown, "max_version": snapshot.execution.version}
     return lines_reply(request, view, map(text_forms.event_line, shown))
 
 
@@ -64,7 +71,7 @@ async def responses(request: web.Request) -> web.Response:
     else:
         scan_cursor = min(examined, default=0)
     shown = _responses(snapshot, join_set)
-    view = {"responses": shown, "max_cursor": max_cursor, "scan_cursor": scan_cursor}
+    view: pages.ResponsePage = {"responses": shown, "max_cursor": max_cursor, "scan_cursor": scan_cursor}
     return lines_reply(request, view, map(text_forms.response_line, shown))
 
 
@@ -82,7 +89,7 @@ async def events_and_responses(request: web.Request) -> web.Response:
             including_cursor=parameters.flag(request, "responses_including_cursor"),
         ),
     )
-    view: View = {
+    view: pages.EventsAndResponses = {
         "events": _events(snapshot),
         "responses": _responses(snapshot),
         "current_status": views.execution_view(snapshot.execution),
@@ -157,11 +164,11 @@ def _join_set(request: web.Request) -> str | None:
     return join_set
 
 
-def _events(snapshot: Snapshot) -> list[View]:
+def _events(snapshot: Snapshot) -> list[Event]:
     return [views.event_view(snapshot.execution, version, entry) for version, entry in snapshot.entries]
 
 
-def _responses(snapshot: Snapshot, join_set: str | None = None) -> list[View]:
+def _responses(snapshot: Snapshot, join_set: str | None = None) -> list[Response]:
     return [
         views.response_view(snapshot.execution.id, cursor, response)
         for cursor, response in snapshot.responses
@@ -169,7 +176,7 @@ def _responses(snapshot: Snapshot, join_set: str | None = None) -> list[View]:
     ]
 
 
-def _first_and_last(snapshot: Snapshot) -> View:
+def _first_and_last(snapshot: Snapshot) -> pages.FirstAndLastEvents:
     execution, finished = snapshot.execution, None
     if snapshot.result is not None:
         entry = history.Finished(snapshot.result, at_us=execution.finished_us)

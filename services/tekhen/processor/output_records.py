@@ -1,6 +1,9 @@
 """The records of the output topics, each as its key and value."""
 
+from __future__ import annotations
+
 import base64
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -12,6 +15,9 @@ from tekhen.store import views
 from tekhen.store.partition import PartitionStore
 from tekhen.store.times import format_time
 
+if TYPE_CHECKING:
+    from tekhen.store.shapes import records
+
 OutputRecord = tuple[str | None, bytes]
 
 
@@ -20,13 +26,16 @@ def output_record(store: PartitionStore, topic: OutputTopic, content: EntryAt | 
         return dead_letter_record(content)
     execution = store.require(EXECUTIONS, EXECUTIONS.key(content.execution_id))
     entry = store.require(ENTRIES, ENTRIES.numbered(execution.id, content.version))
-    record: views.View = {"execution_id": execution.id, "ffqn": execution.ffqn}
     if topic == "history":
-        return execution.id, orjson.dumps(record | views.event_view(execution, content.version, entry))
+        event = views.event_view(execution, content.version, entry)
+        happened: records.HistoryRecord = {"execution_id": execution.id, "ffqn": execution.ffqn, **event}
+        return execution.id, orjson.dumps(happened)
     created = store.require(ENTRIES, ENTRIES.numbered(execution.id, 0))
     if not (isinstance(created, history.Created) and isinstance(entry, history.Finished)):
         raise CorruptState(f"{execution.id} has no result at version {content.version}")
-    record |= {
+    record: records.ResultRecord = {
+        "execution_id": execution.id,
+        "ffqn": execution.ffqn,
         "idempotency_key": created.idempotency_key,
         "metadata": created.metadata,
         "finished_at": format_time(entry.at_us),
@@ -44,7 +53,7 @@ def dead_letter_record(letter: DeadLetter) -> OutputRecord:
             text = delivery.value.decode()
         except UnicodeDecodeError:
             encoded = base64.b64encode(delivery.value).decode()
-    record = {
+    record: records.DeadLetterRecord = {
         "topic": delivery.topic,
         "partition": delivery.partition,
         "offset": delivery.offset,

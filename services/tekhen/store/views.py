@@ -1,20 +1,23 @@
 """Records as the REST API shows them. Users' values are embedded unparsed, so dump views with orjson."""
 
+from __future__ import annotations
+
 import hashlib
 from base64 import b64encode
-from typing import Any, assert_never
+from typing import TYPE_CHECKING, Literal, assert_never
 
 from orjson import Fragment
 
 from tekhen.core import history, ids
 from tekhen.core.catalog import FunctionKind
-from tekhen.core.rows import Execution, StoredLine
-from tekhen.core.values import STREAMS, Failure, HttpTrace, Ok, Refusal, Result, When
+from tekhen.core.rows import Execution, Outcome, StoredLine
+from tekhen.core.values import Failure, HttpTrace, Ok, Refusal, Result, When
 from tekhen.store.times import format_time
 
-View = dict[str, Any]
+if TYPE_CHECKING:
+    from tekhen.store.shapes import events, executions, steps, values
 
-_COMPONENT_TYPES: dict[FunctionKind, str] = {
+_COMPONENT_TYPES: dict[FunctionKind, values.ComponentType] = {
     "workflow": "workflow",
     "activity": "activity",
     "external": "activity",
@@ -22,21 +25,16 @@ _COMPONENT_TYPES: dict[FunctionKind, str] = {
     "webhook": "webhook_endpoint",
     "cron": "cron",
 }
-_PHASE_NAMES = {
-    "pending": ("pending_at", "PendingAt"),
-    "locked": ("locked", "Locked"),
-    "blocked": ("blocked_by_join_set", "BlockedByJoinSet"),
-}
 
 
-def result_view(result: Result) -> View:
+def result_view(result: Result) -> values.Result:
     if isinstance(result, Failure):
-        # Clients of Obelisk 0.40 read the first key, later ones the second.
-        return dict.fromkeys(("execution_failure", "execution_failed"), _failure(result))
-    return {"ok" if isinstance(result, Ok) else "err": Fragment(result.value)}
+        failure = _failure(result)
+        return {"execution_failure": failure, "execution_failed": failure}
+    return {"ok": Fragment(result.value)} if isinstance(result, Ok) else {"err": Fragment(result.value)}
 
 
-def execution_view(execution: Execution) -> View:
+def execution_view(execution: Execution) -> executions.ExecutionStatus:
     return {
         "execution_id": execution.id,
         "ffqn": execution.ffqn,
@@ -49,7 +47,7 @@ def execution_view(execution: Execution) -> View:
     }
 
 
-def finished_status_view(execution: Execution, result: Result) -> View:
+def finished_status_view(execution: Execution, result: Result) -> executions.FinishedStatus:
     return {
         "created_at": format_time(execution.created_us),
         "scheduled_at": format_time(execution.first_scheduled_us),
@@ -58,88 +56,125 @@ def finished_status_view(execution: Execution, result: Result) -> View:
     }
 
 
-def event_view(execution: Execution, version: int, entry: history.Entry) -> View:
+def event_view(execution: Execution, version: int, entry: history.Entry) -> events.Event:
     return {"created_at": format_time(entry.at_us), "event": _event(execution, entry), "version": version}
 
 
-def response_view(owner_id: str, cursor: int, response: history.Response) -> View:
+def response_view(owner_id: str, cursor: int, response: history.Response) -> executions.Response:
+    answer: executions.ChildExecutionFinished | executions.DelayEnded
     if isinstance(response, history.ChildFinished):
         answer = {
             "type": "child_execution_finished",
             "child_execution_id": ids.child_id(owner_id, response.join_set, response.number),
             "finished_version": response.finished_version,
-            "result": _typed_result(response.result),
+            "result": typed_result_view(response.result),
         }
     else:
         answer = {
             "type": "delay_finished",
             "delay_id": ids.delay_id(owner_id, response.join_set, response.number),
-            "result": {"Err" if response.cancelled else "Ok": None},
+            "result": {"Err": None} if response.cancelled else {"Ok": None},
         }
-    addressed = {"join_set_id": response.join_set, "event": answer}
+    addressed: executions.AddressedResponse = {"join_set_id": response.join_set, "event": answer}
     return {"cursor": cursor, "event": {"created_at": format_time(response.at_us), "event": addressed}}
 
 
-def log_view(line: StoredLine) -> View:
+def log_view(line: StoredLine) -> executions.Log:
     created_at = format_time(line.at_us)
-    content = {"type": "log", "level": line.level, "message": line.message}
-    if line.level in STREAMS:
-        content = {"type": "stream", "stream_type": line.level, "payload": b64encode(line.payload).decode()}
-    return {
+    place: executions.LogPlace = {
         "cursor": created_at,
         "run_id": line.run_id,
         "execution_id": line.execution_id,
         "created_at": created_at,
-        **content,
     }
+    match line.level:
+        case "stdout" | "stderr" as stream:
+            return {
+                **place,
+                "type": "stream",
+                "stream_type": stream,
+                "payload": b64encode(line.payload).decode(),
+            }
+        case level:
+            return {**place, "type": "log", "level": level, "message": line.message}
 
 
-def _failure(failure: Failure) -> View:
-    fields = {"kind": failure.kind, "reason": failure.reason, "detail": failure.detail}
-    return {name: value for name, value in fields.items() if value is not None}
+def _failure(failure: Failure) -> values.ExecutionFailure:
+    view: values.ExecutionFailure = {"kind": failure.kind}
+    if failure.reason is not None:
+        view["reason"] = failure.reason
+    if failure.detail is not None:
+        view["detail"] = failure.detail
+    return view
 
 
-def _typed_result(result: Result) -> View:
+def typed_result_view(result: Result) -> values.TypedResult:
     if isinstance(result, Failure):
         return {"execution_failure": _failure(result)}
-    typed = None if result.type is None else {"type": result.type, "value": Fragment(result.value)}
-    return {"ok" if isinstance(result, Ok) else "err": typed}
+    typed: values.TypedValue | None = None
+    if result.type is not None:
+        typed = {"type": result.type, "value": Fragment(result.value)}
+    return {"ok": typed} if isinstance(result, Ok) else {"err": typed}
 
 
-def _pending_state(execution: Execution) -> View:
-    if execution.phase == "finished":
+def _pending_state(execution: Execution) -> executions.PendingState:
+    if execution.outcome is not None:
         return {
             "status": "finished",
             "version": execution.version,
             "finished_at": format_time(execution.finished_us),
-            "result_kind": _result_kind(execution),
+            "result_kind": _result_kind(execution.outcome),
         }
-    status, name_underneath = _PHASE_NAMES[execution.phase]
-    fields = _phase_fields(execution)
     if execution.cancelling or execution.paused:
-        return {"status": "cancelling" if execution.cancelling else "paused", name_underneath: fields}
-    return {"status": status, **fields}
-
-
-def _result_kind(execution: Execution) -> str | View:
-    if execution.outcome == "ok":
-        return "ok"
-    return {"err": "error" if execution.outcome == "err" else {"execution_failure": execution.outcome}}
-
-
-def _phase_fields(execution: Execution) -> View:
-    run = execution.run
-    lock = None if run is None else {"executor_id": run.executor_id, "run_id": run.run_id}
+        return _held_state(execution)
     if execution.phase == "pending":
-        return {"scheduled_at": format_time(execution.scheduled_us), "last_lock": lock}
-    lock_expires_at = format_time(execution.lock_expires_us)
+        return {"status": "pending_at", **_pending_at(execution)}
     if execution.phase == "locked":
-        return {"locked_by": lock, "lock_expires_at": lock_expires_at}
-    closing = execution.closing is not None
-    return {"join_set_id": execution.blocked_on, "lock_expires_at": lock_expires_at, "closing": closing}
+        return {"status": "locked", **_locked_by(execution)}
+    return {"status": "blocked_by_join_set", **_blocked_by(execution)}
 
 
-def _event(execution: Execution, entry: history.Entry) -> str | View:
+def _held_state(execution: Execution) -> executions.HeldState:
+    state: executions.HeldState = {"status": "cancelling" if execution.cancelling else "paused"}
+    if execution.phase == "pending":
+        state["PendingAt"] = _pending_at(execution)
+    elif execution.phase == "locked":
+        state["Locked"] = _locked_by(execution)
+    else:
+        state["BlockedByJoinSet"] = _blocked_by(execution)
+    return state
+
+
+def _result_kind(outcome: Outcome) -> Literal["ok"] | executions.KindOfError:
+    if outcome == "ok":
+        return "ok"
+    if outcome == "err":
+        return {"err": "error"}
+    return {"err": {"execution_failure": outcome}}
+
+
+def _lock(execution: Execution) -> executions.Lock | None:
+    run = execution.run
+    return None if run is None else {"executor_id": run.executor_id, "run_id": run.run_id}
+
+
+def _pending_at(execution: Execution) -> executions.PendingAt:
+    return {"scheduled_at": format_time(execution.scheduled_us), "last_lock": _lock(execution)}
+
+
+def _locked_by(execution: Execution) -> executions.LockedBy:
+    return {"locked_by": _lock(execution), "lock_expires_at": format_time(execution.lock_expires_us)}
+
+
+def _blocked_by(execution: Execution) -> executions.BlockedBy:
+    return {
+        "join_set_id": execution.blocked_on,
+        "lock_expires_at": format_time(execution.lock_expires_us),
+        "closing": execution.closing is not None,
+    }
+
+
+def _event(execution: Execution, entry: history.Entry) -> events.EventContent:
     match entry:
         case history.Created():
             return {"created": _created(execution, entry)}
@@ -148,8 +183,7 @@ def _event(execution: Execution, entry: history.Entry) -> str | View:
         case history.Unlocked():
             return {"unlocked": {"backoff_expires_at": format_time(entry.at_us), "reason": entry.reason}}
         case history.TemporarilyFailed():
-            cause = {"reason": entry.reason, "detail": entry.detail}
-            return {"temporarily_failed": _retry(entry) | cause}
+            return {"temporarily_failed": {**_retry(entry), "reason": entry.reason, "detail": entry.detail}}
         case history.TemporarilyTimedOut():
             return {"temporarily_timed_out": _retry(entry)}
         case history.Paused():
@@ -163,7 +197,7 @@ def _event(execution: Execution, entry: history.Entry) -> str | View:
         case history.Finished():
             return {
                 "finished": {
-                    "retval": _typed_result(entry.result),
+                    "retval": typed_result_view(entry.result),
                     "http_client_traces": _traces(entry.traces),
                 }
             }
@@ -171,7 +205,7 @@ def _event(execution: Execution, entry: history.Entry) -> str | View:
             return {"history_event": {"event": _step(execution.id, entry)}}
 
 
-def _created(execution: Execution, entry: history.Created) -> View:
+def _created(execution: Execution, entry: history.Created) -> events.Creation:
     membership = ids.membership(execution.id)
     return {
         "ffqn": entry.ffqn,
@@ -185,7 +219,7 @@ def _created(execution: Execution, entry: history.Created) -> View:
     }
 
 
-def _locked(execution: Execution, entry: history.Locked) -> View:
+def _locked(execution: Execution, entry: history.Locked) -> events.Locking:
     backoff = _duration(entry.retry_backoff_ms)
     return {
         "component_id": _component_id(execution, entry),
@@ -197,7 +231,7 @@ def _locked(execution: Execution, entry: history.Locked) -> View:
     }
 
 
-def _component_id(execution: Execution, entry: history.Created | history.Locked) -> View:
+def _component_id(execution: Execution, entry: history.Created | history.Locked) -> values.ComponentId:
     return {
         "component_type": _COMPONENT_TYPES[execution.kind],
         "name": entry.component_name,
@@ -205,11 +239,14 @@ def _component_id(execution: Execution, entry: history.Created | history.Locked)
     }
 
 
-def _upgrade_finished(entry: history.UpgradeFinished) -> View:
-    cause = (
-        {"type": "auto"} if entry.cause == "auto" else {"type": "manual", "force": entry.cause == "forced"}
-    )
-    outcome = {"type": "failed" if entry.failure else "success", "reason": entry.failure or cause}
+def _upgrade_finished(entry: history.UpgradeFinished) -> events.Upgrade:
+    outcome: events.UpgradeSucceeded | events.UpgradeFailed
+    if entry.failure:
+        outcome = {"type": "failed", "reason": entry.failure}
+    elif entry.cause == "auto":
+        outcome = {"type": "success", "reason": {"type": "auto"}}
+    else:
+        outcome = {"type": "success", "reason": {"type": "manual", "force": entry.cause == "forced"}}
     return {
         "component_digest": entry.component_digest,
         "deployment_id": entry.deployment_id,
@@ -217,23 +254,29 @@ def _upgrade_finished(entry: history.UpgradeFinished) -> View:
     }
 
 
-def _retry(entry: history.TemporarilyFailed | history.TemporarilyTimedOut) -> View:
+def _retry(entry: history.TemporarilyFailed | history.TemporarilyTimedOut) -> events.Retry:
     return {"backoff_expires_at": format_time(entry.retry_us), "http_client_traces": _traces(entry.traces)}
 
 
-def _traces(traces: tuple[HttpTrace, ...]) -> list[View] | None:
+def _traces(traces: tuple[HttpTrace, ...]) -> list[events.Trace] | None:
     return [_trace(trace) for trace in traces] or None
 
 
-def _trace(trace: HttpTrace) -> View:
-    request = {"sent_at": format_time(trace.sent_us), "uri": trace.uri, "method": trace.method}
+def _trace(trace: HttpTrace) -> events.Trace:
+    request: events.TracedRequest = {
+        "sent_at": format_time(trace.sent_us),
+        "uri": trace.uri,
+        "method": trace.method,
+    }
     if trace.outcome is None:
         return {"req": request, "resp": None}
-    status = {"Ok" if isinstance(trace.outcome, int) else "Err": trace.outcome}
+    status: events.TracedStatus | events.TracedError = (
+        {"Ok": trace.outcome} if isinstance(trace.outcome, int) else {"Err": trace.outcome}
+    )
     return {"req": request, "resp": {"finished_at": format_time(trace.finished_us), "status": status}}
 
 
-def _step(owner_id: str, step: history.Step) -> View:
+def _step(owner_id: str, step: history.Step) -> steps.Step:
     match step:
         case history.Persist():
             return _persist(step)
@@ -272,7 +315,9 @@ def _step(owner_id: str, step: history.Step) -> View:
             assert_never(step)
 
 
-def _request(owner_id: str, step: history.ChildRequest | history.DelayRequest) -> View:
+def _request(
+    owner_id: str, step: history.ChildRequest | history.DelayRequest
+) -> steps.RequestForChild | steps.RequestForDelay:
     if isinstance(step, history.ChildRequest):
         return {
             "type": "child_execution_request",
@@ -290,28 +335,32 @@ def _request(owner_id: str, step: history.ChildRequest | history.DelayRequest) -
     }
 
 
-def _persist(step: history.Persist) -> View:
-    kind: View = {"type": step.kind}
+def _persist(step: history.Persist) -> steps.PersistStep:
+    kind: steps.RandomU64 | steps.RandomString | steps.GeneratedId
     value = step.value.encode()
     if step.kind == "random_u64":
-        kind |= {"min": int(step.min), "max_inclusive": int(step.max)}
+        kind = {"type": "random_u64", "min": int(step.min), "max_inclusive": int(step.max)}
         value = int(step.value).to_bytes(8, "big")
     elif step.kind == "random_string":
-        kind |= {"min_length": int(step.min), "max_length_exclusive": int(step.max)}
+        kind = {"type": "random_string", "min_length": int(step.min), "max_length_exclusive": int(step.max)}
+    else:
+        kind = {"type": step.kind}
     return {"type": "persist", "value": list(value), "kind": kind}
 
 
-def _step_result(refusal: Refusal | None) -> View:
+def _step_result(refusal: Refusal | None) -> steps.StepResult:
     if refusal is None:
         return {"Ok": None}
-    return {"Err": {refusal.kind: refusal.message} if refusal.kind == "type_check_error" else refusal.kind}
+    if refusal.kind == "type_check_error":
+        return {"Err": {"type_check_error": refusal.message}}
+    return {"Err": refusal.kind}
 
 
-def _schedule_at(when: When) -> str | View:
+def _schedule_at(when: When) -> steps.ScheduleAt:
     if when.in_ms is not None:
         return {"in": _duration(when.in_ms)}
     return "now" if when.at_ms is None else {"at": format_time(when.at_ms * 1000)}
 
 
-def _duration(duration_ms: int) -> View:
+def _duration(duration_ms: int) -> values.Duration:
     return {"secs": duration_ms // 1000, "nanos": duration_ms % 1000 * 1_000_000}
