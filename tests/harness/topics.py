@@ -48,7 +48,10 @@ def write(cluster, short_name, *records, options=None, **fields):
             encoded = (
                 each if isinstance(each, bytes | None) else json.dumps(each).encode() for each in records
             )
-            acks = [await producer.send(cluster.topic(short_name), value, **fields) for value in encoded]
+            topic, acks = cluster.topic(short_name), []
+            for value in encoded:
+                key = {"key": b"a null needs one"} if value is None else {}
+                acks.append(await producer.send(topic, value, **key, **fields))
             return await asyncio.gather(*acks)
 
     return asyncio.run(run())

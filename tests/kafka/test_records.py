@@ -188,7 +188,9 @@ def test_the_manuals_kcat_commands(cluster):
         "-t tekhen.", f"-t {cluster.app_name}."
     )
     # A person runs each command once the one before has had its effect, and stops a consumer by hand.
-    follow = 'kcat() { case "$*" in *-C*) while command kcat -e "$@"; do sleep 0.1; done;; *) command kcat "$@";; esac; }'
+    follow = """kcat() {
+      case "$*" in *-C*) while command kcat -e "$@"; do sleep 0.1; done;; *) command kcat "$@";; esac
+    }"""
     done = subprocess.run(
         ["bash", "-ec", f"{follow}\n{script}"], capture_output=True, timeout=PATIENCE_S, check=True
     )
@@ -216,8 +218,15 @@ def test_each_record_starts_one_execution_through_crashes_rebalances_and_a_secon
         second.wait_until_ready().stop()
         assert {len(runs) for runs in results_for(cluster, *texts)} == {1}
 
+        group = f"{cluster.app_name}.processors"
+
+        def committed():
+            offsets = topics.administer(cluster, lambda admin: admin.list_consumer_group_offsets(group))
+            return sum(position.offset for position in offsets.values())
+
+        eventually(lambda: committed() == len(texts))
         first.stop()
-        topics.rewind(cluster, "submissions", f"{cluster.app_name}.processors")
+        topics.rewind(cluster, "submissions", group)
         first.start()
         for number in range(3):
             topics.write(cluster, "submissions", echo(f"last {number}"), partition=number)
