@@ -89,10 +89,16 @@ def _replace_between(
 
 def _occurrences(content: bytes, spelling: bytes, start: int) -> Iterator[tuple[int, int, bytes]]:
     """They sort by place, and then longest first."""
-    while (start := content.find(spelling, start)) >= 0:
-        if len(spelling) >= TELLING_BYTES or _as_word(spelling).match(content, start):
-            yield start, -len(spelling), spelling
+    while (start := _find(content, spelling, start)) >= 0:
+        yield start, -len(spelling), spelling
         start += 1
+
+
+def _find(content: bytes, spelling: bytes, start: int) -> int:
+    if len(spelling) >= TELLING_BYTES:
+        return content.find(spelling, start)
+    word = _as_word(spelling).search(content, start)
+    return word.start() if word else -1
 
 
 @lru_cache(maxsize=1024)

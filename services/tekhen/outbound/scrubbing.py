@@ -67,7 +67,7 @@ class Scrubber:
                     break
                 stump = commonprefix([spelling, content[start : start + len(spelling)]])  # noqa: RUF071
                 if cut.match(content, start + len(stump)):
-                    yield stump
+                    yield spelling[: len(stump)]
 
     def json(self, text: str, type_text: str = "") -> str:
         """Keeps the shape, except that a number which is a secret becomes a string.
@@ -80,8 +80,10 @@ class Scrubber:
         return _JSON_TOKEN.sub(lambda token: self._token(token, names), text)
 
     def _may_hold_one(self, json_text: str) -> bool:
-        content = json_text.encode(errors="replace")
-        return b"\\" in content or any(each in content for each in self._masks)
+        if "\\u" in json_text or "\\/" in json_text:  # Without these, a string has only one spelling.
+            return True
+        texts = (each.decode(errors="replace") for each in self._masks)
+        return any(json.dumps(text, ensure_ascii=False)[1:-1] in json_text for text in texts)
 
     def _token(self, token: re.Match[str], names: set[str]) -> str:
         text, colon = token[0], token[1] or ""

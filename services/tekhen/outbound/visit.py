@@ -93,7 +93,7 @@ class Visit:
         return response
 
     def _traced(self, text: str) -> str:
-        return self.scrubber.text(text)[: limits.HTTP_TRACE_CHARS]
+        return self.scrubber.text(text[: limits.LOG_LINE_CHARS])[: limits.HTTP_TRACE_CHARS]
 
     def _finish_trace(self, number: int, outcome: int | str) -> None:
         if number < limits.HTTP_TRACES:
