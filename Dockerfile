@@ -3,6 +3,7 @@ WORKDIR /source
 COPY pyproject.toml requirements.txt README.md LICENSE ./
 COPY services services
 COPY topology topology
+COPY schemas schemas
 RUN python -m venv /opt/tekhen \
     && /opt/tekhen/bin/pip install --no-cache-dir --constraint requirements.txt .
 

@@ -5,7 +5,7 @@ JOBS ?= 2
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: setup demo cluster test lint format lock
+.PHONY: setup demo cluster test lint format schemas lock
 
 setup: $(READY)
 
@@ -37,6 +37,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+schemas: $(READY)
+	$(BIN)/python -m tekhen.contracts
 
 # Keeps the versions that still fit pyproject.toml. For the newest ones: make lock ARGS=--upgrade
 lock: | $(BIN)/python

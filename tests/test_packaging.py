@@ -35,6 +35,7 @@ def test_the_wheel_holds_every_file_of_the_package(wheel):
         if path.is_file() and "__pycache__" not in path.parts
     }
     sources |= {f"tekhen/topology/{path.name}" for path in (REPO / "topology").iterdir()}
+    sources |= {f"tekhen/{path.relative_to(REPO).as_posix()}" for path in (REPO / "schemas").rglob("*.*")}
     assert any(name.endswith(".js") for name in sources)
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if name.startswith("tekhen/")} == sources

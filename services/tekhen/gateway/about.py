@@ -1,12 +1,25 @@
 """The endpoints that describe the node and its deployment."""
 
+import asyncio
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
 from aiohttp import web
 
 from tekhen.gateway import parameters
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.extensions import extensions_of
-from tekhen.gateway.replies import Refused, id_reply, lines_reply, message_reply, prefers_text
+from tekhen.gateway.replies import JSON, Refused, id_reply, lines_reply, message_reply, prefers_text
 from tekhen.gateway.writes import new_execution_id
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the folder inside the package. In a checkout it is at the top.
+_SCHEMAS = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parents[1] / "schemas"
+
+
+class ListedFunction(TypedDict):
+    ffqn: str
+    extension: NotRequired[str]
 
 
 async def health(request: web.Request) -> web.Response:
@@ -18,6 +31,12 @@ async def readiness(request: web.Request) -> web.Response:
     if reason is not None:
         raise Refused(503, reason)
     return message_reply("ready", as_text=prefers_text(request))
+
+
+async def openapi(_request: web.Request) -> web.Response:
+    return web.Response(
+        body=await asyncio.to_thread((_SCHEMAS / "openapi.json").read_bytes), content_type=JSON
+    )
 
 
 async def fresh_execution_id(request: web.Request) -> web.Response:
@@ -34,7 +53,7 @@ async def deployment_id(request: web.Request) -> web.Response:
 async def functions(request: web.Request) -> web.Response:
     with_extensions = parameters.flag(request, "extensions")
     deployment = await request.app[GATEWAY].deployments.active()
-    shown = []
+    shown: list[ListedFunction] = []
     for ffqn, function in sorted(deployment.functions.items() if deployment else ()):
         shown.append({"ffqn": ffqn})
         if with_extensions:

@@ -1,7 +1,7 @@
 """What a replay would write next, in the pieces that `advance` can apply."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 import orjson
 from msgspec.structs import replace
@@ -13,6 +13,9 @@ from tekhen.core.values import Err, LogLine, Ok, Result, When
 from tekhen.sandbox.replay import Replay
 from tekhen.store import views
 from tekhen.store.times import format_time
+
+if TYPE_CHECKING:
+    from tekhen.store.shapes import events, values
 
 WriteType = Literal[
     "append",
@@ -26,18 +29,18 @@ WriteType = Literal[
 
 class CapturedEvent(TypedDict):
     created_at: str
-    event: Any
+    event: "events.EventContent"
 
 
 class CapturedChild(TypedDict):
     execution_id: str
     created_at: str
     ffqn: str
-    params: Any
+    params: "values.Params"
     parent_execution_id: str | None
     parent_join_set_id: str | None
     scheduled_at: str
-    component_id: dict[str, str]
+    component_id: "values.ComponentId"
     deployment_id: str
     metadata: dict[str, str]
     scheduled_by: str | None
@@ -50,7 +53,7 @@ class CapturedResponse(TypedDict):
     join_set_id: str
     child_execution_id: str
     finished_version: int
-    result: Any
+    result: "values.TypedResult"
 
 
 class CapturedWrite(TypedDict):
@@ -63,7 +66,7 @@ class CapturedWrite(TypedDict):
     delay_id: NotRequired[str]
     child_requests: NotRequired[list[CapturedChild]]
     response: NotRequired[CapturedResponse]
-    retval: NotRequired[Any]
+    retval: NotRequired["values.TypedResult"]
     parent_execution_id: NotRequired[str]
     parent_join_set_id: NotRequired[str]
 
@@ -121,7 +124,7 @@ class Preview:
         own_id = self.workflow.id
         view = CapturedWrite(type="append_batch", execution_id=own_id, version=version)
         if write.result is not None:
-            view["type"], view["retval"] = "append_finished", self._typed(write.result)
+            view["type"], view["retval"] = "append_finished", views.typed_result_view(write.result)
             if member := ids.membership(own_id):
                 view["parent_execution_id"], view["parent_join_set_id"] = member.owner_id, member.join_set
             return view
@@ -145,9 +148,6 @@ class Preview:
             entry = replace(entry, expires_us=self._instant_us(entry.when))
         view = views.event_view(self.workflow, 0, replace(entry, at_us=self.now_us))
         return {"created_at": view["created_at"], "event": view["event"]}
-
-    def _typed(self, result: Result) -> Any:
-        return self._event(history.Finished(result))["event"]["finished"]["retval"]
 
     def _instant_us(self, when: When) -> int:
         at_us = self.now_us + (when.in_ms or 0) * 1000 if when.at_ms is None else when.at_ms * 1000
@@ -192,7 +192,9 @@ class Preview:
             "join_set_id": member.join_set,
             "child_execution_id": step.target_id,
             "finished_version": 1,
-            "result": self._typed(Ok(step.value, ok) if step.arm == "ok" else Err(step.value, err)),
+            "result": views.typed_result_view(
+                Ok(step.value, ok) if step.arm == "ok" else Err(step.value, err)
+            ),
         }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 from aiohttp import web
@@ -27,6 +27,9 @@ from tekhen.sandbox.replay import Replay, try_upgrade
 from tekhen.sandbox.supervisor import SandboxUnavailable
 from tekhen.store import views
 
+if TYPE_CHECKING:
+    from tekhen.store.shapes import executions, values
+
 _PAGE_LENGTH = 1000
 _WRITE_BYTES_BESIDE_VALUE = 64 << 20
 # A workflow that is running may decide something between its replay and its upgrade.
@@ -40,14 +43,14 @@ class ReplayAnswer(TypedDict):
     replay_duration_ms: int
     replay_version: int
     captured_writes: NotRequired[list[CapturedWrite]]
-    retval: NotRequired[Any]
+    retval: NotRequired["values.Result"]
     error: NotRequired[str]
 
 
 class AdvanceAnswer(TypedDict):
     type: Literal["finished", "in_progress", "version_mismatch", "replay_mismatch"]
-    value: NotRequired[Any]
-    pending_state: NotRequired[Any]
+    value: NotRequired["values.Result"]
+    pending_state: NotRequired["executions.PendingState"]
     expected: NotRequired[int]
 
 

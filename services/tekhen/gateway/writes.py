@@ -1,6 +1,7 @@
 """The endpoints that propose an event, and answer with the fold's verdict."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
@@ -50,14 +51,16 @@ _CANCEL: _Refusals = {
 _DELAY: _Refusals = {**_CANCEL, Code.NOT_FOUND: (404, "delay not found")}
 
 
-class _Submission(msgspec.Struct):
+class SubmitBody(msgspec.Struct):
     ffqn: str
-    params: msgspec.Raw = msgspec.Raw(b"[]")
+    params: Annotated[msgspec.Raw, msgspec.Meta(extra_json_schema={"type": "array"})] = msgspec.field(
+        default_factory=lambda: msgspec.Raw(b"[]")
+    )
     paused: bool | None = None
     metadata: dict[str, str] | None = None
 
 
-_SUBMISSION = msgspec.json.Decoder(_Submission)
+_SUBMISSION = msgspec.json.Decoder(SubmitBody)
 _STUB_ANSWER = msgspec.json.Decoder(dict[Arm, msgspec.Raw])
 
 

@@ -1,0 +1,82 @@
+"""The schema of deployment.toml, for editors."""
+
+from typing import Any
+
+import msgspec
+
+from tekhen.contracts.json_schema import Schema, rewritten, standalone
+from tekhen.deployment.manifest import Manifest
+from tekhen.deployment.tables import Quantity, Unread
+
+_NULL = {"type": "null"}
+_NO_EFFECT = "Accepted, and has no effect."
+# What an editor shows for a key, in whichever table it stands.
+_KEY_HINTS = {
+    "workflow_js": "Deterministic JavaScript that calls other functions and survives restarts.",
+    "activity_js": "JavaScript with side effects, retried when it fails.",
+    "activity_exec": "A script in any language, run as a process.",
+    "activity_stub": "A signature with no code. A workflow or an API call supplies each result.",
+    "activity_external": "A signature implemented elsewhere. Its executions stay pending.",
+    "webhook_endpoint_js": "JavaScript that answers HTTP requests.",
+    "cron": "A schedule on which a function is started.",
+    "ffqn": "The function: namespace:package/interface[@version].function, in kebab-case.",
+    "return_type": "A WIT result type, such as result<string, string>.",
+    "wit": "A folder of .wit files, in place of params and return_type.",
+    "location": "The entry file's path, relative to this file.",
+    "content": "The code itself, in place of location.",
+    "lock_expiry": "An activity's time limit for each attempt.",
+    "locking_strategy": "Whether unfinished runs move to newly deployed code.",
+    "instance_limiter": "How many may run at once.",
+    "max_retries": "Attempts after the first.",
+    "retry_exp_backoff": "The first wait between attempts, doubled each time.",
+    "env_vars": 'The environment: "KEY", "KEY=text" or { key, value }.',
+    "allowed_host": "The hosts that fetch may reach.",
+    "exposed_secrets": "Secrets whose values the code may read. The operator must grant them.",
+    "pattern": "[scheme://]host[:port], with no path.",
+    "replace_in": "The parts of a request into which the secrets may go.",
+    "routes": "Paths such as /orders/:id or /files/*.",
+    "schedule": "A cron expression in UTC, or a name such as @daily or @once.",
+    **dict.fromkeys(
+        (
+            "obelisk-version",
+            "batch_size",
+            "tick_sleep",
+            "blocking_strategy",
+            "lock_extension",
+            "lock_extension_leeway",
+            "backtrace_persist",
+            "component_digest",
+        ),
+        _NO_EFFECT,
+    ),
+}
+
+
+def deployment_schema() -> Schema:
+    schema = rewritten(standalone(Manifest, "Tekhen's deployment.toml"), _without_nulls)
+    for field in msgspec.structs.fields(Manifest):
+        if field.type == tuple[Unread, ...]:
+            del schema["properties"][field.encode_name]
+    for quantity in Quantity.__subclasses__():
+        if quantity.__name__ in schema["definitions"]:
+            schema["definitions"][quantity.__name__] |= {"minProperties": 1, "maxProperties": 1}
+    for table in (schema, *schema["definitions"].values()):
+        for key in table["properties"].keys() & _KEY_HINTS.keys():
+            table["properties"][key]["description"] = _KEY_HINTS[key]
+    return schema
+
+
+def _without_nulls(schema: Schema) -> Schema:
+    """TOML has no null: such a key is left out."""
+    if _NULL in schema.get("anyOf", ()):
+        others = [member for member in schema.pop("anyOf") if member != _NULL]
+        schema |= others[0] if len(others) == 1 else {"anyOf": others}
+    if (default := schema.pop("default", None)) is not None:
+        schema["default"] = _given(default)
+    return schema
+
+
+def _given(default: Any) -> Any:
+    if isinstance(default, dict):
+        return {key: _given(value) for key, value in default.items() if value is not None}
+    return default

@@ -1,0 +1,51 @@
+"""The endpoints that describe the node and what it runs."""
+
+from typing import Any
+
+from tekhen.contracts.operation import Answer, Operation, Parameter
+from tekhen.gateway.about import ListedFunction
+from tekhen.store.shapes.values import ExecutionId
+
+_NO_BODY = {200: Answer("Yes.", None, has_text_form=False)}
+
+NODE = (
+    Operation("GET /healthz", "health", "Is the process alive?", {200: Answer("Yes.")}, needs_token=False),
+    Operation("HEAD /healthz", "healthHead", "Is the process alive?", _NO_BODY, needs_token=False),
+    Operation(
+        "GET /readyz",
+        "readiness",
+        "Is the node ready?",
+        {200: Answer("Yes.")},
+        errors=(503,),
+        needs_token=False,
+    ),
+    Operation(
+        "HEAD /readyz", "readinessHead", "Is the node ready?", _NO_BODY, errors=(503,), needs_token=False
+    ),
+    Operation(
+        "GET /openapi.json",
+        "getOpenApi",
+        "Get this document",
+        {200: Answer("OpenAPI 3.1.", dict[str, Any], has_text_form=False)},
+    ),
+    Operation(
+        "GET /v1/execution-id",
+        "newExecutionId",
+        "Make a fresh execution id",
+        {200: Answer("Text, unless JSON is asked for.", ExecutionId)},
+    ),
+    Operation(
+        "GET /v1/deployment-id",
+        "getDeploymentId",
+        "Get the active deployment's id",
+        {200: Answer("Text, unless JSON is asked for.", str)},
+        errors=(404,),
+    ),
+    Operation(
+        "GET /v1/functions",
+        "listFunctions",
+        "List the active deployment's functions",
+        {200: Answer("Sorted by name.", list[ListedFunction])},
+        (Parameter("extensions", bool, "Include the functions that are derived from each."),),
+    ),
+)

@@ -1,0 +1,45 @@
+"""The OpenAPI document."""
+
+from importlib.metadata import version
+
+from tekhen.contracts import execution_endpoints, node_endpoints
+from tekhen.contracts.json_schema import Definitions, Schema
+from tekhen.contracts.operation import ERRORS, Answer, Error, response
+from tekhen.store.shapes.executions import FinishedStatus
+
+OPERATIONS = {
+    "executions": execution_endpoints.EXECUTIONS,
+    "delays": execution_endpoints.DELAYS,
+    "replays": execution_endpoints.REPLAYS,
+    "node": node_endpoints.NODE,
+}
+
+
+def openapi() -> Schema:
+    definitions = Definitions("#/components/schemas/")
+    paths: dict[str, Schema] = {}
+    for tag, operations in OPERATIONS.items():
+        for operation in operations:
+            method, path = operation.route.split()
+            paths.setdefault(path, {})[method.lower()] = {"tags": [tag], **operation.described(definitions)}
+    errors = {status: Answer(meaning, Error) for status, meaning in ERRORS.items()}
+    errors[401] = Answer("No valid token.", None)
+    responses = {str(status): response(errors[status], definitions) for status in sorted(errors)}
+    definitions.schema_of(FinishedStatus)  # Only the text about an event stream refers to it.
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Tekhen's REST API",
+            "version": version("tekhen"),
+            "description": "Send `Accept: application/json`. Answers may gain keys in later releases.",
+        },
+        "servers": [{"url": "/", "description": "The server itself, by default http://127.0.0.1:5005."}],
+        "security": [{"token": []}],
+        "tags": [{"name": tag} for tag in OPERATIONS],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "responses": responses,
+            "schemas": definitions.by_name(),
+        },
+    }

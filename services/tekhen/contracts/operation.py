@@ -1,0 +1,97 @@
+"""The words in which an endpoint is described, and their OpenAPI form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from tekhen.contracts.json_schema import Definitions, Schema
+from tekhen.gateway.replies import EVENT_STREAM, JSON, TEXT
+
+
+class Message(TypedDict):
+    ok: str
+
+
+class Error(TypedDict):
+    err: str
+
+
+class Parameter(NamedTuple):
+    name: str
+    shape: Any
+    description: str
+    place: Literal["query", "path", "header"] = "query"
+
+
+class Answer(NamedTuple):
+    """`shape` is that of the JSON form, or None if there is none. `events` tells of the event stream."""
+
+    description: str
+    shape: Any = Message
+    has_text_form: bool = True
+    events: str | None = None
+
+
+ERRORS = {
+    400: "A malformed id, query or body, or parameters that do not fit the function.",
+    404: "No such thing.",
+    409: "It contradicts what has already happened.",
+    413: "Over a size limit, which the message names.",
+    415: "The body is not declared as JSON.",
+    422: "The body has the wrong shape, or the target's state or kind forbids the action.",
+    425: "Not finished yet.",
+    503: "Unavailable. A write may or may not have happened: repeat it after `Retry-After`.",
+}
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`errors` holds the statuses beyond those that follow from having parameters, a body or a token."""
+
+    route: str  # the method and the path
+    name: str
+    summary: str
+    answers: Mapping[int, Answer]
+    parameters: tuple[Parameter, ...] = ()
+    body: Any = None
+    errors: tuple[int, ...] = ()
+    needs_token: bool = field(default=True, kw_only=True)
+
+    def described(self, definitions: Definitions) -> Schema:
+        described: Schema = {"operationId": self.name, "summary": self.summary}
+        errors = set(self.errors)
+        if self.parameters:
+            described["parameters"] = [_parameter(each, definitions) for each in self.parameters]
+            errors |= {400, 404} if any(each.place == "path" for each in self.parameters) else {400}
+        if self.body is not None:
+            content = {JSON: {"schema": definitions.schema_of(self.body)}}
+            described["requestBody"] = {"required": True, "content": content}
+            errors |= {400, 413, 415, 422}
+        if self.needs_token:
+            errors |= {401, 503}
+        else:
+            described["security"] = []
+        responses = {status: {"$ref": f"#/components/responses/{status}"} for status in errors}
+        responses |= {status: response(answer, definitions) for status, answer in self.answers.items()}
+        return described | {"responses": {str(status): responses[status] for status in sorted(responses)}}
+
+
+def _parameter(parameter: Parameter, definitions: Definitions) -> Schema:
+    return {
+        "name": parameter.name,
+        "in": parameter.place,
+        "description": parameter.description,
+        "required": parameter.place == "path",
+        "schema": definitions.schema_of(parameter.shape),
+    }
+
+
+def response(answer: Answer, definitions: Definitions) -> Schema:
+    content: Schema = {}
+    if answer.shape is not None:
+        content[JSON] = {"schema": definitions.schema_of(answer.shape)}
+    if answer.has_text_form:
+        content[TEXT] = {"schema": {"type": "string"}}
+    if answer.events is not None:
+        content[EVENT_STREAM] = {"schema": {"description": answer.events}}
+    return {"description": answer.description, **({"content": content} if content else {})}

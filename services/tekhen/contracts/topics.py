@@ -1,0 +1,95 @@
+"""The records on Kafka: a JSON Schema for each topic, and the AsyncAPI document that ties them together."""
+
+from importlib.metadata import version
+from typing import Literal, NamedTuple
+
+from tekhen.contracts.json_schema import Schema, standalone
+from tekhen.core import ids, limits
+from tekhen.core.control import ControlRecord
+from tekhen.core.events import Envelope
+from tekhen.core.public_records import Fulfilment, Submission
+from tekhen.log.protocol import Offer
+from tekhen.store.shapes import records
+
+
+class Topic(NamedTuple):
+    shape: object
+    actions: tuple[Literal["send", "receive"], ...]  # as Tekhen sees them
+    description: str
+
+
+_PRIVATE = "Private: only nodes may write it, and its records may change with a release."
+TOPICS = {
+    "submissions": Topic(Submission, ("receive",), "Requests to start an execution. Any key will do."),
+    "fulfilments": Topic(Fulfilment, ("receive",), "Answers to stubs. Any key will do."),
+    "results": Topic(
+        records.ResultRecord,
+        ("send",),
+        "Finished top-level executions, keyed by execution id. A record may come more than once.",
+    ),
+    "history": Topic(
+        records.HistoryRecord,
+        ("send",),
+        "Every event of every execution, keyed by execution id. A version may come more than once.",
+    ),
+    "dead-letters": Topic(
+        records.DeadLetterRecord,
+        ("send",),
+        "Refused records, keyed by execution id if there is one. A record may come more than once.",
+    ),
+    "inbox": Topic(Envelope, ("send", "receive"), f"The events from which all state is derived. {_PRIVATE}"),
+    "control": Topic(ControlRecord, ("send", "receive"), f"Deployments and their activations. {_PRIVATE}"),
+    "activities": Topic(Offer, ("send", "receive"), f"Offers to workers. {_PRIVATE}"),
+}
+
+
+def record_file(topic: str) -> str:
+    return f"records/{topic}.schema.json"
+
+
+def record_schema(topic: str) -> Schema:
+    schema = standalone(TOPICS[topic].shape, f"A record of Tekhen's {topic} topic")
+    # The rules that `public_records` checks after decoding, for the sake of clearer messages.
+    if topic == "submissions":
+        keys = schema["properties"]
+        keys["ffqn"]["maxLength"] = limits.FFQN_CHARS
+        keys["params"]["type"] = "array"
+        keys["execution_id"]["pattern"] = f"^{ids.TOP_LEVEL_ID_PATTERN}$"
+        keys["idempotency_key"] |= {"minLength": 1, "maxLength": limits.IDEMPOTENCY_KEY_CHARS}
+        exclusive = ["execution_id", "idempotency_key"]
+        schema["not"] = {"required": exclusive, "properties": {key: {"type": "string"} for key in exclusive}}
+    elif topic == "fulfilments":
+        schema["properties"]["execution_id"]["pattern"] = f"^{ids.EXECUTION_ID_PATTERN}$"
+    return schema
+
+
+def asyncapi() -> Schema:
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "Tekhen's topics",
+            "version": version("tekhen"),
+            "description": "Actions are Tekhen's: write to what it receives, and read what it sends.",
+        },
+        "defaultContentType": "application/json",
+        "servers": {"brokers": {"host": "127.0.0.1:19092", "protocol": "kafka"}},
+        "channels": {name: _channel(name, topic) for name, topic in TOPICS.items()},
+        "operations": {
+            f"{action}-{name}": {"action": action, "channel": {"$ref": f"#/channels/{name}"}}
+            for name, topic in TOPICS.items()
+            for action in topic.actions
+        },
+    }
+
+
+def _channel(name: str, topic: Topic) -> Schema:
+    payload = {
+        "schemaFormat": "application/schema+json;version=draft-07",
+        "schema": {"$ref": record_file(name)},
+    }
+    return {
+        "address": f"{{app}}.{name}",
+        "description": topic.description,
+        "parameters": {"app": {"description": "The app's name, OBELISK_APP_NAME.", "default": "tekhen"}},
+        "messages": {"record": {"name": name, "payload": payload}},
+    }
