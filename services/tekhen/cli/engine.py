@@ -19,6 +19,7 @@ import uvloop
 from tekhen import node
 from tekhen.cli import tokens
 from tekhen.cli.environment import forget_secrets
+from tekhen.cli.json_logs import JsonFormatter
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.deployment import verify as verification
 from tekhen.deployment.configuration import load_configuration
@@ -129,7 +130,7 @@ def serve(
 ) -> None:
     _check_cluster(setup.settings, erase)
     console = setup.settings.log.console
-    start_logging(console.level if console.enabled else "off")
+    start_logging(console.level if console.enabled else "off", as_json=console.style == "json")
     deployment = setup.load(setup.manifest) if setup.manifest else None
     if empty:
         deployment = verification.verify(Package(""), setup.options)
@@ -244,13 +245,14 @@ class _Formatter(logging.Formatter):
         return printable_lines(super().format(record)).replace("\n", "\n    ")
 
 
-def start_logging(level_filter: str) -> None:
+def start_logging(level_filter: str, *, as_json: bool = False) -> None:
     """`level_filter` is like `warn,tekhen=debug`. Targets other than the engine as a whole are ignored."""
     levels = dict(part.strip().lower().rpartition("=")[::2] for part in level_filter.split(","))
     name = levels.get("tekhen") or levels.get("obelisk") or levels.get("", "info")
     level = _LEVELS.get(name, logging.INFO)
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)-7s %(message)s"))
+    plain = _Formatter("%(asctime)s %(levelname)-7s %(message)s")
+    handler.setFormatter(JsonFormatter() if as_json else plain)
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler])
     logging.getLogger("tekhen").setLevel(level)
     _lifecycle.setLevel(logging.INFO)

@@ -10,13 +10,14 @@ from tekhen.cli.connection import server_options
 from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
 from tekhen.cli.server import component, deployment, run, server
+from tekhen.cli.stream import stream
 from tekhen.cli.terminal import INTERRUPTED, note
 from tekhen.cli.topics import topics
 from tekhen.client import ClientError
 
 
 @click.group(
-    commands=[run, server, deployment, execution, generate, topics, component],
+    commands=[run, server, deployment, execution, stream, generate, topics, component],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(None, "-v", "--version", package_name="tekhen", message="tekhen %(version)s")
@@ -32,9 +33,9 @@ for _verb in upgrades.EXECUTION_VERBS:
 
 
 def run_program() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):
+            output.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         sys.exit(program(standalone_mode=False))  # On a closed pipe, click itself ends quietly.
     except click.Abort:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import logging
 import os
 import threading
 import time
@@ -35,6 +36,7 @@ _IDLE_POLL_S = 0.25
 
 def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: bool, as_json: bool) -> None:
     engine.start_logging("warn")
+    logging.getLogger("tekhen.executions").disabled = True  # The narrator tells of failures.
     deployment = setup.load(manifest)
     functions = deployment.functions
     function = functions[match_function(name, (ffqn for ffqn in functions if functions[ffqn].kind != "stub"))]

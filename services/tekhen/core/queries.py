@@ -92,4 +92,25 @@ class HoldLease(Query[bool], frozen=True):
     run_id: str
 
 
-AnyQuery = ReadExecution | AwaitExecution | ListExecutions | ReadLogs | HoldLease
+class Progress(Struct, frozen=True):
+    folded: int  # the offset of the next record to fold
+    in_charge: bool
+
+
+class ReadProgress(Query[Progress], frozen=True):
+    """Answered at once, also by an owner that is catching up."""
+
+
+class StatePage(Struct, frozen=True):
+    folded: int  # how many records the rows are the fold of
+    rows: list[tuple[bytes, bytes]]
+    next_key: bytes | None
+
+
+class ReadState(Query[StatePage], frozen=True):
+    """Stored keys and values, from the key `start` on."""
+
+    start: bytes
+
+
+AnyQuery = ReadExecution | AwaitExecution | ListExecutions | ReadLogs | HoldLease | ReadProgress | ReadState

@@ -180,6 +180,7 @@ class Maintenance(Table, frozen=True):
 class LogTarget(Table, frozen=True, forbid_unknown_fields=False):
     enabled: bool = True
     level: str = "info"  # a filter, such as "warn,app=debug"
+    style: Literal["plain", "plain_compact", "json"] = "plain"
 
 
 class Log(Table, frozen=True):
@@ -379,6 +380,10 @@ def _check(document: Document, settings: Settings) -> None:
         if retention.enabled:
             path = ("maintenance", "gc", "retention", name, "enabled")
             document.report(path, "retention is not supported yet: Tekhen deletes nothing")
+    readings = [(source.topic, source.ffqn) for source in settings.kafka.source]
+    for index, (topic, ffqn) in enumerate(readings):
+        if (topic, ffqn) in readings[:index]:
+            document.report(("kafka", "source", index, "topic"), f"another source gives {topic} to {ffqn}")
     taken = {"external"}
     for index, server in enumerate(settings.http_server):
         if server.name in taken:

@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 
 from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
-from tekhen.gateway import about, listing, reads, replays, writes
+from tekhen.gateway import about, cluster, dead_letters, listing, reads, replays, streams, writes
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.following import FOLLOWERS, Followers
 from tekhen.gateway.replies import Refused, message_reply, prefers_text
@@ -23,11 +23,13 @@ logger = logging.getLogger(__name__)
 _ID = "{id:[^/]+|.+_[0-9]+}"
 _EXECUTION = f"/v1/executions/{_ID}"
 _DELAY = f"/v1/delays/{_ID}"
+_PARTITION = "{partition:[0-9]{1,9}}"
 _ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/healthz", about.health),
     ("HEAD", "/healthz", about.health),
     ("GET", "/readyz", about.readiness),
     ("HEAD", "/readyz", about.readiness),
+    ("GET", "/openapi.json", about.openapi),
     ("GET", "/v1/execution-id", about.fresh_execution_id),
     ("GET", "/v1/deployment-id", about.deployment_id),
     ("GET", "/v1/functions", about.functions),
@@ -53,6 +55,12 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("PUT", f"{_DELAY}/cancel", writes.cancel_delay),
     ("PUT", f"{_DELAY}/pause", writes.pause_delay),
     ("PUT", f"{_DELAY}/unpause", writes.unpause_delay),
+    ("GET", "/v1/cluster", cluster.describe),
+    ("GET", "/v1/dead-letters", dead_letters.newest),
+    ("PUT", f"/v1/dead-letters/{_PARTITION}/{{offset:[0-9]{{1,19}}}}/redrive", dead_letters.redrive),
+    ("GET", "/v1/streams/{topic}", streams.describe),
+    ("GET", f"/v1/streams/{{topic}}/{_PARTITION}", streams.records),
+    ("GET", f"/v1/state/{_PARTITION}", streams.state),
 ]
 _ALWAYS_JSON = (reads.result, writes.answer_stub)
 _TEXT_FIRST = (about.fresh_execution_id, about.deployment_id)

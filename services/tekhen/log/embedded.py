@@ -130,13 +130,17 @@ class _Stream:
             if offset < self._durable_end:
                 await asyncio.sleep(0)  # A long catch-up must not hold the loop.
 
-    def _stored_from(self, first: int) -> list[Record]:
+    def peek(self, first: int, length: int) -> list[Record]:
+        """Unlike `read`, it leaves the newest records to the reader that keeps up."""
+        return self._stored_from(first, length) if length and first < self._durable_end else []
+
+    def _stored_from(self, first: int, length: int | None = None) -> list[Record]:
         records, size = [], 0
         for key, value in self._rocks.scan(self._prefix, self._prefix + first.to_bytes(8)):
             offset = int.from_bytes(key[-8:])
             records.append(Record(offset, int.from_bytes(value[:8]), value[8:]))
             size += len(value)
-            if size >= _READ_BYTES or offset + 1 >= self._durable_end:
+            if size >= _READ_BYTES or offset + 1 >= self._durable_end or len(records) == length:
                 break
         return records
 

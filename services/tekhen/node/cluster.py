@@ -7,7 +7,9 @@ from aiohttp import web
 
 from tekhen.core.public_records import read_fulfilment, read_source_record, read_submission
 from tekhen.deployment.settings import Settings, Source
+from tekhen.log.inspection import Member
 from tekhen.log.kafka.directory import Directory
+from tekhen.log.kafka.inspector import KafkaInspector, client_id
 from tekhen.log.kafka.log import KafkaLog, open_kafka
 from tekhen.log.kafka.peers import Peers
 from tekhen.log.kafka.router import Router
@@ -34,6 +36,9 @@ class Cluster:
         self._url = url
         self._peers = Peers(settings.app_name, settings.cluster.secret or "", log.max_record_bytes)
         services.push_async_callback(self._peers.close)
+        self.inspector = KafkaInspector(log.connection, Member(url, tuple(sorted(settings.cluster.roles))))
+        services.push_async_callback(self.inspector.close)
+        log.connection.member_name = client_id(self.inspector.this_node)
         self._directory = Directory(log.connection)
 
     async def introduce(self) -> None:
@@ -79,9 +84,15 @@ class Cluster:
     async def _read_source(self, source: Source, ingress: Ingress, registry: Registry) -> None:
         if active := await registry.active():
             function = active.functions.get(source.ffqn)
-            if function is None or [param.type for param in function.signature.params] != ["string"]:
+            if function is None or function.kind == "stub":
                 raise StartError(
-                    f"the source {source.topic} needs a function {source.ffqn} with one parameter, a string"
+                    f"the source {source.topic} names {source.ffqn}, but the active deployment has no such"
+                    " workflow or activity"
+                )
+            if (types := [param.type for param in function.signature.params]) != ["string"]:
+                raise StartError(
+                    f"the source {source.topic} needs a function with one parameter, a string, but"
+                    f" {source.ffqn} takes ({', '.join(types)})"
                 )
         reader = SourceReader(self.log.connection, source, self._settings.kafka.session_timeout.total_ms)
         ends = await until_answered(reader.ends)

@@ -8,7 +8,10 @@ from aiohttp import web
 
 from tekhen.deployment.settings import Settings
 from tekhen.log.embedded import EmbeddedLog
+from tekhen.log.embedded_inspector import EmbeddedInspector
+from tekhen.log.inspection import Inspector, Member
 from tekhen.log.protocol import Log, Owners
+from tekhen.node import listeners
 from tekhen.node.config import StartError
 from tekhen.node.services import Services
 from tekhen.processor.service import Processor
@@ -19,6 +22,9 @@ from tekhen.store.registry import Registry
 class Fabric(Protocol):
     @property
     def log(self) -> Log: ...
+
+    @property
+    def inspector(self) -> Inspector: ...
 
     async def connect(self, processor: Processor | None) -> Owners:
         """The way to every partition's owner."""
@@ -34,8 +40,9 @@ class Fabric(Protocol):
 
 
 class Alone:
-    def __init__(self, log: EmbeddedLog) -> None:
+    def __init__(self, log: EmbeddedLog, this_node: Member) -> None:
         self.log = log
+        self.inspector = EmbeddedInspector(log, this_node)
 
     async def connect(self, processor: Processor | None) -> Owners:
         if processor is None:
@@ -63,7 +70,10 @@ async def open_fabric(
         from tekhen.node.cluster import open_cluster  # Only now: the Kafka libraries take long to import.
 
         fabric = await open_cluster(services, settings, folder, api)
+    elif settings.kafka.source:
+        raise StartError("[[kafka.source]] needs Kafka: name the brokers with --kafka or kafka.brokers")
     else:
-        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.log))))
+        this_node = Member(listeners.url_of(api) if api else None, tuple(sorted(settings.cluster.roles)))
+        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.log))), this_node)
     await services.start(fabric.log.serve())
     return fabric

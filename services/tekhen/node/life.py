@@ -10,6 +10,7 @@ from ulid import ULID
 from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import verify
 from tekhen.gateway.app import Gateway, create_app
+from tekhen.gateway.cluster import INSPECTION, Inspection
 from tekhen.gateway.webhooks.service import Webhooks
 from tekhen.log.protocol import Log
 from tekhen.log.retry import until_answered
@@ -17,6 +18,7 @@ from tekhen.node import listeners
 from tekhen.node.config import NodeConfig
 from tekhen.node.fabric import open_fabric
 from tekhen.node.hooks import HookListeners
+from tekhen.node.metrics import Metrics
 from tekhen.node.services import Services, open_services
 from tekhen.outbound import Outbound
 from tekhen.processor.service import Processor
@@ -113,6 +115,8 @@ class Node:
         await hooks.answer(Webhooks(gateway, sandbox, outbound, callbacks, settings, self._executor_id))
         if api is not None:
             app = create_app(gateway, only_probes="gateway" not in self._roles)
+            app[INSPECTION] = Inspection(fabric.inspector, settings)
+            Metrics(log, processor, worker).attach(app)
             app.add_routes(fabric.peer_routes(processor) if processor else [])
             await services.enter_async_context(listeners.answering(app, api))
             self.api_url = listeners.url_of(api)

@@ -5,6 +5,7 @@ import itertools
 import secrets
 from collections.abc import Callable
 from contextlib import aclosing
+from time import perf_counter
 
 from msgspec import DecodeError
 
@@ -14,6 +15,7 @@ from tekhen.core.state import State
 from tekhen.log import envelopes
 from tekhen.log.protocol import Moved, Record, StorageError
 from tekhen.log.retry import until_answered
+from tekhen.processor.observer import Observer
 from tekhen.store.partition import Committed, PartitionStore
 
 # A batch is committed once it has touched this many rows, which bounds how long it holds the loop.
@@ -22,6 +24,7 @@ _BATCH_ROWS = 4000
 
 class Inbox:
     def __init__(self, store: PartitionStore, on_commit: Callable[[Committed], None]) -> None:
+        self.observer: Observer | None = None  # none while catching up
         self._store = store
         self._stream = store.cache.stream
         self._on_commit = on_commit
@@ -33,6 +36,7 @@ class Inbox:
         ticket = f"{self._ticket_prefix}{next(self._ticket_numbers)}"
         verdict: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
         self._awaited[ticket] = verdict
+        began = perf_counter()
         try:
             await self._stream.append(envelopes.encode(event, ticket))
             given = await verdict
@@ -40,6 +44,8 @@ class Inbox:
             del self._awaited[ticket]
         if given is None:
             raise Moved("this node no longer owns the partition", maybe_appended=True)
+        if self.observer is not None:
+            self.observer.commits.add(perf_counter() - began)
         return given
 
     def abandon(self) -> None:
@@ -81,7 +87,10 @@ class Inbox:
                 "It was written by a later version of Tekhen, or by something else"
             ) from error
         try:
-            return envelope.ticket, fold(state, envelope.event, record.time_ms)
+            verdict = fold(state, envelope.event, record.time_ms)
         except Exception as error:
             error.add_note(f"while folding offset {record.offset} of {self._stream.name}")
             raise
+        if self.observer is not None:
+            self.observer.folded(envelope.event, verdict)
+        return envelope.ticket, verdict

@@ -43,6 +43,9 @@ class Leases:
                 for activity_id, lease in self._leases.items()
                 if lease.sweeps_left <= 0
             ]
-            await asyncio.gather(*map(self._inbox.insist, lapsed))
+            verdicts = await asyncio.gather(*map(self._inbox.insist, lapsed))
+            for ended, verdict in zip(lapsed, verdicts, strict=True):
+                if verdict.succeeded and self._inbox.observer is not None:
+                    self._inbox.observer.lease_lapsed(ended.id)
             if not self._leases:
                 self._has_leases.clear()

@@ -1,6 +1,7 @@
 """The owner of one partition: folds its inbox, pays what the state is owed, and answers questions."""
 
 import asyncio
+import logging
 from functools import partial
 from typing import Any, cast
 
@@ -26,9 +27,12 @@ from tekhen.core.queries import (
     AwaitExecution,
     HoldLease,
     ListExecutions,
+    Progress,
     Query,
     ReadExecution,
     ReadLogs,
+    ReadProgress,
+    ReadState,
     Snapshot,
 )
 from tekhen.core.rows import Execution
@@ -40,15 +44,18 @@ from tekhen.processor.crons import Crons
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.processor.leases import HOLD_S, Leases
+from tekhen.processor.observer import Observer
 from tekhen.processor.offering import Offering
 from tekhen.processor.publisher import Publisher
 from tekhen.processor.stay import Home
 from tekhen.processor.timers import Timers
 from tekhen.processor.watchers import Watchers
 from tekhen.processor.workflows import Workflows
-from tekhen.store import lists, reads
+from tekhen.store import lists, raw, reads
 from tekhen.store.partition import Committed, PartitionStore
 from tekhen.store.registry import Registry
+
+logger = logging.getLogger(__name__)
 
 _ANSWER_WITHIN_S = 8.0
 _ROWS_BETWEEN_BREAKS = 500
@@ -63,9 +70,11 @@ class Owner:
         log: Log,
         owners: Owners,
         cron_value_limit: int | None,
+        observer: Observer,
     ) -> None:
         self.in_charge = asyncio.Event()  # set once it has caught up and may act
         self._store = store
+        self._observer = observer
         self._registry = registry
         self._workflows = workflows
         self._inbox = Inbox(store, self._act_on)
@@ -85,6 +94,10 @@ class Owner:
         self._workers_survive = log.is_shared  # Otherwise, attempts found running are known to be dead.
         self._activations_copied = 0
         self._has_left = False
+
+    @property
+    def store(self) -> PartitionStore:
+        return self._store
 
     async def serve(self) -> None:
         try:
@@ -124,6 +137,10 @@ class Owner:
             ]
             await asyncio.gather(*map(self._inbox.insist, ended))
         self.in_charge.set()
+        self._inbox.observer = self._observer
+        if self._workers_survive:
+            number, offset = self._store.number, self._store.cache.next_offset
+            logger.info("In charge of partition %d at offset %d", number, offset, extra={"partition": number})
         for request in self._store.unanswered_requests():
             self._courier.send(request)
         for count, execution_id in enumerate(self._store.ids_that_may_be_owed(), 1):
@@ -136,6 +153,7 @@ class Owner:
     def _act_on(self, committed: Committed) -> None:
         if not self.in_charge.is_set():
             return
+        self._observer.committed(self._store, committed)
         for execution in committed.executions:
             self._pay(execution)
             self._watchers.notify(execution)
@@ -194,6 +212,8 @@ class Owner:
         )
 
     async def ask(self, query: Query[Answer]) -> Answer:
+        if isinstance(query, ReadProgress) and not self._has_left:
+            return cast("Answer", Progress(self._store.cache.next_offset, self.in_charge.is_set()))
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
                 await self._wait_until_in_charge()
@@ -215,6 +235,8 @@ class Owner:
                 return lists.list_executions(self._store, query)
             case ReadLogs():
                 return reads.log_lines(self._store, query)
+            case ReadState():
+                return raw.state_page(self._store, query)
             case HoldLease():
                 return await self._hold_lease(query)
         raise TypeError(f"no such query: {query}")

@@ -1,6 +1,7 @@
 """The processor: the partitions that this node owns."""
 
 import asyncio
+import logging
 from contextlib import closing
 from pathlib import Path
 
@@ -8,10 +9,13 @@ from tekhen.core import ids
 from tekhen.core.events import TreeEvent, Verdict
 from tekhen.core.queries import Answer, Query
 from tekhen.log.protocol import Log, Moved, Owners
+from tekhen.processor.observer import Observer
 from tekhen.processor.owner import Owner
-from tekhen.processor.workflows import Workflows
+from tekhen.processor.workflows import LaneUse, Workflows
 from tekhen.store.partition import PartitionStore
 from tekhen.store.registry import Registry
+
+logger = logging.getLogger(__name__)
 
 
 class Processor:
@@ -23,6 +27,7 @@ class Processor:
         """`cron_value_limit` is that of the executions which crons start. With None, no cron fires."""
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
+        self.observer = Observer()
         self._folder = folder
         self._log = log
         self._registry = registry
@@ -32,8 +37,14 @@ class Processor:
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
 
+    def lane_use(self) -> LaneUse:
+        return self._workflows.lane_use()
+
     def assign(self, partitions: frozenset[int]) -> None:
         """Partitions that stay are not disturbed."""
+        for number in sorted(partitions ^ (self._assigned or frozenset())) if self._log.is_shared else ():
+            change = "Gained" if number in partitions else "Lost"
+            logger.info("%s partition %d", change, number, extra={"partition": number})
         self._assigned = partitions
         self._settled.clear()
         self._reassigned.set()
@@ -70,7 +81,8 @@ class Processor:
 
     async def _own(self, number: int, owners: Owners) -> None:
         with closing(self._open(number)) as store:
-            owner = Owner(store, self._registry, self._workflows, self._log, owners, self._cron_value_limit)
+            cron_limit, observer = self._cron_value_limit, self.observer
+            owner = Owner(store, self._registry, self._workflows, self._log, owners, cron_limit, observer)
             self.owned[number] = owner
             try:
                 await owner.serve()

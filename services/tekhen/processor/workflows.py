@@ -10,6 +10,7 @@ import time
 from collections import Counter, OrderedDict
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from ulid import ULID
 
@@ -29,6 +30,15 @@ _LONGEST_GRACE_S = 2.0
 _TURN_S = 2.0
 
 
+class LaneUse(NamedTuple):
+    running: int
+    parked: int
+    limit: int | None
+    waiting: int  # runnable workflows without a lane
+    replays: int
+    replayed_entries: int
+
+
 class Workflows:
     def __init__(
         self, sandbox: Sandbox, registry: Registry, executor_id: str, *, lanes: int | None, keep_parked: bool
@@ -38,6 +48,7 @@ class Workflows:
         self._executor_id = executor_id
         self._lanes = lanes
         self._keep_parked = keep_parked
+        self._replays = self._replayed_entries = 0
         self._stays: dict[str, tuple[Stay, asyncio.Task[None]]] = {}
         self._stays_by_function: Counter[str] = Counter()
         self._evictable_at: OrderedDict[str, float] = OrderedDict()  # of the parked, longest first
@@ -46,6 +57,12 @@ class Workflows:
         self._may_admit = asyncio.Event()
         self._computing: set[str] = set()  # those that may compute for long, until their next decision
         self._set_aside: OrderedDict[str, tuple[str, Home]] = OrderedDict()  # waiting to be among them
+
+    def lane_use(self) -> LaneUse:
+        parked = len(self._evictable_at)
+        waiting = sum(map(len, self._queued.values())) + len(self._set_aside)
+        running = len(self._stays) - parked
+        return LaneUse(running, parked, self._lanes, waiting, self._replays, self._replayed_entries)
 
     def follow(self, home: Home, workflow: Execution) -> None:
         """Acts on a workflow's committed state."""
@@ -102,6 +119,9 @@ class Workflows:
             stay = Stay(home, workflow, Run(self._executor_id, f"Run_{ULID()}"))
             self._stays[workflow_id] = (stay, tasks.create_task(self._host(stay)))
             self._stays_by_function[ffqn] += 1
+            if workflow.head:
+                self._replays += 1
+                self._replayed_entries += workflow.version + 1
         else:
             self._end_computing(workflow_id)
         return True

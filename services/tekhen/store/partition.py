@@ -33,6 +33,8 @@ class Committed:
     """What a batch changed, as far as the owner has to act on it."""
 
     executions: list[Execution] = field(default_factory=list)
+    earlier: list[Execution | None] = field(default_factory=list)  # each of those as it was before
+    time_ms: int = 0  # of the last record
     requests: list[Request] = field(default_factory=list)
     timers_us: list[int] = field(default_factory=list)
     output_topics: set[OutputTopic] = field(default_factory=set)
@@ -55,7 +57,7 @@ class PartitionStore:
         return State(self.rocks.get, self.number, self._partitions)
 
     def commit(self, state: State, last: Record) -> Committed:
-        committed = Committed()
+        committed = Committed(time_ms=last.time_ms)
         writes: list[indexes.Write] = []
         if self._keeps_outputs:
             for topic, number, content in state.outputs:
@@ -71,6 +73,7 @@ class PartitionStore:
                 if isinstance(row, Execution):
                     writes.extend(self.groups.move(before, row))
                     committed.executions.append(row)
+                    committed.earlier.append(before)
             elif table is REQUESTS and row is not None:
                 committed.requests.append(row)
             elif table is ACTIVATIONS:

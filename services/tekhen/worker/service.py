@@ -38,7 +38,12 @@ class Worker:
         self._attempts: set[asyncio.Task[None]] = set()
         self._code: set[asyncio.Task[Ending]] = set()
         self._draining = False
+        self._hands_back = False
         self._tasks = asyncio.TaskGroup()
+
+    @property
+    def attempts(self) -> int:
+        return len(self._attempts)
 
     async def serve(self) -> None:
         async with self._tasks:
@@ -60,6 +65,7 @@ class Worker:
         self._draining = True
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_DRAIN_S)
+        self._hands_back = True
         for code in self._code:
             code.cancel()
         if self._attempts:
@@ -90,6 +96,8 @@ class Worker:
         )
         self._code.add(code)
         code.add_done_callback(self._code.discard)
+        if self._hands_back:  # Its start was accepted too late.
+            code.cancel()
         ending = await running.attend(code)
         self._free_slot(slot)
         await running.report(ending, tuple(traces))

@@ -14,6 +14,7 @@ class Connection:
         self.brokers: tuple[str, ...] = settings.kafka.brokers
         self.processors_group = f"{self.app}.processors"
         self.workers_group = f"{self.app}.workers"
+        self.member_name = "tekhen"  # the client id in those groups
         self._sasl = settings.kafka.sasl
         self._tls = _verifying_context(settings.kafka.tls) if settings.kafka.tls.is_on else None
 

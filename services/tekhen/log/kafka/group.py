@@ -19,7 +19,7 @@ from faust.types import TP
 
 from tekhen.core.public_records import Incoming
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.consumer import Consumer
+from tekhen.log.kafka.outside import OutsideConsumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.log.protocol import StorageError
 
@@ -54,11 +54,12 @@ def _transport(
         def verify_event_path(self, now: float, tp: TP) -> None:
             """Faust's own only logs, and fails between two assignments."""
 
-        def _create_worker_consumer(self, transport: driver.Transport) -> Consumer:
+        def _create_worker_consumer(self, transport: driver.Transport) -> OutsideConsumer:
             """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
-            return Consumer(
+            return OutsideConsumer(
                 **connection.options(),
                 group_id=connection.processors_group,
+                client_id=connection.member_name,
                 partition_assignment_strategy=[app.assignor],
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",

@@ -64,6 +64,7 @@ class TopicOffers:
             self._topic,
             **self._connection.options(),
             group_id=self._connection.workers_group,
+            client_id=self._connection.member_name,
             auto_offset_reset="earliest",
             auto_commit_interval_ms=1000,
             fetch_max_wait_ms=FETCH_WAIT_MS,

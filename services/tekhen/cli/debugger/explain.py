@@ -1,0 +1,113 @@
+"""`stream explain`.
+
+The whole partition is refolded, not the one tree: creation times depend on the other trees by some
+microseconds, which can decide whether a timer came early.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tekhen.cli.colours import DIM, show
+from tekhen.cli.debugger import remote, words
+from tekhen.cli.debugger.refold import Refold, refolding
+from tekhen.cli.terminal import Problem, counted, say, say_json
+from tekhen.client import Client, Shape
+from tekhen.core import events, ids
+from tekhen.core.outputs import EntryAt
+from tekhen.core.rows import Delay, Execution
+from tekhen.core.state import State
+from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, LINES
+from tekhen.log.protocol import Record
+from tekhen.store.partition import PartitionStore
+from tekhen.store.times import format_time
+
+_COLOURS = {"accepted": "green", "repeated": "yellow", "stale": "yellow", "early": "yellow"}
+
+
+def explain_tree(client: Client, any_id: str, at: int | None, *, as_json: bool) -> None:
+    root_id = remote.root_of(any_id)
+    inbox = remote.layout_of(client, "inbox")
+    partition = ids.partition_of(root_id, len(inbox.spans))
+    end = inbox.spans[partition].end
+    if at is not None and at >= end:
+        raise Problem(f"partition {partition} has no offset {at} yet; it has {counted(end, 'record')}")
+    explained = 0
+    with refolding(client, inbox, partition) as refold:
+        for record, event in refold.events(end if at is None else at + 1):
+            if not isinstance(event, events.TreeEvent) or ids.root_id(event.id) != root_id:
+                refold.fold(record, event)
+                continue
+            if not (explained or as_json):
+                say(f"{root_id}, on partition {partition}:")
+            (say_json if as_json else _print)(_explanation(refold, record, event))
+            explained += 1
+        if not explained:
+            raise Problem(f"the log has no event of {root_id}{'' if at is None else f' up to offset {at}'}")
+        refold.commit()
+        if at is not None:
+            _print_state(refold.store, root_id, at, as_json=as_json)
+
+
+def _explanation(refold: Refold, record: Record, event: events.TreeEvent) -> Shape:
+    refold.commit()  # so that the changes are this event's alone
+    verdict = refold.fold(record, event)
+    return {
+        "offset": record.offset,
+        "time": format_time(record.time_ms * 1000),
+        "event": msgspec.to_builtins(event),
+        "description": words.event_text(event),
+        "verdict": verdict.code.value,
+        "explanation": words.verdict_text(event, verdict),
+        "changes": list(_changes(refold.state)),
+    }
+
+
+def _changes(state: State) -> Iterator[str]:
+    for topic, _, content in state.outputs:
+        if not isinstance(content, EntryAt):
+            yield "the record becomes a dead letter"
+        elif topic == "history":
+            entry = state.require(ENTRIES, ENTRIES.numbered(content.execution_id, content.version))
+            yield f"{words.short(content.execution_id)} {words.entry_text(content.execution_id, entry)}"
+    lines = 0
+    for table, _, stored, _, row in state.changes():
+        lines += table is LINES
+        if isinstance(row, Execution | Delay):
+            before, after = stored and words.state_text(table.decode(stored)), words.state_text(row)
+            is_told = isinstance(row, Execution) and (row.phase in ("finished", "locked") or row.paused)
+            if after != before and not is_told:
+                yield f"{words.short(row.id)} is now {after}"
+    if lines:
+        yield f"{counted(lines, 'log line')} stored"
+
+
+def _print(explained: Shape) -> None:
+    verdict = explained["explanation"], _COLOURS.get(explained["verdict"], "red")
+    show(f"{explained['offset']:>6}", (f"{explained['time'][:-4]}Z", DIM), explained["description"])
+    show(" " * 6, "→", verdict)
+    for change in explained["changes"]:
+        show(" " * 8, change)
+
+
+def _print_state(store: PartitionStore, root_id: str, at: int, *, as_json: bool) -> None:
+    delays = DELAYS.key(root_id.replace("E_", "Delay_", 1))
+    rows: list[Execution | Delay] = [
+        *(EXECUTIONS.decode(value) for _, value in store.rocks.scan(EXECUTIONS.key(root_id))),
+        *(DELAYS.decode(value) for _, value in store.rocks.scan(delays)),
+    ]
+    places: dict[str, tuple[int, ...]] = {}
+    for row in rows:  # Keys put a parent before its members.
+        member = ids.membership(row.id)
+        places[row.id] = (*places[member.owner_id], row.requested_at_version) if member else ()
+    rows.sort(key=lambda row: places[row.id])
+    if as_json:
+        state = [
+            {"id": row.id, "ffqn": getattr(row, "ffqn", None), "state": words.state_text(row)} for row in rows
+        ]
+        say_json({"at": at, "state": state})
+        return
+    say(f"\nAfter offset {at}:{'' if rows else ' it does not exist.'}")
+    for row in rows:
+        name = "  " * len(places[row.id]) + (words.short(row.id) if places[row.id] else row.id)
+        show(name, getattr(row, "ffqn", ""), (words.state_text(row), "cyan"))

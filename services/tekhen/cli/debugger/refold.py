@@ -1,0 +1,80 @@
+"""A partition folded anew from its first record, in a temporary folder."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+from msgspec import DecodeError
+
+from tekhen.cli.debugger import remote
+from tekhen.cli.terminal import Problem
+from tekhen.client import Client
+from tekhen.core.events import Event, Verdict
+from tekhen.core.fold import fold
+from tekhen.log import envelopes
+from tekhen.log.inspection import Span
+from tekhen.log.protocol import Record, StorageError, Stream
+from tekhen.store.partition import PartitionStore
+
+_BATCH_ROWS = 20_000
+
+
+class Refold:
+    """`state` has every event folded so far, and `store` has them after `commit`."""
+
+    def __init__(self, client: Client, store: PartitionStore) -> None:
+        self.store = store
+        self.state = store.state()
+        self.next_offset = 0
+        self._client = client
+        self._uncommitted: Record | None = None
+
+    def events(self, end: int) -> Iterator[tuple[Record, Event]]:
+        """Those not yet folded, below `end`. Fold each before asking for the next."""
+        partition = self.store.number
+        for found in remote.read(self._client, "inbox", partition, Span(self.next_offset, end)):
+            if found.offset != self.next_offset:
+                raise Problem(f"partition {partition} of the inbox has lost offset {self.next_offset}")
+            record = Record(found.offset, found.time_ms, found.value or b"")
+            try:
+                event = envelopes.decode(record.payload).event
+            except DecodeError as error:
+                raise Problem(
+                    f"offset {record.offset} of partition {partition} cannot be read ({error}). "
+                    "Is this command older than the server?"
+                ) from None
+            yield record, event
+
+    def fold(self, record: Record, event: Event) -> Verdict:
+        if self.state.rows_touched >= _BATCH_ROWS:
+            self.commit()
+        verdict = fold(self.state, event, record.time_ms)
+        self._uncommitted, self.next_offset = record, record.offset + 1
+        return verdict
+
+    def advance(self, end: int) -> None:
+        for record, event in self.events(end):
+            self.fold(record, event)
+        self.commit()
+
+    def commit(self) -> None:
+        if self._uncommitted is not None:
+            self.store.commit(self.state, self._uncommitted)
+            self.state, self._uncommitted = self.store.state(), None
+
+
+@contextmanager
+def refolding(client: Client, inbox: remote.Layout, partition: int) -> Iterator[Refold]:
+    no_stream = cast("Stream", None)  # The store is handed its records.
+    try:
+        with TemporaryDirectory(prefix="tekhen-refold-") as folder:
+            partitions = len(inbox.spans)
+            store = PartitionStore(
+                Path(folder), no_stream, partition, partitions, keeps_outputs=inbox.is_kafka
+            )
+            with closing(store):
+                yield Refold(client, store)
+    except StorageError as error:
+        raise Problem(str(error)) from None

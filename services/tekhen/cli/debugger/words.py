@@ -1,0 +1,187 @@
+"""Inbox events, verdicts and their consequences, in words."""
+
+from typing import assert_never
+
+from tekhen.cli.colours import clipped
+from tekhen.cli.terminal import counted
+from tekhen.core import events, history, ids
+from tekhen.core.events import Code, Verdict
+from tekhen.core.rows import Delay, Execution
+from tekhen.core.values import Failure, Ok, Result
+from tekhen.store.times import format_time
+
+_REPEATS: dict[type[events.TreeEvent], str] = {
+    events.Submitted: "it already exists, with the same function and parameters",
+    events.ScheduleRequested: "it already exists",
+    events.StubAnswered: "the stub already has this answer",
+    events.StubAnswerRequested: "the stub already has this answer",
+    events.Decided: "this decision was accepted before",
+    events.AttemptStarted: "this attempt is already running",
+    events.AttemptLogged: "these lines are already stored",
+    events.RequestAnswered: "the request has had its answer",
+    events.WebhookReported: "this report was accepted before",
+}
+
+
+def short(any_id: str) -> str:
+    """An id within its tree."""
+    path = any_id.partition(".")[2]
+    if any_id.startswith("Delay_"):
+        return f"delay {path}"
+    return path or "the root"
+
+
+def verdict_text(event: events.TreeEvent, verdict: Verdict) -> str:
+    match verdict.code:
+        case Code.ACCEPTED:
+            return "accepted"
+        case Code.REPEATED:
+            return f"ignored as a duplicate: {_REPEATS.get(type(event), 'it has already taken effect')}"
+        case Code.STALE:
+            return f"ignored as stale: {verdict.message}"
+        case Code.EARLY:
+            by = f" by {verdict.shortfall_ms}ms" if verdict.shortfall_ms else ""
+            return f"ignored as early{by}, and to be sent again: {verdict.message}"
+    return f"refused: {verdict.message}"
+
+
+def event_text(event: events.TreeEvent) -> str:
+    name = short(event.id)
+    match event:
+        case events.Submitted():
+            return f"{event.ffqn} is submitted with {clipped(event.params)}{_origin(event)}"
+        case events.ScheduleRequested():
+            return f"{event.caller_id} schedules {event.ffqn} for {format_time(event.scheduled_us)}"
+        case events.StubAnswered():
+            return f"{name} is answered with {event.arm} {clipped(event.value)}{_origin(event)}"
+        case events.StubAnswerRequested():
+            return f"{event.caller_id} answers {name} with {event.arm} {clipped(event.value)}"
+        case events.RequestAnswered():
+            reply = f"a refusal ({event.refusal.message})" if event.refusal else "a yes"
+            return f"{name} gets {reply} to its request to another tree"
+        case events.CancelRequested():
+            return f"someone asks to cancel {name}"
+        case events.PauseRequested():
+            return f"someone asks to pause {name}"
+        case events.UnpauseRequested():
+            return f"someone asks to unpause {name}"
+        case events.TimerFired():
+            return f"the timer of {name} fires"
+        case events.CronFired():
+            return "the cron entry falls due"
+        case events.Decided():
+            asked = [counted(len(event.commands), "request")] if event.commands else []
+            ended = [f"ends with {result_text(event.result)}"] if event.result else []
+            return (
+                f"the code of {name} {' and '.join([*(f'makes {each}' for each in asked), *ended]) or 'runs'}"
+            )
+        case events.Advanced():
+            return f"an operator advances {name} from version {event.version}"
+        case events.UpgradeTried():
+            return f"{name} {'does not replay' if event.failure else 'replays'} on {event.deployment_id}"
+        case events.UpgradeRequested():
+            return f"an operator {'forces' if event.forced else 'moves'} {name} onto {event.deployment_id}"
+        case events.CloseContinued():
+            return f"{name} goes on closing its join sets"
+        case events.AttemptStarted():
+            return f"{event.run.executor_id} asks to run {name}"
+        case events.AttemptLogged():
+            return f"{name} logs {counted(len(event.lines), 'line')}"
+        case events.AttemptEnded():
+            return f"an attempt of {name} {_ending_text(event.ending)}"
+        case events.WebhookReported():
+            return f"the webhook {event.handler.component_name} sends report {event.number}"
+        case _:
+            assert_never(event)
+
+
+def _origin(event: events.Submitted | events.StubAnswered) -> str:
+    delivery = event.delivery
+    return f", from {delivery.topic} {delivery.partition}:{delivery.offset}" if delivery else ""
+
+
+def _ending_text(ending: events.Ending) -> str:
+    match ending:
+        case events.Returned(result):
+            return f"returns {result_text(result)}"
+        case events.TimedOut():
+            return "times out"
+        case events.Crashed(failure):
+            return f"crashes with {result_text(failure)}"
+        case events.Interrupted(reason):
+            return f"is interrupted: {reason}"
+
+
+def result_text(result: Result) -> str:
+    if isinstance(result, Failure):
+        causes = ": ".join(clipped(text) for text in (result.reason, result.detail) if text)
+        return f"the failure {result.kind}{f' ({causes})' if causes else ''}"
+    return f"{'ok' if isinstance(result, Ok) else 'err'} {clipped(result.value)}"
+
+
+def entry_text(execution_id: str, entry: history.Entry) -> str:
+    """What follows the execution's name."""
+    match entry:
+        case history.Created():
+            return f"is created: {entry.ffqn} {clipped(entry.params)}"
+        case history.Locked():
+            return "starts running"
+        case history.Unlocked():
+            return f"stops running, and spends no retry: {entry.reason}"
+        case history.TemporarilyFailed():
+            return f"has failed, and will be retried at {format_time(entry.retry_us)}"
+        case history.TemporarilyTimedOut():
+            return f"has timed out, and will be retried at {format_time(entry.retry_us)}"
+        case history.Paused():
+            return "is paused"
+        case history.Unpaused():
+            return "is unpaused"
+        case history.CancellationRequested():
+            return "is being cancelled"
+        case history.UpgradeFinished(failure=str(failure)):
+            return f"stays on its old code: {clipped(failure, 500)}"
+        case history.UpgradeFinished():
+            return f"moves to the code of {entry.deployment_id}"
+        case history.Finished():
+            return f"finishes with {result_text(entry.result)}"
+    refusal = getattr(entry, "refusal", None)
+    return _step_text(execution_id, entry) + (f", which is refused: {refusal.message}" if refusal else "")
+
+
+def _step_text(workflow_id: str, step: history.Step) -> str:
+    match step:
+        case history.Persist():
+            return f"generates the value {clipped(step.value)}"
+        case history.JoinSetCreate():
+            return f"opens the join set {step.join_set}"
+        case history.ChildRequest():
+            return f"submits {step.ffqn} as {short(ids.child_id(workflow_id, step.join_set, step.number))}"
+        case history.DelayRequest():
+            delay = short(ids.delay_id(workflow_id, step.join_set, step.number))
+            return f"starts {delay}, until {format_time(step.expires_us)}"
+        case history.JoinNext():
+            return f"awaits {step.join_set}{', to close it' if step.closing else ''}"
+        case history.JoinNextTry():
+            return f"polls {step.join_set}: {step.outcome.replace('_', ' ')}"
+        case history.JoinNextTooMany():
+            return f"awaits {step.join_set}, which has nothing left"
+        case history.Schedule():
+            return f"schedules {step.ffqn} as {step.execution_id}"
+        case history.StubAnswer():
+            return f"answers {step.target_id} with {step.arm} {clipped(step.value)}"
+
+
+def state_text(row: Execution | Delay) -> str:
+    if isinstance(row, Delay):
+        return f"waiting until {format_time(row.expires_us)}" if row.state == "waiting" else row.state
+    if row.phase == "finished":
+        return f"finished: {row.outcome}"
+    if row.paused or row.cancelling:
+        return "paused" if row.paused else "cancelling"
+    if row.phase == "blocked":
+        return f"blocked on {row.blocked_on}"
+    if row.phase == "locked":
+        return "running"
+    if row.kind == "stub":
+        return "waiting for an answer"
+    return "ready to run" if row.due else f"waiting until {format_time(row.scheduled_us)}"

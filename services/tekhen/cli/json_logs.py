@@ -1,0 +1,23 @@
+"""The server's log as one JSON object a line."""
+
+import logging
+
+from tekhen.cli.terminal import json_text
+from tekhen.store.times import format_time
+
+_LEVELS = {"WARNING": "warn", "CRITICAL": "error"}
+_FIELDS = ("execution_id", "ffqn", "partition")  # that a line may be given as `extra`
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": format_time(round(record.created * 1e6)),
+            "level": _LEVELS.get(record.levelname, record.levelname.lower()),
+            "target": record.name,
+            "message": record.getMessage(),
+            **{name: getattr(record, name) for name in _FIELDS if hasattr(record, name)},
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json_text(line)

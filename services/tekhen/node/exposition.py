@@ -1,0 +1,143 @@
+"""A node's counts in Prometheus's text format. docs/operations.md lists them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tekhen.log.histogram import BOUNDS_S, Histogram
+from tekhen.processor.observer import Observer
+from tekhen.processor.service import Processor
+from tekhen.processor.workflows import LaneUse
+
+if TYPE_CHECKING:
+    from tekhen.node.metrics import Metrics
+
+TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Labels = tuple[object, ...]
+
+_BUCKETS = [*(str(float(bound)) for bound in BOUNDS_S), "+Inf"]
+_UNFINISHED = ("pending", "scheduled", "locked", "blocked", "paused", "cancelling")
+
+
+class _Collected(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = list(families)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+def render(metrics: "Metrics", inbox_ends: Mapping[int, int]) -> bytes:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Collected(_families(metrics, inbox_ends)))
+    return generate_latest(registry)
+
+
+def _families(metrics: "Metrics", inbox_ends: Mapping[int, int]) -> Iterator[Metric]:
+    yield _histogram(
+        "http_request_seconds",
+        "Time to answer an API request, including any wait that it asked for",
+        {(*_endpoint(route), status): each for (route, status), each in metrics.requests.items()},
+        *("method", "route", "status"),
+    )
+    if metrics.worker is not None:
+        yield _gauge("attempts_running", "Activity attempts on this node", {(): metrics.worker.attempts})
+    if metrics.processor is not None:
+        yield from _rates(metrics.processor.observer)
+        yield from _partitions(metrics.processor, inbox_ends, has_outputs=metrics.log.outlet is not None)
+        yield from _lanes(metrics.processor.lane_use())
+
+
+def _endpoint(route: web.AbstractRoute | None) -> tuple[str, str]:
+    return (route.method, route.resource.canonical) if route and route.resource else ("other", "other")
+
+
+def _rates(observer: Observer) -> Iterator[Metric]:
+    events = {(kind.__struct_config__.tag, code): count for (kind, code), count in observer.events.items()}
+    yield _counter("events", "Inbox events folded", events, "type", "verdict")
+    yield _histogram("commit_seconds", "From proposing an event to its verdict", {(): observer.commits})
+    functions = observer.functions.items()
+    created = {(name,): counts.created for name, counts in functions}
+    yield _counter("executions_created", "Executions created, children too", created, "function")
+    finished = {(name, outcome): n for name, counts in functions for outcome, n in counts.finished.items()}
+    yield _counter("executions_finished", "Executions finished", finished, "function", "outcome")
+    durations = {(name,): counts.durations for name, counts in functions}
+    yield _histogram(
+        "execution_seconds", "From an execution's first due time to its end", durations, "function"
+    )
+    failed = {(name,): counts.failed_attempts for name, counts in functions}
+    yield _counter("attempts_failed", "Activity attempts that spent a retry", failed, "function")
+    yield _histogram(
+        "activity_wait_seconds", "From an attempt's due time to its start", {(): observer.activity_waits}
+    )
+    yield _counter("leases_lapsed", "Attempts whose node went silent", {(): observer.lapsed_leases})
+    yield _counter(
+        "upgrades_failed", "Workflows that did not replay on new code", {(): observer.failed_upgrades}
+    )
+
+
+def _partitions(
+    processor: Processor, inbox_ends: Mapping[int, int], *, has_outputs: bool
+) -> Iterator[Metric]:
+    backlog: Counter[Labels] = Counter(
+        {(kind, state): 0 for kind in ("workflow", "activity") for state in _UNFINISHED}
+    )
+    unpublished: Counter[Labels] = Counter()
+    in_charge: dict[Labels, int] = {}
+    lag: dict[Labels, int] = {}
+    for number, owner in processor.owned.items():
+        in_charge[number,] = owner.in_charge.is_set()
+        if number in inbox_ends:
+            lag[number,] = max(0, inbox_ends[number] - owner.store.cache.next_offset)
+        if not owner.in_charge.is_set():
+            continue  # Its state is that of the past.
+        for group, size in owner.store.groups.sizes.items():
+            if group.state in _UNFINISHED:
+                backlog[group.kind, group.state] += size
+        partition = owner.store.state().partition
+        for topic, count in partition.outputs.items() if has_outputs else ():
+            unpublished[topic,] += count - partition.marks.get(topic, 0)
+    yield _gauge("executions", "Unfinished executions on this node's partitions", backlog, "kind", "state")
+    yield _gauge("partition_in_charge", "0 while this node is catching up", in_charge, "partition")
+    yield _gauge("partition_lag", "Inbox records not yet folded", lag, "partition")
+    yield _gauge("outputs_unpublished", "Records not yet marked as published", unpublished, "topic")
+
+
+def _lanes(use: LaneUse) -> Iterator[Metric]:
+    yield _gauge(
+        "lanes", "Workflow lanes in use", {("running",): use.running, ("parked",): use.parked}, "state"
+    )
+    yield _gauge("lanes_limit", "The most lanes", {(): float("inf") if use.limit is None else use.limit})
+    yield _gauge("workflows_awaiting_lane", "Runnable workflows without a lane", {(): use.waiting})
+    yield _counter("replays", "Times a workflow was replayed in order to go on", {(): use.replays})
+    yield _counter("replayed_entries", "History entries in those replays", {(): use.replayed_entries})
+
+
+def _counter(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(f"tekhen_{name}", meaning, labels=labels), values)
+
+
+def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(f"tekhen_{name}", meaning, labels=labels), values)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[Any, float]) -> Metric:
+    for key, value in values.items():
+        family.add_metric(list(map(str, key)), value)
+    return family
+
+
+def _histogram(name: str, meaning: str, values: Mapping[Any, Histogram], *labels: str) -> Metric:
+    family = HistogramMetricFamily(f"tekhen_{name}", meaning, labels=labels)
+    for key, histogram in values.items():
+        buckets = list(zip(_BUCKETS, accumulate(histogram.counts), strict=True))
+        family.add_metric(list(map(str, key)), buckets, histogram.total_s)
+    return family

@@ -1,0 +1,86 @@
+"""Counts and logs what happens on this node's partitions.
+
+It is told only of what is folded while the node is in charge, so catching up repeats no count and no line.
+"""
+
+import logging
+from collections import defaultdict
+
+from tekhen.core.events import Code, Event, UpgradeTried, Verdict
+from tekhen.core.rows import Execution
+from tekhen.core.values import Failure
+from tekhen.log.histogram import Histogram
+from tekhen.store import reads
+from tekhen.store.partition import Committed, PartitionStore
+
+logger = logging.getLogger("tekhen.executions")
+
+FUNCTIONS_COUNTED = 200
+OTHER_FUNCTIONS = "other"
+_REASON_CHARS = 500
+
+
+class FunctionCounts:
+    def __init__(self) -> None:
+        self.created = 0
+        self.failed_attempts = 0
+        self.finished: defaultdict[str | None, int] = defaultdict(int)  # by outcome
+        self.durations = Histogram()
+
+
+class Observer:
+    def __init__(self) -> None:
+        self.events: defaultdict[tuple[type[Event], Code], int] = defaultdict(int)
+        self.functions: dict[str, FunctionCounts] = {}
+        self.commits = Histogram()  # from proposing an event to its verdict
+        self.activity_waits = Histogram()  # from being due to being started
+        self.lapsed_leases = 0
+        self.failed_upgrades = 0
+        self._is_verbose = logger.isEnabledFor(logging.DEBUG)
+
+    def folded(self, event: Event, verdict: Verdict) -> None:
+        self.events[type(event), verdict.code] += 1
+        if type(event) is UpgradeTried and event.failure and verdict.code is Code.ACCEPTED:
+            self.failed_upgrades += 1
+            message = "%s stays on its old code, as it does not replay on %s: %s"
+            failure = event.failure[:_REASON_CHARS]
+            logger.warning(message, event.id, event.deployment_id, failure, extra={"execution_id": event.id})
+        if self._is_verbose and (target := getattr(event, "id", None)):
+            name = event.__struct_config__.tag
+            logger.debug("%s of %s is %s", name, target, verdict.code, extra={"execution_id": target})
+
+    def lease_lapsed(self, execution_id: str) -> None:
+        self.lapsed_leases += 1
+        message = "the lease of %s has lapsed, as the node that ran it went silent"
+        logger.warning(message, execution_id, extra={"execution_id": execution_id})
+
+    def committed(self, store: PartitionStore, committed: Committed) -> None:
+        for before, row in zip(committed.earlier, committed.executions, strict=True):
+            counts = self.functions.get(row.ffqn) or self._new_counts(row.ffqn)
+            if before is None:
+                counts.created += 1
+            elif before.phase == "finished":
+                continue
+            elif row.kind == "activity":
+                counts.failed_attempts += row.failures - before.failures
+                if before.due and row.phase == "locked":
+                    self.activity_waits.add(max(0, committed.time_ms / 1e3 - before.scheduled_us / 1e6))
+            if row.phase == "finished":
+                counts.finished[row.outcome] += 1
+                counts.durations.add(max(0, row.finished_us - row.first_scheduled_us) / 1e6)
+                if row.outcome not in ("ok", "err", "cancelled"):
+                    _log_failure(store, row)
+
+    def _new_counts(self, ffqn: str) -> FunctionCounts:
+        name = ffqn if len(self.functions) < FUNCTIONS_COUNTED else OTHER_FUNCTIONS
+        if name not in self.functions:
+            self.functions[name] = FunctionCounts()
+        return self.functions[name]
+
+
+def _log_failure(store: PartitionStore, execution: Execution) -> None:
+    failure = reads.snapshot(store, execution).result
+    if isinstance(failure, Failure) and execution.kind != "webhook":  # Its gateway has said so.
+        cause = f"{failure.kind}: {failure.reason[:_REASON_CHARS]}" if failure.reason else failure.kind
+        fields = {"execution_id": execution.id, "ffqn": execution.ffqn}
+        logger.warning("%s (%s) has failed: %s", execution.id, execution.ffqn, cause, extra=fields)
