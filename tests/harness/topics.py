@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import subprocess
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from tests.harness.broker import admin_client
+from tests.harness.tools import need_tool
+from tests.harness.waiting import PATIENCE_S
 
 
 def administer(cluster, act):
@@ -16,11 +19,15 @@ def administer(cluster, act):
     return asyncio.run(run())
 
 
-def read(cluster, short_name):
-    """Every record that is there now, partition after partition."""
+def _places(cluster, short_name):
     topic = cluster.topic(short_name)
     (described,) = administer(cluster, lambda admin: admin.describe_topics([topic]))
-    places = [TopicPartition(topic, number) for number in range(len(described["partitions"]))]
+    return [TopicPartition(topic, number) for number in range(len(described["partitions"]))]
+
+
+def read(cluster, short_name):
+    """Every record that is there now, partition after partition."""
+    places = _places(cluster, short_name)
 
     async def run():
         options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 20}
@@ -78,5 +85,21 @@ def rewind(cluster, short_name, group):
             consumer.assign(places)
             await consumer.commit(dict.fromkeys(places, 0))
 
-    places = {TopicPartition(record.topic, record.partition) for record in read(cluster, short_name)}
+    places = _places(cluster, short_name)
     asyncio.run(run())
+
+
+def write_with_kcat(cluster, short_name, text, *options):
+    """For what aiokafka cannot write."""
+    command = [need_tool("kcat"), "-P", "-b", cluster.brokers, "-t", cluster.topic(short_name), *options]
+    subprocess.run(command, input=text.encode(), timeout=PATIENCE_S, check=True)
+
+
+def unread(cluster, short_name, group):
+    """How many records the group has yet to commit. The topic must hold no transactions."""
+    ends = {record.partition: record.offset + 1 for record in read(cluster, short_name)}
+    commits = administer(cluster, lambda admin: admin.list_consumer_group_offsets(group))
+    topic = cluster.topic(short_name)
+    return sum(ends.values()) - sum(
+        max(at.offset, 0) for place, at in commits.items() if place.topic == topic
+    )

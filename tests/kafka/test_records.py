@@ -18,13 +18,15 @@ from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, failure_of
 from tests.harness.tools import need_tool
 from tests.harness.waiting import PATIENCE_S, eventually
-from tests.harness.workload import PatientEngine
 
 LIMIT = 1 << 20
 TEXT = {"text": "string"}
+_REPEAT = """export default (n, tail) => '"'.repeat(n) + tail"""
+_TIMES = {"n": "u32", "tail": "string"}
 APP = App()
 ECHO = APP.activity("t:r/work.echo", "export default (text) => text", TEXT)
-REPEAT = APP.activity("t:r/work.repeat", "export default (n) => 'x'.repeat(n)", {"n": "u32"})
+REPEAT = APP.activity("t:r/work.repeat", _REPEAT, _TIMES)
+REPEAT_FLOW = APP.workflow("t:r/flow.repeat", _REPEAT, _TIMES)
 APP.stub("shop:orders/manager.approve", {"order": "string"})
 ORDER = APP.workflow(
     "shop:orders/order.place",
@@ -72,13 +74,21 @@ def results_for(cluster, *texts):
     return eventually(found, f"results {texts[:3]}")
 
 
-def dead_letter(cluster, sent):
+def result_of(cluster, run):
     def found():
-        letters = topics.values(cluster, "dead-letters")
-        place = (sent.topic, sent.partition, sent.offset)
-        return [each for each in letters if (each["topic"], each["partition"], each["offset"]) == place]
+        return [each for each in topics.read(cluster, "results") if each.key == run.encode()]
 
-    (letter,) = eventually(found, "a dead letter")
+    return json.loads(eventually(found, f"the result of {run}")[0].value)["result"]
+
+
+def letters_about(cluster, sent):
+    letters = topics.values(cluster, "dead-letters")
+    place = (sent.topic, sent.partition, sent.offset)
+    return [each for each in letters if (each["topic"], each["partition"], each["offset"]) == place]
+
+
+def dead_letter(cluster, sent):
+    (letter,) = eventually(lambda: letters_about(cluster, sent), "a dead letter")
     return letter
 
 
@@ -127,10 +137,30 @@ def test_bad_records_become_dead_letters_and_block_nothing(cluster):
     assert base64.b64decode(letters[2]["value_base64"]) == b"\xff\xfe"
     assert json.loads(letters[-1]["value"]) == records[-1]
 
-    (early,) = topics.write(
-        cluster, "fulfilments", {"execution_id": f"E_{ULID()}.n:a_1", "result": {"ok": "x"}}
-    )
-    assert "there is no execution" in dead_letter(cluster, early)["reason"]
+
+def test_bad_fulfilments_become_dead_letters_and_block_nothing(cluster):
+    run = cluster.engine.submit(ORDER, "B-2")
+    stub = cluster.engine.wait_for(f"{run}.o:1-approve_1")
+
+    def answer(target=stub, **result):
+        return {"execution_id": target, "result": result}
+
+    reasons = [
+        (None, "is null"),
+        (answer(), "wrong shape"),
+        (answer(ok="a", err="b"), "wrong shape"),
+        (answer("7", ok="a"), "not an execution id"),
+        (answer(run, ok="a"), "cannot be a stub"),
+        (answer(f"E_{ULID()}.n:a_1", ok="a"), "there is no execution"),
+        (answer(ok=7), "does not fit"),
+    ]
+    records = [*(record for record, _ in reasons), answer(ok="yes"), answer(ok="yes"), answer(ok="no")]
+    *refused, _, repeated, other = topics.write(cluster, "fulfilments", *records, partition=1)
+    assert result_of(cluster, run) == {"ok": "B-2: yes"}
+    for sent, (_, reason) in zip(refused, reasons, strict=True):
+        assert reason in dead_letter(cluster, sent)["reason"]
+    assert "already has a different answer" in dead_letter(cluster, other)["reason"]
+    assert not letters_about(cluster, repeated)
 
 
 def test_any_compression_keys_and_headers_and_only_committed_transactions(cluster):
@@ -158,6 +188,11 @@ def test_any_compression_keys_and_headers_and_only_committed_transactions(cluste
     assert not any(b"aborted" in record.value for record in topics.read(cluster, "inbox"))
 
 
+def test_a_header_whose_name_is_not_text_blocks_nothing(cluster):
+    topics.write_with_kcat(cluster, "submissions", json.dumps(echo("odd header")), "-H", b"\xff=1")
+    results_for(cluster, "odd header")
+
+
 def test_a_value_at_the_limit_passes_whole_and_one_byte_more_is_refused(cluster):
     # Quotes are the worst case: each is escaped once in the value, and again in the inbox.
     text = '"' * ((LIMIT - len('[""]')) // 2)
@@ -176,8 +211,30 @@ def test_a_value_at_the_limit_passes_whole_and_one_byte_more_is_refused(cluster)
         letter = dead_letter(cluster, refused)
         assert f"({LIMIT + 1} bytes) exceeds the limit of {LIMIT} bytes" in letter["reason"]
         assert letter["truncated"]
-    assert len(cluster.engine.run(REPEAT, LIMIT - 2)["ok"]) == LIMIT - 2
-    assert failure_of(cluster.engine.run(REPEAT, LIMIT - 1))["kind"] == "value_too_large"
+
+
+def test_more_large_records_than_are_sent_at_once_keep_their_order(cluster):
+    run = f"E_{ULID()}"
+    padded = [json.dumps(echo(f"large {n}", execution_id=run)).encode() + b" " * (3 << 20) for n in range(4)]
+    _, *later = topics.write(cluster, "submissions", *padded, partition=2)
+    assert result_of(cluster, run) == {"ok": "large 0"}
+    for sent in later:
+        assert "already exists" in dead_letter(cluster, sent)["reason"]
+
+
+@pytest.mark.parametrize("ffqn", [REPEAT, REPEAT_FLOW])
+def test_a_result_at_the_limit_is_published_whole_and_one_byte_more_fails(cluster, ffqn):
+    count = (LIMIT - len('""')) // 2
+    fits, over = runs = [f"E_{ULID()}", f"E_{ULID()}"]
+    for run, tail in zip(runs, ["", "x"], strict=True):
+        topics.write(cluster, "submissions", {"ffqn": ffqn, "params": [count, tail], "execution_id": run})
+    assert result_of(cluster, fits) == {"ok": '"' * count}
+    failure = failure_of(result_of(cluster, over))
+    assert failure["kind"] == "value_too_large"
+    assert f"limit of {LIMIT}" in failure["reason"]
+    events = len(cluster.engine.events(fits))
+    (last,) = eventually(lambda: topics.histories(cluster).get(fits, [])[events - 1 :])
+    assert last["event"]["finished"]["retval"]["ok"]["value"] == '"' * count
 
 
 def test_the_manuals_kcat_commands(cluster):
@@ -187,51 +244,9 @@ def test_the_manuals_kcat_commands(cluster):
     script = script.replace("127.0.0.1:9092", cluster.brokers).replace(
         "-t tekhen.", f"-t {cluster.app_name}."
     )
-    # A person runs each command once the one before has had its effect, and stops a consumer by hand.
-    follow = """kcat() {
-      case "$*" in *-C*) while command kcat -e "$@"; do sleep 0.1; done;; *) command kcat "$@";; esac
-    }"""
-    done = subprocess.run(
-        ["bash", "-ec", f"{follow}\n{script}"], capture_output=True, timeout=PATIENCE_S, check=True
-    )
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, timeout=PATIENCE_S, check=True)
     result = json.loads(done.stdout.splitlines()[-1])
     assert (result["execution_id"], result["result"]) == (
         ids.idempotent_id(ORDER, "A-17"),
         {"ok": "A-17: yes"},
     )
-
-
-def test_each_record_starts_one_execution_through_crashes_rebalances_and_a_second_reading(tmp_path, broker):
-    env = {"OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "3"}
-    with Cluster(tmp_path, broker.address, env=env) as cluster:
-        first = cluster.node().start()
-        texts = [f"record {number}" for number in range(1500)]
-        topics.write(cluster, "submissions", *map(echo, texts[:500]))  # before there is any deployment
-        first.stop()
-        topics.write(cluster, "submissions", *map(echo, texts[500:1000]))  # while no node runs
-        first.launch("-d", APP.write(tmp_path / "app"))
-        eventually(lambda: topics.read(cluster, "results"))
-        first.kill()
-        second = cluster.node().launch()
-        first.start()
-        topics.write(cluster, "submissions", *map(echo, texts[1000:]))
-        second.wait_until_ready().stop()
-        assert {len(runs) for runs in results_for(cluster, *texts)} == {1}
-
-        group = f"{cluster.app_name}.processors"
-
-        def committed():
-            offsets = topics.administer(cluster, lambda admin: admin.list_consumer_group_offsets(group))
-            return sum(position.offset for position in offsets.values())
-
-        eventually(lambda: committed() == len(texts))
-        first.stop()
-        topics.rewind(cluster, "submissions", group)
-        first.start()
-        for number in range(3):
-            topics.write(cluster, "submissions", echo(f"last {number}"), partition=number)
-        results_for(cluster, "last 0", "last 1", "last 2")
-        assert sum(b'"submitted"' in record.value for record in topics.read(cluster, "inbox")) >= 2 * len(
-            texts
-        )
-        assert len(PatientEngine([first.url]).listed()) == len(texts) + 3

@@ -112,6 +112,8 @@ def _plan(settings: "Settings", redpanda: bool) -> dict[str, Any]:
 
     app = settings.app_name
     replicas = settings.kafka.replication_factor or topology.SAFEST_REPLICAS
+    source_topics = sorted({source.topic for source in settings.kafka.source})
+    more_grants = {"source": [topology.Grant("topic", name, "literal", ["Read"]) for name in source_topics]}
     return {
         "topics": [
             {
@@ -128,7 +130,7 @@ def _plan(settings: "Settings", redpanda: bool) -> dict[str, Any]:
                 "name": name,
                 "purpose": role.purpose,
                 "principal": f"User:{app}-{name}",
-                "acls": msgspec.to_builtins(topology.grants(app, name)),
+                "acls": msgspec.to_builtins(topology.grants(app, name) + more_grants.get(name, [])),
             }
             for name, role in topology.roles().items()
         ],

@@ -1,7 +1,8 @@
 """Turns records of the public topics into inbox events, and bad ones into dead letters."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from tekhen.core import ids
 from tekhen.core.events import Activated, Event, StubAnswered, Submitted
@@ -16,6 +17,9 @@ from tekhen.store.registry import Registry
 
 Reading = Callable[[Incoming, int], Submitted | StubAnswered]
 
+# A backlog of large records must not queue so far ahead of the engine's own appends that these time out.
+_BYTES_AT_ONCE = 4 << 20
+
 
 class Ingress:
     def __init__(self, log: Log, outlet: Outlet, registry: Registry, value_limit: int) -> None:
@@ -24,20 +28,34 @@ class Ingress:
         self._registry = registry
         self._value_limit = value_limit
         self._announced: dict[int, int] = {}  # the newest activation's control offset, by partition
-        self._announcing = asyncio.Lock()
+        self._turn = asyncio.Lock()  # It keeps the records in their order.
+        self._bytes_out = 0
+        self._has_less_out = asyncio.Event()
 
     async def take(self, read: Reading, incoming: Incoming) -> None:
         """Returns once the record is durable in an inbox, or among the dead letters."""
+        async with self._turn:
+            while self._bytes_out >= _BYTES_AT_ONCE:
+                self._has_less_out.clear()
+                await self._has_less_out.wait()
+            write = await self._prepare(read, incoming)
+        size = len(incoming.value or b"")
+        self._bytes_out += size
+        try:
+            await write()
+        finally:
+            self._bytes_out -= size
+            self._has_less_out.set()
+
+    async def _prepare(self, read: Reading, incoming: Incoming) -> Callable[[], Awaitable[None]]:
         try:
             event = read(incoming, self._value_limit)
         except BadInput as error:
             record = dead_letter_record(DeadLetter(incoming.delivery(), str(error)))
-            await until_answered(lambda: self._outlet.publish("dead-letters", [record]))
-            return
+            return partial(until_answered, partial(self._outlet.publish, "dead-letters", [record]))
         partition = ids.partition_of(event.id, self._log.partitions)
-        async with self._announcing:  # It also keeps the records in their order.
-            await self._announce_deployment(partition)
-        await self._append(partition, event)
+        await self._announce_deployment(partition)
+        return partial(self._append, partition, event)
 
     async def _announce_deployment(self, partition: int) -> None:
         """The owner may not be up yet, and a submission must not get there before its function."""

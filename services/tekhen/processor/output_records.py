@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import codecs
 from typing import TYPE_CHECKING
 
 import orjson
@@ -50,7 +51,8 @@ def dead_letter_record(letter: DeadLetter) -> OutputRecord:
     text = encoded = None
     if delivery.value is not None:
         try:
-            text = delivery.value.decode()
+            # The cut may have fallen inside a character.
+            text, _ = codecs.utf_8_decode(delivery.value, "strict", not delivery.is_cut)
         except UnicodeDecodeError:
             encoded = base64.b64encode(delivery.value).decode()
     record: records.DeadLetterRecord = {

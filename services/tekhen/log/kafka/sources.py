@@ -4,22 +4,25 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 
-from aiokafka import TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 
 from tekhen.core.public_records import Incoming
 from tekhen.deployment.settings import Source
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
+from tekhen.log.kafka.outside import OutsideConsumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.log.protocol import StorageError, Unavailable
 
 log = logging.getLogger(__name__)
 
+Handler = Callable[[Incoming], Awaitable[None]]
+
 _RECORDS_AT_ONCE = 256
 _PAUSE_S = 0.2
+_DENIED = (GroupAuthorizationFailedError, TopicAuthorizationFailedError)
 
 
 class SourceReader:
@@ -49,11 +52,9 @@ class SourceReader:
             raise Unavailable(f"cannot look at {self._topic}: {error}") from error
         return {place.partition: end for place, end in ends.items()}
 
-    async def serve(
-        self, first_offsets: Mapping[int, int], handle: Callable[[Incoming], Awaitable[None]]
-    ) -> None:
-        """Commits only what `handle` has returned for. Records before `first_offsets` are passed over."""
-        consumer = Consumer(
+    async def serve(self, first_offsets: Mapping[int, int], handle: Handler) -> None:
+        """Commits only what `handle` has returned for. Without a commit, it starts at `first_offsets`."""
+        consumer = OutsideConsumer(
             self._topic,
             **self._options,
             group_id=self.group,
@@ -66,30 +67,46 @@ class SourceReader:
             await consumer.start()
             while True:
                 try:
-                    fetched = await consumer.getmany(timeout_ms=10_000, max_records=_RECORDS_AT_ONCE)
-                except (GroupAuthorizationFailedError, TopicAuthorizationFailedError):
+                    await _take_some(consumer, first_offsets, handle)
+                except _DENIED:
                     raise
                 except KafkaError as error:
                     log.debug("reading %s failed", self._topic, exc_info=error)
                     await asyncio.sleep(_PAUSE_S)
-                    continue
-                wanted = [
-                    Incoming(each.topic, each.partition, each.offset, each.timestamp, each.value)
-                    for messages in fetched.values()
-                    for each in messages
-                    if each.offset >= first_offsets.get(each.partition, 0)
-                ]
-                await asyncio.gather(*map(handle, wanted))
-                # After a rebalance this fails, and the records come again.
-                with suppress(KafkaError):
-                    for place in fetched.keys() & consumer.assignment():
-                        if await consumer.position(place) < first_offsets.get(place.partition, 0):
-                            consumer.seek(place, first_offsets[place.partition])
-                    if fetched:
-                        await consumer.commit(
-                            {place: last.offset + 1 for place, [*_, last] in fetched.items()}
-                        )
-        except (GroupAuthorizationFailedError, TopicAuthorizationFailedError):
-            raise StorageError(f"this node may not read {self._topic} in the group {self.group}") from None
+        except _DENIED:
+            raise StorageError(
+                f"this node may not read {self._topic} in the group {self.group}."
+                " Grant the ACLs that `tekhen topics show` lists for the role source"
+            ) from None
         finally:
             await consumer.stop()
+
+
+async def _take_some(consumer: Consumer, first_offsets: Mapping[int, int], handle: Handler) -> None:
+    fetched = await consumer.getmany(timeout_ms=10_000, max_records=_RECORDS_AT_ONCE)
+    starts = {place: first_offsets.get(place.partition, 0) for place in fetched}
+    # A partition that ends before its start has been recreated since, so all that it holds is new.
+    early = [
+        place
+        for place, start in starts.items()
+        if fetched[place][0].offset < start <= consumer.highwater(place)
+    ]
+    try:
+        too_old = [place for place in early if await consumer.committed(place) is None]
+    except KafkaError:
+        for place in fetched.keys() & consumer.assignment():
+            consumer.seek(place, fetched[place][0].offset)
+        raise
+    for place in too_old:
+        del fetched[place]
+        if place in consumer.assignment():
+            consumer.seek(place, starts[place])
+    await asyncio.gather(*(handle(_incoming(each)) for records in fetched.values() for each in records))
+    # After a rebalance this may fail, and the records come again.
+    if ends := {place: records[-1].offset + 1 for place, records in fetched.items()}:
+        await consumer.commit(ends)
+
+
+def _incoming(record: ConsumerRecord) -> Incoming:
+    """Kafka's oldest format has no time."""
+    return Incoming(record.topic, record.partition, record.offset, record.timestamp or 0, record.value)
