@@ -5,7 +5,7 @@ JOBS ?= 2
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: setup demo cluster test lint format schemas lock
+.PHONY: setup demo cluster test simulate chaos lint format schemas lock
 
 setup: $(READY)
 
@@ -27,6 +27,12 @@ cluster: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+simulate: $(READY)
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

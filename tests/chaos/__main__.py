@@ -1,0 +1,123 @@
+"""python -m tests.chaos --minutes 10"""
+
+import argparse
+import logging
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.chaos import audit
+from tests.chaos.bank import APP, Bank
+from tests.chaos.clients import Clients
+from tests.harness import topics
+from tests.harness.broker_kafka import kafka_cluster
+from tests.harness.cluster import Cluster
+from tests.harness.mock_http import MockHttp
+from tests.harness.waiting import eventually
+from tests.harness.workload import PatientEngine
+
+_SETTLE_S = 300
+
+
+def kill_node(chance, nodes, _brokers, wipe=False):
+    node = chance.choice(nodes)
+    node.kill()
+    if wipe:
+        shutil.rmtree(node.data_dir)
+    time.sleep(chance.uniform(0, 8))
+    node.launch()
+
+
+def wipe_node(chance, nodes, brokers):
+    kill_node(chance, nodes, brokers, wipe=True)
+
+
+def freeze_node(chance, nodes, _brokers):
+    process = chance.choice(nodes).process
+    process.send_signal(signal.SIGSTOP)
+    try:
+        time.sleep(chance.uniform(1, 12))
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def kill_broker(chance, _nodes, brokers):
+    broker = chance.choice(brokers)
+    broker.kill()
+    time.sleep(chance.uniform(0, 10))
+    broker.start()
+
+
+def require_alive(nodes):
+    for node in nodes:
+        assert node.is_running and "Traceback" not in node.output, f"{node.folder.name}:\n{node.output}"
+
+
+def run(folder, seconds, seed, pause_s):
+    chance, bank, faults = random.Random(seed), Bank(seed), Counter()
+    with ExitStack() as stack:
+        brokers = [stack.enter_context(broker).launch() for broker in kafka_cluster(folder)]
+        addresses = ",".join(broker.wait_until_ready().address for broker in brokers)
+        cluster = stack.enter_context(Cluster(folder, addresses, partitions=6))
+        cluster.brokers = addresses.split(",")
+        nodes = [cluster.node().start("-d", APP.write(folder / "app")) for _ in range(3)]
+        with Clients(cluster, stack.enter_context(MockHttp(bank.respond)).url, seed, pause_s) as clients:
+            began = time.monotonic()
+            while (elapsed_s := time.monotonic() - began) < seconds:
+                fault = chance.choice([kill_node, wipe_node, freeze_node, kill_broker])
+                print(
+                    f"{elapsed_s:4.0f} s  {len(clients.acknowledged)} acknowledged  {fault.__name__}",
+                    flush=True,
+                )
+                fault(chance, nodes, brokers)
+                faults[fault.__name__] += 1
+                time.sleep(chance.uniform(2, 10))
+                require_alive(nodes)
+
+        engine = PatientEngine([node.wait_until_ready().url for node in nodes])
+
+        def is_settled():
+            clients.answer_waiting(engine)
+            if engine.get("/v1/executions", hide_finished=True):
+                return None
+            histories = topics.histories(cluster)
+            stored = {row["execution_id"] for row in engine.listed(show_derived=True)}
+            is_whole = all("finished" in events[-1]["event"] for events in histories.values())
+            return is_whole and histories.keys() == stored >= clients.acknowledged and histories
+
+        histories = eventually(
+            is_settled, "every acknowledged transfer to finish and be published", _SETTLE_S
+        )
+        require_alive(nodes)
+    outcomes = Counter(audit.outcome_of(events) for key, events in histories.items() if "." not in key)
+    print(f"faults: {dict(faults)}")
+    print(
+        f"transfers: {len(clients.tried)} tried, {len(clients.acknowledged)} acknowledged, {dict(outcomes)}"
+    )
+    print(f"bank: {bank.calls.total()} calls for {len(bank.calls)} keys")
+    return list(audit.findings(bank, clients, histories))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--pause", type=float, default=0.4, help="each client's mean pause, in seconds")
+    given = parser.parse_args()
+    logging.disable()
+    folder = Path(tempfile.mkdtemp(prefix="tekhen-chaos-"))
+    print(f"seed {given.seed}; logs and data are in {folder}, and stay there if the run fails", flush=True)
+    if found := run(folder, given.minutes * 60, given.seed, given.pause):
+        sys.exit("\n".join(found))
+    shutil.rmtree(folder)
+    print("the books, the acknowledgements and the history agree")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Runs many seeds: python -m tests.simulation --seeds 10000"""
+
+import argparse
+import logging
+import os
+import sys
+import traceback
+from collections import Counter
+from multiprocessing import Pool
+
+from tests.simulation.world import World
+
+
+def run(seed):
+    world = World(seed).run()
+    if world.violation is None:
+        return None, world.oracle.seen
+    cause = world.violation.__cause__
+    return "".join(traceback.format_exception(cause) if cause else []) + world.report(seed), world.oracle.seen
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=10_000)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--trace", action="store_true", help="print all that happens with the first seed")
+    given = parser.parse_args()
+    logging.disable()
+    if given.trace:
+        print(World(given.first).run().report(given.first, lines=0))
+    seen, passed = Counter(), 0
+    with Pool(given.jobs) as pool:
+        for report, counts in pool.imap(run, range(given.first, given.first + given.seeds), chunksize=10):
+            if report:
+                sys.exit(report)
+            seen += counts
+            passed += 1
+            if passed % 500 == 0:
+                print(f"{passed} seeds passed", flush=True)
+    print(f"{passed} seeds passed, with {seen.total()} events")
+
+
+if __name__ == "__main__":
+    main()

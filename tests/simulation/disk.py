@@ -1,0 +1,50 @@
+"""RocksDB in memory, with a digest of its content, and crashes that lose the newest writes."""
+
+from collections import deque
+
+from sortedcontainers import SortedDict
+
+_UNSYNCED_WRITES = 20
+
+
+class MemoryRocks:
+    def __init__(self, folder):
+        self.folder = folder
+        self.digest = 0
+        self.on_write = lambda _rocks: None
+        self._rows = SortedDict()
+        self._undo = deque(maxlen=_UNSYNCED_WRITES)
+        self.get = self._rows.get
+
+    def scan(self, prefix, start=None, *, backwards=False, below=None):
+        low, high = (prefix, start) if backwards else (start or prefix, None)
+        keys = self._rows.irange(low, high or prefix + b"\xff" * 9, reverse=backwards)
+        return iter([(key, self._rows[key]) for key in keys if below is None or key < below])
+
+    def write(self, rows):
+        self._undo.append([(key, self._set(key, value)) for key, value in rows])
+        self.on_write(self)
+
+    def _set(self, key, value):
+        old = self._rows.get(key)
+        if old is not None:
+            self.digest ^= hash((key, old))
+        if value is None:
+            self._rows.pop(key, None)
+        else:
+            self._rows[key] = value
+            self.digest ^= hash((key, value))
+        return old
+
+    def after_crash(self, lost_writes):
+        """A copy, since the dead process's tasks still hold this one while they unwind."""
+        survivor = MemoryRocks(self.folder)
+        survivor._rows.update(self._rows)
+        survivor.digest = self.digest
+        for undo in list(reversed(self._undo))[:lost_writes]:
+            for key, old in reversed(undo):
+                survivor._set(key, old)
+        return survivor
+
+    def close(self):
+        pass

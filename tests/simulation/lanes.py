@@ -1,0 +1,150 @@
+"""Stands in for the sandbox: it replays and runs a `Program` by the same protocol as a V8 lane."""
+
+import asyncio
+import json
+from collections import Counter, defaultdict, deque
+
+from msgspec.structs import replace
+
+from tekhen.core import history, ids
+from tekhen.core.events import Interrupted
+from tekhen.core.tables import ENTRIES, RESPONSES
+from tekhen.core.values import Failure, LogLine, Ok
+from tekhen.sandbox.jobs import Yield
+from tests.simulation.programs import VERSIONS, Program
+
+_FILLED_BY_FOLD = {history.DelayRequest: {"expires_us": 0}, history.StubAnswer: {"refusal": None}}
+
+
+class _Diverged(Exception):
+    pass
+
+
+class Lane:
+    def __init__(self, job):
+        self._id = job.execution_id
+        self._recorded = deque(filter(history.is_step, map(ENTRIES.decode, job.history)))
+        self._lines_to_skip = job.lines_logged or 0
+        self._commands = []
+        self._responses = defaultdict(deque)
+        self._numbers = Counter()
+        self._unconsumed = Counter()
+        self.resume(job.responses, None)
+        version = VERSIONS[job.deployment.package.digest]
+        self._code = Program(self, version, *json.loads(job.params)).run()
+
+    def resume(self, responses, stub_answer):
+        for response in map(RESPONSES.decode, responses):
+            self._responses[response.join_set].append(response)
+        self._stub_answer = stub_answer and ENTRIES.decode(stub_answer)
+
+    def run(self):
+        result = None
+        try:
+            try:
+                next(self._code)
+            except StopIteration as end:
+                if any(not getattr(step, "closing", False) for step in self._recorded):
+                    raise _Diverged(f"the code ended before {self._recorded[0]}") from None
+                result = Ok(str(end.value), "u32")
+        except _Diverged as divergence:
+            result = Failure("nondeterminism_detected", detail=str(divergence))
+        commands, self._commands = tuple(self._commands), []
+        return Yield(commands, result)
+
+    def _step(self, step):
+        """Returns the recorded step on replay."""
+        if not self._recorded:
+            self._lines_to_skip = 0
+            self._commands.append(step)
+            return None
+        recorded = self._recorded.popleft()
+        if replace(recorded, at_us=0, **_FILLED_BY_FOLD.get(type(recorded), {})) != step:
+            raise _Diverged(f"history has {recorded}, but the code asked for {step}")
+        return recorded
+
+    def _next(self, *counter):
+        self._numbers[counter] += 1
+        return self._numbers[counter]
+
+    def _consume(self, join_set):
+        self._unconsumed[join_set] -= 1
+        return replace(self._responses[join_set].popleft(), at_us=0)
+
+    def log(self, message):
+        if self._recorded:
+            return
+        if self._lines_to_skip:
+            self._lines_to_skip -= 1
+        else:
+            self._commands.append(LogLine("info", message))
+
+    def create_set(self):
+        join_set = f"g:{self._next('set')}"
+        self._step(history.JoinSetCreate(join_set))
+        return join_set
+
+    def submit(self, join_set, ffqn, params):
+        number = self._next(join_set, "child")
+        self._step(history.ChildRequest(join_set, number, ffqn, json.dumps(params)))
+        self._unconsumed[join_set] += 1
+        return ids.child_id(self._id, join_set, number)
+
+    def delay(self, join_set, when):
+        self._step(history.DelayRequest(join_set, self._next(join_set, "delay"), when))
+        self._unconsumed[join_set] += 1
+
+    def schedule(self, execution_id, ffqn, params, when):
+        self._step(history.Schedule(execution_id, ffqn, json.dumps(params), when))
+
+    def join(self, join_set):
+        self._step(history.JoinNext(join_set))
+        while not self._responses[join_set]:
+            yield
+        return self._consume(join_set)
+
+    def poll(self, join_set):
+        outcome = "found" if self._responses[join_set] else "pending"
+        if self._recorded:
+            outcome = getattr(self._recorded[0], "outcome", outcome)
+        self._step(history.JoinNextTry(join_set, outcome))
+        if outcome == "found" and not self._responses[join_set]:
+            raise _Diverged(f"history found a response that {join_set} does not have")
+        return self._consume(join_set) if outcome == "found" else None
+
+    def close(self, join_set):
+        members = self._unconsumed.pop(join_set)
+        if self._recorded:
+            for _ in range(members):
+                self._step(history.JoinNext(join_set, closing=True))
+        elif members:
+            self._step(history.CloseJoinSet(join_set))
+            yield
+
+    def answer(self, stub_id, value):
+        recorded = self._step(history.StubAnswer(stub_id, "ok", str(value)))
+        if recorded is None:
+            yield
+            recorded = self._stub_answer
+        return recorded.refusal
+
+
+class FakeSandbox:
+    def __init__(self, weather):
+        self._weather = weather
+
+    def start_workflow(self, job):
+        return _SlowLane(job, self._weather)
+
+
+class _SlowLane(Lane):
+    def __init__(self, job, weather):
+        super().__init__(job)
+        self._weather = weather
+
+    async def next_yield(self):
+        await asyncio.sleep(self._weather.delay_s())
+        return Interrupted("its process died") if self._weather.strikes(0.01) else self.run()
+
+    def evict(self):
+        pass

@@ -1,0 +1,177 @@
+"""One life of a node: the real services, tied to the fake world by a network that misbehaves."""
+
+import asyncio
+import contextvars
+import json
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from msgspec import msgpack
+
+from tekhen.core.events import Returned, TimedOut
+from tekhen.core.values import Err, LogLine, Ok
+from tekhen.deployment.verify import Options
+from tekhen.log.kafka.router import Router
+from tekhen.log.local_offers import LocalOffers
+from tekhen.log.protocol import Moved, Unavailable
+from tekhen.processor.service import Processor
+from tekhen.processor.workflows import Workflows
+from tekhen.store.registry import Registry
+from tekhen.worker.service import Worker
+from tekhen.worker.slots import Slots
+from tests.simulation.disk import MemoryRocks
+from tests.simulation.lanes import FakeSandbox
+from tests.simulation.oracle import SOUND, Violation
+
+CURRENT = contextvars.ContextVar("node", default=None)
+
+
+class Node:
+    """It is also its own `Log`, `Offers`, `Outlet`, directory, peers and activities."""
+
+    is_shared = True
+
+    def __init__(self, world, name, disk):
+        self.world, self.name, self.disk = world, name, disk
+        self.partitions = world.partitions
+        self.clock_offset_s = 0.0
+        self.is_dead = False
+        self.connected = asyncio.Event()
+        self.connected.set()
+        self.received = LocalOffers()
+        self.control = _Link(self, world.control)
+        self._inboxes = [_Link(self, inbox) for inbox in world.inboxes]
+        self.offers = self.outlet = self
+        self._context = contextvars.copy_context()
+        self._context.run(CURRENT.set, self)
+        self._context.run(self._assemble)
+        self.life = self.spawn(self._live())
+
+    def _assemble(self):
+        chance = self.world.chance
+        self.registry = Registry(Path("control"), self, Options())
+        lanes, keep_parked = chance.choice([2, 100]), chance.random() < 0.8
+        self._workflows = Workflows(
+            FakeSandbox(self.world.weather), self.registry, self.name, lanes=lanes, keep_parked=keep_parked
+        )
+        self.processor = Processor(Path(), self, self.registry, self._workflows, None)
+        self.router = Router(self.partitions, self, self, self.processor)
+        slots = Slots(v8=chance.choice([1, 16]), process=None)
+        self._worker = Worker(self, self.registry, self, self.router, self.name, slots=slots)
+
+    def spawn(self, coroutine):
+        return asyncio.create_task(coroutine, context=self._context.copy())
+
+    async def _live(self):
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for service in (self.registry, self._workflows, self._worker):
+                    tasks.create_task(service.serve())
+                await self.processor.serve(self.router)
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            if not self.is_dead:
+                broken = (
+                    error if isinstance(error, Violation) else Violation(SOUND, f"{self.name}: {error!r}")
+                )
+                broken.__cause__ = None if broken is error else error
+                self.world.fail(broken)
+
+    def crash(self):
+        """Returns what is left on its disk."""
+        self.is_dead = True
+        self.connected.clear()
+        self.life.cancel()
+        return {path: rocks.after_crash(self.world.chance.randrange(10)) for path, rocks in self.disk.items()}
+
+    def open_rocks(self, folder):
+        rocks = self.disk.setdefault(folder, MemoryRocks(folder))
+        if folder.name.startswith("partition-"):
+            rocks.on_write = self._check_state
+        return rocks
+
+    def _check_state(self, rocks):
+        if position := rocks.get(b"Position"):
+            partition = int(rocks.folder.name.removeprefix("partition-"))
+            next_offset = msgpack.decode(position)["next_offset"]
+            self.world.oracle.check_state(self.name, partition, next_offset, rocks.digest)
+
+    async def cross_network(self):
+        await asyncio.sleep(self.world.weather.delay_s())
+        await self.connected.wait()
+
+    def inbox(self, partition):
+        return self._inboxes[partition]
+
+    def put(self, offer):
+        if self.connected.is_set():
+            self.world.send_offer(offer)
+
+    async def take(self):
+        return await self.received.take()
+
+    async def publish(self, topic, records):
+        await self.cross_network()
+        fails = self.world.weather.strikes(0.05)
+        for _, value in records[: self.world.chance.randint(0, len(records))] if fails else records:
+            self.world.oracle.check_published(topic, value)
+        if fails:
+            raise Unavailable("the topic did not answer")
+
+    @asynccontextmanager
+    async def owner_of(self, partition):
+        yield self.world.owners[partition]
+
+    async def call(self, owner_name, call):
+        await self.cross_network()
+        owner = self.world.nodes[owner_name]
+        if not owner.connected.is_set():
+            raise Moved("no connection", maybe_appended=False)
+        answer = await owner.spawn(call.on(owner.processor))
+        await self.cross_network()
+        if owner.is_dead or self.world.weather.strikes(0.02):
+            raise Moved("the answer was lost", maybe_appended=True)
+        return answer
+
+    async def run(self, activity_id, attempt, on_lines, traces):
+        self.world.oracle.check_attempt(activity_id)
+        (number,) = json.loads(attempt.params)
+        on_lines([LogLine("info", "working")])
+        await asyncio.sleep(self.world.chance.choice([0.001, 0.001, 0.001, 0.2, 1.5, 7]))
+        endings = [Returned(Ok(str(number + 1), "u32")), Returned(Err('"no"', "string")), TimedOut()]
+        return self.world.chance.choices(endings, [8, 2, 1])[0]
+
+
+class _Link:
+    """A stream as one node sees it: late, and with appends that fail, or land twice."""
+
+    def __init__(self, node, stream):
+        self.name = stream.name
+        self._node, self._stream, self._weather = node, stream, node.world.weather
+
+    async def append(self, payload):
+        await self._node.cross_network()
+        if self._weather.strikes(0.05):
+            asyncio.get_running_loop().call_later(self._weather.long_delay_s(), self._stream.append, payload)
+            if self._weather.strikes(0.5):
+                raise Unavailable("no acknowledgement")
+        offset = self._stream.append(payload)
+        await self._node.cross_network()
+        if self._weather.strikes(0.02):
+            raise Unavailable("the acknowledgement was lost")
+        return offset
+
+    async def read(self, offset):
+        while True:
+            while offset >= len(self._stream.records):
+                self._stream.grown.clear()
+                await self._stream.grown.wait()
+            await self._node.cross_network()
+            records = self._stream.records[offset : offset + self._node.world.chance.choice([1, 5, 1000])]
+            offset += len(records)
+            yield records
+
+    async def end(self):
+        await self._node.cross_network()
+        return len(self._stream.records)

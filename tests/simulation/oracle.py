@@ -1,0 +1,166 @@
+"""Folds every record as it is appended, and checks the promises against what was stored."""
+
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from tekhen.core import history, ids
+from tekhen.core.fold import fold
+from tekhen.core.tables import ENTRIES, RESPONSES
+from tekhen.core.values import Failure
+from tekhen.log import envelopes
+from tekhen.sandbox.jobs import WorkflowJob
+from tekhen.store.partition import PartitionStore
+from tests.simulation.lanes import Lane
+from tests.simulation.programs import DEPLOYMENTS
+
+ONCE = "each acknowledged submission exists once"
+FINAL = "a finished result never changes"
+ANSWERED = "each member gets exactly one response"
+NESTED = "no child outlives its parent"
+REPLAYS = "every history replays"
+CANCELLED = "no attempt starts after its cancellation"
+PUNCTUAL = "no timer fires early"
+AGREED = "all nodes agree on the state at an offset"
+LIVE = "once faults stop, everything finishes"
+PUBLISHED = "every event is published, first copies in order"
+SOUND = "no node breaks"
+
+# Creation times and log lines are kept unique by running a tree's clock a few microseconds ahead.
+_STAMP_SLACK_US = 1000
+_BY_DIGEST = {
+    function.component_digest: deployment
+    for deployment in DEPLOYMENTS
+    for function in deployment.functions.values()
+}
+
+
+class Violation(Exception):
+    def __init__(self, promise, detail):
+        super().__init__(f"broken: {promise}: {detail}")
+        self.promise = promise
+
+
+def require(holds, promise, detail):
+    if not holds:
+        raise Violation(promise, detail)
+
+
+class Oracle:
+    def __init__(self, partitions):
+        self.entries = defaultdict(list)
+        self.unfinished = {}  # FFQNs by id
+        self.results = {}
+        self.seen = Counter()  # how often each kind of event met each verdict
+        self._stores = [
+            PartitionStore(Path("oracle", str(n)), None, n, partitions, keeps_outputs=True)
+            for n in range(partitions)
+        ]
+        self._digests = [{} for _ in range(partitions)]
+        self._latest_us = [0] * partitions
+        self._unanswered = defaultdict(set)
+        self._due_us = {}
+        self._attempts_run = Counter()
+        self._published = Counter()
+
+    def append(self, partition, record):
+        store, event = self._stores[partition], envelopes.decode(record.payload).event
+        self._latest_us[partition] = max(self._latest_us[partition], record.time_ms * 1000)
+        state = store.state()
+        verdict = fold(state, event, record.time_ms)
+        self.seen[type(event).__name__, verdict.code.value] += 1
+        for table, key, _, _, row in state.changes():
+            if table in (ENTRIES, RESPONSES):
+                owner = key[1:-9].decode()
+                require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
+                (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
+        store.commit(state, record)
+        self._digests[partition][record.offset + 1] = store.rocks.digest
+        return event, verdict
+
+    def _require_due(self, any_id, partition):
+        early_us = self._due_us.pop(any_id, 0) - self._latest_us[partition]
+        require(early_us <= _STAMP_SLACK_US, PUNCTUAL, f"{any_id} came {early_us} µs early")
+
+    def _add_entry(self, owner, entry, partition):
+        require(owner not in self.results, FINAL, f"{owner} had finished, and got {entry}")
+        before = self.entries[owner]
+        match entry:
+            case history.Created():
+                self.unfinished[owner] = entry.ffqn
+                self._due_us[owner] = entry.scheduled_us if entry.scheduled_by else 0
+            case history.TemporarilyFailed() | history.TemporarilyTimedOut():
+                self._due_us[owner] = entry.retry_us
+            case history.Locked():
+                was_cancelled = any(isinstance(each, history.CancellationRequested) for each in before)
+                require(not was_cancelled, CANCELLED, owner)
+                self._require_due(owner, partition)
+            case history.ChildRequest():
+                self._unanswered[owner].add(ids.child_id(owner, entry.join_set, entry.number))
+            case history.DelayRequest():
+                delay = ids.delay_id(owner, entry.join_set, entry.number)
+                self._unanswered[owner].add(delay)
+                self._due_us[delay] = entry.at_us + entry.when.in_ms * 1000 if entry.when.in_ms else 0
+            case history.Finished(result):
+                children = [each for each in self.unfinished if each.startswith(f"{owner}.")]
+                require(not children, NESTED, f"{owner} finished before {children}")
+                require(not self._unanswered[owner], ANSWERED, f"none for {self._unanswered[owner]}")
+                is_sound = not isinstance(result, Failure) or result.kind in ("cancelled", "timed_out")
+                require(is_sound, REPLAYS, f"{owner} ended as {result}")
+                self.results[owner] = result
+                del self.unfinished[owner]
+        before.append(entry)
+
+    def _add_response(self, owner, response, partition):
+        is_delay = isinstance(response, history.DelayFinished)
+        member = (ids.delay_id if is_delay else ids.child_id)(owner, response.join_set, response.number)
+        require(member in self._unanswered[owner], ANSWERED, f"another for {member}")
+        self._unanswered[owner].remove(member)
+        if not is_delay:
+            require(
+                response.result == self.results.get(member), FINAL, f"{owner} heard otherwise of {member}"
+            )
+        elif not response.cancelled:
+            self._require_due(member, partition)
+
+    def check_state(self, node, partition, next_offset, digest):
+        require(digest == self._digests[partition][next_offset], AGREED, f"{node}, {partition}:{next_offset}")
+
+    def check_attempt(self, activity_id):
+        """Code is about to run. The log must have accepted a start for it, which is never after a cancel."""
+        self._attempts_run[activity_id] += 1
+        starts = sum(isinstance(entry, history.Locked) for entry in self.entries[activity_id])
+        require(self._attempts_run[activity_id] <= starts, CANCELLED, f"{activity_id} ran without a start")
+
+    def check_published(self, topic, value):
+        record = json.loads(value)
+        if topic == "history":
+            execution_id, version = record["execution_id"], record["version"]
+            require(
+                version <= self._published[execution_id], PUBLISHED, f"{execution_id} skipped to {version}"
+            )
+            self._published[execution_id] = max(self._published[execution_id], version + 1)
+
+    def unpublished(self):
+        return [key for key, entries in self.entries.items() if self._published[key] < len(entries)]
+
+    def check_replays(self):
+        """Every workflow that ran to its end gives the same result again, from its history alone."""
+        for execution_id, result in self.results.items():
+            store = self._stores[ids.partition_of(execution_id, len(self._stores))]
+            row = store.execution(execution_id)
+            if row.kind != "workflow" or isinstance(result, Failure):
+                continue
+            job = WorkflowJob(
+                execution_id=row.id,
+                deployment=_BY_DIGEST[row.component_digest],
+                ffqn=row.ffqn,
+                params=self.entries[row.id][0].params,
+                created_ms=0,
+                value_limit=row.value_limit,
+                history=store.encoded(ENTRIES, row.id, 0, row.version),
+                responses=store.encoded(RESPONSES, row.id, 1, row.responses),
+                lines_logged=0,
+            )
+            replayed = Lane(job).run()
+            require(replayed.result == result, REPLAYS, f"{row.id} gave {result}, and now {replayed}")

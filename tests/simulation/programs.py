@@ -1,0 +1,118 @@
+"""Random workflow programs. What one does next depends on all it has seen, so a wrong replay shows."""
+
+import random
+import zlib
+
+from tekhen.core import ids
+from tekhen.core.values import When
+from tekhen.deployment.model import Package
+from tekhen.deployment.verify import Options, verify
+
+FLOW, CANCELLABLE = "sim:app/flow.run", "sim:app/flow.run-cancellable"
+WORK, REPLY = "sim:app/work.do", "sim:app/person.reply"
+_DEEPEST = 2
+
+_WORKFLOW = """
+[[workflow_js]]
+ffqn = "{ffqn}"
+content = "export default () => {version};"
+params = [
+  {{name = "seed", type = "u32"}},
+  {{name = "depth", type = "u32"}},
+  {{name = "stub", type = "string"}},
+]
+return_type = "result<u32, string>"
+"""
+_OTHERS = f"""
+[[activity_js]]
+ffqn = "{WORK}"
+content = "export default () => 0;"
+params = [{{name = "n", type = "u32"}}]
+return_type = "result<u32, string>"
+max_retries = 2
+
+[[activity_stub]]
+ffqn = "{REPLY}"
+return_type = "result<u32, string>"
+"""
+
+DEPLOYMENTS = [
+    verify(
+        Package("".join(_WORKFLOW.format(ffqn=f, version=n) for f in (FLOW, CANCELLABLE)) + _OTHERS),
+        Options(),
+    )
+    for n in range(3)
+]
+VERSIONS = {deployment.package.digest: number for number, deployment in enumerate(DEPLOYMENTS)}
+
+
+class Program:
+    """Its methods are generators, which `lane` drives."""
+
+    def __init__(self, lane, version, seed, depth, stub_to_answer):
+        self._lane, self._depth, self._stub_to_answer = lane, depth, stub_to_answer
+        # For a third of all seeds, each version is another program.
+        self._seen = seed + (version if seed % 3 == 0 else 0)
+        self._chance = random.Random(self._seen)
+
+    def run(self):
+        if self._stub_to_answer:
+            self._see((yield from self._lane.answer(self._stub_to_answer, self._seen % 2)))
+        moves = [self._call, self._call, self._sleep, self._race, self._race, self._publish, self._delegate]
+        for _ in range(self._chance.randint(1, 4 - self._depth)):
+            self._lane.log(f"seen {self._seen}")
+            yield from self._chance.choice(moves)()
+        return self._seen
+
+    def _see(self, observation):
+        self._seen = zlib.crc32(f"{self._seen} {observation}".encode())
+        self._chance.seed(self._seen)
+
+    def _when(self):
+        return When(in_ms=self._chance.choice([0, 20, 300, 2000]))
+
+    def _submit(self, join_set):
+        seed = self._chance.randrange(10_000)
+        if self._depth < _DEEPEST and self._chance.random() < 0.3:
+            self._lane.submit(join_set, self._chance.choice([FLOW, CANCELLABLE]), [seed, self._depth + 1, ""])
+        else:
+            self._lane.submit(join_set, WORK, [seed])
+
+    def _call(self):
+        join_set = self._lane.create_set()
+        self._submit(join_set)
+        self._see((yield from self._lane.join(join_set)))
+
+    def _sleep(self):
+        join_set = self._lane.create_set()
+        self._lane.delay(join_set, self._when())
+        self._see((yield from self._lane.join(join_set)))
+
+    def _race(self):
+        join_set = self._lane.create_set()
+        self._lane.delay(join_set, self._when())
+        if self._chance.random() < 0.5:
+            self._lane.submit(join_set, REPLY, [])
+        for _ in range(self._chance.randint(1, 3)):
+            self._submit(join_set)
+        if self._chance.random() < 0.3:
+            yield from self._call()
+            self._see(self._lane.poll(join_set))
+        self._see((yield from self._lane.join(join_set)))
+        if self._chance.random() < 0.5:  # Otherwise the workflow's end closes it.
+            yield from self._lane.close(join_set)
+
+    def _publish(self):
+        join_set = self._lane.create_set()
+        self._see((yield from self._lane.answer(self._lane.submit(join_set, REPLY, []), 1)))
+        self._see((yield from self._lane.join(join_set)))
+
+    def _delegate(self):
+        """Another tree is scheduled to answer a stub of this one."""
+        if self._depth < _DEEPEST:
+            join_set = self._lane.create_set()
+            stub = self._lane.submit(join_set, REPLY, [])
+            self._lane.delay(join_set, When(in_ms=5000))
+            params = [self._chance.randrange(10_000), _DEEPEST, stub]
+            self._lane.schedule(ids.derived_id(stub.encode()), FLOW, params, self._when())
+            self._see((yield from self._lane.join(join_set)))

@@ -1,0 +1,90 @@
+import inspect
+import textwrap
+from collections import Counter
+
+import pytest
+
+from tekhen.core import closing, controls, decisions, stubs
+from tekhen.processor import owner
+from tekhen.store import indexes
+from tests.simulation import oracle
+from tests.simulation.world import World
+
+QUICK_SEEDS = range(60)
+
+# A function, a piece of its source, what replaces that, and the promises that may catch it.
+PLANTED = {
+    "a decision is accepted on top of any other": (
+        decisions.apply,
+        "decision.previous != workflow.head",
+        "False",
+        {oracle.REPLAYS},
+    ),
+    "a timer is believed": (controls.fire_timer, "due_us > tree.now_us", "False", {oracle.PUNCTUAL}),
+    "a workflow finishes without closing its sets": (
+        closing._close_next_set_or_finish,
+        "if workflow.unconsumed:",
+        "if False:",
+        {oracle.NESTED, oracle.ANSWERED},
+    ),
+    "a stub can be answered twice": (stubs.answer, 'stub.phase != "finished"', "True", {oracle.FINAL}),
+    "a queued activity outlasts its cancellation": (
+        closing.cancel,
+        'execution.phase != "locked"',
+        'execution.kind != "activity"',
+        {oracle.CANCELLED},
+    ),
+    "a new owner forgets the requests that are out": (
+        owner.Owner._take_charge,
+        "self._store.unanswered_requests()",
+        "()",
+        {oracle.LIVE},
+    ),
+    "a restart forgets the sizes of the indexes": (
+        indexes.Groups.__init__,
+        "rocks.scan(_GROUP_SIZES)",
+        "()",
+        {oracle.AGREED},
+    ),
+}
+
+
+def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
+    seen = Counter()
+    for seed in QUICK_SEEDS:
+        world = World(seed).run()
+        assert world.violation is None, world.report(seed)
+        seen += world.oracle.seen
+    wanted = {
+        ("Submitted", "repeated"),
+        ("Decided", "stale"),
+        ("Decided", "repeated"),
+        ("AttemptEnded", "stale"),
+        ("TimerFired", "early"),
+        ("CloseContinued", "accepted"),
+        ("CancelRequested", "accepted"),
+        ("PauseRequested", "accepted"),
+        ("UpgradeTried", "accepted"),
+        ("ScheduleRequested", "repeated"),
+        ("StubAnswerRequested", "conflict"),
+    }
+    assert wanted - seen.keys() == set()
+
+
+def test_a_seed_always_tells_the_same_story():
+    assert World(7).run().trace == World(7).run().trace != World(8).run().trace
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    function, right, wrong, promises = PLANTED[bug]
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(right) == 1
+    planted = {}
+    exec(source.replace(right, wrong), function.__globals__, planted)
+    monkeypatch.setattr(function, "__code__", planted[function.__name__].__code__)
+
+    seed, world = next((seed, world) for seed in range(500) if (world := World(seed).run()).violation)
+    assert world.violation.promise in promises, world.report(seed)
+    assert f"--first {seed} " in world.report(seed)
+    print(f"{bug}: seed {seed}: {world.violation.promise}")

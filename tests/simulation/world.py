@@ -1,0 +1,271 @@
+"""One simulated run: clients, faults, and then calm."""
+
+import asyncio
+import random
+import time
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from tekhen.core import events, ids, limits
+from tekhen.log.protocol import Record, Unavailable
+from tekhen.log.retry import until_answered
+from tests.simulation import oracle
+from tests.simulation.disk import MemoryRocks
+from tests.simulation.loop import VirtualLoop
+from tests.simulation.nodes import CURRENT, Node
+from tests.simulation.programs import CANCELLABLE, DEPLOYMENTS, FLOW, REPLY, VERSIONS
+
+_EPOCH_S = 1_900_000_000
+_ACTIONS = 24
+_CALM_S = 600
+
+
+class Weather:
+    def __init__(self, chance):
+        self.is_stormy = False
+        self._chance = chance
+
+    def strikes(self, probability):
+        return self.is_stormy and self._chance.random() < probability
+
+    def long_delay_s(self):
+        return self._chance.choice([0.01, 0.3, 4]) * self._chance.random()
+
+    def delay_s(self):
+        return self.long_delay_s() if self.strikes(0.03) else self._chance.random() * 0.004
+
+
+class Stream:
+    def __init__(self, world, partition=None):
+        self.name = "control" if partition is None else f"inbox {partition}"
+        self.records = []
+        self.grown = asyncio.Event()
+        self._world, self._partition = world, partition
+
+    def append(self, payload):
+        world = self._world
+        record = Record(len(self.records), int(world.wall_s(world.log_clock_offset_s) * 1000), payload)
+        self.records.append(record)
+        self.grown.set()
+        if self._partition is not None:
+            try:
+                event, verdict = world.oracle.append(self._partition, record)
+                world.note(f"{self._partition}:{record.offset}", event, verdict.code.value, verdict.message)
+            except oracle.Violation as violation:
+                world.note(f"{self._partition}:{record.offset}", payload.decode())
+                world.fail(violation)
+        return record.offset
+
+
+class World:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.weather = Weather(self.chance)
+        self.partitions = self.chance.randint(1, 3)
+        self.log_clock_offset_s = 0.0
+        self.trace = []
+        self.violation = None
+        self.nodes = {}
+        self._loop = VirtualLoop()
+        self._paused = []
+        self._roots = 0
+
+    def wall_s(self, offset_s):
+        return _EPOCH_S + self._loop.time() + offset_s
+
+    def note(self, *parts):
+        self.trace.append((self._loop.time(), parts))
+
+    def fail(self, violation):
+        self.violation = self.violation or violation
+        self._loop.stop()
+
+    def run(self):
+        """Sets `violation` if a promise was broken."""
+        with ExitStack() as stack:
+            for fake in self._fakes():
+                stack.enter_context(fake)
+            story = self._loop.create_task(self._story())
+            story.add_done_callback(lambda _: self._loop.stop())
+            self._loop.run_forever()
+            violation, trace = self.violation, self.trace.copy()
+            error = story.exception() if story.done() else None
+            self._unwind()
+        if error is not None and not isinstance(error, oracle.Violation):
+            raise error
+        self.violation, self.trace = violation or error, trace
+        return self
+
+    def _fakes(self):
+        def wall_ns():
+            return int(self.wall_s(CURRENT.get().clock_offset_s if CURRENT.get() else 0) * 1e9)
+
+        def open_rocks(folder):
+            return CURRENT.get().open_rocks(folder) if CURRENT.get() else MemoryRocks(folder)
+
+        def ulid():
+            return ids.derived_id(self.chance.randbytes(16))[2:]
+
+        yield patch.object(time, "time_ns", wall_ns)
+        yield patch.object(time, "monotonic", self._loop.time)
+        yield patch.object(limits, "CLOSE_STEPS", self.chance.choice([2, 512]))
+        yield patch("tekhen.store.cache.BufferedRocks", open_rocks)
+        yield patch("tekhen.store.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]])
+        for module in ("processor.workflows", "worker.service", "store.registry"):
+            yield patch(f"tekhen.{module}.ULID", ulid)
+
+    def _unwind(self):
+        self._loop.set_exception_handler(lambda *_: None)
+        for node in self.nodes.values():
+            node.is_dead = True
+        while tasks := asyncio.all_tasks(self._loop):
+            for task in tasks:
+                task.cancel()
+            self._loop.call_soon(self._loop.stop)
+            self._loop.run_forever()
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        self._loop.close()
+
+    async def _story(self):
+        self.oracle = oracle.Oracle(self.partitions)
+        self.control = Stream(self)
+        self.inboxes = [Stream(self, number) for number in range(self.partitions)]
+        for number in range(self.chance.randint(1, 3)):
+            self.nodes[f"node-{number}"] = Node(self, f"node-{number}", {})
+        self._rebalance()
+        await self._deploy()
+        await asyncio.sleep(0.1)
+        self.weather.is_stormy = True
+
+        actions = [self._submit, self._answer, self._cancel, self._pause, self._deploy]
+        faults = [self._crash, self._cut_off, self._overlap, self._jump_clock]
+        async with asyncio.TaskGroup() as clients:
+            for count in range(_ACTIONS):
+                action = self.chance.choices(actions + faults, [3, 4, 3, 2, 1, 3, 1, 2, 1])[0]
+                clients.create_task((action if count else self._submit)())
+                await asyncio.sleep(self.chance.choice([0.005, 0.05, 0.5]) * self.chance.random())
+            self._calm_down()
+        await self._see_everything_finish()
+        self.oracle.check_replays()
+
+    def _calm_down(self):
+        self.note("faults stop")
+        self.weather.is_stormy = False
+        self._rebalance()
+
+    async def _see_everything_finish(self):
+        for paused in self._paused:
+            await self._ask(events.UnpauseRequested(paused))
+        deadline = self._loop.time() + _CALM_S
+        while left := [*self.oracle.unfinished, *self.oracle.unpublished()]:
+            promise = oracle.LIVE if self.oracle.unfinished else oracle.PUBLISHED
+            oracle.require(self._loop.time() < deadline, promise, left)
+            await asyncio.sleep(1)
+            if self._loop.time() % 10 < 1:  # A pause that was thought lost may have landed since.
+                for paused in self._paused:
+                    if paused in self.oracle.unfinished:
+                        await self._ask(events.UnpauseRequested(paused))
+
+    def _some_node(self):
+        return self.chance.choice(list(self.nodes.values()))
+
+    def _rebalance(self, untold=None):
+        told = [node for node in self.nodes.values() if node is not untold] or [untold]
+        self.owners = [self.chance.choice(told).name for _ in range(self.partitions)]
+        self.note("owners", self.owners)
+        for node in told:
+            node.processor.assign(frozenset(n for n, name in enumerate(self.owners) if name == node.name))
+
+    def send_offer(self, offer):
+        for _ in range(self.chance.choice([0, 2]) if self.weather.strikes(0.1) else 1):
+            self._loop.call_later(self.weather.delay_s(), self._some_node().received.put, offer)
+
+    async def _through_a_node(self, act):
+        async def once():
+            node = self._some_node()
+            try:
+                answer = await asyncio.wait_for(node.spawn(act(node)), 10)
+            except TimeoutError:
+                raise Unavailable from None
+            if node.is_dead:
+                raise Unavailable
+            return answer
+
+        return await until_answered(once)
+
+    async def _ask(self, event):
+        return await self._through_a_node(lambda node: node.router.propose(event))
+
+    async def _submit(self):
+        self._roots += 1
+        root = f"E_{self._roots:026}"
+        params = f'[{self.chance.randrange(10_000)},0,""]'
+        verdict = await self._ask(events.Submitted(root, self.chance.choice([FLOW, CANCELLABLE]), params))
+        oracle.require(verdict.succeeded and self.oracle.entries.get(root), oracle.ONCE, f"{root}: {verdict}")
+
+    def _pick(self, *ffqns):
+        fitting = [key for key, ffqn in self.oracle.unfinished.items() if not ffqns or ffqn in ffqns]
+        return self.chance.choice(fitting or [f"E_{1:026}.g:1_1"])
+
+    async def _answer(self):
+        stub, value = self._pick(REPLY), str(self.chance.randrange(2))
+        if (await self._ask(events.StubAnswered(stub, "ok", value))).succeeded:
+            kept = getattr(self.oracle.results.get(stub), "value", None)
+            oracle.require(kept == value, oracle.FINAL, f"{stub} was answered {value}, and has {kept}")
+
+    async def _cancel(self):
+        await self._ask(events.CancelRequested(self._pick()))
+
+    async def _pause(self):
+        self._paused.append(target := self._pick())
+        await self._ask(events.PauseRequested(target))
+        await asyncio.sleep(self.weather.long_delay_s())
+        await self._ask(events.UnpauseRequested(target))
+
+    async def _deploy(self):
+        deployment = self.chance.choice(DEPLOYMENTS)
+
+        async def apply(node):
+            await node.registry.catch_up()
+            await node.registry.activate(await node.registry.store(deployment, None))
+
+        await self._through_a_node(apply)
+
+    async def _crash(self):
+        for _ in range(self.chance.randrange(8)):  # to land between any two steps of the others
+            await asyncio.sleep(0)
+        name = self._some_node().name
+        disk = self.nodes[name].crash()
+        is_wiped = self.chance.random() < 0.3
+        self.note(name, "loses its disk" if is_wiped else "crashes")
+        self.nodes[name] = Node(self, name, {} if is_wiped else disk)
+        self._rebalance()
+
+    async def _cut_off(self):
+        node = self._some_node()
+        self.note(node.name, "is cut off")
+        node.connected.clear()
+        self._rebalance(untold=node)
+        await asyncio.sleep(self.chance.choice([0.5, 8]))
+        if not node.is_dead:
+            node.connected.set()
+        await asyncio.sleep(self.weather.long_delay_s())
+        self._rebalance()
+
+    async def _overlap(self):
+        node = self._some_node()
+        self.note(node.name, "goes on as an owner")
+        self._rebalance(untold=node)
+
+    async def _jump_clock(self):
+        node, jump_s = self._some_node(), self.chance.uniform(-20, 20)
+        if self.chance.random() < 0.5:
+            self.log_clock_offset_s += jump_s
+        else:
+            node.clock_offset_s += jump_s
+        self.note("a clock jumps", round(jump_s, 3))
+
+    def report(self, seed, lines=60):
+        steps = [f"{at_s:9.3f}  {' '.join(map(str, parts))}"[:240] for at_s, parts in self.trace[-lines:]]
+        again = f"python -m tests.simulation --first {seed} --seeds 1 --trace"
+        return "\n".join([*steps, f"seed {seed}: {self.violation or 'passed'}", f"again: {again}"])
