@@ -1,8 +1,10 @@
 """Nodes in separate roles, and work that travels between them."""
 
+import re
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -11,10 +13,13 @@ from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, failure_of, path_of
 from tests.harness.mock_http import MockHttp
+from tests.harness.ports import free_port
+from tests.harness.server import Server
 from tests.harness.waiting import eventually
 
 LOOPBACK = [{"pattern": "http://127.0.0.1:*", "methods": "*"}]
 SLOTS = 2
+OTHER_SECRET = {"TEKHEN_CLUSTER_SECRET": "not-the-secret-of-this-cluster"}
 
 
 def app(version="first"):
@@ -107,12 +112,10 @@ def test_a_node_without_the_gateway_role_answers_only_probes(split):
     assert Engine(split.nodes[0].url).request("POST", "/internal/v1/owner", {"partition": 0}).status == 401
 
 
-def test_a_node_with_another_secret_gets_nothing_done_and_says_why(split):
-    with split.node("gateway", env={"TEKHEN_CLUSTER_SECRET": "not-the-secret-of-this-cluster"}) as stranger:
-        body = {"ffqn": "t:c/flow.ask", "params": []}
-        assert Engine(stranger.start().url).request("POST", "/v1/executions", body).status == 503
-        assert "TEKHEN_CLUSTER_SECRET" in stranger.output
-    assert split.engine.get("/v1/executions", function="t:c/flow.ask") == []
+def test_a_node_with_another_secret_neither_joins_nor_deploys(split, tmp_path):
+    stranger = split.node(env=OTHER_SECRET)
+    assert "It needs the same TEKHEN_CLUSTER_SECRET" in stranger.refused_start("-d", app("x").write(tmp_path))
+    assert split.engine.run("t:c/work.version") == {"ok": "first"}
 
 
 def test_a_new_deployment_reaches_every_node_and_an_old_one_changes_nothing(split, tmp_path):
@@ -152,3 +155,51 @@ def test_deleting_the_activities_topic_loses_no_work(split):
         topics.administer(split, lambda admin: admin.delete_topics([split.topic("activities")]))
         assert split.engine.result(run) == {"ok": "done"}
         assert split.engine.run("t:c/work.call", mock.url) == {"ok": "ok"}
+
+
+def test_more_nodes_than_partitions_start_at_once_with_the_same_deployment(tmp_path, broker):
+    manifest = app().write(tmp_path / "app")
+    with Cluster(tmp_path, broker.address, partitions=1) as cluster:
+        early_stranger = cluster.node("gateway", env=OTHER_SECRET).start()
+        nodes = [cluster.node().launch("-d", manifest) for _ in range(2)]
+        engines = [Engine(node.wait_until_ready().url) for node in nodes]
+        assert len({re.search(r"deployment: (Dep_\w+)", node.output)[1] for node in nodes}) == 1
+        assert [engine.run("t:c/work.version") for engine in engines] == [{"ok": "first"}] * 2
+
+        # It found nobody to turn it away when it started.
+        for _ in range(2):
+            body = {"ffqn": "t:c/flow.ask", "params": []}
+            assert Engine(early_stranger.url).request("POST", "/v1/executions", body).status == 503
+        assert early_stranger.output.count("TEKHEN_CLUSTER_SECRET") == 1
+        for engine in engines:
+            assert [row["ffqn"] for row in engine.get("/v1/executions")] == ["t:c/work.version"] * 2
+
+
+def test_owners_are_called_at_what_they_advertise_and_a_list_that_lacks_one_is_503(tmp_path, broker):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    with Cluster(tmp_path, broker.address, partitions=2) as cluster:
+        asking, hidden = cluster.node().launch(), cluster.node("processor").launch("--advertise", nowhere)
+        engine = Engine(asking.wait_until_ready().url)
+        hidden.wait_until_ready()
+        refusal = eventually(
+            lambda: (reply := engine.request("GET", "/v1/executions")).status != 200 and reply
+        )
+        assert refusal.status == 503
+        assert f"the owner at {nowhere} does not answer" in refusal.text
+        hidden.stop()
+        assert engine.get("/v1/executions") == []
+
+
+def test_the_commands_in_the_manual_start_a_cluster(tmp_path, broker):
+    page = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
+    page = page.replace("localhost:9092", broker.address).replace(
+        "deployment.toml", str(app().write(tmp_path))
+    )
+    with Cluster(tmp_path, broker.address, env={"TEKHEN_KAFKA": ""}) as cluster:
+        commands = re.findall(r"^tekhen server run (.+)", page, re.MULTILINE)
+        nodes = [
+            cluster.enter_context(Server(tmp_path / str(number), *command.split(), env=cluster.env)).launch()
+            for number, command in enumerate(commands)
+        ]
+        gateway, _ = (node.wait_until_ready() for node in nodes)
+        assert Engine(gateway.url).run("t:c/work.version") == {"ok": "first"}

@@ -2,13 +2,17 @@
 
 import shutil
 import signal
+import threading
 
 import pytest
 
 from tests.harness import topics, workload
+from tests.harness.app import App
 from tests.harness.broker import Broker, broker_tools
+from tests.harness.broker_kafka import ApacheKafka
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
+from tests.harness.mock_http import MockHttp
 from tests.harness.refold import differences_from_refold
 from tests.harness.tools import need_tool
 from tests.harness.waiting import eventually
@@ -95,4 +99,42 @@ def test_while_the_broker_is_away_writes_get_503_and_the_log_says_so_once(tmp_pa
         assert patient.result(waiting) == {"ok": 2}
         eventually(lambda: engine.request("GET", "/readyz").status == 200)
         assert node.output.count("Kafka does not answer") == node.output.count("Kafka answers again") == 1
-        assert node.output.count("\n") - lines_before < 10, node.output
+        assert node.output.count("ERROR") == 1, node.output
+        assert node.output.count("\n") - lines_before < 15, node.output
+        assert leaver.output.count("ERROR") <= 1, leaver.output
+
+
+def test_a_frozen_broker_repeats_no_activity_and_loses_no_submission(tmp_path, own_broker):
+    """Connections stay open, so only deadlines tell. The result waits for longer than a lease lasts."""
+    if not isinstance(own_broker, ApacheKafka):
+        pytest.skip("a broker in a container has no process to freeze")
+    app, is_frozen = App(), threading.Event()
+    call = app.activity(
+        "t:f/work.call",
+        "export default async (url) => (await fetch(url)).text()",
+        {"url": "string"},
+        allowed_host=[{"pattern": "http://127.0.0.1:*", "methods": "*"}],
+        exec={"lock_expiry": {"minutes": 5}},
+    )
+    nothing = app.activity("t:f/work.nothing", "export default () => 'done'")
+    with (
+        Cluster(tmp_path, own_broker.address, env=QUICK_SESSION) as cluster,
+        MockHttp(lambda _seen: is_frozen.wait() and (200, {}, b"ok")) as mock,
+    ):
+        node = cluster.node().start("-d", app.write(tmp_path / "app"))
+        engine = PatientEngine([node.url])
+        running = engine.submit(call, mock.url)
+        eventually(lambda: mock.requests)
+        topics.write(cluster, "submissions", *[{"ffqn": nothing, "params": []}] * 300)
+        own_broker.process.send_signal(signal.SIGSTOP)
+        try:
+            is_frozen.set()
+            body = {"ffqn": "t:f/work.unknown", "params": []}
+            assert Engine(node.url).request("POST", "/v1/executions", body).status == 503
+        finally:
+            own_broker.process.send_signal(signal.SIGCONT)
+        assert engine.result(running) == {"ok": "ok"}
+        assert (len(mock.requests), engine.event_names(running)) == (1, ["created", "locked", "finished"])
+        eventually(lambda: len(engine.listed(function=nothing, state="finished")) == 300)
+        assert not any(b"went silent" in record.value for record in topics.read(cluster, "inbox"))
+        assert node.output.count("ERROR") <= 1, node.output

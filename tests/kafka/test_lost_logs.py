@@ -59,10 +59,13 @@ def test_a_truncated_inbox_stops_a_running_node_and_keeps_a_fresh_one_from_start
 def test_a_recreated_inbox_stops_the_node_even_if_it_has_grown_past_the_stored_offset(used):
     (node,) = used.nodes
     copies = [record.value for record in topics.read(used, "inbox")]
+    eventually(lambda: topics.read(used, "history"))
     recreate_inbox(used)
     assert node.process.wait(PATIENCE_S) == 1
     assert "truncated or recreated" in node.output
     assert "Traceback" not in node.output
+    assert "truncated or recreated" in used.node().refused_start()
+    topics.write(used, "inbox", copies[0])
     assert "it ends before offset" in node.refused_start()
     topics.write(used, "inbox", *copies * 5)
     assert "it has another record at offset" in node.refused_start()
@@ -80,3 +83,11 @@ def test_a_data_folder_from_elsewhere_is_refused(used, tmp_path):
         converted = other.node()
         shutil.copytree(embedded.data_dir, converted.data_dir)
         assert "holds the history of an embedded engine" in converted.refused_start()
+
+
+def test_a_deleted_inbox_stops_a_running_node(used):
+    (node,) = used.nodes
+    topics.administer(used, lambda admin: admin.delete_topics([used.topic("inbox")]))
+    assert node.process.wait(PATIENCE_S) == 1
+    assert f"{used.topic('inbox')}: the topic was deleted" in node.output
+    assert "Traceback" not in node.output

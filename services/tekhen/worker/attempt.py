@@ -14,6 +14,7 @@ from tekhen.log.retry import until_answered
 
 # Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
 _SHORT_ATTEMPT_S = 0.05
+_SLOW_REPORT_S = 0.5
 _CHARS_PER_EVENT = 64 << 10
 _LINES_PER_EVENT = 500
 
@@ -51,10 +52,14 @@ class RunningAttempt:
         return Interrupted("its worker stopped it") if code.cancelled() else code.result()
 
     async def _hold_lease(self, code: asyncio.Task[Ending]) -> None:
+        await self._renew_until_refused(after_s=0)
+        code.cancel()
+
+    async def _renew_until_refused(self, *, after_s: float) -> None:
+        await asyncio.sleep(after_s)
         renewal = HoldLease(self._id, self._run_id)
         while await until_answered(lambda: self._owners.ask(self._partition, renewal)):
             pass
-        code.cancel()
 
     async def _send_lines(self) -> None:
         while True:
@@ -82,10 +87,13 @@ class RunningAttempt:
             self._unsent.popleft()
 
     async def report(self, ending: Ending, traces: tuple[HttpTrace, ...]) -> None:
-        while len(lines := self._next_lines()) < len(self._unsent):
-            await self._send(lines)
-        event = AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines, traces)
-        await self._append(event)
+        """Keeps the lease meanwhile, or finished work would be repeated whenever the log is slow."""
+        async with asyncio.TaskGroup() as tasks:
+            holding = tasks.create_task(self._renew_until_refused(after_s=_SLOW_REPORT_S))
+            while len(lines := self._next_lines()) < len(self._unsent):
+                await self._send(lines)
+            await self._append(AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines, traces))
+            holding.cancel()
 
     async def _append(self, event: AttemptLogged | AttemptEnded) -> None:
         """These need no verdict, so they need no owner either."""

@@ -37,6 +37,7 @@ class Sender:
         }
         self._producer: AIOKafkaProducer | None = None
         self._starting = asyncio.Lock()
+        self._stopping: dict[AIOKafkaProducer, asyncio.Task[None]] = {}
 
     async def send(self, records: Sequence[Outgoing]) -> list[RecordMetadata]:
         """Sends in order, and returns once all are acknowledged."""
@@ -49,11 +50,11 @@ class Sender:
                 return [await ack for ack in acks]
         except TimeoutError:
             # It would keep the records, and every repeat of them, until the brokers are back.
-            await self._discard(producer)
+            self._discard(producer)
             raise Unavailable("Kafka did not acknowledge in time") from None
         except (KafkaError, AssertionError) as error:  # It asserts that a named partition exists.
             # After one refused batch, the next would fail on its sequence number.
-            await self._discard(producer)
+            self._discard(producer)
             raise _explained(error, records[0].topic) from error
         finally:
             for ack in acks:
@@ -67,30 +68,38 @@ class Sender:
                 try:
                     await producer.start()
                 except BaseException:
-                    await _stop(producer)
+                    self._discard(producer)
                     raise
                 self._producer = producer
             return self._producer
 
-    async def _discard(self, producer: AIOKafkaProducer | None) -> None:
+    def _discard(self, producer: AIOKafkaProducer | None) -> None:
+        if producer is None:
+            return
         if producer is self._producer:
-            await self.close()
+            self._producer = None
+        if producer not in self._stopping and not producer._closed:
+            self._stopping[producer] = asyncio.create_task(_stop(producer))
+            self._stopping[producer].add_done_callback(lambda _: self._stopping.pop(producer))
 
     async def close(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            await asyncio.shield(_stop(producer))  # A caller that gives up must not leave it retrying.
+        self._discard(self._producer)
+        if self._stopping:
+            await asyncio.wait(self._stopping.values(), timeout=_CLOSE_WITHIN_S)
 
 
 async def _stop(producer: AIOKafkaProducer) -> None:
-    with suppress(TimeoutError, KafkaError):
-        async with asyncio.timeout(_CLOSE_WITHIN_S):
-            await producer.stop()
-            return
-    # `stop` wants to flush, which never ends without a broker. Nothing queued was acknowledged.
-    if producer._sender.sender_task is not None:
-        producer._sender.sender_task.cancel()
-    await producer.client.close()
+    """Its own `stop` flushes, which never ends without a broker. Nothing that is dropped was acknowledged."""
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_WITHIN_S):
+                await producer.flush()
+        if (sending := producer._sender.sender_task) is not None:
+            sending.cancel()
+            await asyncio.wait([sending])  # Its last requests need the client until they have failed.
+    finally:
+        producer._closed = True
+        await producer.client.close()
 
 
 def _explained(error: Exception, topic: str) -> Exception:

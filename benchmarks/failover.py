@@ -1,0 +1,294 @@
+"""How soon does a cluster on Kafka work again after losing a node? Exits with 1 if a target is missed."""
+
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import psutil
+from ulid import ULID
+
+from tekhen.core.ids import partition_of
+from tests.harness import topics
+from tests.harness.app import App
+from tests.harness.broker import Broker
+from tests.harness.broker_kafka import ApacheKafka
+from tests.harness.broker_redpanda import Redpanda
+from tests.harness.cluster import Cluster
+from tests.harness.engine import Engine, path_of
+from tests.harness.mock_http import MockHttp
+from tests.harness.server import Server
+from tests.harness.waiting import eventually
+from tests.harness.workload import PatientEngine
+
+_PARTITIONS = 12
+_CLIENTS = 32
+_RUNNING = 24
+_LARGEST_REPEATED_PERCENT = 1
+_LONGEST_RUN_S = 1800
+
+_APP = App()
+_NOTHING = _APP.activity("bench:failover/work.nothing", "export default () => 'done'")
+_CALL = _APP.activity(
+    "bench:failover/work.call",
+    "export default async (url) => (await fetch(url)).text()",
+    {"url": "string"},
+    allowed_host=[{"pattern": "http://127.0.0.1:*", "methods": "*"}],
+    exec={"lock_expiry": {"minutes": 5}},
+)
+_ONE_STEP = _APP.workflow(
+    "bench:failover/flow.one-step", f"export default () => obelisk.call('{_NOTHING}', [])"
+)
+_FAN_OUT = _APP.workflow(
+    "bench:failover/flow.fan-out",
+    """
+    export default function fanOut(ffqn, url, count) {
+      const set = obelisk.createJoinSet();
+      for (let n = 0; n < count; n++) set.submit(ffqn, url ? [`${url}/${n}`] : []);
+      for (let n = 0; n < count; n++) set.joinNext();
+      return "done";
+    }
+    """,
+    {"ffqn": "string", "url": "string", "count": "u32"},
+)
+
+
+@contextmanager
+def three_nodes(brokers: str) -> Iterator[Cluster]:
+    with (
+        TemporaryDirectory(prefix="tekhen-benchmark-") as folder,
+        Cluster(Path(folder), brokers, partitions=_PARTITIONS) as cluster,
+    ):
+        manifest = _APP.write(Path(folder, "app"))
+        for node in [cluster.node().launch("-d", manifest) for _ in range(3)]:
+            node.wait_until_ready()
+        _run_on_every_partition(cluster.nodes)
+        yield cluster
+
+
+def _cpu_s(nodes: list[Server]) -> float:
+    """With that of their sandbox processes."""
+    parents = [psutil.Process(node.process.pid) for node in nodes]
+    return sum(sum(each.cpu_times()[:4]) for top in parents for each in [top, *top.children(recursive=True)])
+
+
+def _submit(nodes: list[Server], execution_id: str, ffqn: str, *params: object) -> str:
+    engine = PatientEngine([node.url for node in nodes])
+    reply = engine.request("PUT", path_of(execution_id), {"ffqn": ffqn, "params": params})
+    if reply.status not in (200, 201):
+        raise RuntimeError(f"{ffqn} was refused: {reply.text}")
+    return execution_id
+
+
+def _await(nodes: list[Server], execution_id: str) -> None:
+    engine, path = PatientEngine([node.url for node in nodes]), path_of(execution_id)
+    eventually(lambda: engine.request("GET", path).status == 200, patience_s=_LONGEST_RUN_S)
+    if (result := engine.get(path)) != {"ok": "done"}:
+        raise RuntimeError(f"{execution_id} gave {result}")
+
+
+def _run_all(nodes: list[Server], execution_ids: list[str]) -> None:
+    with ThreadPoolExecutor(_CLIENTS) as pool:
+        list(pool.map(lambda each: _submit(nodes, each, _ONE_STEP), execution_ids))
+        list(pool.map(lambda each: _await(nodes, each), execution_ids))
+
+
+def _new_ids() -> Iterator[str]:
+    return (f"E_{ULID()}" for _ in count())
+
+
+def _run_on_every_partition(nodes: list[Server]) -> None:
+    def id_on(partition: int) -> str:
+        return next(each for each in _new_ids() if partition_of(each, _PARTITIONS) == partition)
+
+    _run_all(nodes, [id_on(partition) for partition in range(_PARTITIONS)])
+
+
+def _forget_other_partitions(node: Server) -> None:
+    """The hard case is a new owner that has never folded the partition."""
+    in_use = {Path(file.path).parent.name for file in psutil.Process(node.process.pid).open_files()}
+    for folder in (node.data_dir / "state").glob("partition-*"):
+        if folder.name not in in_use:
+            shutil.rmtree(folder)
+
+
+def _failover_cost(survivors: list[Server], victim: Server, stop: signal.Signals) -> tuple[float, float]:
+    """Until the activities that were running have ended, and a new workflow has run on every partition."""
+    has_struck = threading.Event()
+    with MockHttp(lambda _seen: has_struck.wait() and (200, {}, b"done")) as mock:
+        running = [_submit(survivors, each, _CALL, mock.url) for each in islice(_new_ids(), _RUNNING)]
+        eventually(lambda: len(mock.requests) >= _RUNNING)
+        for node in survivors:
+            _forget_other_partitions(node)
+        began_s, cpu_s = time.perf_counter(), _cpu_s(survivors)
+        victim.process.send_signal(stop)
+        if stop == signal.SIGTERM:  # Until then it serves its partitions itself, and hands back what hangs.
+            eventually(lambda: not _answers(victim))
+        has_struck.set()
+        _run_on_every_partition(survivors)
+        for execution_id in running:
+            _await(survivors, execution_id)
+        return time.perf_counter() - began_s, _cpu_s(survivors) - cpu_s
+
+
+def report_failovers(brokers: str, stored: int, idle_s: float) -> bool:
+    faults = [
+        ("kill -9", signal.SIGKILL, 15),
+        ("freeze", signal.SIGSTOP, 15),
+        ("orderly stop", signal.SIGTERM, 5),
+    ]
+    met = []
+    with three_nodes(brokers) as cluster:
+        *survivors, victim = cluster.nodes
+        _run_all(cluster.nodes, list(islice(_new_ids(), stored)))
+        for name, stop, limit_s in faults:
+            if not victim.is_running:
+                victim.start()
+                _run_on_every_partition(cluster.nodes)
+            took_s, cpu_s = _failover_cost(survivors, victim, stop)
+            met.append(_judge(f"{name}: {took_s:.1f} s, {cpu_s:.1f} CPU s", took_s, limit_s))
+            victim.kill()
+        for node in survivors:
+            node.stop()
+        _report_refold(cluster, idle_s)
+    return all(met)
+
+
+def _answers(node: Server) -> bool:
+    try:
+        return any(each.status == "LISTEN" for each in psutil.Process(node.process.pid).net_connections())
+    except psutil.Error:
+        return False
+
+
+def _report_refold(cluster: Cluster, idle_s: float) -> None:
+    """A start on an empty folder, less a start that has nothing to fold."""
+    records, node, costs = len(topics.read(cluster, "inbox")), cluster.node(), []
+    for _ in ("empty", "folded"):
+        if node.is_running:
+            node.stop()
+        began_s = time.perf_counter()
+        node.start()
+        costs.append((time.perf_counter() - began_s, _cpu_s([node])))
+    wall_s, cpu_s = (max(empty - folded, 0.01) for empty, folded in zip(*costs, strict=True))
+    print(f"refold: {records:,} records, {wall_s:.1f} s, {cpu_s:.1f} CPU s, {records / cpu_s:,.0f} per CPU s")
+    time.sleep(idle_s / 4)
+    cpu_s = _cpu_s([node])
+    time.sleep(idle_s)
+    print(f"idle node: {100 * (_cpu_s([node]) - cpu_s) / idle_s:.1f} % of a core", flush=True)
+
+
+def report_rolling_restart(brokers: str, queued: int) -> bool:
+    def slowly(_seen: object) -> tuple[int, dict[str, str], bytes]:
+        """The queue has to outlast the restarts."""
+        time.sleep(0.5 if is_restarting else 0)
+        return 200, {}, b"done"
+
+    is_restarting = True
+    with three_nodes(brokers) as cluster, MockHttp(slowly) as mock:
+        run = _submit(cluster.nodes, next(_new_ids()), _FAN_OUT, _CALL, mock.url, queued)
+        eventually(lambda: mock.requests)
+        for node in cluster.nodes:
+            node.stop()
+            node.start()
+        is_restarting, left = False, queued - len({seen.target for seen in mock.requests})
+        _await(cluster.nodes, run)
+    repeats = len(mock.requests) - queued
+    percent = 100 * repeats / queued
+    line = (
+        f"rolling restart: {repeats} of {queued:,} repeated, {percent:.2f} %, {left:,} still queued after it"
+    )
+    return _judge(line, percent, _LARGEST_REPEATED_PERCENT)
+
+
+def report_fan_out(brokers: str, children: int) -> bool:
+    with three_nodes(brokers) as cluster:
+        began_s, cpu_s = time.perf_counter(), _cpu_s(cluster.nodes)
+        run = _submit(cluster.nodes, next(_new_ids()), _FAN_OUT, _NOTHING, "", children)
+        _await(cluster.nodes, run)
+        took_s, cpu_s = time.perf_counter() - began_s, _cpu_s(cluster.nodes) - cpu_s
+        eventually(lambda: "finished" in topics.histories(cluster)[run][-1]["event"])
+        shares = Counter(
+            events[1]["event"]["locked"]["executor_id"]
+            for execution_id, events in topics.histories(cluster).items()
+            if execution_id.startswith(f"{run}.")
+        )
+    split = " + ".join(f"{share:,}" for share in sorted(shares.values()))
+    print(f"fan-out: {children:,} children, {took_s:.1f} s, {cpu_s:.1f} CPU s, by worker {split}", flush=True)
+    return len(shares) == len(cluster.nodes)
+
+
+def report_outage(broker: ApacheKafka | Redpanda, outage_s: float) -> bool:
+    def slowest_refusal_s(until_s: float) -> float:
+        engine, slowest_s = Engine(node.url), 0.0
+        while (began_s := time.perf_counter()) < until_s:
+            reply = engine.request("POST", "/v1/executions", {"ffqn": _CALL, "params": ["x" * 50_000]})
+            if reply.status != 503:
+                raise RuntimeError(f"without a broker, a write got {reply.status}")
+            slowest_s = max(slowest_s, time.perf_counter() - began_s)
+            time.sleep(0.1)
+        return slowest_s
+
+    with three_nodes(broker.address) as cluster, ThreadPoolExecutor(_CLIENTS) as pool:
+        node, _, leaver = cluster.nodes
+        process, lines = psutil.Process(node.process.pid), node.output.count("\n")
+        memory_mb, slowest_s = [process.memory_info().rss / 1e6], 0.0
+        broker.kill()
+        for _ in ("first half", "second half"):
+            until_s = time.perf_counter() + outage_s / 2
+            slowest_s = max(slowest_s, *pool.map(slowest_refusal_s, [until_s] * _CLIENTS))
+            memory_mb.append(process.memory_info().rss / 1e6)
+        began_s = time.perf_counter()
+        leaver.stop()
+        stop_s = time.perf_counter() - began_s
+        broker.start()
+        began_s = time.perf_counter()
+        _run_on_every_partition(cluster.nodes[:2])
+        back_s, lines = time.perf_counter() - began_s, node.output.count("\n") - lines
+    print(f"outage: {lines} log lines, memory {' to '.join(f'{each:.0f}' for each in memory_mb)} MB")
+    print(f"orderly stop in the outage: {stop_s:.1f} s\nwork after the outage: {back_s:.1f} s")
+    return _judge(f"slowest 503: {slowest_s:.1f} s", slowest_s, 10)
+
+
+def _judge(line: str, value: float, limit: float) -> bool:
+    print(f"{line} ({'within' if value <= limit else 'OVER'} {limit})", flush=True)
+    return value <= limit
+
+
+@click.command(help=__doc__)
+@click.option("--kafka", help="A running broker, on which the topics are left. By default one is started.")
+@click.option("--stored", default=5000, show_default=True, help="Finished workflows before the faults.")
+@click.option("--queued", default=5000, show_default=True, help="Activities during the rolling restart.")
+@click.option("--children", default=20_000, show_default=True, help="The size of the fan-out.")
+@click.option("--idle-seconds", default=10.0, show_default=True, help="How long to watch an idle node.")
+@click.option("--outage-seconds", default=60.0, show_default=True, help="Left out with --kafka.")
+def main(
+    kafka: str | None, stored: int, queued: int, children: int, idle_seconds: float, outage_seconds: float
+) -> None:
+    with ExitStack() as stack:
+        broker = None
+        if kafka is None:
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="tekhen-broker-")))
+            broker = stack.enter_context(Broker(folder)).start()
+            kafka = broker.address
+        # A size of 0 leaves its part out.
+        met = [
+            not stored or report_failovers(kafka, stored, idle_seconds),
+            not queued or report_rolling_restart(kafka, queued),
+            not children or report_fan_out(kafka, children),
+            not (broker and outage_seconds) or report_outage(broker, outage_seconds),
+        ]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()
