@@ -14,6 +14,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.cli.harness import Account
+from tests.harness.engine import Engine
+from tests.harness.server import Server
 
 REPO = Path(__file__).parents[1]
 PACKAGE = REPO / "services" / "tekhen"
@@ -58,6 +60,10 @@ def test_the_installed_wheel_runs_the_example_away_from_the_checkout(wheel, tmp_
         command = ["run", "-d", "deployment.toml", ".../planner.book", '["Lisbon", 200]']
         done = account.run(*command, program=venv / "bin" / "obelisk", cwd=trip)
     assert json.loads(done.stdout)["price"] == 125
+
+    with Server(tmp_path / "server", python=python) as server:
+        served = Engine(server.start().url).get("/openapi.json")
+    assert served == json.loads((REPO / "schemas" / "openapi.json").read_text())
 
 
 def test_every_dependency_is_pinned_to_a_fitting_version_with_no_address():

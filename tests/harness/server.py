@@ -16,10 +16,11 @@ TOKEN = "token-of-the-tests"
 class Server:
     """Keeps its data, home and output under `folder`. After a restart it listens on the same port."""
 
-    def __init__(self, folder: Path, *arguments, env=None):
+    def __init__(self, folder: Path, *arguments, env=None, python=sys.executable):
         self.folder = folder
         self.data_dir = folder / "data"
         self.arguments = arguments
+        self.python = python
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder / "home"),
@@ -36,7 +37,7 @@ class Server:
     def launch(self, *arguments):
         """Starts the process without waiting for it."""
         self._starts += 1
-        command = [sys.executable, "-m", "tekhen", "server", "run", "--data-dir", self.data_dir]
+        command = [self.python, "-m", "tekhen", "server", "run", "--data-dir", self.data_dir]
         with self._output_file.open("wb") as output:
             self.process = subprocess.Popen(
                 [*command, *self.arguments, *arguments],

@@ -36,9 +36,9 @@ _NEW_ID = Parameter(
 _FILTERS = (
     Parameter("ffqn_prefix", str, "The start of the function's full name."),
     Parameter("execution_id_prefix", str, "The start of the id."),
-    Parameter("package", str, "The function's package."),
-    Parameter("interface", str, "The function's interface."),
-    Parameter("function", str, "The function's own name."),
+    Parameter("package", str, "The function's package, as in `ns:pkg`."),
+    Parameter("interface", str, "The function's interface, as in `ns:pkg/ifc`."),
+    Parameter("function", str, "The function's full name."),
     Parameter("component_digest", str, "The digest of the code that it runs on."),
     Parameter("deployment_id", str, "The deployment that it runs on."),
     Parameter("state", list[ListedState | Literal["finished"]], "Any of these states."),

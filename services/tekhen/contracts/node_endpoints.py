@@ -29,6 +29,9 @@ NODE = (
         {200: Answer("OpenAPI 3.1.", dict[str, Any], has_text_form=False)},
     ),
     Operation(
+        "GET /metrics", "getMetrics", "Get this node's metrics", {200: Answer("For Prometheus.", None)}
+    ),
+    Operation(
         "GET /v1/execution-id",
         "newExecutionId",
         "Make a fresh execution id",

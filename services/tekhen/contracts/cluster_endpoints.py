@@ -1,0 +1,64 @@
+"""The endpoints for operators: the nodes, dead letters, raw streams and raw state."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from tekhen.contracts.operation import Answer, Operation, Parameter
+from tekhen.contracts.parameters import Count, length
+from tekhen.gateway import dead_letters
+from tekhen.store.shapes import operations
+from tekhen.store.shapes.values import Time
+
+_TOPIC = Parameter("topic", str, "A topic's name without the app's, such as `inbox`.", "path")
+_PARTITION = Parameter("partition", Count, "A partition's number.", "path")
+_HexKey = Annotated[str, Meta(pattern="^([0-9a-fA-F]{2})*$")]
+
+
+def _json(description: str, shape: object) -> dict[int, Answer]:
+    return {200: Answer(description, shape, has_text_form=False)}
+
+
+CLUSTER = (
+    Operation(
+        "GET /v1/cluster",
+        "getCluster",
+        "List the nodes, and how far each partition's owner has come",
+        _json("As far as is known.", operations.Cluster),
+    ),
+    Operation(
+        "GET /v1/dead-letters",
+        "listDeadLetters",
+        "List the newest dead letters",
+        _json("Newest first.", list[operations.DeadLetter]),
+        (length("length", dead_letters.MOST_LETTERS),),
+    ),
+    Operation(
+        "PUT /v1/dead-letters/{partition}/{offset}/redrive",
+        "redrive",
+        "Give a dead letter's record another try",
+        _json("What came of it.", operations.Redrive),
+        (_PARTITION, Parameter("offset", Count, "The letter's offset in `dead-letters`.", "path")),
+    ),
+    Operation(
+        "GET /v1/streams/{topic}",
+        "getStream",
+        "Get the offsets that a topic holds",
+        _json("By partition.", operations.Stream),
+        (_TOPIC, Parameter("since", Time, "Start at the first record from this time on.")),
+    ),
+    Operation(
+        "GET /v1/streams/{topic}/{partition}",
+        "getRecords",
+        "Read raw records",
+        _json("Go on from `next_offset`.", operations.StreamPage),
+        (_TOPIC, _PARTITION, Parameter("offset", Count, "The first offset."), length("length")),
+    ),
+    Operation(
+        "GET /v1/state/{partition}",
+        "getState",
+        "Read a partition's raw state",
+        _json("Go on from `next`.", operations.StatePage),
+        (_PARTITION, Parameter("start", _HexKey, "The first key, in hex.")),
+    ),
+)
