@@ -1,5 +1,6 @@
 """Nodes in separate roles, and work that travels between them."""
 
+import json
 import re
 import signal
 from collections import Counter
@@ -203,3 +204,20 @@ def test_the_commands_in_the_manual_start_a_cluster(tmp_path, broker):
         ]
         gateway, _ = (node.wait_until_ready() for node in nodes)
         assert Engine(gateway.url).run("t:c/work.version") == {"ok": "first"}
+
+
+def test_a_worker_that_stops_leaves_its_group_before_it_hands_back_its_activities(tmp_path, broker):
+    with Cluster(tmp_path, broker.address, partitions=1) as cluster, MockHttp(hanging_unless_quick) as mock:
+        owner = cluster.node("gateway,processor").launch("-d", app().write(tmp_path / "app"))
+        worker, engine = cluster.node("worker").start(), Engine(owner.wait_until_ready().url)
+        slow = engine.submit("t:c/work.call", f"{mock.url}/hang")
+        eventually(lambda: mock.requests)
+        worker.stop()
+        engine.wait_for(slow, "pending_at")
+        assert any(b"its worker stopped it" in record.value for record in topics.read(cluster, "inbox"))
+        # The new offer is still there for the next worker.
+        group = f"{cluster.app_name}.workers"
+        (read,) = topics.administer(cluster, lambda admin: admin.list_consumer_group_offsets(group)).values()
+        assert {
+            json.loads(each.value)["version"] for each in topics.read(cluster, "activities")[: read.offset]
+        } == {0}

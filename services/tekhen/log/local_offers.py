@@ -20,6 +20,9 @@ class LocalOffers:
         self._by_function.setdefault(offer.ffqn, OrderedDict())[offer.id] = offer
         self._has_offers.set()
 
+    def leave(self) -> None:
+        """There is no other worker to leave them to."""
+
     async def take(self) -> Offer:
         while not self._by_function:
             self._has_offers.clear()

@@ -61,6 +61,9 @@ class Offers(Protocol):
     async def take(self) -> Offer:
         """Waits for the next offer. A worker calls this only when it has room."""
 
+    def leave(self) -> None:
+        """Has further offers go to other workers."""
+
 
 class Outlet(Protocol):
     async def publish(self, topic: OutputTopic, records: Sequence[tuple[str | None, bytes]]) -> None:

@@ -1,12 +1,13 @@
 """The worker: takes offers while it has room, and runs those whose start the fold accepts."""
 
 import asyncio
+from functools import partial
 
 from ulid import ULID
 
-from tekhen.core.events import AttemptStarted, Ending
-from tekhen.core.values import HttpTrace, Run
-from tekhen.log.protocol import Log, Owners
+from tekhen.core.events import AttemptStarted
+from tekhen.core.values import Run
+from tekhen.log.protocol import Log, Offer, Owners
 from tekhen.log.retry import until_answered
 from tekhen.store.registry import Registry
 from tekhen.worker.activities import Activities
@@ -36,7 +37,8 @@ class Worker:
         self._slots = slots
         self._has_room = asyncio.Event()
         self._attempts: set[asyncio.Task[None]] = set()
-        self._code: set[asyncio.Task[Ending]] = set()
+        self._running: set[RunningAttempt] = set()
+        self._is_serving = False
         self._draining = False
         self._hands_back = False
         self._tasks = asyncio.TaskGroup()
@@ -47,13 +49,28 @@ class Worker:
 
     async def serve(self) -> None:
         async with self._tasks:
-            while True:
-                await self._wait_for_room()
-                offer = await self._log.offers.take()
-                if active := await self._registry.active():
-                    self._slots.follow(active.components)
-                self._slots.add(offer)
-                self._fill_slots()
+            self._is_serving = True
+            try:
+                while True:
+                    await self._wait_for_room()
+                    offer = await self._log.offers.take()
+                    if active := await self._registry.active():
+                        self._slots.follow(active.components)
+                    self._slots.add(offer)
+                    self._fill_slots()
+            finally:
+                self._is_serving = False
+
+    def start_early(self, offer: Offer) -> None:
+        """Asks to start an activity that this node is about to create, so that both events share a batch.
+
+        Without room it does nothing, and the activity is offered as usual.
+        """
+        active = self._registry.loaded_active
+        if active is not None and self._is_serving and not self._draining:
+            self._slots.follow(active.components)
+            if slot := self._slots.take_now(offer):
+                self._begin(slot)
 
     async def _wait_for_room(self) -> None:
         while self._draining or not self._slots.has_room:
@@ -63,19 +80,23 @@ class Worker:
     async def drain(self) -> None:
         """Takes no more offers, and hands back what does not end soon, so that no lease has to lapse."""
         self._draining = True
+        self._log.offers.leave()  # or it would be offered what it hands back
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_DRAIN_S)
         self._hands_back = True
-        for code in self._code:
-            code.cancel()
+        for running in self._running:
+            running.stop()
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_DRAIN_S)
 
     def _fill_slots(self) -> None:
         for slot in () if self._draining else self._slots.fill():
-            task = self._tasks.create_task(self._attempt(slot))
-            self._attempts.add(task)
-            task.add_done_callback(self._attempts.discard)
+            self._begin(slot)
+
+    def _begin(self, slot: Slot) -> None:
+        task = self._tasks.create_task(self._attempt(slot))
+        self._attempts.add(task)
+        task.add_done_callback(self._attempts.discard)
 
     def _free_slot(self, slot: Slot) -> None:
         self._slots.free(slot)
@@ -89,15 +110,12 @@ class Worker:
         if verdict.attempt is None:
             self._free_slot(slot)
             return
-        running = RunningAttempt(self._log, self._owners, offer.id, start.run.run_id)
-        traces: list[HttpTrace] = []
-        code = self._tasks.create_task(
-            self._activities.run(offer.id, verdict.attempt, running.add_lines, traces)
-        )
-        self._code.add(code)
-        code.add_done_callback(self._code.discard)
+        running = RunningAttempt(self._log, self._owners, offer.id, start.run.run_id, self._tasks)
         if self._hands_back:  # Its start was accepted too late.
-            code.cancel()
-        ending = await running.attend(code)
-        self._free_slot(slot)
-        await running.report(ending, tuple(traces))
+            running.stop()
+        self._running.add(running)
+        try:
+            code = partial(self._activities.run, offer.id, verdict.attempt)
+            await running.carry_out(code, partial(self._free_slot, slot))
+        finally:
+            self._running.remove(running)

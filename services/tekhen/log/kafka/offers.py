@@ -33,6 +33,7 @@ class TopicOffers:
         self._unsent: dict[str, Offer] = {}
         self._has_unsent = asyncio.Event()
         self._received = LocalOffers()
+        self._receiving: asyncio.Task[object] | None = None
 
     def put(self, offer: Offer) -> None:
         self._unsent[offer.id] = offer
@@ -40,6 +41,10 @@ class TopicOffers:
 
     async def take(self) -> Offer:
         return await self._received.take()
+
+    def leave(self) -> None:
+        if self._receiving is not None and not self._receiving.cancelling():
+            self._receiving.cancel()
 
     async def serve_sending(self, restore_topic: Callable[[], Awaitable[None]]) -> None:
         sender = Sender(self._connection, 1 << 20, durable=False)
@@ -60,6 +65,8 @@ class TopicOffers:
             await sender.close()
 
     async def serve_receiving(self) -> None:
+        """Run it as a task of its own, which `leave` cancels."""
+        self._receiving = asyncio.current_task()
         consumer = Consumer(
             self._topic,
             **self._connection.options(),
