@@ -28,7 +28,7 @@ _SETTLE_S = 300
 def kill_node(chance, nodes, _brokers, wipe=False):
     node = chance.choice(nodes)
     node.kill()
-    if wipe:
+    if wipe and node.data_dir.exists():
         shutil.rmtree(node.data_dir)
     time.sleep(chance.uniform(0, 8))
     node.launch()

@@ -18,7 +18,7 @@ class Scene:
         registry = SimpleNamespace(instance_limit=lambda _: None, load=lambda _: asyncio.sleep(0))
         self.workflows = workflows.Workflows(None, registry, "executor", lanes=2, keep_parked=True)
 
-    def stay(self, home, workflow, _run):
+    def stay(self, home, workflow, _run, _start_early):
         async def serve(_sandbox, _deployment, _on_pause, on_long_computation):
             self.running[workflow.id] = lambda: on_long_computation(stay)
             try:

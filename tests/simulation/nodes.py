@@ -58,6 +58,8 @@ class Node:
         self.router = Router(self.partitions, self, self, self.processor)
         slots = Slots(v8=chance.choice([1, 16]), process=None)
         self._worker = Worker(self, self.registry, self, self.router, self.name, slots=slots)
+        if chance.random() < 0.5:
+            self._workflows.start_early = self._worker.start_early
 
     def spawn(self, coroutine):
         return asyncio.create_task(coroutine, context=self._context.copy())

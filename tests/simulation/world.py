@@ -69,6 +69,7 @@ class World:
         self._loop = VirtualLoop()
         self._paused = []
         self._roots = 0
+        self._is_over = False
 
     def wall_s(self, offset_s):
         return _EPOCH_S + self._loop.time() + offset_s
@@ -77,8 +78,9 @@ class World:
         self.trace.append((self._loop.time(), parts))
 
     def fail(self, violation):
-        self.violation = self.violation or violation
-        self._loop.stop()
+        if self.violation is None and not self._is_over:
+            self.violation = violation
+            self._loop.stop()
 
     def run(self):
         """Sets `violation` if a promise was broken."""
@@ -86,14 +88,14 @@ class World:
             for fake in self._fakes():
                 stack.enter_context(fake)
             story = self._loop.create_task(self._story())
-            story.add_done_callback(lambda _: self._loop.stop())
+            story.add_done_callback(lambda _: self._is_over or self._loop.stop())
             self._loop.run_forever()
-            violation, trace = self.violation, self.trace.copy()
+            self._is_over, trace = True, self.trace.copy()
             error = story.exception() if story.done() else None
             self._unwind()
         if error is not None and not isinstance(error, oracle.Violation):
             raise error
-        self.violation, self.trace = violation or error, trace
+        self.violation, self.trace = self.violation or error, trace
         return self
 
     def _fakes(self):

@@ -96,6 +96,8 @@ class Node:
             activities = Activities(sandbox, registry, outbound, callbacks)
             worker = Worker(activities, registry, log, owners, self._executor_id, slots=slots)
             await services.start(worker.serve())
+            if processor is not None:
+                workflows.start_early = worker.start_early
 
         def why_unready() -> str | None:
             if self.stopping.is_set():

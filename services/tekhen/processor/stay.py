@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec import json
 
-from tekhen.core import history, upgrades
+from tekhen.core import history, ids, upgrades
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import AttemptStarted, Crashed, Decided, Interrupted
 from tekhen.core.rows import Execution
@@ -16,6 +16,7 @@ from tekhen.core.tables import ENTRIES, RESPONSES
 from tekhen.core.values import Run
 from tekhen.core.versions import for_next_run
 from tekhen.deployment.model import Deployment
+from tekhen.log.protocol import Offer
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.sandbox.jobs import WorkflowJob, Yield
@@ -43,11 +44,14 @@ class Home:
 
 
 class Stay:
-    def __init__(self, home: Home, workflow: Execution, run: Run) -> None:
+    def __init__(
+        self, home: Home, workflow: Execution, run: Run, start_early: Callable[[Offer], None]
+    ) -> None:
         self.home = home
         self.workflow = workflow  # as last committed
         self.deployment_id = for_next_run(home.store.state(), workflow).deployment_id
         self._run = run
+        self._start_early = start_early
         self._head = workflow.head
         self._proposed_head: str | None = None
         self._responses_delivered = 0
@@ -77,10 +81,9 @@ class Stay:
         """Returns when the lane is given up. After each decision, `on_pause` says whether to keep it."""
         lane = sandbox.start_workflow(self._job(deployment))
         try:
-            while (yielded := await self._next_yield(lane, on_long_computation)) and await self._decide(
-                yielded
-            ):
-                if not on_pause(self):
+            while yielded := await self._next_yield(lane, on_long_computation):
+                self._start_activities(yielded, deployment)
+                if not await self._decide(yielded) or not on_pause(self):
                     return
                 if _only_polled_in_vain(yielded):
                     await self._pause_polling()
@@ -125,13 +128,18 @@ class Stay:
 
     async def _next_yield(self, lane: WorkflowLane, on_long: Callable[["Stay"], None]) -> Yield | None:
         loop = asyncio.get_running_loop()
-        slow = loop.call_later(_SHOW_AS_RUNNING_S, self._show_as_running)
-        long = loop.call_later(_LONG_COMPUTATION_S, on_long, self)
+        timer: asyncio.TimerHandle
+
+        def on_slow() -> None:
+            nonlocal timer
+            self._show_as_running()
+            timer = loop.call_later(_LONG_COMPUTATION_S - _SHOW_AS_RUNNING_S, on_long, self)
+
+        timer = loop.call_later(_SHOW_AS_RUNNING_S, on_slow)
         try:
             outcome = await lane.next_yield()
         finally:
-            slow.cancel()
-            long.cancel()
+            timer.cancel()
         if isinstance(outcome, Interrupted):
             await asyncio.sleep(_PAUSE_AFTER_INTERRUPTION_S)
             return None
@@ -141,6 +149,20 @@ class Stay:
         started = AttemptStarted(self.workflow.id, self.workflow.version, self._run)
         if self.workflow.phase == "pending":
             self.home.errands.add(started, lambda: self.home.inbox.insist(started))
+
+    def _start_activities(self, yielded: Yield, deployment: Deployment) -> None:
+        """The worker's tasks run once the decision has been queued, so their starts follow it in the log."""
+        if yielded.result is not None or any(
+            isinstance(each, history.CloseJoinSet) for each in yielded.commands
+        ):
+            return  # They may be cancelled at once.
+        for step in yielded.commands:
+            if isinstance(step, history.ChildRequest) and step.refusal is None:
+                function = deployment.functions.get(step.ffqn)
+                if function is not None and function.kind == "activity":
+                    self._start_early(
+                        Offer(ids.child_id(self.workflow.id, step.join_set, step.number), 0, step.ffqn)
+                    )
 
     async def _decide(self, yielded: Yield) -> bool:
         """True if the decision was accepted and the code has more to do."""

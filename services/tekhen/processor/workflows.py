@@ -8,6 +8,7 @@ most, so that endless loops cannot stop everything else.
 import asyncio
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from ulid import ULID
 from tekhen.core.effects import Effect, owed
 from tekhen.core.rows import Execution
 from tekhen.core.values import Run
+from tekhen.log.protocol import Offer
 from tekhen.processor.stay import Home, Stay
 from tekhen.processor.upgrading import upgrade_if_due
 from tekhen.sandbox.supervisor import Sandbox
@@ -43,6 +45,7 @@ class Workflows:
     def __init__(
         self, sandbox: Sandbox, registry: Registry, executor_id: str, *, lanes: int | None, keep_parked: bool
     ) -> None:
+        self.start_early: Callable[[Offer], None] = lambda _: None  # set by a node that has a worker
         self._sandbox = sandbox
         self._registry = registry
         self._executor_id = executor_id
@@ -116,7 +119,7 @@ class Workflows:
             self._queued[ffqn] = queue
         workflow = home.store.execution(workflow_id)
         if workflow is not None and owed(workflow) is Effect.RUN_WORKFLOW:
-            stay = Stay(home, workflow, Run(self._executor_id, f"Run_{ULID()}"))
+            stay = Stay(home, workflow, Run(self._executor_id, f"Run_{ULID()}"), self.start_early)
             self._stays[workflow_id] = (stay, tasks.create_task(self._host(stay)))
             self._stays_by_function[ffqn] += 1
             if workflow.head:

@@ -134,9 +134,14 @@ class Registry:
     async def active(self) -> Deployment | None:
         return None if self.active_id is None else await self.load(self.active_id)
 
+    @property
+    def loaded_active(self) -> Deployment | None:
+        """None also for a moment after an activation."""
+        return self._loaded.get(self.active_id or "")
+
     def instance_limit(self, ffqn: str) -> int | None:
         """How many runs of a function the active deployment allows in one process at a time."""
-        active = self._loaded.get(self.active_id or "")
+        active = self.loaded_active
         return active.components[ffqn].instance_limit if active and ffqn in active.components else None
 
     async def load(self, deployment_id: str) -> Deployment:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from tekhen.core import ids
 from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
@@ -14,13 +14,22 @@ from tekhen.log.retry import until_answered
 
 # Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
 _SHORT_ATTEMPT_S = 0.05
-_SLOW_REPORT_S = 0.5
 _CHARS_PER_EVENT = 64 << 10
 _LINES_PER_EVENT = 500
+_STOPPED = Interrupted("its worker stopped it")
+
+# Given where to put its log lines and its traces.
+Code = Callable[[Callable[[Sequence[Logged]], None], list[HttpTrace]], Awaitable[Ending]]
 
 
 class RunningAttempt:
-    def __init__(self, log: Log, owners: Owners, activity_id: str, run_id: str) -> None:
+    def __init__(
+        self, log: Log, owners: Owners, activity_id: str, run_id: str, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._tasks = tasks
+        self._chores: list[asyncio.Task[None]] = []
+        self._interruption: asyncio.Timeout | None = None  # while the code runs
+        self._is_stopped = False
         self._owners = owners
         self._partition = ids.partition_of(activity_id, log.partitions)
         self._inbox = log.inbox(self._partition)
@@ -34,32 +43,54 @@ class RunningAttempt:
         self._unsent.extend(lines)
         self._has_unsent.set()
 
-    async def attend(self, code: asyncio.Task[Ending]) -> Ending:
-        """Waits for the code to end, and stops it if the owner refuses its lease."""
+    def stop(self) -> None:
+        """Interrupts the code, or keeps it from starting."""
+        if self._interruption is not None and not self._is_stopped:
+            self._interruption.reschedule(0)
+        self._is_stopped = True
+
+    async def carry_out(self, code: Code, on_code_ended: Callable[[], None]) -> None:
+        """The lease is kept until the end is reported, or a slow log would get finished work repeated."""
+        slow = asyncio.get_running_loop().call_later(
+            _SHORT_ATTEMPT_S, self._begin_chores, asyncio.current_task()
+        )
         try:
-            await asyncio.wait([code], timeout=_SHORT_ATTEMPT_S)
-            if not code.done():
-                async with asyncio.TaskGroup() as tasks:
-                    chores = [
-                        tasks.create_task(self._hold_lease(code)),
-                        tasks.create_task(self._send_lines()),
-                    ]
-                    await asyncio.wait([code])
-                    for chore in chores:
-                        chore.cancel()
+            traces: list[HttpTrace] = []
+            ending = await self._run(code, traces)
+            on_code_ended()
+            for sending in self._chores[1:]:
+                sending.cancel()
+            await self._report(ending, tuple(traces))
         finally:
-            code.cancel()
-        return Interrupted("its worker stopped it") if code.cancelled() else code.result()
+            slow.cancel()
+            for chore in self._chores:
+                chore.cancel()
 
-    async def _hold_lease(self, code: asyncio.Task[Ending]) -> None:
-        await self._renew_until_refused(after_s=0)
-        code.cancel()
+    async def _run(self, code: Code, traces: list[HttpTrace]) -> Ending:
+        if self._is_stopped:
+            return _STOPPED
+        try:
+            async with asyncio.timeout(None) as self._interruption:
+                return await code(self.add_lines, traces)
+        except TimeoutError:
+            if self._is_stopped:
+                return _STOPPED
+            raise
+        finally:
+            self._interruption = None
 
-    async def _renew_until_refused(self, *, after_s: float) -> None:
-        await asyncio.sleep(after_s)
+    def _begin_chores(self, attempt: asyncio.Task[object] | None) -> None:
+        if attempt is None or (attempt.cancelling() and not self._is_stopped):
+            return  # The worker is shutting down, and takes no more tasks.
+        self._chores.append(self._tasks.create_task(self._hold_lease()))
+        if self._interruption is not None:
+            self._chores.append(self._tasks.create_task(self._send_lines()))
+
+    async def _hold_lease(self) -> None:
         renewal = HoldLease(self._id, self._run_id)
         while await until_answered(lambda: self._owners.ask(self._partition, renewal)):
             pass
+        self.stop()
 
     async def _send_lines(self) -> None:
         while True:
@@ -86,14 +117,10 @@ class RunningAttempt:
         for _ in lines:
             self._unsent.popleft()
 
-    async def report(self, ending: Ending, traces: tuple[HttpTrace, ...]) -> None:
-        """Keeps the lease meanwhile, or finished work would be repeated whenever the log is slow."""
-        async with asyncio.TaskGroup() as tasks:
-            holding = tasks.create_task(self._renew_until_refused(after_s=_SLOW_REPORT_S))
-            while len(lines := self._next_lines()) < len(self._unsent):
-                await self._send(lines)
-            await self._append(AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines, traces))
-            holding.cancel()
+    async def _report(self, ending: Ending, traces: tuple[HttpTrace, ...]) -> None:
+        while len(lines := self._next_lines()) < len(self._unsent):
+            await self._send(lines)
+        await self._append(AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines, traces))
 
     async def _append(self, event: AttemptLogged | AttemptEnded) -> None:
         """These need no verdict, so they need no owner either."""

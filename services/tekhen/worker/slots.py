@@ -40,8 +40,7 @@ class Slots:
 
     def add(self, offer: Offer) -> None:
         """A script that this node may not run is left to the others: its owner will offer it again."""
-        component = self._components.get(offer.ffqn)
-        if component is None or component.script is None or component.script.is_allowed:
+        if self._is_allowed(offer.ffqn):
             offers = self._held_back.setdefault(offer.ffqn, OrderedDict())
             offers[offer.id] = offer
             if len(offers) > _HELD_PER_FUNCTION:
@@ -51,12 +50,23 @@ class Slots:
         """Gives out every slot that an offer can have. Functions take turns."""
         while ffqn := next(filter(self._may_start, self._held_back), None):
             offers = self._held_back.pop(ffqn)
-            slot = Slot(offers.popitem(last=False)[1], self._pool_of(ffqn))
+            slot = self._take(offers.popitem(last=False)[1])
             if offers:
                 self._held_back[ffqn] = offers
-            self._taken[slot.pool] += 1
-            self._running[ffqn] += 1
             yield slot
+
+    def take_now(self, offer: Offer) -> Slot | None:
+        return self._take(offer) if self._may_start(offer.ffqn) and self._is_allowed(offer.ffqn) else None
+
+    def _take(self, offer: Offer) -> Slot:
+        slot = Slot(offer, self._pool_of(offer.ffqn))
+        self._taken[slot.pool] += 1
+        self._running[offer.ffqn] += 1
+        return slot
+
+    def _is_allowed(self, ffqn: str) -> bool:
+        component = self._components.get(ffqn)
+        return component is None or component.script is None or component.script.is_allowed
 
     def free(self, slot: Slot) -> None:
         self._taken[slot.pool] -= 1
