@@ -117,7 +117,7 @@ def _lanes(use: LaneUse) -> Iterator[Metric]:
     )
     yield _gauge("lanes_limit", "The most lanes", {(): float("inf") if use.limit is None else use.limit})
     yield _gauge("workflows_awaiting_lane", "Runnable workflows without a lane", {(): use.waiting})
-    yield _counter("replays", "Times a workflow was replayed in order to go on", {(): use.replays})
+    yield _counter("replays", "Times a workflow was replayed", {(): use.replays})
     yield _counter("replayed_entries", "History entries in those replays", {(): use.replayed_entries})
 
 

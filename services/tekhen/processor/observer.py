@@ -61,10 +61,10 @@ class Observer:
                 counts.created += 1
             elif before.phase == "finished":
                 continue
-            elif row.kind == "activity":
-                counts.failed_attempts += row.failures - before.failures
-                if before.due and row.phase == "locked":
-                    self.activity_waits.add(max(0, committed.time_ms / 1e3 - before.scheduled_us / 1e6))
+            if row.kind == "activity":
+                counts.failed_attempts += row.failures - (before.failures if before else 0)
+                if row.phase == "locked" and (before is None or before.run != row.run):
+                    self.activity_waits.add(max(0, committed.time_ms / 1e3 - row.scheduled_us / 1e6))
             if row.phase == "finished":
                 counts.finished[row.outcome] += 1
                 counts.durations.add(max(0, row.finished_us - row.first_scheduled_us) / 1e6)
