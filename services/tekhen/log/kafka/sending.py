@@ -74,11 +74,11 @@ class Sender:
             return self._producer
 
     def _discard(self, producer: AIOKafkaProducer | None) -> None:
-        if producer is None:
+        if producer is None or producer._closed:
             return
         if producer is self._producer:
             self._producer = None
-        if producer not in self._stopping and not producer._closed:
+        if producer not in self._stopping:
             self._stopping[producer] = asyncio.create_task(_stop(producer))
             self._stopping[producer].add_done_callback(lambda _: self._stopping.pop(producer))
 
