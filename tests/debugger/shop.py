@@ -38,6 +38,27 @@ ENDLESS = APP.activity(
     "export default () => new Promise((done) => setTimeout(done, 100000))",
     exec={"lock_expiry": {"seconds": 200}},
 )
+PATIENT = APP.activity(
+    "shop:orders/stock.patient",
+    "export default (text) => { throw text }",
+    {"text": "string"},
+    retry_exp_backoff={"hours": 1},
+)
+SPREAD = APP.workflow(
+    "shop:orders/order.spread",
+    """
+    import { createJoinSet, sleep } from "obelisk:workflow@1.0.0";
+    import { placeSubmit } from "shop:orders-obelisk-ext/order";
+    import { patientSubmit } from "shop:orders-obelisk-ext/stock";
+    export default function spread(text) {
+      const all = createJoinSet({ name: "all" });
+      placeSubmit(all, text);
+      patientSubmit(all, text);
+      sleep({ days: 1 });
+    }
+    """,
+    {"text": "string"},
+)
 JSON_LOGS = {"OBELISK__LOG__CONSOLE__STYLE": "json"}
 
 

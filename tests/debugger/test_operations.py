@@ -117,6 +117,9 @@ def test_a_cluster_is_described_as_its_nodes_come_and_go(tmp_path, manifest, bro
         (lapse,) = eventually(lambda: [line for line in log_of(processor) if "lapsed" in line["message"]])
         assert (lapse["execution_id"], metric(processor, "leases_lapsed_total")) == (endless, 1)
 
+        with cluster.node("processor").launch() as second:
+            second.wait_until_ready()
+            eventually(lambda: [line for line in log_of(processor) if "Lost partition" in line["message"]])
         processor.stop()
         orphans = engine.get("/v1/cluster")["partitions"]
         assert [(each["owner"], each["folded"], each["lag"], each["in_charge"]) for each in orphans] == [

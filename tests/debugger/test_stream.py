@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -62,6 +63,8 @@ def test_explain_says_why_a_stale_event_was_ignored(kafka):
 def test_tail_filters_and_follows(operator):
     engine = operator.engine
     engine.run(RESERVE, "earlier")
+    ended = time.time()
+    eventually(lambda: time.time() > ended + 0.001, "the next millisecond")
     workflow, stub = operator.waiting_order("tail")
     since = engine.status(workflow)["created_at"][:23] + "Z"
     following = operator.start("stream", "tail", "history", "-e", workflow, "--from", 0, "--follow")

@@ -10,6 +10,7 @@ from tekhen.cli.follow import follow_logs, follow_result, follow_status, show_re
 from tekhen.cli.history import id_argument, json_option
 from tekhen.cli.params import SHORTHAND, CommandWithParams, match_function, read_json, read_params
 from tekhen.cli.terminal import Problem, json_text, note, say, say_json
+from tekhen.cli.tree import tree
 from tekhen.client import Refused, is_finished, path_of
 
 follow_option = click.option("-f", "--follow", is_flag=True, help="Wait until the execution has finished.")
@@ -18,7 +19,7 @@ reconnect_option = click.option(
 )
 
 
-@click.group(commands=[history.list_executions, history.events, history.responses, history.logs])
+@click.group(commands=[history.list_executions, history.events, history.responses, history.logs, tree])
 @server_options
 def execution() -> None:
     """Submit, inspect and steer executions on a server."""
