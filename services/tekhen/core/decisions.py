@@ -143,6 +143,12 @@ def _target(tree: Tree, workflow: Execution, ffqn: str, params: str) -> tuple[De
     return Deployed(workflow.deployment_id, function), checked
 
 
+def _require_room(workflow: Execution) -> None:
+    # A direct call or a sleep may still follow when the limit has been reached.
+    if workflow.unconsumed > limits.UNCONSUMED_MEMBERS:
+        raise _Invalid(f"it has over {limits.UNCONSUMED_MEMBERS} children and delays not yet joined")
+
+
 def _submit_child(tree: Tree, workflow: Execution, step: history.ChildRequest) -> None:
     join_set = _open_set(tree, workflow, step.join_set)
     if step.number != join_set.children + 1:
@@ -151,6 +157,7 @@ def _submit_child(tree: Tree, workflow: Execution, step: history.ChildRequest) -
         child_id = ids.child_id(workflow.id, step.join_set, step.number)
         if len(child_id) > limits.ID_CHARS or ids.depth(child_id) > limits.TREE_DEPTH:
             raise _Invalid("the child lies too deep in its tree")
+        _require_room(workflow)
         asked, params = _target(tree, workflow, step.ffqn, step.params)
         child = tree.create(child_id, for_new_execution(tree.state, asked), params, workflow.value_limit)
         child.requested_at_version = workflow.version + 1
@@ -164,6 +171,7 @@ def _submit_delay(tree: Tree, workflow: Execution, step: history.DelayRequest) -
     join_set = _open_set(tree, workflow, step.join_set)
     if step.number != join_set.delays + 1:
         raise _Invalid(f"delay {step.number} of {step.join_set} is out of turn")
+    _require_room(workflow)
     expires_us = tree.instant_us(step.when)
     _record(tree, workflow, replace(step, expires_us=expires_us))
     join_set.delays += 1

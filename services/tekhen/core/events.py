@@ -276,6 +276,7 @@ class Code(StrEnum):
     FORBIDDEN = "forbidden"  # by the target's state or kind
     ALREADY_CANCELLING = "already_cancelling"
     ALREADY_FINISHED = "already_finished"
+    OVERLOADED = "overloaded"  # from the owner, which has not appended the event
 
 
 class Attempt(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Bounds on what enters the log. docs/limits.md explains them to users."""
 
 DEFAULT_VALUE_BYTES = 1 << 20
+DEFAULT_BACKLOG = 1_000_000
 VALUE_DEPTH = 128  # above what any type allows
 TREE_DEPTH = 128
 ID_CHARS = 4096
@@ -8,10 +9,14 @@ JOIN_SET_NAME_CHARS = 256
 FFQN_CHARS = 1024
 IDEMPOTENCY_KEY_CHARS = 1024
 METADATA_BYTES = 16 << 10  # keys and values together, in UTF-8
+# Of one workflow. Code can catch the refusal, so a change to this would alter how histories replay.
+UNCONSUMED_MEMBERS = 200_000
 
 # Longer text is cut, not refused: it only describes something that has already happened.
 FAILURE_TEXT_CHARS = 16_384
 LOG_LINE_CHARS = 16_384
+WORKFLOW_LOG_LINES = 100_000
+WORKFLOW_LOG_CHARS = 16 << 20
 HTTP_TRACES = 100  # of one attempt
 HTTP_TRACE_CHARS = 1024
 DEAD_LETTER_BYTES = 256 << 10

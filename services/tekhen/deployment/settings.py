@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, field, structs
 
-from tekhen.core.limits import DEFAULT_VALUE_BYTES
+from tekhen.core.limits import DEFAULT_BACKLOG, DEFAULT_VALUE_BYTES
 from tekhen.deployment.document import Document
 from tekhen.deployment.files import Unreadable, decode, read_file
 from tekhen.deployment.mistakes import InvalidSettings, Mistake, in_reading_order
@@ -136,6 +136,7 @@ class Limits(Table, frozen=True):
     max_persisted_value_size_bytes: Bytes = DEFAULT_VALUE_BYTES
     max_deployment_file_bytes: Bytes = DEFAULT_FILE_BYTES
     max_transport_message_size_bytes: Bytes = 512 << 20
+    max_backlog: Count = DEFAULT_BACKLOG
     activities: ActivityCells = ActivityCells()
     workflows: WorkflowCells = WorkflowCells()
     webhooks: Cells = Cells()

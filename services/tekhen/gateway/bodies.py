@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 from tekhen.core import intake
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.replies import JSON, Refused
+from tekhen.gateway.webhooks.admission import Pass
 
 Body = TypeVar("Body")
 
@@ -18,7 +19,18 @@ _BODY_BYTES_PER_VALUE_BYTE = 16
 _BODY_OVERHEAD_BYTES = 8 << 20
 
 
-async def read_body(request: web.Request, decoder: msgspec.json.Decoder[Body]) -> Body:
+def admit(request: web.Request) -> Pass:
+    """A place among the requests in flight. Those without a body, such as a cancellation, need none."""
+    return Pass(request.app[GATEWAY].room)
+
+
+async def read_body(
+    request: web.Request, decoder: msgspec.json.Decoder[Body], admitted: Pass | None = None
+) -> Body:
+    """Without `admitted`, the request takes up room only while its body arrives."""
+    if admitted is None:
+        with admit(request) as admitted:
+            return await read_body(request, decoder, admitted)
     if request.content_type != JSON and not request.content_type.endswith("+json"):
         raise Refused(415, f"the body must be JSON, sent with `Content-Type: {JSON}`")
     gateway = request.app[GATEWAY]
@@ -30,6 +42,7 @@ async def read_body(request: web.Request, decoder: msgspec.json.Decoder[Body]) -
             content += chunk
             if len(content) > limit:
                 raise _body_too_large(gateway)
+            admitted.add_bytes(len(chunk))
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise Refused(400, "the body is cut short, or does not match its stated encoding") from None
     try:

@@ -10,6 +10,7 @@ from aiohttp import web
 from tekhen.core import ids
 from tekhen.core.queries import Answer, Query
 from tekhen.gateway.replies import Refused
+from tekhen.gateway.webhooks.admission import Room
 from tekhen.log.protocol import Owners
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from tekhen.store.registry import Registry
 
 _REPLAYS_AT_ONCE = 4
+WRITES_IN_FLIGHT = 4096
+BODY_BYTES_IN_FLIGHT = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Gateway:
     sse_by_default: bool = False
     sandbox: "Sandbox | None" = None
     replay_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_REPLAYS_AT_ONCE))
+    room: Room = field(default_factory=lambda: Room(WRITES_IN_FLIGHT, BODY_BYTES_IN_FLIGHT))
 
     async def find(self, execution_id: str, query: Query[Answer]) -> Answer:
         """Asks the owner of an execution."""

@@ -99,6 +99,8 @@ async def redrive(request: web.Request) -> web.Response:
         return json_reply(view)
     # With its delivery, the fold would repeat the refusal that it has kept.
     verdict = await gateway.owners.propose(replace(event, delivery=None))
+    if verdict.code is Code.OVERLOADED:
+        raise Refused(503, verdict.message)
     view["execution_id"] = event.id
     if verdict.succeeded:
         view["outcome"] = "accepted" if verdict.code is Code.ACCEPTED else "repeated"

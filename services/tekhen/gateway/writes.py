@@ -22,6 +22,7 @@ from tekhen.gateway import bodies, extensions, parameters
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.following import follow_result
 from tekhen.gateway.replies import Refused, message_reply, prefers_text
+from tekhen.gateway.webhooks.admission import Pass
 
 # For each refusal: the status, and the words that clients match on. With None, the verdict's own message.
 _Refusals = Mapping[Code, tuple[int, str | None]]
@@ -36,6 +37,7 @@ _SUBMIT: _Refusals = {
     **_COMMON,
     Code.FUNCTION_NOT_FOUND: (404, "ffqn not found"),
     Code.TYPE_MISMATCH: (400, None),
+    Code.OVERLOADED: (503, None),
 }
 _STUB: _Refusals = {
     **_COMMON,
@@ -83,8 +85,18 @@ async def submit_with_id(request: web.Request) -> web.StreamResponse:
 
 async def _submit(request: web.Request, execution_id: str | None) -> web.StreamResponse:
     follow = parameters.flag(request, "follow")
+    with bodies.admit(request) as admitted:
+        execution_id, status = await _propose_submission(request, execution_id, admitted)
+    if follow:
+        return await follow_result(request, execution_id, status=status)
+    return message_reply(execution_id, status, as_text=prefers_text(request))
+
+
+async def _propose_submission(
+    request: web.Request, execution_id: str | None, admitted: Pass
+) -> tuple[str, int]:
     key = _idempotency_key(request)
-    body = await bodies.read_body(request, _SUBMISSION)
+    body = await bodies.read_body(request, _SUBMISSION, admitted)
     value_limit = request.app[GATEWAY].value_limit
     params = intake.parse_value(body.params, "`params`", value_limit)
     if not isinstance(params, list):
@@ -104,10 +116,7 @@ async def _submit(request: web.Request, execution_id: str | None) -> web.StreamR
     )
     # A fresh id can only be a repeat of this very request, sent again after its partition moved.
     is_new = await _propose(request, event, _SUBMIT) is Code.ACCEPTED or (execution_id or key) is None
-    status = 201 if is_new else 200
-    if follow:
-        return await follow_result(request, event.id, status=status)
-    return message_reply(event.id, status, as_text=prefers_text(request))
+    return event.id, 201 if is_new else 200
 
 
 def _idempotency_key(request: web.Request) -> str | None:
@@ -119,11 +128,12 @@ async def answer_stub(request: web.Request) -> web.Response:
     execution_id = parameters.execution_id(request)
     if ids.is_top_level_id(execution_id):
         raise Refused(400, "this is a top-level id, and a stub is always a workflow's child")
-    return await answer_from_body(request, execution_id)
+    with bodies.admit(request) as admitted:
+        return await answer_from_body(request, execution_id, admitted)
 
 
-async def answer_from_body(request: web.Request, execution_id: str) -> web.Response:
-    answer = await bodies.read_body(request, _STUB_ANSWER)
+async def answer_from_body(request: web.Request, execution_id: str, admitted: Pass) -> web.Response:
+    answer = await bodies.read_body(request, _STUB_ANSWER, admitted)
     if len(answer) != 1:
         raise Refused(422, 'the body has the wrong shape: it must be either {"ok": value} or {"err": value}')
     ((arm, raw),) = answer.items()

@@ -21,6 +21,7 @@ from tekhen.node.hooks import HookListeners
 from tekhen.node.metrics import Metrics
 from tekhen.node.services import Services, open_services
 from tekhen.outbound import Outbound
+from tekhen.processor.owner import Owner
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows import Workflows
 from tekhen.sandbox.supervisor import Sandbox
@@ -36,6 +37,8 @@ logger = logging.getLogger(__name__)
 class Node:
     def __init__(self, config: NodeConfig) -> None:
         self.api_url: str | None = None
+        self.webhook_url: str | None = None
+        self.owned: dict[int, Owner] = {}
         self.deployment_id: str | None = None
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.stopping = asyncio.Event()
@@ -63,6 +66,7 @@ class Node:
         services.enter_context(folder.locked())
         api = services.enter_context(listeners.bind(settings.api, "api")) if settings.api.enabled else None
         hooks = HookListeners(services, settings)
+        self.webhook_url = hooks.external_url
 
         sandbox = Sandbox(
             workflow_memory_bytes=cells.workflows.v8.memory_bytes,
@@ -70,7 +74,7 @@ class Node:
             webhook_memory_bytes=cells.webhooks.v8.memory_bytes,
         )
         await services.enter_async_context(sandbox)
-        fabric = await open_fabric(services, settings, folder, api)
+        fabric = await open_fabric(services, settings, folder, api, config.clock)
         log = fabric.log
         registry = services.enter_context(closing(Registry(folder.control_state, log, config.options)))
         await services.start(registry.serve())
@@ -84,7 +88,8 @@ class Node:
             )
             await services.start(workflows.serve())
             cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
-            processor = Processor(folder.state, log, registry, workflows, cron_value_limit)
+            processor = Processor(folder.state, log, registry, workflows, cron_value_limit, cells.max_backlog)
+            self.owned = processor.owned
         owners = await fabric.connect(processor)
         callbacks = hooks.callbacks(folder, owners)
         outbound = await services.enter_async_context(Outbound())
@@ -93,7 +98,7 @@ class Node:
         if "worker" in self._roles:
             await fabric.receive_offers()
             slots = Slots(v8=cells.activities.v8.slots, process=cells.activities.process.slots)
-            activities = Activities(sandbox, registry, outbound, callbacks)
+            activities = Activities(sandbox, registry, outbound, callbacks, config.stand_ins)
             worker = Worker(activities, registry, log, owners, self._executor_id, slots=slots)
             await services.start(worker.serve())
             if processor is not None:

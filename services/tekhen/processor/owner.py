@@ -39,6 +39,7 @@ from tekhen.core.rows import Execution
 from tekhen.core.tables import ACTIVATIONS
 from tekhen.log.protocol import Log, Moved, Owners, Unavailable
 from tekhen.log.retry import until_answered
+from tekhen.processor.backlog import Backlog
 from tekhen.processor.courier import Courier
 from tekhen.processor.crons import Crons
 from tekhen.processor.errands import Errands
@@ -71,6 +72,7 @@ class Owner:
         owners: Owners,
         cron_value_limit: int | None,
         observer: Observer,
+        max_backlog: int,
     ) -> None:
         self.in_charge = asyncio.Event()  # set once it has caught up and may act
         self._store = store
@@ -79,12 +81,15 @@ class Owner:
         self._workflows = workflows
         self._inbox = Inbox(store, self._act_on)
         self._errands = Errands()
-        self._home = Home(store, self._inbox, self._errands)
+        self._backlog = Backlog(store, max_backlog, log.partitions, self._pay)
+        self._home = Home(store, self._inbox, self._errands, self._backlog)
         self._courier = Courier(self._inbox, owners)
         self._crons = (
-            None if cron_value_limit is None else Crons(store, self._inbox, self._errands, cron_value_limit)
+            None
+            if cron_value_limit is None
+            else Crons(store, self._inbox, self._errands, cron_value_limit, log.clock)
         )
-        self._timers = Timers(store, self._inbox)
+        self._timers = Timers(store, self._inbox, log.clock)
         self._offering = Offering(log.offers)
         self._leases = Leases(self._inbox)
         self._watchers = Watchers()
@@ -108,6 +113,7 @@ class Owner:
                 await self._take_charge()
                 for duty in (self._timers, self._offering, self._leases, self._errands, self._courier):
                     tasks.create_task(duty.serve())
+                tasks.create_task(self._backlog.serve())
                 for publisher in self._publishers.values():
                     tasks.create_task(publisher.serve())
                 while True:
@@ -169,7 +175,8 @@ class Owner:
     def _pay(self, execution: Execution) -> None:
         effect = owed(execution)
         if execution.kind == "workflow":
-            self._workflows.follow(self._home, execution)
+            if not self._backlog.keeps(execution):
+                self._workflows.follow(self._home, execution)
             if effect is Effect.CONTINUE_CLOSE:
                 event = CloseContinued(execution.id)
                 self._errands.add(event, partial(self._inbox.insist, event))
@@ -185,6 +192,21 @@ class Owner:
             else:
                 self._leases.drop(execution.id)
 
+    def is_idle(self) -> bool:
+        """Whether only a timer or somebody outside can make anything happen."""
+        rows = map(self._store.execution, self._store.ids_that_may_be_owed())
+        return not (
+            self._errands.is_busy
+            or self._store.unanswered_requests()
+            or any(row and row.kind != "cron" and owed(row) for row in rows)
+        )
+
+    def next_timer_ms(self) -> int | None:
+        return next(((due_us + 999) // 1000 for due_us, _ in self._store.timers(0, 2**63)), None)
+
+    def notice_clock(self) -> None:
+        self._timers.wake()
+
     async def propose(self, event: TreeEvent) -> Verdict:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
@@ -193,7 +215,7 @@ class Owner:
                     await self._copy_activations()
                 elif isinstance(event, AttemptStarted) and self._is_overtaken(event):
                     return Verdict(Code.STALE, "that offer has been taken or withdrawn")
-                return await self._inbox.propose(event)
+                return self._backlog.refusal(event) or await self._inbox.propose(event)
         except TimeoutError:
             raise Unavailable("the log did not answer in time") from None
 

@@ -5,7 +5,7 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from tekhen.core import ids
+from tekhen.core import ids, limits
 from tekhen.core.events import TreeEvent, Verdict
 from tekhen.core.queries import Answer, Query
 from tekhen.log.protocol import Log, Moved, Owners
@@ -22,7 +22,13 @@ class Processor:
     """As `Owners`, it reaches only the partitions on this node."""
 
     def __init__(
-        self, folder: Path, log: Log, registry: Registry, workflows: Workflows, cron_value_limit: int | None
+        self,
+        folder: Path,
+        log: Log,
+        registry: Registry,
+        workflows: Workflows,
+        cron_value_limit: int | None,
+        max_backlog: int = limits.DEFAULT_BACKLOG,
     ) -> None:
         """`cron_value_limit` is that of the executions which crons start. With None, no cron fires."""
         self.partitions = log.partitions
@@ -33,6 +39,7 @@ class Processor:
         self._registry = registry
         self._workflows = workflows
         self._cron_value_limit = cron_value_limit
+        self._max_backlog = max_backlog
         self._assigned: frozenset[int] | None = None
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
@@ -82,7 +89,16 @@ class Processor:
     async def _own(self, number: int, owners: Owners) -> None:
         with closing(self._open(number)) as store:
             cron_limit, observer = self._cron_value_limit, self.observer
-            owner = Owner(store, self._registry, self._workflows, self._log, owners, cron_limit, observer)
+            owner = Owner(
+                store,
+                self._registry,
+                self._workflows,
+                self._log,
+                owners,
+                cron_limit,
+                observer,
+                self._max_backlog,
+            )
             self.owned[number] = owner
             try:
                 await owner.serve()

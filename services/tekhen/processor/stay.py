@@ -17,6 +17,7 @@ from tekhen.core.values import Run
 from tekhen.core.versions import for_next_run
 from tekhen.deployment.model import Deployment
 from tekhen.log.protocol import Offer
+from tekhen.processor.backlog import Backlog
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.sandbox.jobs import WorkflowJob, Yield
@@ -32,6 +33,8 @@ _POLLING_PAUSE_GROWTH = 1.1
 _LONGEST_POLLING_PAUSE_S = 2.0
 # Keeps a sandbox that cannot run anything from being asked in a tight loop.
 _PAUSE_AFTER_INTERRUPTION_S = 0.05
+# A workflow schedules no faster than its requests are delivered.
+_REQUESTS_OUT = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,7 @@ class Home:
     store: PartitionStore
     inbox: Inbox
     errands: Errands
+    backlog: Backlog
 
 
 class Stay:
@@ -50,6 +54,7 @@ class Stay:
         self.home = home
         self.workflow = workflow  # as last committed
         self.deployment_id = for_next_run(home.store.state(), workflow).deployment_id
+        self.is_held = False  # by the backlog, which will resume it
         self._run = run
         self._start_early = start_early
         self._head = workflow.head
@@ -82,6 +87,9 @@ class Stay:
         lane = sandbox.start_workflow(self._job(deployment))
         try:
             while yielded := await self._next_yield(lane, on_long_computation):
+                if self.home.backlog.hold(self.workflow, yielded):
+                    self.is_held = True
+                    return
                 self._start_activities(yielded, deployment)
                 if not await self._decide(yielded) or not on_pause(self):
                     return
@@ -89,7 +97,7 @@ class Stay:
                     await self._pause_polling()
                 else:
                     self._polling_pause_s = _FIRST_POLLING_PAUSE_S
-                while not self.is_runnable:
+                while not self.is_runnable or self.workflow.requests_out > _REQUESTS_OUT:
                     self._may_go_on.clear()
                     await self._may_go_on.wait()
                 if upgrades.due(self.home.store.state(), self.workflow):

@@ -148,7 +148,10 @@ class Workflows:
             deployment = await self._registry.load(stay.deployment_id)
             on_pause = partial(self._keeps_lane, time.monotonic())
             await stay.serve(self._sandbox, deployment, on_pause, self._begin_computing)
-        self._evict(stay.workflow.id)
+        if stay.is_held:
+            self._release(stay.workflow.id)
+        else:
+            self._evict(stay.workflow.id)
 
     def _begin_computing(self, stay: Stay) -> None:
         workflow = stay.workflow

@@ -61,6 +61,9 @@ class WorkflowChecks:
                     "join_set_name_chars": limits.JOIN_SET_NAME_CHARS,
                     "latest_time_ms": limits.LATEST_TIME_MS,
                     "log_line_chars": limits.LOG_LINE_CHARS,
+                    "log_lines": limits.WORKFLOW_LOG_LINES,
+                    "log_chars": limits.WORKFLOW_LOG_CHARS,
+                    "unconsumed_members": limits.UNCONSUMED_MEMBERS,
                 },
             }
         )

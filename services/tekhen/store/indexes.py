@@ -98,13 +98,21 @@ def timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> 
 
 
 class Groups:
-    """The size of every group that has members."""
+    """The size of every group that has members, and how many executions wait for a lane or a worker."""
 
     def __init__(self, rocks: Rocks) -> None:
         self.sizes: Counter[Group] = Counter()
+        self.backlog: Counter[str] = Counter()  # by function
+        self.backlog_size = 0
         self._resized: set[Group] = set()
         for key, size in rocks.scan(_GROUP_SIZES):
-            self.sizes[msgpack.decode(key[1:], type=Group)] = int(size)
+            self._add(msgpack.decode(key[1:], type=Group), int(size))
+
+    def _add(self, group: Group, count: int) -> None:
+        self.sizes[group] += count
+        if group.state == "pending" and group.kind in ("workflow", "activity"):
+            self.backlog[group.ffqn] += count
+            self.backlog_size += count
 
     def move(self, before: Execution | None, after: Execution) -> Iterator[Write]:
         left, joined = None if before is None else group_of(before), group_of(after)
@@ -113,10 +121,10 @@ class Groups:
         if left is None:
             yield timed_key(tree_prefix(after.id), after.created_us, after.id), b""
         else:
-            self.sizes[left] -= 1
+            self._add(left, -1)
             self._resized.add(left)
             yield timed_key(group_prefix(left), after.created_us, after.id), None
-        self.sizes[joined] += 1
+        self._add(joined, 1)
         self._resized.add(joined)
         yield timed_key(group_prefix(joined), after.created_us, after.id), b""
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from tekhen.gateway.replies import Refused
 
-_BUSY = "The server is busy"
+_BUSY = "The server is busy: the limit is {} in flight"
 
 
 @dataclass
@@ -23,8 +23,9 @@ class Pass:
     """One request's place in some rooms. It is given back when its `with` block has ended."""
 
     def __init__(self, *rooms: Room) -> None:
-        if any(room.max_requests is not None and room.requests >= room.max_requests for room in rooms):
-            raise Refused(503, _BUSY)
+        for room in rooms:
+            if room.max_requests is not None and room.requests >= room.max_requests:
+                raise Refused(503, _BUSY.format(f"{room.max_requests} requests"))
         self._rooms = rooms
         self._holders = 1
         self._bytes = 0
@@ -32,10 +33,11 @@ class Pass:
             room.requests += 1
 
     def add_bytes(self, size: int) -> None:
-        if any(
-            room.max_bytes is not None and room.body_bytes + size > room.max_bytes for room in self._rooms
-        ):
-            raise Refused(503, _BUSY)
+        for room in self._rooms:
+            # A body that is alone always fits, since it has a limit of its own.
+            is_alone = room.body_bytes == self._bytes
+            if room.max_bytes is not None and room.body_bytes + size > room.max_bytes and not is_alone:
+                raise Refused(503, _BUSY.format(f"{room.max_bytes} bytes of bodies"))
         self._bytes += size
         for room in self._rooms:
             room.body_bytes += size

@@ -93,10 +93,12 @@ class _Listener:
             raise Refused(404, _NO_ROUTE)
         if request.method != "POST":
             return web.Response(status=405, text="A callback takes only POST", headers={"Allow": "POST"})
-        with Pass(self._room, self._webhooks.room):
+        with Pass(self._room, self._webhooks.room) as admitted:
             try:
-                return await writes.answer_from_body(request, stub_id)
+                return await writes.answer_from_body(request, stub_id, admitted)
             except Refused as refusal:
+                if refusal.status == 503:
+                    raise
                 return message_reply(str(refusal), refusal.status, as_text=False)
             except BadInput as error:
                 return message_reply(str(error), 413 if isinstance(error, TooLarge) else 400, as_text=False)

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from tekhen.core import ids
 from tekhen.core.events import Code, Verdict, WebhookHandler, WebhookReported
 from tekhen.core.queries import AwaitExecution, HoldLease
 from tekhen.core.values import LogLine, Result
-from tekhen.core.webhooks import Ask
+from tekhen.core.webhooks import Ask, aborted
 from tekhen.log.protocol import Owners, Unavailable
 from tekhen.log.retry import until_answered
 
@@ -29,6 +31,7 @@ class Recording:
         self.id = execution_id
         self.handler = handler
         self.is_started = False
+        self.overload: str | None = None  # why its first call or schedule was refused
         # Resolves when nothing more will be recorded. Before `end`, the owner has given the request up.
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._owners = owners
@@ -101,6 +104,11 @@ class Recording:
             await self._wait_for_news()
             report = self._next_report(number)
             verdict = await until_answered(partial(self._propose, report))
+            if verdict.code is Code.OVERLOADED:
+                self.overload = verdict.message
+                if is_stored.is_set():
+                    ending = replace(report, ask=None, result=aborted(verdict.message))
+                    await until_answered(partial(self._propose, ending))
             if not verdict.succeeded:
                 return
             is_stored.set()

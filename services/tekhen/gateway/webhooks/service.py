@@ -15,6 +15,7 @@ from tekhen.deployment.model import Deployment
 from tekhen.deployment.routes import Match
 from tekhen.deployment.settings import Settings
 from tekhen.gateway.context import Gateway
+from tekhen.gateway.replies import Refused
 from tekhen.gateway.text_forms import printable
 from tekhen.gateway.webhooks import messages
 from tekhen.gateway.webhooks.admission import Pass, Room
@@ -49,7 +50,7 @@ class Webhooks:
         self.gateway = gateway
         self.callbacks = callbacks
         self.settings = settings.webhooks
-        self.room = Room(_REQUESTS_IN_FLIGHT, max(_BODY_BYTES_IN_FLIGHT, self.settings.max_body_bytes))
+        self.room = Room(_REQUESTS_IN_FLIGHT, _BODY_BYTES_IN_FLIGHT)
         self._sandbox = sandbox
         self._outbound = outbound
         self._executor_id = executor_id
@@ -114,6 +115,8 @@ class Webhooks:
         finally:
             code.cancel()
         deadline.reschedule(None)
+        if recording.overload is not None:
+            raise Refused(503, recording.overload)
         ending = code.result() if code.done() else Interrupted("its partition's owner gave it up")
         response = _conclude(ending, visit, recording)
         if recording.is_started:

@@ -35,6 +35,10 @@
     #commandCount = 0;
     #emptyPolls = 0;
     #linesToSkip; // null: even the lines of replayed steps are wanted
+    // Replayed lines count too, so the log ends at the same line however often the code is replayed.
+    #lines = 0;
+    #logChars = 0;
+    #isLogFull = false;
 
     constructor(setup, host) {
       this.#host = host;
@@ -138,7 +142,8 @@
       if (
         this.#commandCount >= this.#limits.decision_commands ||
         this.#commands.length >= this.#limits.decision_bytes ||
-        this.#emptyPolls >= EMPTY_POLLS_PER_YIELD
+        this.#emptyPolls >= EMPTY_POLLS_PER_YIELD ||
+        (this.#isLogFull && step.type === "log") // Code that only logs would never send its last lines.
       ) {
         this.#yield();
       }
@@ -157,6 +162,15 @@
     }
 
     log(level, message) {
+      if (this.#isLogFull) return;
+      const { log_lines, log_chars } = this.#limits;
+      this.#lines += 1;
+      this.#logChars += message.length;
+      this.#isLogFull = this.#lines > log_lines || this.#logChars > log_chars;
+      if (this.#isLogFull) {
+        level = "warn";
+        message = `Further lines are dropped: one workflow may log ${log_lines} lines or ${log_chars} characters.`;
+      }
       if (this.#linesToSkip !== null && this.peek() !== undefined) return;
       if (this.#linesToSkip > 0) this.#linesToSkip -= 1;
       else this.#add(make.log(level, cut(message, this.#limits.log_line_chars)));

@@ -30,6 +30,7 @@
     #generator;
     #generatedSets = 0;
     #oneOffSets = 0;
+    #unconsumed = 0; // over all join sets
     #usedNames = new PrivateMap();
     #consumed = new PrivateMap(); // child id → its response
 
@@ -61,6 +62,17 @@
       const limit = this.#setup.limits.join_set_name_chars;
       if (name.length > limit) return `is longer than ${limit} characters`;
       return fits(NAME_CHARACTERS, name) ? undefined : "may hold only A-Z, a-z, 0-9, - and /";
+    }
+
+    #requireRoom() {
+      const limit = this.#setup.limits.unconsumed_members;
+      if (this.#unconsumed < limit) return;
+      throw new Error(`submit failed: the limit for children and delays not yet joined is ${limit}`);
+    }
+
+    #count(set, change) {
+      set.unconsumed += change;
+      this.#unconsumed += change;
     }
 
     #withinLimit(step) {
@@ -190,18 +202,20 @@
     submit(set, ffqn, params) {
       reserveStack();
       requireOpen("submit", set);
+      this.#requireRoom();
       const step = this.#replayOrRequest("submit", make.child(set.id, set.children + 1, ffqn, params));
       set.children += 1;
       throwIfRefused("submit", step);
-      set.unconsumed += 1;
+      this.#count(set, 1);
       return this.#childId(set.id, set.children);
     }
 
     submitDelay(set, when) {
       reserveStack();
       requireOpen("submit", set);
+      this.#requireRoom();
       this.#journal.replayOrRecord(make.delay(set.id, ++set.delays, when));
-      set.unconsumed += 1;
+      this.#count(set, 1);
       return this.#delayId(set.id, set.delays);
     }
 
@@ -241,7 +255,7 @@
       const response = this.#journal.takeResponse(set.id);
       const isChild = response.type === "child";
       const id = isChild ? this.#childId(set.id, response.number) : this.#delayId(set.id, response.number);
-      set.unconsumed -= 1;
+      this.#count(set, -1);
       set.lastId = id;
       if (isChild) this.#consumed.set(id, response);
 
@@ -264,7 +278,7 @@
         this.#journal.requireLive(step);
         if (replayed === 0) this.#journal.send([make.close(set.id)]);
       }
-      for (; set.unconsumed > 0; set.unconsumed -= 1) this.#journal.takeResponse(set.id);
+      for (; set.unconsumed > 0; this.#count(set, -1)) this.#journal.takeResponse(set.id);
       set.closed = true;
       set.lastId = undefined;
     }
