@@ -11,6 +11,7 @@ PACKAGES = {
     "mvn": "maven",
     "kcat": "kcat",
     "node": "nodejs",
+    "npm": "npm",
     "openssl": "openssl",
     "chromium": "chromium",
 }

@@ -11,6 +11,7 @@ from msgspec import msgpack
 from tekhen.core.events import Returned, TimedOut
 from tekhen.core.values import Err, LogLine, Ok
 from tekhen.deployment.verify import Options
+from tekhen.log.clock import Clock
 from tekhen.log.kafka.router import Router
 from tekhen.log.local_offers import LocalOffers
 from tekhen.log.protocol import Moved, Unavailable
@@ -30,6 +31,7 @@ class Node:
     """It is also its own `Log`, `Offers`, `Outlet`, directory, peers and activities."""
 
     is_shared = True
+    clock = Clock()
 
     def __init__(self, world, name, disk):
         self.world, self.name, self.disk = world, name, disk

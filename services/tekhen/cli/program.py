@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tekhen.cli import upgrades
+from tekhen.cli import authoring, upgrades
 from tekhen.cli.connection import server_options
 from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
@@ -28,6 +28,8 @@ def program() -> None:
 
 program.add_command(upgrades.replay_file)
 deployment.add_command(upgrades.check)
+generate.add_command(authoring.new)
+generate.add_command(authoring.types)
 for _verb in upgrades.EXECUTION_VERBS:
     execution.add_command(_verb)
 

@@ -1,6 +1,7 @@
 """The content of `schemas/`."""
 
 import json
+from importlib import resources
 
 from tekhen.contracts import topics
 from tekhen.contracts.deployment import deployment_schema
@@ -15,4 +16,5 @@ def schema_files() -> dict[str, str]:
         "deployment.schema.json": deployment_schema(),
         **{topics.record_file(topic): topics.record_schema(topic) for topic in topics.TOPICS},
     }
-    return {path: json.dumps(document, indent=2) + "\n" for path, document in documents.items()}
+    texts = {path: json.dumps(document, indent=2) + "\n" for path, document in documents.items()}
+    return texts | {"host.d.ts": (resources.files("tekhen.deployment") / "host.d.ts").read_text("utf-8")}

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tekhen.log.clock import Clock
 from tekhen.log.local_offers import LocalOffers
 from tekhen.log.protocol import Record, Unavailable
 from tekhen.log.rocks import Rocks
@@ -23,7 +24,8 @@ class EmbeddedLog:
     is_shared = False
     outlet = None
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
         self._rocks = Rocks(folder, is_truth=True)
         self._syncer = ThreadPoolExecutor(1, thread_name_prefix="fsync")
         self._queued: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
@@ -53,7 +55,7 @@ class EmbeddedLog:
                 await self._has_queued.wait()
                 self._has_queued.clear()
                 group, self._queued = self._queued, []
-                time_ms = time.time_ns() // 1_000_000
+                time_ms = self.clock.now_ms()
                 records = [Record(stream.take_offset(), time_ms, payload) for stream, payload, _ in group]
                 self._rocks.write(
                     stream.row(record) for (stream, _, _), record in zip(group, records, strict=True)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tekhen.core.events import TreeEvent, Verdict
 from tekhen.core.outputs import OutputTopic
 from tekhen.core.queries import Answer, Query
+from tekhen.log.clock import Clock
 
 
 class Unavailable(Exception):
@@ -77,6 +78,9 @@ class Log(Protocol):
 
     @property
     def partitions(self) -> int: ...
+
+    @property
+    def clock(self) -> Clock: ...
 
     @property
     def control(self) -> Stream: ...

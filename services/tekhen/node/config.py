@@ -1,11 +1,14 @@
 """What a node is started with."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tekhen.deployment.model import Deployment
 from tekhen.deployment.settings import Settings
 from tekhen.deployment.verify import Options
+from tekhen.log.clock import Clock
+from tekhen.worker.activities import StandIn
 
 
 class StartError(Exception):
@@ -21,3 +24,6 @@ class NodeConfig:
     deployment: Deployment | None = None
     description: str | None = None
     fires_crons: bool = True
+    # For the tests of an app, on the embedded log.
+    clock: Clock = field(default_factory=Clock)
+    stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # by the FFQN of an activity

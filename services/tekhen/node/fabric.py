@@ -7,6 +7,7 @@ from typing import Protocol
 from aiohttp import web
 
 from tekhen.deployment.settings import Settings
+from tekhen.log.clock import Clock
 from tekhen.log.embedded import EmbeddedLog
 from tekhen.log.embedded_inspector import EmbeddedInspector
 from tekhen.log.inspection import Inspector, Member
@@ -63,7 +64,7 @@ class Alone:
 
 
 async def open_fabric(
-    services: Services, settings: Settings, folder: DataFolder, api: socket.socket | None
+    services: Services, settings: Settings, folder: DataFolder, api: socket.socket | None, clock: Clock
 ) -> Fabric:
     fabric: Fabric
     if settings.kafka.brokers:
@@ -74,6 +75,6 @@ async def open_fabric(
         raise StartError("[[kafka.source]] needs Kafka: name the brokers with --kafka or kafka.brokers")
     else:
         this_node = Member(listeners.url_of(api) if api else None, tuple(sorted(settings.cluster.roles)))
-        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.log))), this_node)
+        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.log, clock))), this_node)
     await services.start(fabric.log.serve())
     return fabric

@@ -48,6 +48,10 @@ class HookListeners:
                 services.enter_context(bound), None if isinstance(limit, str) else limit
             )
 
+    @property
+    def external_url(self) -> str | None:
+        return listeners.url_of(self._bound[EXTERNAL].socket) if EXTERNAL in self._bound else None
+
     def callbacks(self, folder: DataFolder, owners: Owners) -> Callbacks:
         settings = self._settings
         secret = settings.cluster.secret if settings.kafka.brokers else None

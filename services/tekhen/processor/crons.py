@@ -1,19 +1,22 @@
 """Fires the cron drivers that are due. It reads the calendar, so that the fold need not."""
 
-import time
 from functools import partial
 
 from tekhen.core import crons
 from tekhen.core.events import CronFired
 from tekhen.core.rows import Execution
 from tekhen.deployment.schedules import next_occurrence_ms
+from tekhen.log.clock import Clock
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.store.partition import PartitionStore
 
 
 class Crons:
-    def __init__(self, store: PartitionStore, inbox: Inbox, errands: Errands, value_limit: int) -> None:
+    def __init__(
+        self, store: PartitionStore, inbox: Inbox, errands: Errands, value_limit: int, clock: Clock
+    ) -> None:
+        self._clock = clock
         self._store = store
         self._inbox = inbox
         self._errands = errands
@@ -33,6 +36,6 @@ class Crons:
         if driver is None or (cron := crons.to_fire(self._store.state(), driver)) is None:
             return
         # Never from before this occurrence, or a clock that is behind would fire it twice.
-        after_ms = max(time.time_ns() // 1_000_000, driver.scheduled_us // 1000)
+        after_ms = max(self._clock.now_ms(), driver.scheduled_us // 1000)
         next_ms = next_occurrence_ms(cron.schedule, after_ms)
         await self._inbox.insist(CronFired(driver.id, driver.version, next_ms, self._value_limit))

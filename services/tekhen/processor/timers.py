@@ -1,10 +1,10 @@
 """Appends an event for each timer that falls due."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 from tekhen.core.events import TimerFired
+from tekhen.log.clock import Clock
 from tekhen.processor.inbox import Inbox
 from tekhen.store.partition import PartitionStore
 
@@ -16,7 +16,8 @@ _HORIZON_US = 5_000_000
 
 
 class Timers:
-    def __init__(self, store: PartitionStore, inbox: Inbox) -> None:
+    def __init__(self, store: PartitionStore, inbox: Inbox, clock: Clock) -> None:
+        self._clock = clock
         self._store = store
         self._inbox = inbox
         self._earliest_us = 0  # No timer lies before this, so a scan can skip the deleted ones.
@@ -27,10 +28,13 @@ class Timers:
             self._earliest_us = due_us
             self._moved_up.set()
 
+    def wake(self) -> None:
+        self._moved_up.set()
+
     async def serve(self) -> None:
         while True:
             self._moved_up.clear()
-            now_us = time.time_ns() // 1_000_000 * 1000  # The log stamps whole milliseconds.
+            now_us = self._clock.now_ms() * 1000  # The log stamps whole milliseconds.
             if due := self._due(now_us):
                 verdicts = await asyncio.gather(*(self._inbox.insist(TimerFired(target)) for target in due))
                 if shortfalls_ms := [verdict.shortfall_ms for verdict in verdicts if verdict.shortfall_ms]:

@@ -1,6 +1,6 @@
 """Runs the code of one attempt, of either kind, and keeps secrets out of what it leaves behind."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from tekhen.core.events import Attempt, Ending
 from tekhen.core.values import HttpTrace, Logged
@@ -11,11 +11,19 @@ from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
 from tekhen.worker.exec_activity import run_exec
 
+StandIn = Callable[[Attempt], Awaitable[Ending]]
+
 
 class Activities:
     def __init__(
-        self, sandbox: Sandbox, registry: Registry, outbound: Outbound, callbacks: Callbacks
+        self,
+        sandbox: Sandbox,
+        registry: Registry,
+        outbound: Outbound,
+        callbacks: Callbacks,
+        stand_ins: Mapping[str, StandIn],
     ) -> None:
+        self._stand_ins = stand_ins
         self._sandbox = sandbox
         self._registry = registry
         self._outbound = outbound
@@ -29,6 +37,8 @@ class Activities:
         traces: list[HttpTrace],
     ) -> Ending:
         """Fills `traces`, also when it is cancelled."""
+        if attempt.ffqn in self._stand_ins:
+            return await self._stand_ins[attempt.ffqn](attempt)
         deployment = await self._registry.load(attempt.deployment_id)
         component = deployment.components[attempt.ffqn]
         visit = self._outbound.visit(component.access, deployment.secret_values)

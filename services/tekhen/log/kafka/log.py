@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 
 from tekhen.core.outputs import OutputTopic
 from tekhen.deployment.settings import Settings
+from tekhen.log.clock import Clock
 from tekhen.log.kafka import topics
 from tekhen.log.kafka.admin import administer
 from tekhen.log.kafka.connection import Connection
@@ -31,6 +32,7 @@ class KafkaLog:
 
     def __init__(self, connection: Connection, settings: Settings, layout: topics.Layout) -> None:
         self.connection = connection
+        self.clock = Clock()
         self.partitions = layout.partitions
         self.max_record_bytes = layout.max_record_bytes
         self.is_reachable = True

@@ -1,0 +1,107 @@
+// The modules and globals that Tekhen gives to workflows, activities and webhooks.
+
+declare namespace Tekhen {
+  type Count = number | bigint;
+
+  /** Now, a duration from now, or an instant. */
+  type When =
+    | null
+    | undefined
+    | Date
+    | { milliseconds: Count }
+    | { seconds: Count }
+    | { minutes: Count }
+    | { hours: Count }
+    | { days: Count }
+    | { at: { seconds: Count; nanoseconds: Count } };
+
+  type Result<Ok, Err> = { ok: Ok } | { err: Err };
+
+  type FailureKind =
+    | "timed-out"
+    | "nondeterminism-detected"
+    | "out-of-fuel"
+    | "cancelled"
+    | "value-too-large"
+    | "uncategorized";
+
+  /** Children and delays that run side by side. Their responses come in the order they finish. */
+  interface JoinSet {
+    id(): string;
+    /** The child or delay whose response was consumed last. */
+    readonly lastId: string | undefined;
+    submit(ffqn: string, args: unknown[]): string;
+    submitDelay(when: When): string;
+    /** Waits for the next response: a child's value, or null for a delay. */
+    joinNext(): any;
+    /** The same, but undefined instead of waiting. */
+    joinNextTry(): any;
+    /** Cancels what can be cancelled, and waits for the rest. */
+    close(): void;
+  }
+
+  interface Status {
+    status: "pendingAt" | "locked" | "blockedByJoinSet" | "paused" | "cancelling" | "finished";
+    pendingAt?: { seconds: number; nanoseconds: number };
+    finishedStatus?: "ok" | "err" | "executionFailure";
+  }
+}
+
+declare module "obelisk:workflow@1.0.0" {
+  /** A child's error or failure, or a cancelled delay. */
+  export class ChildError extends Error {
+    /** What the child threw. */
+    readonly value: any;
+    readonly childId: string | undefined;
+    readonly failureKind: Tekhen.FailureKind | undefined;
+    readonly cancelled: boolean;
+  }
+  export const ChildExecutionError: typeof ChildError;
+  export class JoinSetExhaustedError extends Error {
+    readonly code: "OBELISK_JOIN_SET_EXHAUSTED";
+  }
+  export function executionIdCurrent(): string;
+  export function executionIdGenerate(): string;
+  export function createJoinSet(options?: string | { name?: string }): Tekhen.JoinSet;
+  export function sleep(when?: Tekhen.When, name?: string): Date;
+  export function randomU64(min: number, max: number): number;
+  export function randomU64(min: Tekhen.Count, max: Tekhen.Count): Tekhen.Count;
+  export function randomU64Inclusive(min: number, max: number): number;
+  export function randomU64Inclusive(min: Tekhen.Count, max: Tekhen.Count): Tekhen.Count;
+  export function randomString(minLength: number, maxLengthExclusive: number): string;
+  export function getResult(id: string): any;
+  export function stub(id: string, result: Tekhen.Result<unknown, unknown>): void;
+}
+
+declare module "obelisk:workflow-dynamic@1.0.0" {
+  export function call(ffqn: string, args: unknown[]): any;
+  export function submit(set: Tekhen.JoinSet, ffqn: string, args: unknown[]): string;
+  export function schedule(id: string, ffqn: string, args: unknown[], when?: Tekhen.When): void;
+}
+
+declare module "obelisk:webhook@1.0.0" {
+  export { ChildError, ChildExecutionError, executionIdCurrent, executionIdGenerate } from "obelisk:workflow@1.0.0";
+  export function getStatus(id: string): Tekhen.Status;
+  export function get(id: string): any;
+  export function tryGet(id: string): any;
+}
+
+declare module "obelisk:webhook-dynamic@1.0.0" {
+  export { call, schedule } from "obelisk:workflow-dynamic@1.0.0";
+}
+
+declare module "tekhen:callbacks" {
+  export class StubNotFoundError extends Error {}
+  export class StubConflictError extends Error {}
+  export function callbackUrl(stubId: string): string;
+  export function executionIdFor(ffqn: string, idempotencyKey: string): string;
+  export function fulfil(stubId: string, result: Tekhen.Result<unknown, unknown>): void;
+}
+
+/** A workflow has the first two modules' exports here, and a webhook the last one's, with `call` and `schedule`. */
+declare const obelisk: typeof import("obelisk:workflow@1.0.0") &
+  typeof import("obelisk:workflow-dynamic@1.0.0") &
+  typeof import("obelisk:webhook@1.0.0");
+
+/** In activities and webhooks. */
+declare const process: { env: Record<string, string | undefined> };

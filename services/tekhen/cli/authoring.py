@@ -1,0 +1,69 @@
+"""`generate new` and `generate types`: what the author of an app starts from."""
+
+import shlex
+from importlib import resources
+from pathlib import Path
+
+import click
+
+from tekhen.cli.terminal import Problem, say
+
+_TYPES = "tekhen.d.ts"
+_EDITOR_SETTINGS = "jsconfig.json"
+_NOTICE = "// Written by `tekhen generate types`. Run that again after changing a signature.\n\n"
+
+
+@click.command("new")
+@click.argument("folder", type=click.Path(path_type=Path, file_okay=False), metavar="DIR")
+def new(folder: Path) -> None:
+    """Write a small working app, with its types and a test."""
+    templates = {
+        file.name.removesuffix(".txt"): file for file in (resources.files("tekhen.cli") / "new_app").iterdir()
+    }
+    if taken := [name for name in (*sorted(templates), _TYPES) if (folder / name).exists()]:
+        raise Problem(f"{folder} already has {', '.join(taken)}; nothing was written")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, template in templates.items():
+        (folder / name).write_bytes(template.read_bytes())
+    _write_types(folder / "deployment.toml", folder / _TYPES)
+    say(f"Wrote an app to {folder}. Run it:")
+    say(f"  cd {shlex.quote(str(folder))}")
+    say("""  tekhen run -d deployment.toml .../flow.onboard '["you"]'""")
+
+
+@click.command("types")
+@click.option(
+    "-d",
+    "--deployment",
+    "manifest",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    default="deployment.toml",
+    help="A deployment.toml. Default: the one in this folder.",
+)
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help=f"Default: {_TYPES} beside it."
+)
+def types(manifest: Path, output: Path | None) -> None:
+    """Write TypeScript declarations, so that editors complete imports and check their arguments."""
+    output = output or manifest.with_name(_TYPES)
+    _write_types(manifest, output)
+    say(f"Wrote {output}.")
+    if not any(output.with_name(name).exists() for name in (_EDITOR_SETTINGS, "tsconfig.json")):
+        template = resources.files("tekhen.cli") / "new_app" / _EDITOR_SETTINGS
+        output.with_name(_EDITOR_SETTINGS).write_bytes(template.read_bytes())
+        say(f"Wrote {output.with_name(_EDITOR_SETTINGS)}, which has editors use it.")
+
+
+def _write_types(manifest: Path, output: Path) -> None:
+    from tekhen.deployment import mistakes, verify
+    from tekhen.deployment.declarations import declarations
+
+    # Code that imports what does not exist yet is just what the types are wanted for.
+    options = verify.Options(max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
+    try:
+        functions = verify.load(manifest, options).functions
+    except mistakes.Mistakes as found:
+        raise Problem(str(found)) from None
+    host = (resources.files("tekhen.deployment") / "host.d.ts").read_text("utf-8")
+    output.write_text(f"{_NOTICE}{host}\n{declarations(functions)}", "utf-8")

@@ -1,0 +1,1 @@
+"""A throwaway engine for the tests of an app. pytest finds its `tekhen` fixture by itself."""

@@ -1,0 +1,172 @@
+"""An embedded engine on a thread of its own, whose clock skips ahead while a test waits for it."""
+
+import asyncio
+import json
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ulid import ULID
+
+from tekhen.core.events import CancelRequested, StubAnswered, Submitted, TreeEvent
+from tekhen.core.queries import ListExecutions, Page, ReadExecution
+from tekhen.core.values import Arm, Err, Failure, Result
+from tekhen.deployment.configuration import load_configuration
+from tekhen.deployment.verify import Options, load
+from tekhen.node import NodeConfig, run_node
+from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
+from tekhen.testing.stand_ins import StandIn
+
+T = TypeVar("T")
+
+_FREE_PORTS = {f"OBELISK__{name}__LISTENING_ADDR": "127.0.0.1:0" for name in ("API", "EXTERNAL")}
+_LOOK_EVERY_S = 0.002
+
+
+class Engine:
+    def __init__(
+        self,
+        manifest: Path,
+        data_dir: Path,
+        *,
+        activities: Mapping[str, Callable[..., Any]] | None = None,
+        env: Mapping[str, str] | None = None,
+        server_config: Path | None = None,
+        app_config: Path | None = None,
+        crons: bool = False,
+        timeout_s: float = 60,
+    ) -> None:
+        environ = {**os.environ, **(env or {}), **_FREE_PORTS}
+        settings, policy = load_configuration(
+            server_config, app_config, environ, embedded=True, allow_unset=True
+        )
+        # A replaced activity has no use for its variables and secrets.
+        options = Options(environ=environ, policy=policy, allow_unavailable_runtime_config=True)
+        deployment = load(manifest, options)
+        self._faults: list[BaseException] = []
+        stand_ins = {}
+        for ffqn, python in (activities or {}).items():
+            function = deployment.functions.get(ffqn)
+            if function is None or function.kind != "activity":
+                raise Refused(f"{manifest} has no activity {ffqn} to replace")
+            stand_ins[ffqn] = StandIn(function, python, self._faults)
+        # No token is accepted: the test goes straight to the engine.
+        self._config = NodeConfig(
+            data_dir, settings, options, frozenset(), deployment, fires_crons=crons, stand_ins=stand_ins
+        )
+        self._timeout_s = timeout_s
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="tekhen", daemon=True)
+        self._running = AsyncExitStack()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        try:
+            node = self._call(self._running.enter_async_context(run_node(self._config)))
+        except BaseException:
+            self.__exit__()
+            raise
+        self._owner = node.owned[0]
+        self.webhook_url = node.webhook_url
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        try:
+            self._call(self._running.aclose())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def _propose(self, event: TreeEvent) -> None:
+        verdict = self._call(self._owner.propose(event))
+        if not verdict.succeeded:
+            raise Refused(verdict.message)
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._config.clock.now_ms() / 1000, UTC)
+
+    def submit(self, ffqn: str, *params: Any, execution_id: str | None = None) -> str:
+        limit = self._config.settings.limits.max_persisted_value_size_bytes
+        event = Submitted(execution_id or f"E_{ULID()}", ffqn, json.dumps(params), limit)
+        self._propose(event)
+        return event.id
+
+    def result(self, execution_id: str) -> Any:
+        """Waits for the returned value. Raises `Thrown` or `Failed`."""
+
+        async def finished() -> Result | None:
+            snapshot = await self._owner.ask(ReadExecution(execution_id))
+            if snapshot is None:
+                raise Refused(f"there is no execution {execution_id}")
+            return snapshot.result
+
+        result = self._call(self._wait(finished, f"the result of {execution_id}"))
+        if isinstance(result, Failure):
+            raise Failed(result.kind, result.reason, result.detail)
+        if isinstance(result, Err):
+            raise Thrown(json.loads(result.value))
+        return json.loads(result.value)
+
+    def run(self, ffqn: str, *params: Any) -> Any:
+        return self.result(self.submit(ffqn, *params))
+
+    def stub(self, ffqn: str) -> str:
+        """Waits for an unanswered stub of this function, and returns the oldest one's id."""
+
+        async def pending() -> str | None:
+            query = ListExecutions(
+                Page(length=1), function=ffqn, states=frozenset({"pending"}), with_children=True
+            )
+            return next((stub.id for stub in await self._owner.ask(query)), None)
+
+        return self._call(self._wait(pending, f"a stub of {ffqn}"))
+
+    def answer(self, stub_id: str, value: Any = None, *, arm: Arm = "ok") -> None:
+        self._propose(StubAnswered(stub_id, arm, json.dumps(value)))
+
+    def cancel(self, execution_id: str) -> None:
+        self._propose(CancelRequested(execution_id))
+
+    def skip(self, duration: timedelta) -> None:
+        """Lets that much time pass, and all that falls due in it happen in order."""
+        end_ms = self._config.clock.now_ms() + duration // timedelta(milliseconds=1)
+
+        async def has_passed() -> bool | None:
+            now_ms, next_ms = self._config.clock.now_ms(), self._owner.next_timer_ms()
+            return (
+                now_ms >= end_ms and self._owner.is_idle() and (next_ms is None or next_ms > now_ms)
+            ) or None
+
+        self._call(self._wait(has_passed, f"{duration} to pass", end_ms))
+
+    async def _wait(
+        self, probe: Callable[[], Awaitable[T | None]], what: str, end_ms: int | None = None
+    ) -> T:
+        """Time skips only here, and only once all is at rest, so no deadline beats the test's next move."""
+        deadline, clock = time.monotonic() + self._timeout_s, self._config.clock
+        while time.monotonic() < deadline:
+            was_idle, found = self._owner.is_idle(), await probe()
+            if self._faults:
+                raise self._faults.pop(0)
+            if found is not None:
+                return found
+            if was_idle and self._owner.is_idle():
+                stops_ms = [each for each in (self._owner.next_timer_ms(), end_ms) if each is not None]
+                if not stops_ms:
+                    raise Stuck(
+                        f"{what} cannot come: nothing runs and no timer is set. Is a stub unanswered?"
+                    )
+                clock.ahead_ms += max(0, min(stops_ms) - clock.now_ms())
+                self._owner.notice_clock()
+            await asyncio.sleep(_LOOK_EVERY_S)
+        raise Stuck(f"gave up waiting for {what} after {self._timeout_s} s")

@@ -1,0 +1,35 @@
+"""Python functions in the place of activities."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from typing import Any
+
+from tekhen.core.catalog import Function
+from tekhen.core.events import Attempt, Ending, Returned
+from tekhen.core.values import Arm, Failure
+from tekhen.sandbox.child.results import checked_result
+from tekhen.testing.errors import Thrown
+
+
+class StandIn:
+    def __init__(self, function: Function, python: Callable[..., Any], faults: list[BaseException]) -> None:
+        """Whatever `python` raises other than `Thrown` is a fault of the test, and goes into `faults`."""
+        self._signature = function.signature
+        self._python = python
+        self._faults = faults
+
+    async def __call__(self, attempt: Attempt) -> Ending:
+        return await asyncio.to_thread(self._run, attempt)
+
+    def _run(self, attempt: Attempt) -> Ending:
+        arm: Arm
+        try:
+            try:
+                arm, value = "ok", self._python(*json.loads(attempt.params))
+            except Thrown as thrown:
+                arm, value = "err", thrown.value
+            return Returned(checked_result(self._signature, arm, json.dumps(value), "", attempt.value_limit))
+        except BaseException as fault:  # pytest.fail raises no Exception
+            self._faults.append(fault)
+            return Returned(Failure("uncategorized", repr(fault)))
