@@ -42,7 +42,7 @@ async def test_members_past_the_limit_are_refused_alike_live_and_on_replay(sandb
     job = running.workflow(f"""
         const sets = [obelisk.createJoinSet(), obelisk.createJoinSet()];
         let count = 0, errors = "";
-        try {{ for (;; count++) sets[count % 2].submitDelay({{ days: 1 }}); }} catch (e) {{ errors += e.message; }}
+        try {{ for (;; count++) sets[count % 2].submitDelay(); }} catch (e) {{ errors += e.message; }}
         try {{ sets[0].submit("{running.ECHO}", ["x"]); }} catch (e) {{ errors += e.message; }}
         return `${{count}} ${{errors}}`;
     """)

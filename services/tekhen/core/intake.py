@@ -9,6 +9,9 @@ import msgspec
 from tekhen.core import limits
 
 _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_UP_TO_LONE_SURROGATE = re.compile(
+    rb"(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\(?!ud[89a-f]).)*+(?=\\ud[89a-f])", re.IGNORECASE
+)
 _LONGEST_ESCAPE = len(r"\u0041")
 CAUSE_CHARS = 300
 
@@ -29,9 +32,23 @@ class TooDeep(BadInput):
         super().__init__(f"{name} is nested deeper than the limit of {limits.VALUE_DEPTH} levels")
 
 
+class NotJson(BadInput):
+    def __init__(self, name: str, content: bytes | bytearray, error: ValueError) -> None:
+        cause = str(error)[:CAUSE_CHARS]
+        # The parser reports these as malformed or truncated input.
+        if lone := _UP_TO_LONE_SURROGATE.match(content):
+            cause = f"a string holds a lone surrogate, which is not Unicode text (byte {lone.end()})"
+        super().__init__(f"{name} is not valid JSON: {cause}")
+
+
 def parse_value(raw: msgspec.Raw, name: str, value_limit: int) -> Any:
     """Refuses what could not fit the limit in any spelling first, since parsing multiplies its size."""
-    compact = msgspec.json.format(bytes(raw), indent=-1)
+    try:
+        compact = msgspec.json.format(bytes(raw), indent=-1)
+    except msgspec.DecodeError as error:
+        raise NotJson(name, bytes(raw), error) from None
+    except RecursionError:
+        raise TooDeep(name) from None
     # The slack is for a schedule's first parameter, which is not stored.
     if len(compact) > _LONGEST_ESCAPE * (value_limit + 100):
         raise TooLarge(name, value_limit)
@@ -40,7 +57,7 @@ def parse_value(raw: msgspec.Raw, name: str, value_limit: int) -> Any:
     try:
         return msgspec.json.decode(compact)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"{name} is not valid JSON: {str(error)[:CAUSE_CHARS]}") from None
+        raise NotJson(name, compact, error) from None
 
 
 def _depth(json_text: bytes) -> int:

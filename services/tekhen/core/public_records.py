@@ -124,6 +124,6 @@ def _decode(incoming: Incoming, shape: type[_Shape]) -> _Shape:
     except msgspec.ValidationError as error:
         raise BadInput(f"the record has the wrong shape: {str(error)[: intake.CAUSE_CHARS]}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"the record is not valid JSON: {error}") from None
+        raise intake.NotJson("the record", incoming.value, error) from None
     except RecursionError:
         raise intake.TooDeep("the record") from None

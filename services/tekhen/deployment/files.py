@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+DEPLOYMENT_BYTES = 256 << 20  # Every node holds the files in memory.
 _WIT_PATTERNS = ("*.wit", "deps/*.wit", "deps/*/*.wit")
 
 
@@ -85,6 +86,7 @@ class FolderFiles:
     def __init__(self, root: Path, max_bytes: int) -> None:
         self._root, self._max_bytes = root, max_bytes
         self._contents: dict[str, bytes] = {}  # Read once, so that what is checked is what is stored.
+        self._bytes_read = 0
 
     def read(self, path: str) -> bytes:
         if path not in self._contents:
@@ -94,7 +96,12 @@ class FolderFiles:
                 real = (self._root / path).resolve()
             if not real.is_relative_to(self._root.resolve()):
                 raise Unreadable("leads out of the manifest's folder through a symbolic link")
-            self._contents[path] = read_file(real, self._max_bytes)
+            content = read_file(real, self._max_bytes)
+            limit = max(DEPLOYMENT_BYTES, self._max_bytes)
+            if self._bytes_read + len(content) > limit:
+                raise Unreadable(f"takes the deployment's files past their limit of {limit} bytes in all")
+            self._bytes_read += len(content)
+            self._contents[path] = content
         return self._contents[path]
 
     def matching(self, folder: str, pattern: str) -> list[str]:

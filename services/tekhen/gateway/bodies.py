@@ -50,7 +50,7 @@ async def read_body(
     except msgspec.ValidationError as error:
         raise Refused(422, f"the body has the wrong shape: {str(error)[: intake.CAUSE_CHARS]}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refused(400, f"the body is not valid JSON: {error}") from None
+        raise intake.NotJson("the body", content, error) from None
     except RecursionError:
         raise intake.TooDeep("the body") from None
 

@@ -186,15 +186,14 @@ class Preview:
     def _response(self, step: history.StubAnswer, member: ids.Membership) -> CapturedResponse:
         stub = self.stubs.get(step.target_id)
         ok, err = (stub.signature.ok, stub.signature.err) if stub else (None, None)
+        value = views.readable(step.value, "null")
         return {
             "parent_execution_id": member.owner_id,
             "created_at": format_time(self.now_us),
             "join_set_id": member.join_set,
             "child_execution_id": step.target_id,
             "finished_version": 1,
-            "result": views.typed_result_view(
-                Ok(step.value, ok) if step.arm == "ok" else Err(step.value, err)
-            ),
+            "result": views.typed_result_view(Ok(value, ok) if step.arm == "ok" else Err(value, err)),
         }
 
 

@@ -6,9 +6,10 @@ import hashlib
 from base64 import b64encode
 from typing import TYPE_CHECKING, Literal, assert_never
 
+from msgspec import Raw
 from orjson import Fragment
 
-from tekhen.core import history, ids
+from tekhen.core import history, ids, intake
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.rows import Execution, Outcome, StoredLine
 from tekhen.core.values import Failure, HttpTrace, Ok, Refusal, Result, When
@@ -323,7 +324,7 @@ def _request(
             "type": "child_execution_request",
             "child_execution_id": ids.child_id(owner_id, step.join_set, step.number),
             "target_ffqn": step.ffqn,
-            "params": Fragment(step.params),
+            "params": Fragment(step.params if step.refusal is None else readable(step.params, "[]")),
             "result": _step_result(step.refusal),
         }
     return {
@@ -333,6 +334,16 @@ def _request(
         "schedule_at": _schedule_at(step.when),
         "paused": step.paused,
     }
+
+
+def readable(unchecked_json: str, placeholder: str) -> str:
+    """A value that fits no type may be JSON that would stop a client's parser, and with it the whole page."""
+    content = unchecked_json.encode()
+    try:
+        intake.parse_value(Raw(content), "the value", len(content))
+    except intake.BadInput:
+        return placeholder
+    return unchecked_json
 
 
 def _persist(step: history.Persist) -> steps.PersistStep:
