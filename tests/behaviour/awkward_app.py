@@ -12,7 +12,7 @@ APP.file(
     export const VALUES = {
       nul: () => record({ text: "a\0b\u2028\u{10ffff}" }),
       surrogate: () => record({ text: "a\ud800b" }),
-      "proto-key": () => JSON.parse('{"__proto__": {"text": "x"}, "text": "", "big": 0, "low": 0, "real": 0}'),
+      "proto-key": () => record(JSON.parse('{"__proto__": {"text": "x"}}')),
       "proto-text": () => record({ text: "__proto__" }),
       "surrogate-key": () => record({ "\udc00": 1 }),
       "minus-zero": () => record({ big: -0, low: -0, real: -0 }),
@@ -46,7 +46,7 @@ APP.file(
       try {
         return show(action());
       } catch (error) {
-        return `refused: ${error instanceof Error ? error.message.toWellFormed().slice(0, 300) : typeof error}`;
+        return `refused: ${error.message.toWellFormed().slice(0, 300)}`;
       }
     }
     """,
@@ -135,8 +135,9 @@ TIMES = APP.workflow(
       const set = obelisk.createJoinSet();
       const last = Date.UTC(9999, 11, 31, 23, 59, 59, 999);
       const times = [
-        new Date(-8.64e15), {{ at: {{ seconds: 0 }} }}, {{ milliseconds: -0 }}, new Date(last), {{ days: 2_800_000 }},
-        new Date(last + 1), new Date(8.64e15), {{ days: 1e308 }}, {{ seconds: 2n ** 64n }}, new Date(NaN),
+        new Date(-8.64e15), {{ at: {{ seconds: 0 }} }}, {{ milliseconds: -0 }}, new Date(last),
+        {{ days: 2_800_000 }}, new Date(last + 1), new Date(8.64e15), {{ days: 1e308 }},
+        {{ seconds: 2n ** 64n }}, new Date(NaN),
       ];
       const seen = times.map((when) => attempt(() => {{
         set.submitDelay(when);

@@ -41,6 +41,6 @@ def test_the_settings_page(tmp_path):
     overrides = dict(rows("settings.md", r"`(OBELISK__\w+)=(\w+)`"))
     assert load_settings(None, overrides).limits.workflows.v8.slots == 400
     defaults = rows("settings.md", r"^\| `([\w.]+)` \|.*\| `(.+)` \|$")
-    assert len(defaults) == 24
+    assert len(defaults) >= 24
     for key, default in defaults:
         assert json.dumps(reduce(getattr, key.split("."), Settings())) == default

@@ -54,6 +54,7 @@ class Scene:
 async def scene(monkeypatch):
     scene = Scene()
     monkeypatch.setattr(workflows, "Stay", scene.stay)
+    monkeypatch.setattr(workflows, "upgrade_if_due", lambda *_: asyncio.sleep(0, False))
     serving = asyncio.create_task(scene.workflows.serve())
     yield scene
     serving.cancel()

@@ -57,7 +57,10 @@ FIXED = {
     "Each output stream of an exec attempt": [exec_output._FORWARDED_BYTES],
     "A failure's reason or detail": [limits.FAILURE_TEXT_CHARS],
     "Record kept in a dead letter": [limits.DEAD_LETTER_BYTES],
-    "All files of a deployment, unless one file may be larger": [files.DEPLOYMENT_BYTES],
+    "All files of a deployment, unless one file may be larger": [limits.DEPLOYMENT_BYTES],
+    "Files of an uploaded deployment": [limits.DEPLOYMENT_FILES],
+    "A deployment's signatures, crons and file names": [limits.CATALOG_BYTES],
+    "A deployment's description": [limits.DESCRIPTION_CHARS],
     "A type": [types.TYPE_DEPTH, types.TYPE_CHARS],
 }
 
@@ -90,7 +93,7 @@ def test_limits_with_a_setting():
 
 
 def test_a_deployments_files_are_limited_together(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "DEPLOYMENT_BYTES", 8)
+    monkeypatch.setattr(limits, "DEPLOYMENT_BYTES", 8)
     for name in "abc":
         (tmp_path / name).write_text("1234")
     folder = files.FolderFiles(tmp_path, 4)

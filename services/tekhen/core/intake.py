@@ -33,7 +33,7 @@ class TooDeep(BadInput):
 
 
 class NotJson(BadInput):
-    def __init__(self, name: str, content: bytes | bytearray, error: ValueError) -> None:
+    def __init__(self, name: str, content: bytes | bytearray, error: Exception) -> None:
         cause = str(error)[:CAUSE_CHARS]
         # The parser reports these as malformed or truncated input.
         if lone := _UP_TO_LONE_SURROGATE.match(content):

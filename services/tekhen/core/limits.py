@@ -30,3 +30,8 @@ CLOSE_STEPS = 512
 
 # 9999-12-31T23:59:59.999Z
 LATEST_TIME_MS = 253_402_300_799_999
+
+DEPLOYMENT_BYTES = 256 << 20
+DEPLOYMENT_FILES = 10_000
+CATALOG_BYTES = 1536 << 10  # a deployment's functions, crons and file names, which must fit one record
+DESCRIPTION_CHARS = 4096
