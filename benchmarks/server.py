@@ -23,10 +23,16 @@ _MANIFEST = Path(__file__).parent / "app" / "deployment.toml"
 class Server:
     process: psutil.Process
     http: aiohttp.ClientSession
+    url: str
+    token: str
 
     async def submit(self, ffqn: str, *params: object, follow: bool = False) -> Any:
         body, query = {"ffqn": ffqn, "params": params}, {"follow": str(follow).lower()}
         async with self.http.post("/v1/executions", json=body, params=query) as reply:
+            return await reply.json()
+
+    async def get(self, path: str, **query: str) -> Any:
+        async with self.http.get(path, params=query) as reply:
             return await reply.json()
 
     async def has_any(self, *states: str) -> bool:
@@ -46,35 +52,42 @@ class Server:
 
 @asynccontextmanager
 async def fresh_server() -> AsyncIterator[Server]:
-    token = secrets.token_urlsafe()
     with TemporaryDirectory(prefix="tekhen-benchmark-") as folder:
-        output = Path(folder, "output.log")
-        env = {
-            "PATH": os.environ["PATH"],
-            "HOME": folder,
-            "OBELISK_API_TOKEN": token,
-            "OBELISK__API__LISTENING_ADDR": "127.0.0.1:0",
-            "OBELISK__EXTERNAL__LISTENING_ADDR": "127.0.0.1:0",
-        }
-        command = ["-m", "tekhen", "server", "run", "--data-dir", f"{folder}/data", "-d", str(_MANIFEST)]
-        with await asyncio.to_thread(output.open, "wb") as sink:
-            process = await asyncio.create_subprocess_exec(
-                sys.executable, *command, env=env, stdout=sink, stderr=sink
-            )
-        read_output = partial(asyncio.to_thread, output.read_text)
-        try:
-            while not (ready := re.search(r"is ready at (\S+)\n", await read_output())):
-                if process.returncode is not None:
-                    raise RuntimeError(f"the server did not start:\n{await read_output()}")
-                await asyncio.sleep(0.05)
-            async with aiohttp.ClientSession(
-                ready[1],
-                headers={"Authorization": f"Bearer {token}", "Accept": "application/json"},
-                timeout=aiohttp.ClientTimeout(),
-                raise_for_status=True,
-            ) as http:
-                yield Server(psutil.Process(process.pid), http)
-        finally:
-            if process.returncode is None:
-                process.terminate()
-            await process.wait()
+        async with server_in(Path(folder)) as server:
+            yield server
+
+
+@asynccontextmanager
+async def server_in(folder: Path) -> AsyncIterator[Server]:
+    """Its data folder is `folder/data`."""
+    token = secrets.token_urlsafe()
+    output = Path(folder, "output.log")
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(folder),
+        "OBELISK_API_TOKEN": token,
+        "OBELISK__API__LISTENING_ADDR": "127.0.0.1:0",
+        "OBELISK__EXTERNAL__LISTENING_ADDR": "127.0.0.1:0",
+    }
+    command = ["-m", "tekhen", "server", "run", "--data-dir", f"{folder}/data", "-d", str(_MANIFEST)]
+    with await asyncio.to_thread(output.open, "wb") as sink:
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, *command, env=env, stdout=sink, stderr=sink
+        )
+    read_output = partial(asyncio.to_thread, output.read_text)
+    try:
+        while not (ready := re.search(r"is ready at (\S+)\n", await read_output())):
+            if process.returncode is not None:
+                raise RuntimeError(f"the server did not start:\n{await read_output()}")
+            await asyncio.sleep(0.01)
+        async with aiohttp.ClientSession(
+            ready[1],
+            headers={"Authorization": f"Bearer {token}", "Accept": "application/json"},
+            timeout=aiohttp.ClientTimeout(),
+            raise_for_status=True,
+        ) as http:
+            yield Server(psutil.Process(process.pid), http, ready[1], token)
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()

@@ -2,13 +2,18 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
+
+from benchmarks.peers import report
+
+
+def run(command, *more):
+    arguments = [sys.executable, "-m", *f"benchmarks.{command}".split(), *more]
+    return subprocess.run(arguments, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
 def test_the_scaling_benchmark_reports_every_figure():
-    command = "-m benchmarks.scaling --size 3 --sleepers 5 --idle-seconds 0.1"
-    done = subprocess.run(
-        [sys.executable, *command.split()], cwd=Path(__file__).parents[1], capture_output=True, text=True
-    )
+    done = run("scaling --size 3 --sleepers 5 --idle-seconds 0.1")
     assert done.stderr == ""
     assert re.findall(r"^(.+): \d", done.stdout, re.MULTILINE) == [
         "5 sleeping workflows",
@@ -21,3 +26,42 @@ def test_the_scaling_benchmark_reports_every_figure():
         "chain ratio",
     ]
     assert done.returncode == ("OVER" in done.stdout)
+
+
+def test_the_large_benchmark_reports_every_figure():
+    done = run("large --scale 0.0002")
+    assert done.stderr == ""
+    names = re.findall(r"^(.+): ", done.stdout, re.MULTILINE)
+    assert [name for name in names if not name.startswith("list, ")] == [
+        "restart with 20 unfinished workflows",
+        "submit to result",
+        "submit",
+        "refold of 23 events",
+        "resuming 4 steps",
+        "tekhen execution list",
+    ]
+    assert "list, state" in names
+    assert done.returncode == ("MISSES" in done.stdout)
+
+
+def test_the_peer_benchmark_measures_tekhen_and_draws_a_chart(tmp_path):
+    done = run("peers tekhen --one-start --rounds 1 --seconds 0.05 --steps 5 --chart", tmp_path / "chart.svg")
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"^\| (.+) \| \d", done.stdout, re.MULTILINE) == [
+        "3 steps, one client, p50",
+        "3 steps, 64 clients",
+        "5 steps in sequence",
+        "5 steps in parallel",
+        "Memory after the run (PSS)",
+        "Start to first result",
+    ]
+    assert len(ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}rect")) == 6
+
+
+def test_the_peer_table_has_ratios_to_restate_and_shows_failures():
+    medians = {"tekhen": {"throughput": 1200.0}, "restate": {"throughput": 400.0}, "dbos": {}}
+    assert report.table(medians, report.figures_of(medians, 1000)).splitlines() == [
+        "| Workload | tekhen | restate | dbos |",
+        "| --- | ---: | ---: | ---: |",
+        "| 3 steps, 64 clients | 1,200/s (3.00x) | 400/s | failed |",
+    ]

@@ -1,0 +1,213 @@
+"""Does a server stay quick with a large store or a long history? Exits with 1 if a target is missed."""
+
+import asyncio
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import click
+
+from benchmarks import histories
+from benchmarks.peers.processes import disk_folder
+from benchmarks.server import Server, fresh_server, server_in
+from tekhen.core.events import Event
+from tekhen.store.folder import DataFolder
+
+_ROUNDS = 3
+_REQUESTS = 101
+_PAGE = 20
+# Of every 40 stored executions, 4 are a finished 3-step workflow and the rest are scheduled.
+_GROUP, _FINISHED_IN_GROUP = 40, 4
+
+
+class Store(NamedTuple):
+    folder: Path
+    records: int
+
+
+@asynccontextmanager
+async def filled(events_of: Callable[[str], Iterable[Event]]) -> AsyncIterator[Store]:
+    """A folder whose log has the events for a deployment id, which the next start will fold."""
+    with TemporaryDirectory(prefix="tekhen-benchmark-", dir=disk_folder()) as name:
+        folder = Path(name)
+        async with server_in(folder) as server:
+            deployment_id = await server.get("/v1/deployment-id")
+        yield Store(folder, await histories.append(DataFolder(folder / "data").log, events_of(deployment_id)))
+
+
+async def _seconds(work: Awaitable[object]) -> float:
+    began = time.perf_counter()
+    await work
+    return time.perf_counter() - began
+
+
+async def _start_s(store: Store, only_state: str) -> float:
+    """Until a list is answered. Any execution in another state shows that the fold refused a record."""
+    began = time.perf_counter()
+    async with server_in(store.folder) as server:
+        is_there = await server.has_any(only_state)
+        took_s = time.perf_counter() - began
+        others = {"pending", "locked", "blocked", "finished_ok", "finished_execution_failure"} - {only_state}
+        if not is_there or await server.has_any(*others):
+            raise RuntimeError(f"not every workflow is {only_state}")
+        return took_s
+
+
+async def report_restart(count: int) -> bool:
+    def sleepers(deployment_id: str) -> Iterator[Event]:
+        for _ in range(count):
+            yield from histories.sleeping(deployment_id)
+
+    async with filled(sleepers) as store:
+        await _start_s(store, "blocked")
+        took_s = statistics.median([await _start_s(store, "blocked") for _ in range(_ROUNDS)])
+    return _judge(f"restart with {count:,} unfinished workflows: {took_s:.2f} s", took_s < 3, "under 3")
+
+
+async def report_refold(count: int) -> bool:
+    """A start without state, less a start that has nothing to fold."""
+
+    def chains(deployment_id: str) -> Iterator[Event]:
+        for _ in range(count):
+            yield from histories.chain(deployment_id, histories.new_id(), 3)
+
+    async with filled(chains) as store:
+        await asyncio.to_thread(shutil.rmtree, DataFolder(store.folder / "data").state)
+        took_s = await _start_s(store, "finished_ok") - await _start_s(store, "finished_ok")
+    line = f"refold of {store.records:,} events"
+    if took_s <= 0:
+        return _judge(f"{line}: too few to time", False, "at least 10,000")
+    rate = store.records / took_s
+    return _judge(f"{line}: {rate:,.0f} a second", rate >= 10_000, "at least 10,000")
+
+
+async def report_resume(steps: int) -> bool:
+    """From unpausing a workflow that no lane holds, to its result."""
+    workflow_ids = [histories.new_id() for _ in range(_ROUNDS)]
+
+    def chains(deployment_id: str) -> Iterator[Event]:
+        for workflow_id in workflow_ids:
+            yield from histories.chain(deployment_id, workflow_id, steps, paused=True)
+
+    async def resume(path: str) -> None:
+        async with server.http.put(f"{path}/unpause"):
+            result = await server.get(path, follow="true")
+        if result != {"ok": steps}:
+            raise RuntimeError(f"the resumed workflow gave {result}")
+
+    async with filled(chains) as store:
+        async with server_in(store.folder) as server:  # The next one has none of the history in memory.
+            await server.has_any("paused")
+        async with server_in(store.folder) as server:
+            await server.submit(histories.CHAIN, 3, follow=True)
+            times_s = [await _seconds(resume(f"/v1/executions/{each}")) for each in workflow_ids]
+    took_s = statistics.median(times_s)
+    return _judge(f"resuming {steps:,} steps: {took_s:.2f} s", took_s < 0.5, "under 0.5")
+
+
+def _stored(count: int, deployment_id: str) -> Iterator[Event]:
+    for _ in range(count // _GROUP):
+        yield from histories.chain(deployment_id, histories.new_id(), _FINISHED_IN_GROUP - 1)
+        yield from (histories.scheduled() for _ in range(_GROUP - _FINISHED_IN_GROUP))
+
+
+async def _requests(server: Server) -> dict[str, Callable[[], Awaitable[object]]]:
+    [oldest] = await server.get("/v1/executions", direction="newer", length="1")
+    if oldest["pending_state"].get("result_kind") != "ok":
+        raise RuntimeError(f"the fold did not finish {oldest}")
+    filters = {
+        "no filter": {},
+        "ffqn_prefix": {"ffqn_prefix": "bench:scaling/flow."},
+        "package": {"package": "bench:scaling"},
+        "interface": {"interface": "bench:scaling/flow"},
+        "function": {"function": histories.CHAIN},
+        "function with no match": {"function": histories.NAP},
+        "execution_id_prefix of all": {"execution_id_prefix": "E_"},
+        "execution_id_prefix of a tree": {
+            "execution_id_prefix": oldest["execution_id"],
+            "show_derived": "true",
+        },
+        "component_digest": {"component_digest": oldest["component_digest"]},
+        "deployment_id": {"deployment_id": oldest["deployment_id"]},
+        "state": {"state": "finished"},
+        "hide_finished": {"hide_finished": "true"},
+        "show_derived": {"show_derived": "true", "function": histories.INCREMENT},
+    }
+    listing = partial(server.get, "/v1/executions", length=str(_PAGE))
+    lists = {f"list, {name}": partial(listing, **query) for name, query in filters.items()}
+    return {
+        **lists,
+        "submit to result": partial(server.submit, histories.CHAIN, 3, follow=True),
+        "submit": partial(server.submit, histories.NAP),
+    }
+
+
+async def report_growth(few: int, many: int, requests: int) -> bool:
+    """The two servers take turns, so that other load on the machine falls on both."""
+    met = []
+    async with (
+        filled(partial(_stored, few)) as small_store,
+        filled(partial(_stored, many)) as large_store,
+        server_in(small_store.folder) as small,
+        server_in(large_store.folder) as large,
+    ):
+        of_small, of_large = await _requests(small), await _requests(large)
+        for name in of_small:
+            pairs = [
+                (await _seconds(of_small[name]()), await _seconds(of_large[name]())) for _ in range(requests)
+            ]
+            few_ms, many_ms = (1000 * statistics.median(times_s) for times_s in zip(*pairs, strict=True))
+            ratio = many_ms / few_ms
+            line = f"{name}: {few_ms:.2f} ms with {few:,}, {many_ms:.2f} ms with {many:,}, ratio {ratio:.2f}"
+            met.append(_judge(line, ratio <= 2, "at most 2"))
+    return all(met)
+
+
+async def report_cli() -> bool:
+    async with fresh_server() as server:
+        command = [sys.executable, "-m", "tekhen", "execution", "list", "--api-url", server.url]
+        env = {"PATH": os.environ["PATH"], "OBELISK_API_TOKEN": server.token}
+        run = partial(subprocess.run, command, env=env, stdout=subprocess.DEVNULL, check=True)
+        took_s = statistics.median([await _seconds(asyncio.to_thread(run)) for _ in range(_ROUNDS)])
+    return _judge(f"tekhen execution list: {took_s:.2f} s", took_s < 0.25, "under 0.25")
+
+
+def _judge(line: str, is_met: bool, target: str) -> bool:
+    print(f"{line} ({'target' if is_met else 'MISSES'} {target})", flush=True)
+    return is_met
+
+
+_PARTS = ("restart", "growth", "refold", "resume", "cli")
+
+
+@click.command(help=__doc__)
+@click.option("--scale", default=1.0, show_default=True, help="A factor on every size.")
+@click.option("--only", multiple=True, type=click.Choice(_PARTS), help="Run this part. May be repeated.")
+def main(scale: float, only: tuple[str, ...]) -> None:
+    def scaled(size: int, unit: int = 1) -> int:
+        return unit * max(1, round(size * scale / unit))
+
+    parts = {
+        "restart": partial(report_restart, scaled(100_000)),
+        "growth": partial(
+            report_growth, scaled(10_000, _GROUP), scaled(1_000_000, _GROUP), max(_ROUNDS, scaled(_REQUESTS))
+        ),
+        "refold": partial(report_refold, scaled(10_000)),
+        "resume": partial(report_resume, scaled(20_000)),
+        "cli": partial(report_cli),
+    }
+    met = [asyncio.run(parts[name]()) for name in only or _PARTS]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Tekhen beside Restate, Temporal and DBOS. README.md has the method."""
