@@ -1,185 +1,168 @@
-"""A blocking client of the REST API. It uses only the standard library, so that commands start quickly."""
+"""A typed client of the REST API. Answers are plain dicts in the shapes of `schemas/openapi.json`."""
+
+from __future__ import annotations
 
 import json
-import re
-import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from typing import TYPE_CHECKING, Any, Self, cast
+from urllib.parse import quote
 
-Shape = dict[str, Any]
+from tekhen.http_client import ClientError, HttpClient, Refused, path_of
+from tekhen.tokens import find_token
 
-_TIMEOUT_S = 60
-_PAGE_LENGTH = 200
-_REFUSAL_BYTES = 64 << 20  # A failed replay lists its writes.
-_TOKEN = re.compile(r"[ -~]+")
+if TYPE_CHECKING:
+    from tekhen.store.shapes.deployments import ListedDeployment, WholeDeployment
+    from tekhen.store.shapes.events import Event
+    from tekhen.store.shapes.executions import ExecutionStatus, Log, Response
 
-
-class ClientError(Exception):
-    """The message is for users."""
+DEFAULT_URL = "http://127.0.0.1:5005"
 
 
-class Unreachable(ClientError):
-    """No connection could be made, so nothing was sent."""
+class Thrown(ClientError):
+    """The function ended with an `err`."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        self.value = value
 
 
-class Disconnected(ClientError):
-    """The connection broke, so a write's outcome is unknown."""
+class Failed(ClientError):
+    """The execution ended with a failure, such as `timed_out` or `cancelled`."""
+
+    def __init__(self, kind: str, *causes: str | None) -> None:
+        super().__init__(": ".join(filter(None, (kind, *causes))))
+        self.kind = kind
 
 
-class Refused(ClientError):
-    def __init__(self, status: int, message: str, answer: Any = None) -> None:
-        super().__init__(message)
-        self.status = status
-        self.answer = answer  # the body, if it is JSON
+class Client(HttpClient):
+    """One connection, for one thread. Without a token it uses that of a server on this machine."""
 
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        url = url or os.environ.get("OBELISK_API_URL") or DEFAULT_URL
+        token = token or os.environ.get("OBELISK_API_TOKEN") or os.environ.get("OBELISK__API__TOKEN") or None
+        super().__init__(url, token, find_token)
 
-def path_of(any_id: str) -> str:
-    collection = "delays" if any_id.startswith("Delay_") else "executions"
-    return f"/{collection}/{quote(any_id, safe='', errors='replace')}"
+    def __enter__(self) -> Self:
+        return self
 
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
 
-def is_finished(execution: Shape) -> bool:
-    return bool(execution["pending_state"]["status"] == "finished")
+    def submit(
+        self,
+        ffqn: str,
+        params: Sequence[object] | str = (),
+        execution_id: str | None = None,
+        paused: bool = False,
+        *,
+        idempotency_key: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> str:
+        """`params` as text is a JSON array, whose numbers then arrive as they were written."""
+        fields = json.dumps({"ffqn": ffqn, "paused": paused, "metadata": dict(metadata or {})})
+        body = f'{fields[:-1]},"params":{params if isinstance(params, str) else json.dumps(list(params))}}}'
+        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
+        method, path = ("POST", "/executions") if execution_id is None else ("PUT", path_of(execution_id))
+        return str(self._parse(self.exchange(method, path, body, headers=headers))["ok"])
 
-
-class Client:
-    """One connection, for one thread. Without a `token`, `find_token` is asked for each new connection."""
-
-    def __init__(
-        self, url: str, token: str | None, find_token: Callable[[socket.socket], str | None] | None = None
-    ) -> None:
-        if token is not None and not _TOKEN.fullmatch(token):
-            raise ClientError("an API token is one line of ASCII text; check how yours is set")
-        self.url = url
-        self.token = token
-        self.has_connected = False
-        self._find_token = find_token
-        self._found_token: str | None = None
-        try:
-            parts = urlsplit(url)
-            connect = {"http": HTTPConnection, "https": HTTPSConnection}[parts.scheme]
-            if not parts.hostname:
-                raise ValueError
-            self._connection = connect(parts.hostname, parts.port or connect.default_port, timeout=_TIMEOUT_S)
-        except (KeyError, ValueError, HTTPException):
-            raise ClientError(f"`{url}` is not an API URL; write it as http://HOST:PORT") from None
-        self._base = quote(parts.path.rstrip("/"), safe="/%", errors="replace") + "/v1"
-
-    def close(self) -> None:
-        self._connection.close()
-
-    def get(self, path: str, **query: object) -> Any:
-        return self.request("GET", path, **query)
-
-    def request(self, method: str, path: str, body: str | None = None, **query: object) -> Any:
-        """`body` is JSON text, so users' numbers arrive as they were written."""
-        with self._exchange(method, path, body, query, "application/json") as response:
-            return self._parse(response.read())
-
-    def submit(self, ffqn: str, params: str, execution_id: str | None = None, paused: bool = False) -> str:
-        body = f'{{"ffqn":{json.dumps(ffqn)},"paused":{json.dumps(paused)},"params":{params}}}'
-        if execution_id is None:
-            return str(self.request("POST", "/executions", body)["ok"])
-        return str(self.request("PUT", path_of(execution_id), body)["ok"])
-
-    def status(self, execution_id: str) -> Shape:
-        return dict(self.get(f"{path_of(execution_id)}/status"))
-
-    def follow_status(self, execution_id: str) -> Iterator[Shape]:
-        """The status now and after each change, ending with the finished one."""
-        path = f"{path_of(execution_id)}/status"
-        with self._exchange("GET", path, None, {"follow": True}, "text/event-stream") as response:
-            if self._connection.sock is not None:
-                self._connection.sock.settimeout(None)  # An execution may sleep for months.
-            for line in response:
-                if line.startswith(b"data:") and line.endswith(b"\n"):
-                    execution = self._parse(line.removeprefix(b"data:"))
-                    yield execution
-                    if is_finished(execution):
-                        self.close()
-                        return
-            raise ConnectionResetError("the server ended the stream")
-
-    def pages(
-        self, path: str, *, limit: int | None = None, items: str = "", key: str = "cursor", **query: object
-    ) -> Iterator[Shape]:
-        """A list's items, nearest to the cursor first.
-
-        `items` names the list in the answer if it is wrapped, and `key` an item's cursor.
-        """
-        parameter = "version" if key == "version" else "cursor"
-        while limit is None or limit > 0:
-            answer = self.get(path, length=min(limit or _PAGE_LENGTH, _PAGE_LENGTH), **query)
-            # Wrapped lists ascend in both directions.
-            page = answer[items][:: -1 if query.get("direction") == "older" else 1] if items else answer
-            if not page:
-                return
-            yield from page
-            limit = None if limit is None else limit - len(page)
-            query |= {parameter: page[-1][key], "including_cursor": False}
-
-    @contextmanager
-    def _exchange(
-        self, method: str, path: str, body: str | None, query: dict[str, object], accept: str
-    ) -> Iterator[HTTPResponse]:
-        self._connect()
-        headers = {"Accept": accept}
-        if token := self.token or self._found_token:
-            headers["Authorization"] = f"Bearer {token}"
-        if body is not None:
-            headers["Content-Type"] = "application/json"
-        try:
-            target = self._base + path + _query_string(query)
-            self._connection.request(method, target, None if body is None else body.encode(), headers)
-            response = self._connection.getresponse()
-            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                raise _refusal(response)
-            yield response
-        except BaseException as error:
-            self.close()
-            if isinstance(error, OSError | HTTPException):
-                raise Disconnected(f"lost the connection to {self.url}: {error}") from error
-            raise
-
-    def _connect(self) -> None:
-        if self._connection.sock is not None:
-            return
-        try:
-            self._connection.connect()
-            if self.token is None and self._find_token is not None:
-                self._found_token = self._find_token(self._connection.sock)
-        except (OSError, UnicodeError) as error:
-            self.close()
-            reason = getattr(error, "strerror", None) or error
-            raise Unreachable(f"no server answers at {self.url} ({reason})") from error
-        self.has_connected = True
-
-    def _parse(self, content: bytes) -> Any:
-        try:
-            return json.loads(content)
-        except ValueError:
-            raise ClientError(f"{self.url} does not answer as a Tekhen API does; check the address") from None
-
-
-def _query_string(query: dict[str, object]) -> str:
-    given = {
-        name: json.dumps(value) if isinstance(value, bool) else value
-        for name, value in query.items()
-        if value is not None
-    }
-    return "?" + urlencode(given, doseq=True, errors="replace") if given else ""
-
-
-def _refusal(response: HTTPResponse) -> Refused:
-    text, answer = response.read(_REFUSAL_BYTES).decode(errors="replace").strip(), None
-    if response.headers.get_content_type() == "application/json":
-        try:
-            answer = json.loads(text)
-            return Refused(response.status, str(answer["err"]), answer)
-        except (ValueError, KeyError, TypeError):
+    def result(self, execution_id: str) -> Any:
+        """Waits for the returned value. Raises `Thrown` or `Failed`."""
+        for _ in self.follow_status(execution_id):
             pass
-    return Refused(response.status, text[:500] or f"{response.status} {response.reason}", answer)
+        result = self.get(path_of(execution_id))
+        if failure := result.get("execution_failure"):
+            raise Failed(failure["kind"], failure.get("reason"), failure.get("detail"))
+        if "err" in result:
+            raise Thrown(result["err"])
+        return result["ok"]
+
+    def run(self, ffqn: str, *params: object) -> Any:
+        return self.result(self.submit(ffqn, params))
+
+    def status(self, execution_id: str) -> ExecutionStatus:
+        return cast("ExecutionStatus", self.get(f"{path_of(execution_id)}/status"))
+
+    def executions(self, **filters: Any) -> Iterator[ExecutionStatus]:
+        """Newest first. The filters are the query parameters of `GET /v1/executions`."""
+        return cast("Iterator[ExecutionStatus]", self.pages("/executions", key="created_at", **filters))
+
+    def events(self, execution_id: str) -> Iterator[Event]:
+        path = f"{path_of(execution_id)}/events"
+        return cast("Iterator[Event]", self.pages(path, items="events", key="version", including_cursor=True))
+
+    def responses(self, execution_id: str) -> Iterator[Response]:
+        return cast("Iterator[Response]", self.pages(f"{path_of(execution_id)}/responses", items="responses"))
+
+    def logs(self, execution_id: str, *, with_children: bool = False) -> Iterator[Log]:
+        return cast("Iterator[Log]", self.pages(f"{path_of(execution_id)}/logs", show_derived=with_children))
+
+    def answer(self, stub_id: str, value: object = None, *, is_error: bool = False) -> None:
+        self.request("PUT", f"{path_of(stub_id)}/stub", json.dumps({"err" if is_error else "ok": value}))
+
+    def cancel(self, any_id: str) -> None:
+        self.request("PUT", f"{path_of(any_id)}/cancel")
+
+    def pause(self, any_id: str) -> None:
+        self.request("PUT", f"{path_of(any_id)}/pause")
+
+    def unpause(self, any_id: str) -> None:
+        self.request("PUT", f"{path_of(any_id)}/unpause")
+
+    def deployments(self) -> Iterator[ListedDeployment]:
+        """Newest first."""
+        listed = self.pages("/deployments", key="deployment_id", parameter="cursor_from")
+        return cast("Iterator[ListedDeployment]", listed)
+
+    def deployment(self, deployment_id: str, *, with_digests: bool = True) -> WholeDeployment:
+        path = f"/deployments/{quote(deployment_id, safe='', errors='replace')}"
+        return cast("WholeDeployment", self.get(path, include_generated_metadata=with_digests))
+
+    def file(self, digest: str) -> bytes:
+        return self.exchange("GET", f"/files/{quote(digest, safe='')}")
+
+    def submit_deployment(
+        self,
+        manifest: str,
+        files: Mapping[str, bytes],
+        *,
+        description: str | None = None,
+        deployment_id: str | None = None,
+        allow_unavailable_runtime_config: bool = False,
+    ) -> str:
+        """`manifest` names the digest of each file. Only the files that the server lacks are sent."""
+        fields = {
+            "deployment_toml": manifest,
+            "description": description or "",
+            "deployment_id": deployment_id or "",
+            "allow_unavailable_runtime_config": json.dumps(allow_unavailable_runtime_config),
+        }
+        try:
+            return self._post_package(fields, {})
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            missing = {each["path"] for each in refusal.answer["missing_files"]}
+        return self._post_package(fields, {path: files[path] for path in missing & files.keys()})
+
+    def _post_package(self, fields: Mapping[str, str], files: Mapping[str, bytes]) -> str:
+        parts = [(f'name="{name}"', text.encode()) for name, text in fields.items()]
+        parts += [(f'name="file"; filename="{quote(path)}"', content) for path, content in files.items()]
+        boundary = secrets.token_hex(16)
+        body = b"".join(
+            f"--{boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n".encode() + content + b"\r\n"
+            for names, content in parts
+        )
+        headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+        answer = self.exchange("POST", "/deployments", body + f"--{boundary}--\r\n".encode(), headers=headers)
+        return str(self._parse(answer)["deployment_id"])
+
+    def switch(
+        self, deployment_id: str, *, apply: bool = True, allow_unavailable_runtime_config: bool = False
+    ) -> bool:
+        """True if it is active now, and False if it waits for the server's next start."""
+        body = {"apply": apply, "allow_unavailable_runtime_config": allow_unavailable_runtime_config}
+        path = f"/deployments/{quote(deployment_id, safe='', errors='replace')}/switch"
+        return bool(self.request("PUT", path, json.dumps(body))["ok"] == "switched")

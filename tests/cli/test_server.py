@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tekhen.cli import tokens
+from tekhen import tokens
 from tests.cli.harness import APP, Account
 
 LIST = ("execution", "list")

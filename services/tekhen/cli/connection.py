@@ -3,17 +3,15 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 import click
 
 from tekhen.cli.terminal import Problem, note, own_command
-from tekhen.cli.tokens import find_token
-from tekhen.client import Client, Disconnected, Refused, Unreachable
-
-DEFAULT_URL = "http://127.0.0.1:5005"
+from tekhen.client import DEFAULT_URL, Client
+from tekhen.http_client import Disconnected, Refused, Unreachable
 
 # A restarted server listens a moment before it has published its new start token.
 _STALE_TOKEN_TRIES = 10
@@ -54,10 +52,9 @@ def given_token() -> str | None:
 @contextmanager
 def connect(subject: str | None = None) -> Iterator[Client]:
     """`subject` is what the command is about. The server's refusals are put after it."""
-    url = click.get_current_context().meta.get("api_url") or os.environ.get("OBELISK_API_URL") or DEFAULT_URL
-    token = given_token() or os.environ.get("OBELISK__API__TOKEN") or None
+    client = Client(click.get_current_context().meta.get("api_url"), given_token())
     try:
-        with closing(Client(url, token, find_token)) as client:
+        with client:
             yield client
     except Unreachable as error:
         start = own_command("server", "run", "-d", "deployment.toml")
@@ -67,7 +64,7 @@ def connect(subject: str | None = None) -> Iterator[Client]:
             advice = (
                 "Give the token that the server printed at its start, with --api-token or OBELISK_API_TOKEN."
             )
-            raise Problem(f"{url}: {error}\n{advice}") from None
+            raise Problem(f"{client.url}: {error}\n{advice}") from None
         raise Problem(f"{subject}: {error}" if subject else str(error)) from None
 
 

@@ -16,8 +16,7 @@ import click
 import platformdirs
 import uvloop
 
-from tekhen import node
-from tekhen.cli import tokens
+from tekhen import node, tokens
 from tekhen.cli.environment import forget_secrets
 from tekhen.cli.json_logs import JsonFormatter
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
@@ -126,11 +125,20 @@ def verify(setup: Setup) -> None:
 
 
 def serve(
-    setup: Setup, *, empty: bool, description: str | None, token: str | None, no_auth: bool, erase: bool
+    setup: Setup,
+    *,
+    empty: bool,
+    description: str | None,
+    token: str | None,
+    no_auth: bool,
+    erase: bool,
+    watch: bool,
 ) -> None:
     _check_cluster(setup.settings, erase)
     console = setup.settings.log.console
     start_logging(console.level if console.enabled else "off", as_json=console.style == "json")
+    if setup.settings.log.file is not None and setup.settings.log.file.enabled:
+        _lifecycle.warning("log.file has no effect: send standard error to a file instead")
     deployment = setup.load(setup.manifest) if setup.manifest else None
     if empty:
         deployment = verification.verify(Package(""), setup.options)
@@ -146,6 +154,7 @@ def serve(
         token_hashes=accepted_hashes(setup.settings, start_token, token) if start_token else None,
         deployment=deployment,
         description=description,
+        watched_manifest=setup.manifest if watch else None,
     )
 
     async def announce(api_url: str | None, deployment_id: str | None) -> None:
@@ -153,6 +162,8 @@ def serve(
             _lifecycle.info("API startup token: %s", start_token)
         elif api_url:
             _lifecycle.warning("The API asks for no token: whoever reaches it can run code here")
+        if api_url and "gateway" in setup.settings.cluster.roles:
+            _lifecycle.info("Web UI: %s/ui%s", api_url, f"#token={start_token}" if start_token else "")
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
         await asyncio.Event().wait()

@@ -11,7 +11,7 @@ from tekhen.cli.history import id_argument, json_option
 from tekhen.cli.params import SHORTHAND, CommandWithParams, match_function, read_json, read_params
 from tekhen.cli.terminal import Problem, json_text, note, say, say_json
 from tekhen.cli.tree import tree
-from tekhen.client import Refused, is_finished, path_of
+from tekhen.http_client import Refused, is_finished, path_of
 
 follow_option = click.option("-f", "--follow", is_flag=True, help="Wait until the execution has finished.")
 reconnect_option = click.option(

@@ -8,8 +8,9 @@ import click
 
 from tekhen.cli.connection import persistently
 from tekhen.cli.terminal import duration, json_text, say, say_json
-from tekhen.client import Client, Shape, is_finished, path_of
+from tekhen.client import Client
 from tekhen.gateway import text_forms
+from tekhen.http_client import Shape, is_finished, path_of
 
 _LOG_POLL_S = 0.2
 

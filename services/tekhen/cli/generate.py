@@ -7,7 +7,7 @@ import click
 
 from tekhen.cli.history import json_option
 from tekhen.cli.terminal import Problem, say, say_json
-from tekhen.cli.tokens import new_token, token_hash
+from tekhen.tokens import new_token, token_hash
 
 
 def new_execution_id() -> str:
@@ -18,7 +18,7 @@ def new_execution_id() -> str:
 
 @click.group()
 def generate() -> None:
-    """Make ids, tokens and grants."""
+    """Make apps, types, templates, ids, tokens and grants."""
 
 
 @generate.command("execution-id")
@@ -26,6 +26,13 @@ def generate() -> None:
 def execution_id(as_json: bool) -> None:
     """Print a fresh execution id."""
     (say_json if as_json else say)(new_execution_id())
+
+
+@generate.command("deployment-id")
+@json_option
+def deployment_id(as_json: bool) -> None:
+    """Print a fresh deployment id."""
+    (say_json if as_json else say)(new_execution_id().replace("E_", "Dep_", 1))
 
 
 @generate.command()

@@ -1,14 +1,15 @@
 """`execution`: the verbs that list what has happened."""
 
 from collections.abc import Callable
+from typing import Any
 
 import click
 
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs
 from tekhen.cli.terminal import note, say, say_json
-from tekhen.client import Shape, path_of
 from tekhen.gateway import text_forms
+from tekhen.http_client import Shape, path_of
 
 _LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 
@@ -94,7 +95,7 @@ def _read(execution_id: str, items: str, key: str, start: int | None, limit: int
     path = f"{path_of(execution_id)}/{items}"
     query: Shape = {"direction": "older" if start is None else "newer", key: start, "including_cursor": True}
     with connect(execution_id) as client:
-        answer: Shape = client.get(path, length=limit, **query)
+        answer: dict[str, Any] = client.get(path, length=limit, **query)
         if 0 < len(answer[items]) < limit:
             found = list(client.pages(path, limit=limit, items=items, key=key, **query))
             answer[items] = sorted(found, key=lambda item: item[key])

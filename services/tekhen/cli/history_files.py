@@ -7,9 +7,10 @@ from pathlib import Path
 import msgspec
 
 from tekhen.cli.terminal import Problem
-from tekhen.client import Client, path_of
+from tekhen.client import Client
 from tekhen.core import history, ids
 from tekhen.core.recordings import Recording
+from tekhen.http_client import path_of
 
 
 def fetch(client: Client, execution_id: str) -> Recording:

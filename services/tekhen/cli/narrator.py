@@ -9,10 +9,10 @@ import click
 
 from tekhen.cli.steps import Member, Step, time_ns
 from tekhen.cli.terminal import duration, json_text, own_command, wants_colour
-from tekhen.client import Shape
 from tekhen.core import ids
 from tekhen.core.catalog import Function
 from tekhen.gateway.text_forms import printable
+from tekhen.http_client import Shape
 from tekhen.wit.types import INTEGER_RANGES, Type, parse_type
 
 _PARAMS_CHARS = 60

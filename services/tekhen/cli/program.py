@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tekhen.cli import authoring, upgrades
+from tekhen.cli import authoring, deployments, upgrades
 from tekhen.cli.connection import server_options
 from tekhen.cli.execution import execution
 from tekhen.cli.generate import generate
@@ -13,7 +13,7 @@ from tekhen.cli.server import component, deployment, run, server
 from tekhen.cli.stream import stream
 from tekhen.cli.terminal import INTERRUPTED, note
 from tekhen.cli.topics import topics
-from tekhen.client import ClientError
+from tekhen.http_client import ClientError
 
 
 @click.group(
@@ -28,8 +28,11 @@ def program() -> None:
 
 program.add_command(upgrades.replay_file)
 deployment.add_command(upgrades.check)
-generate.add_command(authoring.new)
-generate.add_command(authoring.types)
+component.add_command(deployments.list_components)
+for _name, _verb in deployments.VERBS.items():
+    deployment.add_command(_verb, _name)
+for _verb in authoring.VERBS:
+    generate.add_command(_verb)
 for _verb in upgrades.EXECUTION_VERBS:
     execution.add_command(_verb)
 

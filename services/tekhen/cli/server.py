@@ -57,6 +57,7 @@ def server() -> None:
 
 @server.command("run")
 @local_options
+@click.option("--watch", is_flag=True, help="Verify and apply -d each time that one of its files is saved.")
 @click.option("--empty", is_flag=True, help="Activate a deployment with no components.")
 @click.option("--description", metavar="TEXT", help="Store this note with the deployment.")
 @api_token_option("Accept this token too. Default: $OBELISK_API_TOKEN.")
@@ -65,13 +66,17 @@ def server() -> None:
 @kafka_option
 @click.option("--roles", metavar="ROLE[,...]", help="On Kafka: gateway, processor or worker. Default: all.")
 @click.option("--advertise", metavar="URL", help="On Kafka: where other nodes reach this one's API.")
-def run_server(empty: bool, description: str | None, no_auth: bool, erase: bool, **local: Any) -> None:
+def run_server(
+    empty: bool, description: str | None, no_auth: bool, erase: bool, watch: bool, **local: Any
+) -> None:
     """Run a server until it gets SIGINT or SIGTERM.
 
     It stores and activates the deployment given by -d. Without -d it runs the one that was last active.
     """
     if empty and local["manifest"]:
         raise click.UsageError("--empty and --deployment exclude each other")
+    if watch and not local["manifest"]:
+        raise click.UsageError("--watch needs --deployment")
     if description is not None and not (empty or local["manifest"]):
         raise click.UsageError("--description needs --deployment or --empty")
     if no_auth and "api_token" in click.get_current_context().meta:
@@ -84,7 +89,13 @@ def run_server(empty: bool, description: str | None, no_auth: bool, erase: bool,
             if flags[flag] and not setup.settings.kafka.brokers:
                 raise click.UsageError(f"{flag} needs Kafka; name it with --kafka or TEKHEN_KAFKA")
         engine.serve(
-            setup, empty=empty, description=description, token=given_token(), no_auth=no_auth, erase=erase
+            setup,
+            empty=empty,
+            description=description,
+            token=given_token(),
+            no_auth=no_auth,
+            erase=erase,
+            watch=watch,
         )
 
 
@@ -137,9 +148,9 @@ def run(ffqn: str, params: str | None, new: bool, as_json: bool, **local: Any) -
         single_run.run(setup, local["manifest"], ffqn, params, new=new, as_json=as_json)
 
 
-@click.group(hidden=True)
+@click.group()
 def component() -> None:
-    """Not supported yet."""
+    """Work with components."""
 
 
 @click.pass_context

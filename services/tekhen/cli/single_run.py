@@ -15,8 +15,8 @@ import click
 import platformdirs
 from msgspec.structs import replace
 
-from tekhen import node
-from tekhen.cli import engine, tokens
+from tekhen import node, tokens
+from tekhen.cli import engine
 from tekhen.cli.connection import given_token
 from tekhen.cli.follow import outcome_text
 from tekhen.cli.generate import new_execution_id
@@ -24,10 +24,11 @@ from tekhen.cli.narrator import Narrator, call_text
 from tekhen.cli.params import match_function
 from tekhen.cli.steps import Member, StepReader
 from tekhen.cli.terminal import INTERRUPTED, Problem, counted, duration, note, say, say_json
-from tekhen.client import Client, Refused, Shape, path_of
+from tekhen.client import Client
 from tekhen.core import ids
 from tekhen.core.catalog import Function
 from tekhen.deployment.settings import Listener, Settings
+from tekhen.http_client import Refused, Shape, path_of
 from tekhen.wit.codec import TypeMismatch, normalise_params
 
 _BUSY_POLL_S = 0.08

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tekhen.client import Client, Shape, is_finished, path_of
+from tekhen.client import Client
 from tekhen.core import ids, limits
+from tekhen.http_client import Shape, is_finished, path_of
 from tekhen.store.times import format_time, parse_time_ns
 
 _PAGE_LENGTH = 500

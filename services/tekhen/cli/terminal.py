@@ -26,6 +26,10 @@ def say(text: str = "") -> None:
     print(printable_lines(text), flush=True)
 
 
+def say_columns(*columns: str) -> None:
+    print(*map(printable, columns), sep="\t", flush=True)
+
+
 def note(text: str) -> None:
     print(printable_lines(text), file=sys.stderr, flush=True)
 

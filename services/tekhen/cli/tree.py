@@ -13,8 +13,9 @@ from tekhen.cli.connection import connect, persistently, server_options
 from tekhen.cli.follow import seconds_of, seconds_taken
 from tekhen.cli.history import id_argument, json_option
 from tekhen.cli.terminal import duration, say_json
-from tekhen.client import Client, Shape, is_finished, path_of
+from tekhen.client import Client
 from tekhen.gateway.text_forms import readable_time
+from tekhen.http_client import Shape, is_finished, path_of
 
 _POLL_S = 0.3
 _RECENT = {"direction": "older", "length": 200}
@@ -82,7 +83,7 @@ def _rows(client: Client, top_id: str) -> Iterator[Row]:
     for execution in listed:
         children[execution["execution_id"].rpartition(".")[0]].append(execution)
     reasons_left = _REASONS_AT_MOST
-    stack = [(top, top_id, "")]
+    stack: list[tuple[Shape, str, str]] = [(top, top_id, "")]
     while stack:
         execution, branch, indent = stack.pop()
         state, read_reason = _state(execution), _reason_reader(execution)

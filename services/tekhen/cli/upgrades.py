@@ -15,7 +15,8 @@ from tekhen.cli.history import id_argument, json_option
 from tekhen.cli.params import read_json
 from tekhen.cli.server import app_config_option
 from tekhen.cli.terminal import Problem, counted, json_text, say, say_json
-from tekhen.client import Client, Refused, Shape, path_of
+from tekhen.client import Client
+from tekhen.http_client import Refused, Shape, path_of
 
 _PATH = click.Path(path_type=Path)
 _FILE_NAME_CHARS = 200
@@ -101,7 +102,7 @@ def advance(
         )
 
 
-def _requests(writes: list[Shape]) -> Iterator[Shape]:
+def _requests(writes: list[Shape]) -> Iterator[dict[str, Any]]:
     """The new executions and delays, which can be made to start paused."""
     for write in writes:
         yield from write.get("child_requests", ())

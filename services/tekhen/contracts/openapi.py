@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from tekhen.contracts import cluster_endpoints, execution_endpoints, node_endpoints
+from tekhen.contracts import cluster_endpoints, deployment_endpoints, execution_endpoints, node_endpoints
 from tekhen.contracts.json_schema import Definitions, Schema
 from tekhen.contracts.operation import ERRORS, Answer, Error, response
 from tekhen.store.shapes.executions import FinishedStatus
@@ -11,6 +11,7 @@ OPERATIONS = {
     "executions": execution_endpoints.EXECUTIONS,
     "delays": execution_endpoints.DELAYS,
     "replays": execution_endpoints.REPLAYS,
+    "deployments": deployment_endpoints.DEPLOYMENTS,
     "cluster": cluster_endpoints.CLUSTER,
     "node": node_endpoints.NODE,
 }

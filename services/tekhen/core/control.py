@@ -20,7 +20,7 @@ class FilePartStored(_Record, frozen=True, tag="file_part"):
 
 
 class DeploymentStored(_Record, frozen=True, tag="deployment"):
-    """Follows all parts of its files. It is ignored if a deployment with this digest is already stored."""
+    """Follows all parts of its files. It is ignored if its id is taken."""
 
     deployment_id: str
     digest: str  # of the manifest, which is stored as a file
@@ -29,11 +29,18 @@ class DeploymentStored(_Record, frozen=True, tag="deployment"):
     partitions: int  # of the inbox. Kafka itself forgets how many a topic started with.
     description: str | None = None
     crons: tuple[Cron, ...] = ()
+    only_new_content: bool = True  # Ignored too if a deployment with this digest is stored.
 
 
 class DeploymentActivated(_Record, frozen=True, tag="activation"):
     deployment_id: str
-    only_first_time: bool = False  # Ignored if the deployment has been active before.
+    only_first_time: bool = False  # Ignored if a deployment with its digest has been active before.
+
+
+class DeploymentEnqueued(_Record, frozen=True, tag="enqueued"):
+    """For the next start without a deployment of its own. Naming the active one clears the queue."""
+
+    deployment_id: str
 
 
 class SourceStarted(_Record, frozen=True, tag="source"):
@@ -43,4 +50,4 @@ class SourceStarted(_Record, frozen=True, tag="source"):
     first_offsets: dict[int, int]  # by partition
 
 
-ControlRecord = SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated
+ControlRecord = SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated | DeploymentEnqueued

@@ -4,6 +4,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from tekhen.core.catalog import FunctionKind
 from tekhen.core.history import Entry, Response
 from tekhen.core.rows import Execution, StoredLine
 from tekhen.core.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
@@ -113,4 +114,67 @@ class ReadState(Query[StatePage], frozen=True):
     start: bytes
 
 
-AnyQuery = ReadExecution | AwaitExecution | ListExecutions | ReadLogs | HoldLease | ReadProgress | ReadState
+class AwaitActivation(Query[bool], frozen=True):
+    """Answers once the partition has folded the activation at this offset of the control stream."""
+
+    control_offset: int
+
+
+class CountByDeployment(Query[list[tuple[str, ListedState, int]]], frozen=True):
+    """A deployment and a state may come more than once."""
+
+    with_children: bool = False
+    ffqn_prefix: str = ""
+
+
+class Stretch(Struct, frozen=True, array_like=True):
+    """An attempt, or the wait before the next. `end_us` is None while it lasts."""
+
+    kind: Literal["attempt", "failed", "back-off"]
+    start_us: int
+    end_us: int | None
+
+
+class Bar(Struct, frozen=True, omit_defaults=True):
+    """An execution or a delay on a timeline."""
+
+    id: str
+    kind: FunctionKind | Literal["delay"]
+    state: str  # a `ListedState`, or a delay's
+    start_us: int
+    version: int  # of the step that made it, in its parent's history
+    ffqn: str = ""
+    end_us: int | None = None
+    due_us: int | None = None
+    blocked_on: str | None = None
+    outcome: str | None = None
+    last_failure: str | None = None
+    progress: str | None = None  # the start of what a workflow gave its own stub
+    stretches: list[Stretch] = []
+
+
+class TimelinePage(Struct, frozen=True):
+    bars: list[Bar]
+    next_id: str | None
+
+
+class ReadTimeline(Query[TimelinePage], frozen=True):
+    """The executions or the delays below an execution, in the order of their ids, from `start_id` on."""
+
+    id: str
+    delays: bool
+    start_id: str | None = None
+
+
+AnyQuery = (
+    AwaitActivation
+    | CountByDeployment
+    | ReadExecution
+    | AwaitExecution
+    | ListExecutions
+    | ReadLogs
+    | HoldLease
+    | ReadProgress
+    | ReadState
+    | ReadTimeline
+)

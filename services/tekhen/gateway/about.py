@@ -44,6 +44,7 @@ async def fresh_execution_id(request: web.Request) -> web.Response:
 
 
 async def deployment_id(request: web.Request) -> web.Response:
+    await request.app[GATEWAY].deployments.catch_up()
     active_id = request.app[GATEWAY].deployments.active_id
     if active_id is None:
         raise Refused(404, "deployment not found")
@@ -52,6 +53,7 @@ async def deployment_id(request: web.Request) -> web.Response:
 
 async def functions(request: web.Request) -> web.Response:
     with_extensions = parameters.flag(request, "extensions")
+    await request.app[GATEWAY].deployments.catch_up()
     deployment = await request.app[GATEWAY].deployments.active()
     shown: list[ListedFunction] = []
     for ffqn, function in sorted(deployment.functions.items() if deployment else ()):

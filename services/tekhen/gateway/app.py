@@ -9,7 +9,19 @@ from aiohttp.typedefs import Handler
 
 from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
-from tekhen.gateway import about, cluster, dead_letters, listing, reads, replays, streams, writes
+from tekhen.gateway import (
+    about,
+    cluster,
+    components,
+    dead_letters,
+    deployments,
+    listing,
+    reads,
+    replays,
+    streams,
+    ui,
+    writes,
+)
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.following import FOLLOWERS, Followers
 from tekhen.gateway.replies import Refused, message_reply, prefers_text
@@ -33,6 +45,14 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/v1/execution-id", about.fresh_execution_id),
     ("GET", "/v1/deployment-id", about.deployment_id),
     ("GET", "/v1/functions", about.functions),
+    ("GET", "/v1/functions/wit", components.function_wit),
+    ("GET", "/v1/components", components.list_components),
+    ("GET", "/v1/deployments", deployments.list_deployments),
+    ("POST", "/v1/deployments", deployments.submit),
+    ("GET", "/v1/deployments/{id}", deployments.show),
+    ("PUT", "/v1/deployments/{id}", deployments.submit),
+    ("PUT", "/v1/deployments/{id}/switch", deployments.switch),
+    ("GET", "/v1/files/{digest}", deployments.file),
     ("POST", "/v1/executions", writes.submit),
     ("GET", "/v1/executions", listing.list_executions),
     ("POST", "/v1/executions/events/batch", reads.first_and_last_events),
@@ -84,13 +104,16 @@ def create_app(gateway: Gateway, *, only_probes: bool = False) -> web.Applicatio
     for method, path, handler in _ROUTES:
         if path in _OPEN_PATHS or not only_probes:
             app.router.add_route(method, path, handler)
+    if not only_probes:
+        app.add_routes(ui.ROUTES)
     return app
 
 
 @web.middleware
 async def _authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
     path = request.rel_url.raw_path
-    if path in _OPEN_PATHS or path.startswith(_NODE_PREFIX) or _has_valid_token(request):
+    is_open = path in _OPEN_PATHS or request.match_info.handler in ui.OPEN_HANDLERS
+    if is_open or path.startswith(_NODE_PREFIX) or _has_valid_token(request):
         return await handler(request)
     return web.Response(
         status=401, text="missing or invalid API token", headers={"WWW-Authenticate": "Bearer"}

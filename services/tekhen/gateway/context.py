@@ -15,6 +15,7 @@ from tekhen.log.protocol import Owners
 
 if TYPE_CHECKING:
     from tekhen.sandbox.supervisor import Sandbox
+    from tekhen.store.deployer import Deployer
     from tekhen.store.registry import Registry
 
 _REPLAYS_AT_ONCE = 4
@@ -32,6 +33,7 @@ class Gateway:
     readiness: Callable[[], str | None]  # None when ready, else the reason
     sse_by_default: bool = False
     sandbox: "Sandbox | None" = None
+    deployer: "Deployer | None" = None
     replay_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_REPLAYS_AT_ONCE))
     room: Room = field(default_factory=lambda: Room(WRITES_IN_FLIGHT, BODY_BYTES_IN_FLIGHT))
 

@@ -1,6 +1,6 @@
 """A replay's answer as text. The command line shares it, so it imports nothing of the engine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -8,7 +8,7 @@ import orjson
 from tekhen.gateway.text_forms import printable
 
 
-def replay_lines(answer: dict[str, Any]) -> Iterator[str]:
+def replay_lines(answer: Mapping[str, Any]) -> Iterator[str]:
     yield f"outcome: {answer['type']}"
     if "error" in answer:
         yield f"error: {printable(answer['error'])}"

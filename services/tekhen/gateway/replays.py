@@ -95,7 +95,7 @@ def _require_workflow(execution: Execution) -> Execution:
     return execution
 
 
-async def _whole(gateway: Gateway, workflow_id: str) -> tuple[Execution, Recording]:
+async def whole_recording(gateway: Gateway, workflow_id: str) -> tuple[Execution, Recording]:
     workflow, recording = await _page(gateway, workflow_id, 0, 0)
     while not recording.is_whole:
         _, page = await _page(gateway, workflow_id, len(recording.entries), len(recording.responses))
@@ -134,7 +134,7 @@ class _DryRun:
 async def _dry_run(gateway: Gateway, workflow_id: str) -> _DryRun:
     """On the active code. A workflow that has that already, or was removed, keeps its own deployment."""
     async with gateway.replay_slots:
-        workflow, recording = await _whole(gateway, workflow_id)
+        workflow, recording = await whole_recording(gateway, workflow_id)
         active = await _active_code(gateway, workflow)
         differs = active is not None and active[1].component_digest != workflow.component_digest
         deployment_id = active[0] if active and differs else workflow.deployment_id
@@ -273,7 +273,7 @@ async def _justified_upgrade(
         raise Refused(422, f"it runs on {workflow.component_digest}, not on {quoted(body.old)}")
     if not (body.skip_determinism_check or workflow.ending):
         async with gateway.replay_slots:
-            workflow, recording = await _whole(gateway, workflow_id)
+            workflow, recording = await whole_recording(gateway, workflow_id)
             fault = (await _try(gateway, recording, await gateway.deployments.load(active[0]))).fault
         if fault is not None:
             raise Refused(422, f"replay failed: {fault}")

@@ -156,3 +156,8 @@ def _refusal(result: Shape) -> str:
         return ""
     refusal = result["Err"]
     return f", refused: {refusal if isinstance(refusal, str) else refusal['type_check_error']}"
+
+
+def function_type(function: Mapping[str, Any]) -> str:
+    params = ", ".join(f"{each['name']}: {each['wit_type']}" for each in function["parameter_types"])
+    return f"func({params}) -> {function['return_type']}"

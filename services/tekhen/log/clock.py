@@ -4,8 +4,5 @@ import time
 
 
 class Clock:
-    def __init__(self) -> None:
-        self.ahead_ms = 0  # Only a test's engine skips time.
-
     def now_ms(self) -> int:
-        return time.time_ns() // 1_000_000 + self.ahead_ms
+        return time.time_ns() // 1_000_000

@@ -23,6 +23,7 @@ class NodeConfig:
     token_hashes: frozenset[str] | None  # None: no client is asked for a token
     deployment: Deployment | None = None
     description: str | None = None
+    watched_manifest: Path | None = None
     fires_crons: bool = True
     # For the tests of an app, on the embedded log.
     clock: Clock = field(default_factory=Clock)

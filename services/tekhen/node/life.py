@@ -25,6 +25,7 @@ from tekhen.processor.owner import Owner
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows import Workflows
 from tekhen.sandbox.supervisor import Sandbox
+from tekhen.store.deployer import Deployer
 from tekhen.store.folder import DataFolder
 from tekhen.store.registry import Registry
 from tekhen.worker.activities import Activities
@@ -109,6 +110,7 @@ class Node:
                 return "it is stopping"
             return fabric.why_unready() or (processor.why_unready() if processor else None)
 
+        deployer = Deployer(registry, sandbox, owners, config.options)
         gateway = Gateway(
             owners=owners,
             deployments=registry,
@@ -118,6 +120,7 @@ class Node:
             readiness=why_unready,
             sse_by_default=config.options.policy.mode == "app",
             sandbox=sandbox,
+            deployer=deployer,
         )
         await hooks.answer(Webhooks(gateway, sandbox, outbound, callbacks, settings, self._executor_id))
         if api is not None:
@@ -127,6 +130,10 @@ class Node:
             app.add_routes(fabric.peer_routes(processor) if processor else [])
             await services.enter_async_context(listeners.answering(app, api))
             self.api_url = listeners.url_of(api)
+        if config.watched_manifest is not None:
+            from tekhen.node.watch import Watcher  # Only now, to keep the usual start short.
+
+            await services.start(Watcher(config.watched_manifest, folder.path, deployer, registry).serve())
         # Last, so that it is the first to stop: the others take over while this node still answers.
         if processor is not None:
             await fabric.join(processor, registry)
@@ -148,6 +155,9 @@ class Node:
                     given_id,
                     registry.active_id,
                 )
+        elif (enqueued_id := registry.enqueued_id) is not None:
+            registry.remember(enqueued_id, verify(registry.package(enqueued_id), self._config.options))
+            await registry.activate(enqueued_id)
         elif registry.active_id is None:
             logger.warning(
                 "there is no deployment yet: start with -d deployment.toml to have functions to run"

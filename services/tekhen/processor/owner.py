@@ -24,7 +24,9 @@ from tekhen.core.events import (
 from tekhen.core.outputs import OUTPUT_TOPICS
 from tekhen.core.queries import (
     Answer,
+    AwaitActivation,
     AwaitExecution,
+    CountByDeployment,
     HoldLease,
     ListExecutions,
     Progress,
@@ -33,6 +35,7 @@ from tekhen.core.queries import (
     ReadLogs,
     ReadProgress,
     ReadState,
+    ReadTimeline,
     Snapshot,
 )
 from tekhen.core.rows import Execution
@@ -52,7 +55,7 @@ from tekhen.processor.stay import Home
 from tekhen.processor.timers import Timers
 from tekhen.processor.watchers import Watchers
 from tekhen.processor.workflows import Workflows
-from tekhen.store import lists, raw, reads
+from tekhen.store import lists, raw, reads, timeline
 from tekhen.store.partition import Committed, PartitionStore
 from tekhen.store.registry import Registry
 
@@ -195,11 +198,15 @@ class Owner:
     def is_idle(self) -> bool:
         """Whether only a timer or somebody outside can make anything happen."""
         rows = map(self._store.execution, self._store.ids_that_may_be_owed())
-        return not (
-            self._errands.is_busy
-            or self._store.unanswered_requests()
-            or any(row and row.kind != "cron" and owed(row) for row in rows)
-        )
+        busy = [row.kind for row in rows if row and row.kind != "cron" and owed(row)]
+        if self._errands.is_busy or self._store.unanswered_requests():
+            return False
+        return all(kind == "webhook" for kind in busy) and len(busy) <= self.results_awaited()
+
+    def results_awaited(self) -> int:
+        """A handler that watches its own row is only holding its lease."""
+        rows = map(self._store.execution, self._watchers.awaited_ids())
+        return sum(1 for row in rows if row and row.kind != "webhook")
 
     def next_timer_ms(self) -> int | None:
         return next(((due_us + 999) // 1000 for due_us, _ in self._store.timers(0, 2**63)), None)
@@ -241,6 +248,10 @@ class Owner:
                 await self._wait_until_in_charge()
                 if not isinstance(query, HoldLease):  # Leases go on while the log is away.
                     await self._store.cache.catch_up()
+                if isinstance(query, AwaitActivation):
+                    await self._registry.wait_for_activation(query.control_offset)
+                    await self._copy_activations()
+                    return cast("Answer", True)
         except TimeoutError:
             raise Unavailable("the partition is still catching up with its log") from None
         await self._wait_until_in_charge()
@@ -255,10 +266,19 @@ class Owner:
                 return await self._await_execution(query)
             case ListExecutions():
                 return lists.list_executions(self._store, query)
+            case CountByDeployment(with_children, ffqn_prefix):
+                sizes = self._store.groups.sizes.items()
+                return [
+                    (group.deployment_id, group.state, size)
+                    for group, size in sizes
+                    if (with_children or not group.is_child) and group.ffqn.startswith(ffqn_prefix)
+                ]
             case ReadLogs():
                 return reads.log_lines(self._store, query)
             case ReadState():
                 return raw.state_page(self._store, query)
+            case ReadTimeline():
+                return timeline.page(self._store, query)
             case HoldLease():
                 return await self._hold_lease(query)
         raise TypeError(f"no such query: {query}")

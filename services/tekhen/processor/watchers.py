@@ -14,6 +14,10 @@ class Watchers:
     def __init__(self) -> None:
         self._waiting: dict[str, dict[asyncio.Future[Execution], Condition]] = {}
 
+    def awaited_ids(self) -> list[str]:
+        """An id comes once for each who waits."""
+        return [id_ for id_, waiting in self._waiting.items() for met in waiting if not met.done()]
+
     async def wait(self, current: Execution, condition: Condition, timeout_s: float) -> Execution | None:
         """The first state that meets the condition, or None once the time is up."""
         if condition(current):

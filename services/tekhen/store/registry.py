@@ -10,13 +10,16 @@ from typing import NamedTuple
 from msgspec import DecodeError, json
 from ulid import ULID
 
+from tekhen.core import limits
 from tekhen.core.control import (
     ControlRecord,
     DeploymentActivated,
+    DeploymentEnqueued,
     DeploymentStored,
     FilePartStored,
     SourceStarted,
 )
+from tekhen.deployment.mistakes import InvalidDeployment, Mistake
 from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
 from tekhen.log.protocol import Log, Record, StorageError
@@ -27,9 +30,9 @@ log = logging.getLogger(__name__)
 
 _FILE_PART_BYTES = 512 << 10
 _FILE_PARTS = b"f"
-_RECORDS = b"r"  # the accepted records other than file parts, by offset
+_RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
 
-_Kept = SourceStarted | DeploymentStored | DeploymentActivated
+_Kept = SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
 _decode = json.Decoder(ControlRecord).decode
 
 
@@ -41,6 +44,12 @@ class Activation(NamedTuple):
 class Registry:
     def __init__(self, folder: Path, log: Log, options: Options) -> None:
         self.activations: list[Activation] = []
+        self.enqueued_id: str | None = None
+        self.is_shared = log.is_shared
+        # By deployment id: when it was stored, and when it was last activated.
+        self.stored_ms: dict[str, int] = {}
+        self.activated_ms: dict[str, int] = {}
+        self._file_digests: set[str] = set()  # of the files that are known to be whole
         self._cache = FoldCache(folder, log.control)
         self._partitions = log.partitions
         # What was verified once must keep loading, or the runs that started on it would be stranded.
@@ -50,13 +59,13 @@ class Registry:
             suppress_type_checking_errors=True,
             is_stored=True,
         )
-        self._stored: dict[str, DeploymentStored] = {}
+        self.stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
         self._loaded: dict[str, Deployment] = {}
         self.source_starts: dict[str, dict[int, int]] = {}
         self._changed = asyncio.Event()
-        for key, payload in self._cache.rocks.scan(_RECORDS):
-            self._accept(int.from_bytes(key[1:]), json.decode(payload, type=_Kept))
+        for key, kept in self._cache.rocks.scan(_RECORDS):
+            self._accept(int.from_bytes(key[1:]), int.from_bytes(kept[:8]), json.decode(kept[8:], type=_Kept))
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -86,30 +95,44 @@ class Registry:
             ) from error
         if isinstance(content, FilePartStored):
             return _FILE_PARTS + content.digest.encode() + content.number.to_bytes(4), content.content
-        accepted = self._accept(record.offset, content)
-        return (_RECORDS + record.offset.to_bytes(8), record.payload) if accepted else None
+        if not self._accept(record.offset, record.time_ms, content):
+            return None
+        return _RECORDS + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + record.payload
 
-    def _accept(self, offset: int, content: _Kept) -> bool:
-        if isinstance(content, SourceStarted):
-            return (
-                self.source_starts.setdefault(content.group, content.first_offsets) is content.first_offsets
-            )
-        if isinstance(content, DeploymentStored):
-            if content.digest in self._ids_by_digest:
-                return False
-            self._stored[content.deployment_id] = content
-            self._ids_by_digest[content.digest] = content.deployment_id
-            return True
-        if content.deployment_id == self.active_id or (
-            content.only_first_time and self.has_been_active(content.deployment_id)
-        ):
-            return False
-        self.activations.append(Activation(offset, self._stored[content.deployment_id]))
+    def _accept(self, offset: int, time_ms: int, content: _Kept) -> bool:
+        match content:
+            case SourceStarted():
+                if content.group in self.source_starts:
+                    return False
+                self.source_starts[content.group] = content.first_offsets
+            case DeploymentStored():
+                is_known = content.only_new_content and content.digest in self._ids_by_digest
+                if is_known or content.deployment_id in self.stored:
+                    return False
+                self.stored[content.deployment_id], self.stored_ms[content.deployment_id] = content, time_ms
+                self._ids_by_digest.setdefault(content.digest, content.deployment_id)
+                self._file_digests |= {content.digest, *content.file_digests.values()}
+            case DeploymentEnqueued():
+                self.enqueued_id = None if content.deployment_id == self.active_id else content.deployment_id
+            case DeploymentActivated():
+                if self._changes_nothing(content):
+                    return False
+                stored = self.stored[content.deployment_id]
+                self.activations.append(Activation(offset, stored))
+                self.activated_ms[stored.deployment_id], self.enqueued_id = time_ms, None
+                self._ids_by_digest[stored.digest] = stored.deployment_id
         return True
+
+    def _changes_nothing(self, activation: DeploymentActivated) -> bool:
+        digest = self.stored[activation.deployment_id].digest
+        was_active = activation.only_first_time and any(
+            each.stored.digest == digest for each in self.activations
+        )
+        return was_active or activation.deployment_id == self.active_id
 
     async def catch_up(self) -> None:
         await self._cache.catch_up()
-        first = next(iter(self._stored.values()), None)
+        first = next(iter(self.stored.values()), None)
         if first is not None and first.partitions != self._partitions:
             raise StorageError(
                 f"the inbox has {self._partitions} partitions but was created with {first.partitions}, so "
@@ -125,10 +148,12 @@ class Registry:
     def active_id(self) -> str | None:
         return self.activations[-1].stored.deployment_id if self.activations else None
 
-    def has_been_active(self, deployment_id: str) -> bool:
-        return any(activation.stored.deployment_id == deployment_id for activation in self.activations)
+    async def wait_for_activation(self, control_offset: int) -> None:
+        while not self.activations or self.activations[-1].control_offset < control_offset:
+            await self.wait_for_change()
 
     def id_of(self, package: Package) -> str | None:
+        """Of several deployments with this content, the one that was active last."""
         return self._ids_by_digest.get(package.digest)
 
     async def active(self) -> Deployment | None:
@@ -146,7 +171,7 @@ class Registry:
 
     async def load(self, deployment_id: str) -> Deployment:
         """Waits if this node has not yet read that far in the control stream."""
-        while deployment_id not in self._stored:
+        while deployment_id not in self.stored:
             await self.wait_for_change()
         if deployment_id not in self._loaded:
             deployment = await asyncio.to_thread(verify, self.package(deployment_id), self._options)
@@ -160,47 +185,78 @@ class Registry:
         self._loaded[deployment_id] = verified
 
     def package(self, deployment_id: str) -> Package:
-        stored = self._stored[deployment_id]
+        stored = self.stored[deployment_id]
         files = {path: self._file(digest) for path, digest in stored.file_digests.items()}
         return Package(self._file(stored.digest).decode(), files)
+
+    def file(self, digest: str) -> bytes | None:
+        return self._file(digest) if digest in self._file_digests else None
 
     def _file(self, digest: str) -> bytes:
         return b"".join(part for _, part in self._cache.rocks.scan(_FILE_PARTS + digest.encode()))
 
     async def store(self, deployment: Deployment, description: str | None) -> str:
         """Returns the id under which this content is stored, now or from before."""
-        package = deployment.package
-        if self.id_of(package) is None:
-            for content in (package.manifest.encode(), *package.files.values()):
-                await self._store_file(content)
-            stored = DeploymentStored(
-                format=1,
-                deployment_id=f"Dep_{ULID()}",
-                digest=package.digest,
-                file_digests={path: digest_of(content) for path, content in package.files.items()},
-                functions=tuple(deployment.functions.values()),
-                partitions=self._partitions,
-                description=description,
-                crons=deployment.crons,
-            )
-            await self._append(stored)
-            await self.catch_up()
-        deployment_id = self._ids_by_digest[package.digest]
+        if self.id_of(deployment.package) is None:
+            await self.store_as(f"Dep_{ULID()}", deployment, description, only_new_content=True)
+        deployment_id = self._ids_by_digest[deployment.package.digest]
         self.remember(deployment_id, deployment)
         return deployment_id
 
+    async def store_as(
+        self,
+        deployment_id: str,
+        deployment: Deployment,
+        description: str | None,
+        *,
+        only_new_content: bool = False,
+    ) -> None:
+        """Raises InvalidDeployment if it is too large. Another node may take the id first."""
+        package = deployment.package
+        stored = DeploymentStored(
+            format=1,
+            deployment_id=deployment_id,
+            digest=package.digest,
+            file_digests={path: digest_of(content) for path, content in package.files.items()},
+            functions=tuple(deployment.functions.values()),
+            partitions=self._partitions,
+            description=description,
+            crons=deployment.crons,
+            only_new_content=only_new_content,
+        )
+        contents = (package.manifest.encode(), *package.files.values())
+        for what, size, limit in (
+            ("bytes", sum(map(len, contents)), limits.DEPLOYMENT_BYTES),
+            ("files", len(package.files), limits.DEPLOYMENT_FILES),
+            ("bytes of signatures and names", len(json.encode(stored)), limits.CATALOG_BYTES),
+        ):
+            if size > limit:
+                message = f"the deployment has {size} {what}, over the limit of {limit}"
+                raise InvalidDeployment([Mistake("deployment.toml", None, None, message)])
+        for content in contents:
+            await self._store_file(content)
+        await self._append(stored)
+        await self.catch_up()
+
     async def _store_file(self, content: bytes) -> None:
         digest = digest_of(content)
-        if self._file(digest) != content:
+        if digest not in self._file_digests:
             for number, start in enumerate(range(0, len(content), _FILE_PART_BYTES)):
                 await self._append(
                     FilePartStored(1, digest, number, content[start : start + _FILE_PART_BYTES])
                 )
 
     async def activate(self, deployment_id: str, *, only_first_time: bool = False) -> None:
-        if deployment_id != self.active_id and not (only_first_time and self.has_been_active(deployment_id)):
-            await self._append(DeploymentActivated(1, deployment_id, only_first_time))
+        activation = DeploymentActivated(1, deployment_id, only_first_time)
+        if not self._changes_nothing(activation):
+            await self._append(activation)
             await self.catch_up()
+        elif self.enqueued_id is not None:
+            await self.enqueue(deployment_id)
+
+    async def enqueue(self, deployment_id: str) -> None:
+        await self._append(DeploymentEnqueued(1, deployment_id))
+        await self.catch_up()
 
     async def start_source(self, group: str, first_offsets: dict[int, int]) -> dict[int, int]:
         """Returns the offsets that count, which are these only the first time."""

@@ -18,7 +18,7 @@ from tekhen.store.times import format_time
 if TYPE_CHECKING:
     from tekhen.store.shapes import events, executions, steps, values
 
-_COMPONENT_TYPES: dict[FunctionKind, values.ComponentType] = {
+COMPONENT_TYPES: dict[FunctionKind, values.ComponentType] = {
     "workflow": "workflow",
     "activity": "activity",
     "external": "activity",
@@ -43,7 +43,7 @@ def execution_view(execution: Execution) -> executions.ExecutionStatus:
         "created_at": format_time(execution.created_us),
         "first_scheduled_at": format_time(execution.first_scheduled_us),
         "component_digest": execution.component_digest,
-        "component_type": _COMPONENT_TYPES[execution.kind],
+        "component_type": COMPONENT_TYPES[execution.kind],
         "deployment_id": execution.deployment_id,
     }
 
@@ -234,7 +234,7 @@ def _locked(execution: Execution, entry: history.Locked) -> events.Locking:
 
 def _component_id(execution: Execution, entry: history.Created | history.Locked) -> values.ComponentId:
     return {
-        "component_type": _COMPONENT_TYPES[execution.kind],
+        "component_type": COMPONENT_TYPES[execution.kind],
         "name": entry.component_name,
         "component_digest": entry.component_digest,
     }

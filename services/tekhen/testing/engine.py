@@ -9,23 +9,42 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
+import aiohttp
+from msgspec import structs
 from ulid import ULID
 
+from tekhen.core.catalog import Function
 from tekhen.core.events import CancelRequested, StubAnswered, Submitted, TreeEvent
 from tekhen.core.queries import ListExecutions, Page, ReadExecution
 from tekhen.core.values import Arm, Err, Failure, Result
 from tekhen.deployment.configuration import load_configuration
+from tekhen.deployment.mistakes import did_you_mean
 from tekhen.deployment.verify import Options, load
 from tekhen.node import NodeConfig, run_node
+from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
 from tekhen.testing.stand_ins import StandIn
 
 T = TypeVar("T")
 
-_FREE_PORTS = {f"OBELISK__{name}__LISTENING_ADDR": "127.0.0.1:0" for name in ("API", "EXTERNAL")}
+_FREE_PORT = "127.0.0.1:0"
+_FREE_PORTS = {f"OBELISK__{name}__LISTENING_ADDR": _FREE_PORT for name in ("API", "EXTERNAL")}
 _LOOK_EVERY_S = 0.002
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode()
+
+    def json(self) -> Any:
+        return json.loads(self.body)
 
 
 class Engine:
@@ -36,28 +55,36 @@ class Engine:
         *,
         activities: Mapping[str, Callable[..., Any]] | None = None,
         env: Mapping[str, str] | None = None,
-        server_config: Path | None = None,
-        app_config: Path | None = None,
+        server_config: str | Path | None = None,
+        app_config: str | Path | None = None,
         crons: bool = False,
         timeout_s: float = 60,
     ) -> None:
         environ = {**os.environ, **(env or {}), **_FREE_PORTS}
-        settings, policy = load_configuration(
-            server_config, app_config, environ, embedded=True, allow_unset=True
-        )
+        server_file, app_file = (Path(each) if each else None for each in (server_config, app_config))
+        settings, policy = load_configuration(server_file, app_file, environ, embedded=True, allow_unset=True)
+        listeners = [structs.replace(each, listening_addr=_FREE_PORT) for each in settings.http_server]
+        settings = structs.replace(settings, http_server=tuple(listeners))
         # A replaced activity has no use for its variables and secrets.
         options = Options(environ=environ, policy=policy, allow_unavailable_runtime_config=True)
         deployment = load(manifest, options)
         self._faults: list[BaseException] = []
-        stand_ins = {}
-        for ffqn, python in (activities or {}).items():
-            function = deployment.functions.get(ffqn)
-            if function is None or function.kind != "activity":
-                raise Refused(f"{manifest} has no activity {ffqn} to replace")
-            stand_ins[ffqn] = StandIn(function, python, self._faults)
+        self._functions = deployment.functions
+        self._clock = ManualClock()
+        stand_ins = {
+            ffqn: StandIn(self._function("activity", ffqn), python, self._faults)
+            for ffqn, python in (activities or {}).items()
+        }
         # No token is accepted: the test goes straight to the engine.
         self._config = NodeConfig(
-            data_dir, settings, options, frozenset(), deployment, fires_crons=crons, stand_ins=stand_ins
+            data_dir,
+            settings,
+            options,
+            frozenset(),
+            deployment,
+            fires_crons=crons,
+            clock=self._clock,
+            stand_ins=stand_ins,
         )
         self._timeout_s = timeout_s
         self._loop = asyncio.new_event_loop()
@@ -82,6 +109,14 @@ class Engine:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
+        if self._faults:  # that came while the test was not waiting
+            raise self._faults[0]
+
+    def _function(self, kind: str, ffqn: str) -> Function:
+        of_kind = {name: each for name, each in self._functions.items() if each.kind == kind}
+        if ffqn not in of_kind:
+            raise Refused(f"the deployment has no {kind} {ffqn}{did_you_mean(ffqn, of_kind)}")
+        return of_kind[ffqn]
 
     def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
@@ -93,7 +128,7 @@ class Engine:
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self._config.clock.now_ms() / 1000, UTC)
+        return datetime.fromtimestamp(self._clock.now_ms() / 1000, UTC)
 
     def submit(self, ffqn: str, *params: Any, execution_id: str | None = None) -> str:
         limit = self._config.settings.limits.max_persisted_value_size_bytes
@@ -122,6 +157,7 @@ class Engine:
 
     def stub(self, ffqn: str) -> str:
         """Waits for an unanswered stub of this function, and returns the oldest one's id."""
+        self._function("stub", ffqn)
 
         async def pending() -> str | None:
             query = ListExecutions(
@@ -137,36 +173,79 @@ class Engine:
     def cancel(self, execution_id: str) -> None:
         self._propose(CancelRequested(execution_id))
 
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        json: Any = None,
+        body: bytes | str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Reply:
+        """Calls a webhook. Time skips only while its handler waits for an execution."""
+
+        async def exchange() -> Reply:
+            url = f"{self.webhook_url}{path}"
+            async with aiohttp.request(
+                method, url, json=json, data=body, headers=headers, allow_redirects=False
+            ) as response:
+                return Reply(response.status, response.headers, await response.read())
+
+        async def wait_for_reply() -> Reply:
+            exchanging = asyncio.create_task(exchange())
+
+            async def replied() -> Reply | None:
+                return exchanging.result() if exchanging.done() else None
+
+            try:
+                return await self._wait(
+                    replied,
+                    f"the reply to {method} {path}",
+                    may_skip=lambda: self._owner.results_awaited() > 0,
+                )
+            finally:
+                exchanging.cancel()
+
+        return self._call(wait_for_reply())
+
     def skip(self, duration: timedelta) -> None:
         """Lets that much time pass, and all that falls due in it happen in order."""
-        end_ms = self._config.clock.now_ms() + duration // timedelta(milliseconds=1)
+        end_ms = self._clock.now_ms() + duration // timedelta(milliseconds=1)
 
         async def has_passed() -> bool | None:
-            now_ms, next_ms = self._config.clock.now_ms(), self._owner.next_timer_ms()
+            now_ms, next_ms = self._clock.now_ms(), self._owner.next_timer_ms()
             return (
                 now_ms >= end_ms and self._owner.is_idle() and (next_ms is None or next_ms > now_ms)
             ) or None
 
-        self._call(self._wait(has_passed, f"{duration} to pass", end_ms))
+        self._call(self._wait(has_passed, f"{duration} to pass", end_ms=end_ms))
 
     async def _wait(
-        self, probe: Callable[[], Awaitable[T | None]], what: str, end_ms: int | None = None
+        self,
+        probe: Callable[[], Awaitable[T | None]],
+        what: str,
+        *,
+        end_ms: int | None = None,
+        may_skip: Callable[[], bool] = lambda: True,
     ) -> T:
-        """Time skips only here, and only once all is at rest, so no deadline beats the test's next move."""
-        deadline, clock = time.monotonic() + self._timeout_s, self._config.clock
-        while time.monotonic() < deadline:
+        """The clock moves only here, so no deadline beats the test's next move, however slow that is."""
+        looked_ms = time.monotonic_ns() // 1_000_000
+        give_up_ms = looked_ms + self._timeout_s * 1000
+        while looked_ms < give_up_ms:
             was_idle, found = self._owner.is_idle(), await probe()
             if self._faults:
                 raise self._faults.pop(0)
             if found is not None:
                 return found
-            if was_idle and self._owner.is_idle():
-                stops_ms = [each for each in (self._owner.next_timer_ms(), end_ms) if each is not None]
-                if not stops_ms:
-                    raise Stuck(
-                        f"{what} cannot come: nothing runs and no timer is set. Is a stub unanswered?"
-                    )
-                clock.ahead_ms += max(0, min(stops_ms) - clock.now_ms())
-                self._owner.notice_clock()
+            before_ms, looked_ms = looked_ms, time.monotonic_ns() // 1_000_000
+            if was_idle and self._owner.is_idle() and may_skip():
+                next_ms = self._owner.next_timer_ms()
+            else:  # Work that is slow must be able to lose a race with a delay.
+                next_ms = self._clock.now_ms() + looked_ms - before_ms
+            stops_ms = [each for each in (next_ms, end_ms) if each is not None]
+            if not stops_ms:
+                raise Stuck(f"{what} cannot come: nothing runs and no timer is set. Is a stub unanswered?")
+            self._clock.move_to(min(stops_ms))
+            self._owner.notice_clock()
             await asyncio.sleep(_LOOK_EVERY_S)
         raise Stuck(f"gave up waiting for {what} after {self._timeout_s} s")

@@ -1,22 +1,8 @@
 """What the test engine raises."""
 
-from typing import Any
+from tekhen.client import Failed, Thrown
 
-
-class Thrown(Exception):
-    """A function's `err`. A result raises it, and a Python activity raises it to throw that value."""
-
-    def __init__(self, value: Any = None) -> None:
-        super().__init__(value)
-        self.value = value
-
-
-class Failed(Exception):
-    """An execution failure, such as `timed_out` or `cancelled`."""
-
-    def __init__(self, kind: str, *causes: str | None) -> None:
-        super().__init__(": ".join(filter(None, (kind, *causes))))
-        self.kind = kind
+__all__ = ["Failed", "Refused", "Stuck", "Thrown"]
 
 
 class Refused(Exception):

@@ -1,8 +1,11 @@
 """Python functions in the place of activities."""
 
 import asyncio
+import inspect
 import json
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from tekhen.core.catalog import Function
@@ -20,13 +23,19 @@ class StandIn:
         self._faults = faults
 
     async def __call__(self, attempt: Attempt) -> Ending:
-        return await asyncio.to_thread(self._run, attempt)
+        ended: Future[Ending] = Future()
+        ended.set_running_or_notify_cancel()
+        # A pool's thread that never returns would keep pytest from exiting.
+        threading.Thread(target=lambda: ended.set_result(self._run(attempt)), daemon=True).start()
+        return await asyncio.wrap_future(ended)
 
     def _run(self, attempt: Attempt) -> Ending:
         arm: Arm
         try:
             try:
                 arm, value = "ok", self._python(*json.loads(attempt.params))
+                if inspect.iscoroutine(value):
+                    value = asyncio.run(value)
             except Thrown as thrown:
                 arm, value = "err", thrown.value
             return Returned(checked_result(self._signature, arm, json.dumps(value), "", attempt.value_limit))

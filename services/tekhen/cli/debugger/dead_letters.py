@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tekhen.cli.colours import DIM, clipped, show
 from tekhen.cli.debugger import remote, tail
 from tekhen.cli.terminal import Problem, counted, note, say, say_json
-from tekhen.client import Client, Shape
+from tekhen.client import Client
+from tekhen.http_client import Shape
 from tekhen.store.times import format_time
 
 _OUTCOMES = {

@@ -19,9 +19,10 @@ from tekhen.cli.debugger import remote
 from tekhen.cli.debugger.refold import Refold, refolding
 from tekhen.cli.debugger.remote import Found
 from tekhen.cli.terminal import Problem, json_text, say_json
-from tekhen.client import Client, Refused
+from tekhen.client import Client
 from tekhen.core import events, ids
 from tekhen.core.outputs import OutputTopic
+from tekhen.http_client import Refused
 from tekhen.log.inspection import Span
 from tekhen.processor.output_records import output_record
 from tekhen.store.times import format_time

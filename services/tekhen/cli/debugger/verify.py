@@ -15,8 +15,9 @@ from tekhen.cli.colours import clipped, show
 from tekhen.cli.debugger import remote
 from tekhen.cli.debugger.refold import Refold, refolding
 from tekhen.cli.terminal import Problem, counted, json_text, say_json
-from tekhen.client import Client, Shape
+from tekhen.client import Client
 from tekhen.core import tables
+from tekhen.http_client import Shape
 
 _NAMED_AT_MOST = 10
 _TABLES = {

@@ -7,5 +7,5 @@ export default function onboard(name) {
   send(name, "Welcome");
   sleep({ seconds: 2 }); // It could as well be { days: 30 }.
   send(name, "How is it going?");
-  return `${name} is on board`;
+  return `Welcome aboard, ${name}`;
 }

@@ -1,0 +1,65 @@
+"""The files that a packaged manifest names, read without verifying anything else."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import tomlkit
+
+from tekhen.deployment.files import Unreadable, clean_text, relative_path
+
+_GENERATED = ("content_digest", "component_files")
+
+
+class Reference(NamedTuple):
+    section: str
+    component: str  # its FFQN, or else its name
+    field: str
+    path: str
+    digest: str | None
+
+
+def tables(manifest: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Whatever is malformed is passed over: verification says what is wrong with it."""
+    try:
+        document = tomllib.loads(clean_text(manifest))
+    except (tomllib.TOMLDecodeError, RecursionError):
+        document = _lenient(manifest)
+    for section, listed in document.items():
+        for table in listed if isinstance(listed, list) else ():
+            if isinstance(table, dict):
+                yield section, table
+
+
+def _lenient(manifest: str) -> dict[str, Any]:
+    """tomlkit also reads the newer TOML that verification accepts, but takes far longer."""
+    try:
+        return tomlkit.parse(clean_text(manifest)).unwrap()
+    except ValueError:
+        return {}
+
+
+def references(manifest: str) -> Iterator[Reference]:
+    for section, table in tables(manifest):
+        component = str((section != "cron" and table.get("ffqn")) or table.get("name"))
+        location, listed = table.get("location"), table.get("component_files")
+        if isinstance(location, str) and not location.startswith("oci://"):
+            with suppress(Unreadable):
+                path = relative_path(location)
+                yield Reference(section, component, "location", path, _digest(table.get("content_digest")))
+        for path, digest in listed.items() if isinstance(listed, dict) else ():
+            yield Reference(section, component, "component_files", path, _digest(digest))
+
+
+def _digest(written: object) -> str | None:
+    return written.lower() if isinstance(written, str) else None
+
+
+def without_digests(manifest: str) -> str:
+    document = tomlkit.parse(clean_text(manifest))
+    for listed in document.values():
+        for table in listed if isinstance(listed, list) else ():
+            for key in _GENERATED:
+                table.pop(key, None)
+    return tomlkit.dumps(document)

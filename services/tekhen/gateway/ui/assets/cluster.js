@@ -1,0 +1,45 @@
+// The nodes, how far each partition's owner has come, and the dead letters.
+import { get } from "./api.js";
+import { clipped, fill, h, table } from "./dom.js";
+import { dayAndTime } from "./words.js";
+
+const LETTERS_SHOWN = 50;
+const LETTER_CHARS = 300;
+
+const count = (value) => value?.toLocaleString() ?? "unknown";
+
+const nodeRow = ({ url, roles, partitions, is_this_node }) => [
+  `${url ?? "no address"}${is_this_node ? " (this node)" : ""}`,
+  roles.join(", "),
+  partitions.join(", "),
+];
+
+function partitionRow({ number, owner, folded, lag, in_charge }) {
+  const trouble = h("span", { class: "bad" }, folded === null ? "No owner answers" : "Catching up");
+  return [number, owner, in_charge ? "In charge" : trouble, count(folded), count(lag)];
+}
+
+const letterRow = ({ created_at, topic, partition, offset, reason, value, value_base64 }) => [
+  dayAndTime(created_at),
+  `${topic}, partition ${partition}, offset ${offset}`,
+  reason,
+  h("code", clipped(value ?? value_base64 ?? "null", LETTER_CHARS)),
+];
+
+export function clusterPage(visit) {
+  const [facts, nodes, partitions, letters] = [h("p", { class: "facts" }), h("div"), h("div"), h("div")];
+  visit.keepFresh(async () => {
+    const cluster = await get("/v1/cluster");
+    fill(facts, `${cluster.app}, on ${cluster.log === "kafka" ? "Kafka" : "the embedded log"}`);
+    fill(nodes, table(["Address", "Roles", "Partitions"], cluster.nodes.map(nodeRow), "No node is known."));
+    const rows = cluster.partitions.map(partitionRow);
+    fill(partitions, table(["Partition", "Owner", "State", "Folded", "Lag"], rows));
+  });
+  visit.keepFresh(async () => {
+    const rows = (await get("/v1/dead-letters", { length: LETTERS_SHOWN })).map(letterRow);
+    fill(letters, table(["Time", "From", "Reason", "Record"], rows, "There are no dead letters."));
+  });
+  const card = (title, content) => h("section", { class: "card" }, h("h2", title), content);
+  const cards = [card("Nodes", nodes), card("Partitions", partitions), card("Newest dead letters", letters)];
+  return h("div", h("h1", "Cluster"), facts, cards);
+}

@@ -1,0 +1,90 @@
+// Building elements. Strings only ever become text nodes, so no value can act as markup.
+import { queryOf } from "./api.js";
+
+// Control characters, and those that reorder the text around them.
+const UNPRINTABLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const SHOWN_CHARS = 100_000;
+
+export const printable = (text) =>
+  text.replace(UNPRINTABLE, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+const nodesOf = (children) =>
+  children
+    .flat(Infinity)
+    .filter((child) => child || child === 0)
+    .map((child) => (child instanceof Node ? child : printable(`${child}`)));
+
+export function h(tag, ...children) {
+  const element = document.createElement(tag);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element[name] = value;
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...nodesOf(children));
+  return element;
+}
+
+/** Leaves unchanged content alone, so that a refresh keeps the focus and the selected text. */
+export function fill(element, ...children) {
+  const draft = element.cloneNode();
+  draft.append(...nodesOf(children));
+  if (draft.isEqualNode(element)) return;
+  const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  element.replaceChildren(...draft.childNodes);
+  if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}
+
+export const addressOf = (section, id, query = {}) =>
+  `#/${section}${id ? `/${encodeURIComponent(id)}` : ""}${queryOf(query)}`;
+
+export const link = (section, id, text = id) =>
+  h("a", { href: addressOf(section, id), class: "id", "data-key": id }, text);
+
+export function table(headings, rows, whenEmpty) {
+  if (rows.length === 0) return h("p", { class: "empty" }, whenEmpty);
+  const row = (tag, cells) =>
+    h(
+      "tr",
+      cells.map((cell) => h(tag, cell)),
+    );
+  return h(
+    "table",
+    h("thead", row("th", headings)),
+    h(
+      "tbody",
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
+}
+
+export function clipped(text, chars = SHOWN_CHARS) {
+  return text.length > chars ? `${text.slice(0, chars)}… (${text.length.toLocaleString()} characters)` : text;
+}
+
+export function json(value) {
+  const compact = JSON.stringify(value);
+  return h("pre", clipped(compact.length > 80 ? JSON.stringify(value, null, 2) : compact));
+}
+
+export function code(lines, firstLine = 1, markedLine = 0) {
+  const line = (text, number) =>
+    h(number === markedLine ? "mark" : "div", h("span", { class: "number" }, number), text);
+  return h(
+    "pre",
+    { class: "code" },
+    lines.map((text, index) => line(text, firstLine + index)),
+  );
+}
+
+/** Runs `action` with its button off, and shows in `outcome` what it returns or throws. */
+export async function attempt(button, outcome, action) {
+  button.disabled = true;
+  try {
+    fill(outcome, await action());
+  } catch (error) {
+    fill(outcome, h("p", { class: "bad", role: "alert" }, error.message));
+  }
+  button.disabled = false;
+}

@@ -1,0 +1,89 @@
+// The list of executions. Its filters and its page are in the address, so it can be shared.
+import { get } from "./api.js";
+import { addressOf, fill, h, link, table } from "./dom.js";
+import { badge, dayAndTime, duration, stateOf, STATES } from "./words.js";
+
+const PAGE_LENGTH = 50;
+
+// The address has UTC, so that a link means the same everywhere.
+const localInput = (utc) => utc && new Date(utc).toLocaleString("sv").replace(" ", "T");
+
+function filterForm(visit, filters) {
+  const input = (label, name, attributes = {}) =>
+    h("label", { class: "field" }, label, h("input", { name, value: filters[name], ...attributes }));
+  const timeInput = (label, name) =>
+    input(label, name, { type: "datetime-local", step: 1, value: localInput(filters[name]) });
+  const names = h("datalist", { id: "functions" });
+  visit.load(async () =>
+    fill(
+      names,
+      (await get("/v1/functions")).map(({ ffqn }) => h("option", ffqn)),
+    ),
+  );
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const given = Object.fromEntries(new FormData(event.target));
+    for (const name of ["from", "to"]) given[name] &&= new Date(given[name]).toISOString();
+    location.hash = addressOf("executions", null, { ...given, id: given.id.trim(), state: filters.state });
+  };
+  const children = { type: "checkbox", name: "children", value: "true", checked: !!filters.children };
+  return h(
+    "form",
+    { class: "filters", onsubmit },
+    input("Id, or its start", "id", { placeholder: "E_…", class: "wide" }),
+    input("Function", "function", { list: "functions", class: "wide" }),
+    timeInput("From", "from"),
+    timeInput("To", "to"),
+    h("label", h("input", children), " Children too"),
+    h("button", "Filter"),
+    names,
+  );
+}
+
+function countLinks(counts, filters) {
+  const all = Object.values(counts).reduce((sum, count) => sum + count, 0);
+  const each = Object.entries(STATES).map(([state, name]) => [state, name, counts[state] ?? 0]);
+  return [["", "All", all], ...each].map(([state, name, count]) => {
+    const href = addressOf("executions", null, { ...filters, state });
+    const current = `${(filters.state ?? "") === state}`;
+    const attributes = { href, class: count ? state : "none", "aria-current": current, "data-key": name };
+    return h("a", attributes, h("b", count.toLocaleString()), ` ${name}`);
+  });
+}
+
+function row(execution) {
+  const { execution_id, ffqn, created_at, first_scheduled_at, pending_state } = execution;
+  const took = Date.parse(pending_state.finished_at) - Date.parse(first_scheduled_at);
+  const state = badge(stateOf(execution));
+  return [state, link("executions", execution_id), ffqn, dayAndTime(created_at), took >= 0 && duration(took)];
+}
+
+export function executionsPage(visit, query) {
+  const { cursor, direction, ...filters } = Object.fromEntries(query);
+  const [counts, list, pager] = ["counts", "card", "pager"].map((name) => h("div", { class: name }));
+  const scope = { ffqn_prefix: filters.function, show_derived: !!(filters.children || filters.id) };
+  const pageLink = (text, more) =>
+    h("a", { href: addressOf("executions", null, { ...filters, ...more }), "data-key": text }, text);
+  const isInRange = ({ created_at }) =>
+    !(Date.parse(created_at) < Date.parse(filters.from) || Date.parse(created_at) > Date.parse(filters.to));
+
+  visit.keepFresh(async () => {
+    const page = { cursor: cursor ?? filters.to, direction, length: PAGE_LENGTH };
+    const [byState, listed] = await Promise.all([
+      get("/ui/api/counts", scope),
+      get("/v1/executions", { ...scope, ...page, state: filters.state, execution_id_prefix: filters.id }),
+    ]);
+    const found = listed.filter(isInRange);
+    const isFull = found.length === PAGE_LENGTH;
+    const whenEmpty = query.size ? "No execution matches." : "Nothing has been submitted yet.";
+    fill(counts, countLinks(byState, filters));
+    fill(list, table(["State", "Id", "Function", "Created", "Took"], found.map(row), whenEmpty));
+    fill(
+      pager,
+      cursor && pageLink("Newest", {}),
+      cursor && found[0] && pageLink("Newer", { cursor: found[0].created_at, direction: "newer" }),
+      found[0] && (isFull || direction) && pageLink("Older", { cursor: found.at(-1).created_at }),
+    );
+  });
+  return h("div", h("h1", "Executions"), filterForm(visit, filters), counts, list, pager);
+}
