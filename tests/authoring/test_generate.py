@@ -47,9 +47,17 @@ def tsc():
 
 def test_a_new_app_runs_as_printed_and_passes_its_test(shell):
     printed = shell("tekhen generate new 'my app'")
-    assert '"you is on board"' in shell("\n".join(printed.splitlines()[1:]))
+    assert '"Welcome aboard, friend"' in shell("\n".join(printed.splitlines()[1:]))
     assert "1 passed" in shell("cd 'my app'; python -m pytest -q")
     assert "nothing was written" in shell("tekhen generate new 'my app'", status=1)
+
+
+def test_types_replace_only_earlier_types(shell, tmp_path):
+    shell("tekhen generate new .; sed -i s/subject/topic/ deployment.toml; tekhen generate types")
+    assert "send(to: string, topic: string)" in (tmp_path / "tekhen.d.ts").read_text()
+    before = (tmp_path / "send.js").read_text()
+    assert "was not written by this command" in shell("tekhen generate types -o send.js", status=1)
+    assert (tmp_path / "send.js").read_text() == before
 
 
 @pytest.mark.parametrize(
