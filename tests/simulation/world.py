@@ -58,6 +58,8 @@ class Stream:
 
 
 class World:
+    close_steps = (2, limits.CLOSE_STEPS)
+
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.weather = Weather(self.chance)
@@ -110,7 +112,7 @@ class World:
 
         yield patch.object(time, "time_ns", wall_ns)
         yield patch.object(time, "monotonic", self._loop.time)
-        yield patch.object(limits, "CLOSE_STEPS", self.chance.choice([2, 512]))
+        yield patch.object(limits, "CLOSE_STEPS", self.chance.choice(self.close_steps))
         yield patch("tekhen.store.cache.BufferedRocks", open_rocks)
         yield patch("tekhen.store.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]])
         for module in ("processor.workflows", "worker.service", "store.registry"):

@@ -1,0 +1,67 @@
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.cli.harness import REPO, Account, shell_blocks
+from tests.formats import outcomes
+from tests.formats.record import app
+from tests.harness.engine import Engine
+from tests.harness.server import Server
+
+V1 = Path(__file__).parent / "v1"
+EXPECTED = outcomes.load(V1 / "data-folder.json.gz")
+
+
+def unpack(folder):
+    with tarfile.open(V1 / "data-folder.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+def assert_whole_and_going_on(engine):
+    found = outcomes.of_server(engine, EXPECTED["executions"])
+    assert json.loads(json.dumps(found)) == EXPECTED["executions"]
+    engine.answer(EXPECTED["stub"], ok="late")
+    assert engine.result(EXPECTED["waiting"]) == {"ok": "42 late true true"}
+
+
+@pytest.fixture
+def account(tmp_path):
+    made = Account(tmp_path)
+    yield made
+    made.close()
+
+
+def test_recorded_inboxes_fold_as_they_did(tmp_path):
+    inboxes = outcomes.load(V1 / "inboxes.json.gz")
+    assert sum(len(inbox["records"]) for inbox in inboxes) > 1000
+    for index, inbox in enumerate(inboxes):
+        expected = inbox.pop("outcomes")
+        assert list(outcomes.of_inbox(tmp_path / str(index), **inbox)) == expected
+
+
+@pytest.mark.parametrize("keeps_state", [True, False])
+def test_a_killed_servers_data_folder_opens_whole(tmp_path, keeps_state):
+    with Server(tmp_path) as server:
+        unpack(server.data_dir)
+        if not keeps_state:
+            shutil.rmtree(server.data_dir / "state")
+        assert_whole_and_going_on(Engine(server.start().url))
+
+
+def test_an_exported_history_replays(account, tmp_path):
+    manifest = app().write(tmp_path / "app")
+    account.run("replay", V1 / "history.json", "-d", manifest, "--expect", '{"ok":"42 yes true true"}')
+
+
+def test_the_manuals_backup_restores_everything(account, tmp_path):
+    unpack(tmp_path / "live")
+    back_up, restore = shell_blocks(REPO / "docs" / "backup.md")
+    account.shell(back_up, env={"TEKHEN_DATA_DIR": str(tmp_path / "live")})
+    shutil.rmtree(tmp_path / "live")
+    server = account.start("-ec", restore.replace("tekhen server", "exec tekhen server"), program="bash")
+    engine = Engine(server.expect(r"is ready at (\S+)")[1])
+    engine.token = server.expect(r"startup token: (\S+)")[1]
+    assert_whole_and_going_on(engine)
