@@ -4,6 +4,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from tekhen.wit.codec import TypeMismatch, check_params, is_permanent, normalise, normalise_params
 from tekhen.wit.types import INTEGER_RANGES, make_signature, parse_type
 

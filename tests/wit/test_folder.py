@@ -3,6 +3,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from tekhen.wit.folder import WitFolder
 from tekhen.wit.names import Ffqn
 from tekhen.wit.signature import Param, Signature

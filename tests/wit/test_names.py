@@ -1,4 +1,5 @@
 import pytest
+
 from tekhen.wit.names import Ffqn, InvalidName, camel_case, split_extension, with_extension
 
 

@@ -1,4 +1,5 @@
 import pytest
+
 from tekhen.wit.signature import Param, Signature
 from tekhen.wit.types import InvalidType, TypeSyntaxError, make_signature, parse_type
 
