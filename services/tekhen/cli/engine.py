@@ -1,6 +1,7 @@
 """Hosts the engine in this process: its settings, logging, signals and expected errors."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -40,6 +41,8 @@ _LEVELS = {
 }
 
 # People and scripts wait for these lines, so no log setting hides them.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+
 _lifecycle = logging.getLogger("tekhen.server")
 
 
@@ -166,6 +169,9 @@ def serve(
             _lifecycle.info("Web UI: %s/ui%s", api_url, f"#token={start_token}" if start_token else "")
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
+        # What the start has loaded stays, and most of what follows is freed by its count alone.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await asyncio.Event().wait()
 
     try:

@@ -14,6 +14,8 @@ from tekhen.log.rocks import Rocks
 _READ_BYTES = 1 << 20
 # Handing a sync to a thread and back costs more than a quick disk takes to do it.
 _QUICK_SYNC_S = 0.001
+# One workflow alone never appends this many records at once. Many do, and gain from sharing a sync.
+_BUSY_GROUP, _GATHER_S = 4, 0.002
 
 
 class EmbeddedLog:
@@ -53,6 +55,8 @@ class EmbeddedLog:
         try:
             while True:
                 await self._has_queued.wait()
+                if len(group) >= _BUSY_GROUP:
+                    await asyncio.sleep(_GATHER_S)
                 self._has_queued.clear()
                 group, self._queued = self._queued, []
                 time_ms = self.clock.now_ms()

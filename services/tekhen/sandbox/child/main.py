@@ -113,6 +113,10 @@ def main(settings_json: str) -> NoReturn:
     # If the machine runs out of memory, the kernel should pick this process and not the server.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
+    if sys.platform == "linux":
+        # A lane that wakes then waits its turn, rather than cutting into the server's batch.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # V8 may print to standard output.
     output = os.dup(1)
     os.dup2(2, 1)
