@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-JOBS ?= 2
+# Many tests wait for timeouts, so this is more than there are cores.
+JOBS ?= 4
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
@@ -26,7 +27,7 @@ cluster: $(READY)
 	@$(BIN)/python -m tests.harness.try_cluster
 
 test: $(READY)
-	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 simulate: $(READY)
 	$(BIN)/python -m tests.simulation $(ARGS)

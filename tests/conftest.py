@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 from collections import Counter
 
 import pytest
@@ -11,6 +12,8 @@ _LENDER_URL = pytest.StashKey[str]()
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if hasattr(config, "workerinput"):
         config.stash[_LENDER_URL] = config.workerinput["lender_url"]
     else:

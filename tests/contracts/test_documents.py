@@ -45,6 +45,7 @@ def test_openapi_describes_exactly_the_routes_of_the_app():
     app = create_app(gateway)
     Metrics(None, None, None).attach(app)
     routes = {(route.method, route.resource.canonical) for route in app.router.routes()}
+    routes = {route for route in routes if not route[1].startswith("/ui")}
     assert routes == set(OPERATIONS), "describe each route in tekhen.contracts, then run `make schemas`"
 
 

@@ -94,4 +94,6 @@ def test_a_redrive_after_a_fix_starts_each_execution_once(tmp_path, broker):
             results = [operator.engine.result(first[index]["execution_id"])["ok"] for index in (1, 2, 3, 5)]
             assert results == ["5", "300001", "4", "9"]
             assert len(operator.engine.get("/v1/executions")) == 4
-            assert [len(topics.read(cluster, name)) for name in ("orders", "dead-letters")] == [1, 6]
+            assert len(topics.read(cluster, "orders")) == 1
+            # A restart may publish a letter again.
+            assert len({record.value for record in topics.read(cluster, "dead-letters")}) == 6

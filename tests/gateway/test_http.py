@@ -5,6 +5,7 @@ import json
 import logging
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import aiohttp
 import pytest
@@ -67,7 +68,9 @@ async def serving(owners=None, **changes):
         "max_body_bytes": 1 << 20,
         "readiness": lambda: None,
     }
-    app = create_app(Gateway(owners, SimpleNamespace(active_id=None), **settings | changes))
+    app = create_app(
+        Gateway(owners, SimpleNamespace(active_id=None, catch_up=AsyncMock()), **settings | changes)
+    )
     runner = web.AppRunner(app, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
