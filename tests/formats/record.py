@@ -1,13 +1,14 @@
-"""Records a new format version's files: python -m tests.formats.record tests/formats/v2"""
+"""Records a new format version's files: python -m tests.formats.record [tests/formats/v2] [--force]"""
 
-import sys
+import argparse
+import shutil
 import tarfile
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
 from tekhen.core import limits
-from tests.formats import outcomes
+from tests.formats import outcomes, tour
 from tests.harness.app import App
 from tests.harness.engine import Engine, path_of
 from tests.harness.server import Server
@@ -85,8 +86,16 @@ def record_server(scratch, target):
 
 
 if __name__ == "__main__":
-    target = Path(sys.argv[1])
-    target.mkdir()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent / "v1")
+    parser.add_argument("--force", action="store_true", help="replace the files of a recorded version")
+    arguments = parser.parse_args()
+    if arguments.folder.exists() and not arguments.force:
+        parser.error(f"{arguments.folder} exists. Record into a new folder, or replace it with --force")
     with tempfile.TemporaryDirectory() as scratch:
+        target = Path(scratch) / "recorded"
+        target.mkdir()
         outcomes.save(target / "inboxes.json.gz", list(simulated_inboxes(Path(scratch))))
         record_server(Path(scratch) / "server", target)
+        tour.record(Path(scratch) / "tour", target / "tour")
+        shutil.copytree(target, arguments.folder, dirs_exist_ok=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.harness import REPO, Account, shell_blocks
+from tests.cli.harness import Account
 from tests.formats import outcomes
 from tests.formats.record import app
 from tests.harness.engine import Engine
@@ -54,14 +54,3 @@ def test_a_killed_servers_data_folder_opens_whole(tmp_path, keeps_state):
 def test_an_exported_history_replays(account, tmp_path):
     manifest = app().write(tmp_path / "app")
     account.run("replay", V1 / "history.json", "-d", manifest, "--expect", '{"ok":"42 yes true true"}')
-
-
-def test_the_manuals_backup_restores_everything(account, tmp_path):
-    unpack(tmp_path / "live")
-    back_up, restore = shell_blocks(REPO / "docs" / "backup.md")
-    account.shell(back_up, env={"TEKHEN_DATA_DIR": str(tmp_path / "live")})
-    shutil.rmtree(tmp_path / "live")
-    server = account.start("-ec", restore.replace("tekhen server", "exec tekhen server"), program="bash")
-    engine = Engine(server.expect(r"is ready at (\S+)")[1])
-    engine.token = server.expect(r"startup token: (\S+)")[1]
-    assert_whole_and_going_on(engine)

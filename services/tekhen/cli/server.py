@@ -16,20 +16,24 @@ _PATH = click.Path(path_type=Path)
 app_config_option = click.option(
     "-a", "--app-config", type=_PATH, metavar="FILE", help="An app.toml, with the app's name and policy."
 )
+_server_config_option = click.option(
+    "-s", "--server-config", type=_PATH, metavar="FILE", help="A server.toml."
+)
+_data_dir_option = click.option(
+    "--data-dir",
+    type=_PATH,
+    metavar="DIR",
+    envvar="TEKHEN_DATA_DIR",
+    help="Where history is kept. Default: $TEKHEN_DATA_DIR, or in your data folder.",
+)
 
 
 def local_options(command: Command) -> Command:
     """The options that `engine.Setup` takes."""
     options = [
         click.option("-d", "--deployment", "manifest", type=_PATH, metavar="FILE", help="A deployment.toml."),
-        click.option("-s", "--server-config", type=_PATH, metavar="FILE", help="A server.toml."),
-        click.option(
-            "--data-dir",
-            type=_PATH,
-            metavar="DIR",
-            envvar="TEKHEN_DATA_DIR",
-            help="Where history is kept. Default: $TEKHEN_DATA_DIR, or in your data folder.",
-        ),
+        _server_config_option,
+        _data_dir_option,
         click.option(
             "--suppress-type-checking-errors", is_flag=True, help="Only warn of imports that nothing exports."
         ),
@@ -52,7 +56,7 @@ kafka_option = click.option(
 
 @click.group()
 def server() -> None:
-    """Run a server, or check what it would run."""
+    """Run a server, check what it would run, or back it up."""
 
 
 @server.command("run")
@@ -108,6 +112,22 @@ def verify_server(skip_db: bool, **local: Any) -> None:
     if skip_db and not local["manifest"]:
         raise click.UsageError("--skip-db needs --deployment")
     _verify(local)
+
+
+@server.command("backup")
+@click.argument("dest", type=_PATH)
+@_data_dir_option
+@_server_config_option
+@app_config_option
+def back_up_server(dest: Path, **local: Any) -> None:
+    """Copy the history into the new data folder DEST.
+
+    The server may be running. To restore, run a server with `--data-dir DEST`.
+    """
+    from tekhen.cli import engine
+
+    with engine.prepared(None, **local, suppress_type_checking_errors=False, only_code=True) as setup:
+        engine.back_up(setup, dest)
 
 
 @click.group()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from rocksdict import (
+    AccessType,
     BlockBasedOptions,
     Cache,
     DBCompressionType,
@@ -48,8 +49,11 @@ def storage_errors(folder: Path) -> Iterator[None]:
 
 
 class Rocks:
-    def __init__(self, folder: Path, *, is_truth: bool) -> None:
-        """With `is_truth`, damage is an error. A cache instead opens as it was before the damage."""
+    def __init__(self, folder: Path, *, is_truth: bool, read_only: bool = False) -> None:
+        """With `is_truth`, damage is an error. A cache instead opens as it was before the damage.
+
+        With `read_only` it stays as it was when opened, while another process may go on writing.
+        """
         self.folder = folder
         table = BlockBasedOptions()
         table.set_block_cache(_shared_block_cache())
@@ -63,9 +67,10 @@ class Rocks:
         options.set_stats_persist_period_sec(0)
         if is_truth:
             options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
+        access = AccessType.read_only(False) if read_only else AccessType.read_write()
         with storage_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            self._db = Rdict(str(folder), options)
+            self._db = Rdict(str(folder), options, access_type=access)
 
     def get(self, key: bytes) -> bytes | None:
         try:

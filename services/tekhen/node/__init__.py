@@ -2,6 +2,6 @@
 
 from tekhen.node.config import NodeConfig, StartError
 from tekhen.node.life import Node, run_node
-from tekhen.node.offline import check_code, erase, load_stored
+from tekhen.node.offline import back_up, check_code, erase, load_stored
 
-__all__ = ["Node", "NodeConfig", "StartError", "check_code", "erase", "load_stored", "run_node"]
+__all__ = ["Node", "NodeConfig", "StartError", "back_up", "check_code", "erase", "load_stored", "run_node"]

@@ -4,11 +4,13 @@ import fcntl
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tekhen.log.copying import copy_log
 from tekhen.log.protocol import StorageError
 from tekhen.log.rocks import storage_errors
 
@@ -72,6 +74,35 @@ class DataFolder:
         finally:
             os.close(lock)
 
+    def back_up(self, target: Path) -> int:
+        """Needs no lock. After a crash `target` is whole or absent. Returns the number of records."""
+        with storage_errors(self.path):
+            has_log = (self.log / "CURRENT").exists()
+        if not has_log:
+            raise StorageError(
+                f"{self.path} holds no embedded log. Name the server's folder with --data-dir; "
+                "on Kafka, the history is in the topics"
+            )
+        if os.path.lexists(target):
+            raise StorageError(f"{target} already exists. Name a new folder for the backup")
+        with storage_errors(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = DataFolder(Path(tempfile.mkdtemp(".partial", f"{target.name}.", target.parent)))
+        try:
+            records = copy_log(self.log, draft.log)
+            # Read after the log, so that it is there for every callback URL in the copy.
+            key = self.callback_key() if self._callback_key.exists() else None
+            with storage_errors(target):
+                if key is not None:
+                    _write_durably(draft._callback_key, key)
+                for path in (*draft.log.iterdir(), draft.log, draft.path):
+                    _sync(path)
+                draft.path.rename(target)
+                _sync(target.parent)
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
+        return records
+
     def erase(self) -> None:
         """The state goes first: without its log it would keep a server from starting."""
         with self.locked(), storage_errors(self.path):
@@ -88,8 +119,12 @@ def _write_durably(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)
