@@ -70,6 +70,7 @@ class Sender:
                 except BaseException:
                     self._discard(producer)
                     raise
+                _report_death_to_senders_only(producer)
                 self._producer = producer
             return self._producer
 
@@ -86,6 +87,18 @@ class Sender:
         self._discard(self._producer)
         if self._stopping:
             await asyncio.wait(self._stopping.values(), timeout=_CLOSE_WITHIN_S)
+
+
+def _report_death_to_senders_only(producer: AIOKafkaProducer) -> None:
+    """aiokafka also fails the open transaction, and raises in a callback since there is none."""
+
+    def fail_batches(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            producer._message_accumulator.fail_all(error)
+
+    sender = producer._sender
+    sender.sender_task.remove_done_callback(sender._fail_all)
+    sender.sender_task.add_done_callback(fail_batches)
 
 
 async def _stop(producer: AIOKafkaProducer) -> None:
