@@ -110,6 +110,13 @@ def test_pausing_and_cancelling_which_asks_first(page, engine, shoot):
     assert engine.result(order_id)["execution_failure"]["kind"] == "cancelled"
 
 
+def test_a_time_beyond_the_safe_integers_shows(page, engine):
+    when = {"at": {"seconds": 253_400_000_000, "nanoseconds": 0}}
+    far_id = engine.submit("shop:orders-obelisk-schedule/steps.charge-schedule", when, 1)
+    visit(page, f"executions/{far_id}")
+    expect(page.get_by_role("status")).to_contain_text("9999")
+
+
 def test_a_form_builds_every_kind_of_value(page, engine, shoot):
     visit(page, "submit?function=shop:orders/flow.echo")
     button(page, "Add to tags").click()

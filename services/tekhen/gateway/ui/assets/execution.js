@@ -1,5 +1,5 @@
 // One execution: what it waits for, its timeline, and the details of the selected step.
-import { get } from "./api.js";
+import { requestText } from "./api.js";
 import { Details } from "./details.js";
 import { addressOf, fill, h, link } from "./dom.js";
 import { Timeline } from "./timeline.js";
@@ -41,7 +41,8 @@ export function executionPage(visit, query, id) {
   body.append(sentence, timeline.element, feed, details.element);
 
   visit.keepFresh(async () => {
-    const { bars, now_us, is_whole } = await get("/ui/api/timeline", { id });
+    // It holds no value that must stay exact, and a distant time must stay a number.
+    const { bars, now_us, is_whole } = JSON.parse(await requestText("GET", "/ui/api/timeline", { id }));
     const [top, byId, member] = [bars[0], linkUp(bars), membership(id)];
     body.hidden = false;
     fill(title, shortName(top.ffqn), " ", badge(top.state));
