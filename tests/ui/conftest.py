@@ -8,11 +8,18 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.harness.app import App
 from tests.harness.engine import Engine
-from tests.harness.server import Server
+from tests.harness.server import TOKEN, Server
 from tests.harness.tools import need_tool
 from tests.harness.waiting import PATIENCE_S
 
-ORDER = """
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    # One name stands for a site that has pointed itself at this machine. No other is looked up.
+    "--host-resolver-rules=MAP rebound.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+ORDER, FAN = "shop:orders/flow.order-cancellable", "shop:orders/flow.fan-cancellable"
+ORDER_CODE = """
     import { charge, reserve } from "shop:orders/steps";
     import { approveSubmit, reportSubmit } from "shop:orders-obelisk-ext/desk";
     import { reportStub } from "shop:orders-obelisk-stub/desk";
@@ -30,13 +37,13 @@ ORDER = """
       return `${item}: ${approved} up to ${limit}`;
     }
 """
-FAN = """
+FAN_CODE = """
     import { reportSubmit } from "shop:orders-obelisk-ext/desk";
 
     export default function fan(count) {
       const all = obelisk.createJoinSet({ name: "all" });
       for (let i = 0; i < count; i++) reportSubmit(all);
-      all.joinNext();
+      for (let i = 0; i < count; i++) all.joinNext();
     }
 """
 KINDS = (
@@ -47,8 +54,8 @@ KINDS = (
 
 def shop(bank_url):
     app = App()
-    app.workflow("shop:orders/flow.order-cancellable", ORDER, {"item": "string", "amount": "u64"})
-    app.workflow("shop:orders/flow.fan-cancellable", FAN, {"count": "u32"}, "result")
+    app.workflow(ORDER, ORDER_CODE, {"item": "string", "amount": "u64"})
+    app.workflow(FAN, FAN_CODE, {"count": "u32"}, "result")
     app.workflow("shop:orders/flow.echo", "export default (all) => all", {"all": KINDS}, f"result<{KINDS}>")
     app.activity(
         "shop:orders/steps.reserve",
@@ -74,6 +81,8 @@ def shop(bank_url):
         {"item": "string"},
         "result<record { approved: bool, limit: u64 }, string>",
     )
+    page = "export default () => new Response('<p>hi', { headers: { 'content-type': 'text/html' } })"
+    app.table("webhook_endpoint_js", name="page", routes=["/page"], content=page)
     return app
 
 
@@ -82,7 +91,7 @@ def browser():
     chromium = need_tool("chromium")
     expect.set_options(timeout=PATIENCE_S * 1000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +130,7 @@ def engine(server):
 def stranger(browser):
     """A page that is not signed in. It must raise no script error."""
     errors = []
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 880}) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Error:" in line.text and errors.append(line.text))
@@ -129,8 +138,22 @@ def stranger(browser):
     assert errors == []
 
 
+def visit(page, address):
+    page.goto(f"{page.url.partition('#')[0]}#/{address}")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def printed_link(output):
+    return re.search(r"Web UI: (\S+)", output)[1]
+
+
 def sign_in(page, server):
-    page.goto(re.search(r"Web UI: (\S+)", server.output)[1])
+    page.goto(f"{server.url}/ui")
+    page.get_by_label("API token").fill(TOKEN)
+    page.keyboard.press("Enter")
     expect(page.locator(".counts")).to_contain_text("All")
 
 
@@ -142,10 +165,12 @@ def page(stranger, server):
 
 @pytest.fixture
 def shoot(stranger):
-    """Saves a screenshot if `TEKHEN_TEST_SCREENSHOTS` names a folder."""
+    """Saves a light and a dark screenshot if `TEKHEN_TEST_SCREENSHOTS` names a folder."""
 
     def save(name):
         if folder := os.environ.get("TEKHEN_TEST_SCREENSHOTS"):
-            stranger.screenshot(path=f"{folder}/{name}.png")
+            for scheme, suffix in (("dark", "-dark"), ("light", "")):
+                stranger.emulate_media(color_scheme=scheme)
+                stranger.screenshot(path=f"{folder}/{name}{suffix}.png")
 
     return save

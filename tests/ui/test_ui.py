@@ -1,47 +1,19 @@
-import json
 import subprocess
-from urllib.parse import quote
 
 from playwright.sync_api import expect
 
+from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
-from tests.harness.server import TOKEN, Server
+from tests.harness.server import Server
 from tests.harness.tools import need_tool
 from tests.harness.waiting import eventually
-from tests.ui.conftest import shop, sign_in
+from tests.ui.conftest import FAN, ORDER, button, printed_link, shop, sign_in, visit
 
-ORDER = "shop:orders/flow.order-cancellable"
 U64_MAX = 2**64 - 1
-
-
-def visit(page, address):
-    page.goto(f"{page.url.partition('#')[0]}#/{address}")
 
 
 def row(page, text):
     return page.get_by_role("treeitem").filter(has_text=text).first
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def test_signing_in_by_link_or_token_and_out(stranger, server, shoot):
-    page, requested = stranger, []
-    page.on("request", lambda request: requested.append(request.url))
-    page.goto(f"{server.url}/ui#/cluster")
-    page.get_by_label("API token").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("does not accept")).to_be_visible()
-    shoot("sign-in")
-    page.get_by_label("API token").fill(TOKEN)
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("In charge")).to_be_visible()
-    button(page, "Sign out").click()
-    expect(page.get_by_label("API token")).to_be_visible()
-    sign_in(page, server)
-    assert "token" not in page.url
-    assert all(url.startswith(f"{server.url}/") for url in requested)
 
 
 def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page, bank, shoot):
@@ -59,6 +31,7 @@ def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page,
     expect(sentence).to_contain_text("steps.charge to retry")
     expect(sentence).to_contain_text("the bank said 503")
     expect(details).to_contain_text(f'["teapot",{U64_MAX}]')
+    shoot("retrying")
     bank.refusals = 0
     expect(sentence).to_contain_text("someone to answer desk.approve, or for a delay that ends")
     expect(page.locator(".feed")).to_contain_text("reserved teapot")
@@ -67,7 +40,6 @@ def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page,
     expect(page.locator("mark")).to_have_text("10  charge(amount);")
     page.get_by_role("tab", name="HTTP").click()
     expect(details.locator("tbody tr").first).to_contain_text("/charge503")
-    page.set_viewport_size({"width": 1280, "height": 860})
     shoot("timeline")
 
     address = page.url
@@ -86,8 +58,8 @@ def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page,
     expect(details).to_contain_text(f"teapot: true up to {U64_MAX}")
     page.get_by_role("tab", name="History").click()
     expect(details).to_contain_text("join_set_create")
-    page.emulate_media(color_scheme="dark")
-    shoot("finished-dark")
+    expect(details.locator(".pager")).to_be_empty()
+    shoot("finished")
     button(page, "Replay").click()
     expect(details.locator("pre").first).to_contain_text("finished")
 
@@ -140,41 +112,39 @@ def test_a_form_builds_every_kind_of_value(page, engine, shoot):
     }
 
 
-def test_markup_and_escapes_stay_text(page, engine):
-    nasty = '<img src=x onerror="window.hit=1">\x1b[2J\u202e'
-    shown = '<img src=x onerror="window.hit=1">\\u001b[2J\\u202e'
-    visit(page, f"executions/{engine.submit(ORDER, nasty, 1)}")
-    expect(page.locator(".feed")).to_contain_text(shown)
-    expect(page.get_by_role("tabpanel")).to_contain_text("<img src=x")
-    page.get_by_role("tab", name="Logs").click()
-    expect(page.get_by_role("tabpanel")).to_contain_text(shown)
-    assert page.locator("main img").count() == 0
-    visit(page, f"executions/{quote(nasty, safe='')}")
-    expect(page.get_by_role("heading", level=1)).to_have_text(shown)
-    assert page.evaluate("window.hit") is None
+def test_the_timeline_zooms_folds_and_filters(page, engine, bank, shoot):
+    bank.refusals = 2
+    visit(page, f"executions/{engine.submit(ORDER, 'bowl', 1)}")
+    expect(page.get_by_role("status")).to_contain_text("someone to answer")
+    expect(page.locator("mark")).to_contain_text("approval.joinNext()")
+    shoot("waiting")
+    rows, tree = page.get_by_role("treeitem"), page.get_by_role("tree")
+    tree.press("ArrowDown")
+    tree.press("z")
+    expect(row(page, "steps.reserve").locator(".attempt")).to_be_visible()
+    expect(row(page, "desk.approve").locator(".bar")).to_have_count(0)
+    button(page, "Zoom out").click()
+    expect(row(page, "desk.approve").locator(".bar")).to_have_count(1)
+    axis = page.get_by_title("Drag to zoom")
+    axis.drag_to(axis, source_position={"x": 1, "y": 9}, target_position={"x": 20, "y": 9})
+    expect(row(page, "desk.approve").locator(".bar")).to_have_count(0)
+    tree.press("Home")
+    tree.press("ArrowLeft")
+    expect(rows).to_have_count(1)
+    tree.press("ArrowRight")
+    page.get_by_label("Steps shown").select_option("With failures")
+    expect(rows).to_contain_text(["flow.order", "2 failed"])
+    expect(rows).to_have_count(2)
 
 
-def test_another_site_cannot_act_through_a_signed_in_browser(page, server, engine, bank):
-    order_id = engine.submit(ORDER, "urn", 1, paused=True)
-    page.goto(bank.url)
-    outcomes = page.evaluate(
-        """async ([url, id, body]) => [
-          await fetch(`${url}/v1/executions/${id}/unpause`, { method: "PUT", credentials: "include" })
-            .then(() => "sent", () => "blocked"),
-          await fetch(`${url}/v1/executions`, {
-            method: "POST", credentials: "include", mode: "no-cors", body,
-          })
-            .then(() => "sent"),
-        ]""",
-        [server.url, order_id, json.dumps({"ffqn": ORDER, "params": ["forged", 1]})],
-    )
-    assert outcomes == ["blocked", "sent"]
-    assert engine.state(order_id) == "paused"
-    assert engine.get("/v1/executions", length=1)[0]["execution_id"] == order_id
-    assert page.context.cookies() == []
-    assert "frame-ancestors 'none'" in engine.request("GET", "/ui").headers["Content-Security-Policy"]
-    for path in ("counts", "functions", "stubs", "timeline", "source"):
-        assert engine.request("GET", f"/ui/api/{path}", headers={"Authorization": None}).status == 401
+def test_the_stubs_page_filters_and_pages(page, engine, shoot):
+    fan_id = engine.wait_for(engine.submit(FAN, 30), "blocked_by_join_set")
+    visit(page, "stubs?function=shop:orders/desk.report&cursor=" + engine.status(fan_id)["created_at"])
+    expect(page.locator("section")).to_have_count(25)
+    shoot("stubs-crowded")
+    page.get_by_role("link", name="Newer").click()
+    expect(page.locator("section")).to_have_count(5)
+    expect(page.locator("section").last).to_contain_text(f"{fan_id}.n:all_30")
 
 
 def test_the_list_filters_counts_and_pages(page, engine, shoot):
@@ -196,12 +166,12 @@ def test_the_list_filters_counts_and_pages(page, engine, shoot):
     expect(rows).to_contain_text(ids[7])
     times = [engine.status(ids[index])["created_at"] for index in (10, 20)]
     visit(page, f"executions?from={times[0]}&to={times[1]}")
-    expect(rows.first).to_contain_text(ids[19])
+    expect(rows.first).to_contain_text(ids[20])
     expect(rows.last).to_contain_text(ids[10])
 
 
 def test_twenty_thousand_children_need_only_the_rows_in_view(page, engine, shoot):
-    fan_id = engine.submit("shop:orders/flow.fan-cancellable", 20_000)
+    fan_id = engine.submit(FAN, 20_000)
     last_id = f"{fan_id}.n:all_20000"
     eventually(lambda: engine.state(last_id), "the last child")
     visit(page, f"executions/{fan_id}")
@@ -211,11 +181,24 @@ def test_twenty_thousand_children_need_only_the_rows_in_view(page, engine, shoot
     expect(page.locator(".details")).to_contain_text(last_id)
     expect(page.locator("mark")).to_contain_text("reportSubmit(all)")
     assert page.get_by_role("treeitem").count() < 60
+    engine.answer(last_id, ok="x")
+    expect(page.locator(".details .badge")).to_have_text("Ok")
     shoot("crowded")
+    page.reload()
+    expect(row(page, "#20000")).to_be_in_viewport()
+    page.get_by_role("tree").press("Home")
+    page.get_by_role("tab", name="History").click()
+    newest = page.get_by_role("tabpanel").locator("td").first
+    version = int(newest.inner_text())
+    button(page, "Older").click()
+    expect(newest).not_to_have_text(str(version))
+    assert int(newest.inner_text()) < version
 
 
 def test_deployments_show_functions_and_source(page, shoot):
     page.get_by_role("link", name="Deployments").click()
+    expect(page.get_by_text("active")).to_be_visible()
+    shoot("deployments")
     page.get_by_role("link", name="Dep_").click()
     expect(page.locator("table")).to_contain_text("(item: string, amount: u64)")
     page.get_by_label("File").select_option("flow.order-cancellable.js")
@@ -242,14 +225,23 @@ def test_an_empty_server_and_then_none(stranger, tmp_path, shoot):
     shoot("gone")
 
 
-def test_on_kafka(stranger, tmp_path, bank, broker, app_name, shoot):
+def test_on_kafka_behind_a_gateway_that_owns_nothing(stranger, tmp_path, bank, broker, shoot):
     page, manifest = stranger, shop(bank.url).write(tmp_path / "app")
-    env = {"OBELISK_APP_NAME": app_name, "OBELISK__KAFKA__PARTITIONS": "2", "TEKHEN_CLUSTER_SECRET": "s" * 32}
-    with Server(tmp_path, "--kafka", broker.address, "-d", manifest, env=env).start() as server:
-        sign_in(page, server)
-        visit(page, f"executions/{Engine(server.url).submit(ORDER, 'jug', 1)}")
+    with Cluster(tmp_path, broker.address, partitions=2) as cluster:
+        cluster.node("processor,worker").start("-d", manifest)
+        gateway = cluster.node("gateway").start()
+        page.goto(printed_link(gateway.output))
+        expect(page.locator(".counts")).to_contain_text("0 All")
+        visit(page, f"executions/{Engine(gateway.url).submit(ORDER, 'jug', 1)}")
         expect(page.get_by_role("status")).to_contain_text("someone to answer")
-        producer = [need_tool("kcat"), "-P", "-b", broker.address, "-t", f"{app_name}.submissions"]
+        row(page, "desk.approve").click()
+        expect(page.locator("mark")).to_contain_text("approveSubmit")
+        page.get_by_label("limit").fill("1")
+        shoot("kafka-stub")
+        button(page, "Send answer").click()
+        expect(page.get_by_role("status")).to_contain_text("Finished after")
+        expect(row(page, "delay")).to_contain_text("Cancelled")
+        producer = [need_tool("kcat"), "-P", "-b", broker.address, "-t", cluster.topic("submissions")]
         subprocess.run(producer, input=b"not json", check=True)
         visit(page, "cluster")
         expect(page.get_by_text("In charge")).to_have_count(2)

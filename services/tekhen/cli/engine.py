@@ -157,6 +157,7 @@ def serve(
             uvloop.run(node.check_code(deployment))  # A start that is bound to fail erases nothing.
         node.erase(setup.server_data_dir)
     start_token = None if no_auth else tokens.new_token()
+    ticket = tokens.Ticket(start_token) if start_token else None
     config = node.NodeConfig(
         data_dir=setup.server_data_dir,
         settings=setup.settings,
@@ -165,6 +166,7 @@ def serve(
         deployment=deployment,
         description=description,
         watched_manifest=setup.manifest if watch else None,
+        ticket=ticket,
     )
 
     async def announce(api_url: str | None, deployment_id: str | None) -> None:
@@ -173,7 +175,7 @@ def serve(
         elif api_url:
             _lifecycle.warning("The API asks for no token: whoever reaches it can run code here")
         if api_url and "gateway" in setup.settings.cluster.roles:
-            _lifecycle.info("Web UI: %s/ui%s", api_url, f"#token={start_token}" if start_token else "")
+            _lifecycle.info("Web UI: %s", ticket.link(api_url) if ticket else tokens.ui_url(api_url))
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
         # What the start has loaded stays, and most of what follows is freed by its count alone.

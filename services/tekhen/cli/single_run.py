@@ -42,8 +42,9 @@ def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: boo
     functions = deployment.functions
     function = functions[match_function(name, (ffqn for ffqn in functions if functions[ffqn].kind != "stub"))]
     data_dir = setup.data_dir or _own_data_dir(manifest)
-    single = _SingleRun(functions, function, params, data_dir, new=new)
     token = tokens.new_token()
+    ticket = tokens.Ticket(token)
+    single = _SingleRun(functions, function, params, data_dir, new=new)
     settings = setup.settings
     config = node.NodeConfig(
         data_dir=data_dir,
@@ -52,11 +53,12 @@ def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: boo
         token_hashes=engine.accepted_hashes(settings, token, given_token()),
         deployment=deployment,
         fires_crons=False,
+        ticket=ticket,
     )
 
     async def work(api_url: str | None, _: str | None) -> Shape:
         try:
-            return await asyncio.to_thread(single.finish, Client(api_url or "", token))
+            return await asyncio.to_thread(single.finish, Client(api_url or "", token), ticket)
         finally:
             single.stopping.set()
 
@@ -112,7 +114,7 @@ class _SingleRun:
         self._new = new
         self._launched_ns = time.time_ns()
 
-    def finish(self, client: Client) -> Shape:
+    def finish(self, client: Client, ticket: tokens.Ticket) -> Shape:
         """Blocks until the execution has finished, and returns its result."""
         with closing(client):
             interrupted = None if self._new else self._interrupted(client)
@@ -125,6 +127,7 @@ class _SingleRun:
             call = call_text(self._function.ffqn, request["params"])
             narrator.headline("Resuming" if interrupted else "Running", f"{call} as {execution_id}")
             self._mention_others(client, narrator, execution_id)
+            narrator.remark(f"Web UI: {ticket.link(client.url, f'/executions/{execution_id}')}")
             if interrupted:
                 self._recall(interrupted, reader, narrator)
             else:

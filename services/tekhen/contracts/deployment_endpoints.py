@@ -95,6 +95,16 @@ DEPLOYMENTS = (
         errors=(404,),
     ),
     Operation(
+        "GET /v1/components/{digest}/source",
+        "getComponentSource",
+        "Get one module of a JavaScript workflow or activity",
+        {200: Answer("Its text.", None)},
+        (
+            Parameter("digest", str, "The component's digest.", "path"),
+            Parameter("file", str, "As a backtrace names it; the entry module by default."),
+        ),
+    ),
+    Operation(
         "GET /v1/functions/wit",
         "getFunctionWit",
         "Get one function as WIT",

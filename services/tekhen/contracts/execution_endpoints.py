@@ -10,10 +10,10 @@ from tekhen.core import ids, limits
 from tekhen.core.queries import ListedState
 from tekhen.core.recordings import Recording
 from tekhen.core.values import LogLevel, Stream
-from tekhen.gateway import reads, replays, writes
+from tekhen.gateway import backtraces, reads, replays, timelines, writes
 from tekhen.store.shapes import pages
 from tekhen.store.shapes.executions import ExecutionStatus, Log
-from tekhen.store.shapes.values import ErrResult, OkResult, Result, Time
+from tekhen.store.shapes.values import ComponentType, ErrResult, OkResult, Result, Time
 
 _ONE = "/v1/executions/{id}"
 _RESULT_EVENTS = "Comments while it runs, then a `result` event whose data is a Result."
@@ -33,8 +33,13 @@ _IDEMPOTENCY_KEY = Parameter(
 _NEW_ID = Parameter(
     "id", Annotated[str, Meta(pattern=f"^{ids.TOP_LEVEL_ID_PATTERN}$")], "E_ and a ULID.", "path"
 )
-_FILTERS = (
+_COUNT_FILTERS = (
     Parameter("ffqn_prefix", str, "The start of the function's full name."),
+    Parameter("component_type", list[ComponentType], "Any of these kinds."),
+    Parameter("show_derived", bool, "Children too."),
+)
+_FILTERS = (
+    *_COUNT_FILTERS,
     Parameter("execution_id_prefix", str, "The start of the id."),
     Parameter("package", str, "The function's package, as in `ns:pkg`."),
     Parameter("interface", str, "The function's interface, as in `ns:pkg/ifc`."),
@@ -43,7 +48,8 @@ _FILTERS = (
     Parameter("deployment_id", str, "The deployment that it runs on."),
     Parameter("state", list[ListedState | Literal["finished"]], "Any of these states."),
     Parameter("hide_finished", bool, "Only unfinished executions."),
-    Parameter("show_derived", bool, "Children too."),
+    Parameter("created_from", Time, "Created at or after this time."),
+    Parameter("created_to", Time, "Created at or before this time."),
 )
 _LOG_FILTERS = (
     Parameter("level", list[LogLevel], "Any of these levels."),
@@ -86,6 +92,20 @@ EXECUTIONS = (
         "List the executions that match all filters",
         {200: Answer("Newest first.", list[ExecutionStatus])},
         (*_FILTERS, Parameter("cursor", str, "An execution id or a creation time."), *paging("older")),
+    ),
+    Operation(
+        "GET /v1/execution-counts",
+        "countExecutions",
+        "Count executions by state",
+        {200: Answer("Every state, with its count.", dict[ListedState, int], has_text_form=False)},
+        _COUNT_FILTERS,
+    ),
+    Operation(
+        f"GET {_ONE}/timeline",
+        "getTimeline",
+        "Read an execution's tree as bars on a time axis, and then what changes in it",
+        {200: Answer("Go on from `cursor`: at once if `has_more`.", timelines.Timeline, has_text_form=False)},
+        (EXECUTION_ID, Parameter("cursor", str, "The `cursor` of an earlier answer."), length("length")),
     ),
     Operation(
         f"GET {_ONE}",
@@ -186,6 +206,14 @@ REPLAYS = (
             Parameter("version_from", Count, "The first version."),
             Parameter("responses_after", Count, "The cursor after which responses start."),
         ),
+        errors=(422,),
+    ),
+    Operation(
+        f"GET {_ONE}/backtrace",
+        "getBacktrace",
+        "Find, by replay, where a workflow's code took a step",
+        {200: Answer("The stack at that step.", backtraces.Backtrace, has_text_form=False)},
+        (EXECUTION_ID, Parameter("version", Count | Literal["first", "last"], "The step; last by default.")),
         errors=(422,),
     ),
     Operation(

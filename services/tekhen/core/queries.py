@@ -74,6 +74,9 @@ class ListExecutions(Query[list[Execution]], frozen=True):
     deployment_id: str | None = None
     states: frozenset[ListedState] | None = None
     with_children: bool = False
+    kinds: frozenset[FunctionKind] | None = None
+    created_from_us: int = 0
+    created_to_us: int = 2**62  # inclusive
 
 
 class ReadLogs(Query[list[StoredLine] | None], frozen=True):
@@ -125,6 +128,7 @@ class CountByDeployment(Query[list[tuple[str, ListedState, int]]], frozen=True):
 
     with_children: bool = False
     ffqn_prefix: str = ""
+    kinds: frozenset[FunctionKind] | None = None
 
 
 class Stretch(Struct, frozen=True, array_like=True):
@@ -147,23 +151,45 @@ class Bar(Struct, frozen=True, omit_defaults=True):
     end_us: int | None = None
     due_us: int | None = None
     blocked_on: str | None = None
+    blocked_at_version: int | None = None
     outcome: str | None = None
+    failures: int = 0  # attempts that count against its retries
     last_failure: str | None = None
     progress: str | None = None  # the start of what a workflow gave its own stub
     stretches: list[Stretch] = []
 
 
-class TimelinePage(Struct, frozen=True):
-    bars: list[Bar]
+class Wait(Struct, frozen=True):
+    """An execution or a delay, and the unfinished members of the join set that holds it up."""
+
+    bar: Bar
+    join_set: str = ""
+    members: list["Wait"] = []  # one or two
+    others: int = 0
+    needs_all: bool = False
+
+
+class TimelineCursor(Struct, frozen=True):
+    """Which changes a reader has seen, and how far its first pass over the tree has come."""
+
+    journal: str
+    count: int
     next_id: str | None
 
 
-class ReadTimeline(Query[TimelinePage], frozen=True):
-    """The executions or the delays below an execution, in the order of their ids, from `start_id` on."""
+class TimelinePage(Struct, frozen=True):
+    top: Wait
+    bars: list[Bar]
+    cursor: TimelineCursor
+    has_more: bool
+
+
+class ReadTimeline(Query[TimelinePage | None], frozen=True):
+    """The executions and delays below an execution, then those that have changed. None for an unknown id."""
 
     id: str
-    delays: bool
-    start_id: str | None = None
+    length: int
+    cursor: TimelineCursor | None = None
 
 
 AnyQuery = (

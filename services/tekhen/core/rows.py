@@ -86,6 +86,7 @@ class Delay(Struct, array_like=True):
     expires_us: int
     requested_at_version: int
     state: Literal["waiting", "paused", "expired", "cancelled"] = "waiting"
+    ended_us: int | None = None
 
 
 class Partition(Struct, array_like=True):

@@ -161,7 +161,7 @@ class Tree:
             self.state.emit("results", EntryAt(execution.id, execution.version))
 
     def finish_delay(self, delay: Delay, *, cancelled: bool) -> None:
-        delay.state = "cancelled" if cancelled else "expired"
+        delay.state, delay.ended_us = "cancelled" if cancelled else "expired", self.now_us
         member = ids.membership(delay.id)
         if member is None:
             raise CorruptState(f"{delay.id} belongs to no join set")

@@ -89,6 +89,7 @@ class Api(Listener, Confidential, frozen=True):
     listening_addr: Address = "127.0.0.1:5005"
     token: Token | None = None
     token_hashes: tuple[Digest, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
 
 
 class HttpServer(Table, frozen=True):

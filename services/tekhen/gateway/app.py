@@ -11,14 +11,17 @@ from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
 from tekhen.gateway import (
     about,
+    backtraces,
     cluster,
     components,
     dead_letters,
     deployments,
     listing,
+    other_sites,
     reads,
     replays,
     streams,
+    timelines,
     ui,
     writes,
 )
@@ -47,6 +50,7 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/v1/functions", about.functions),
     ("GET", "/v1/functions/wit", components.function_wit),
     ("GET", "/v1/components", components.list_components),
+    ("GET", "/v1/components/{digest}/source", backtraces.source),
     ("GET", "/v1/deployments", deployments.list_deployments),
     ("POST", "/v1/deployments", deployments.submit),
     ("GET", "/v1/deployments/{id}", deployments.show),
@@ -55,6 +59,7 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/v1/files/{digest}", deployments.file),
     ("POST", "/v1/executions", writes.submit),
     ("GET", "/v1/executions", listing.list_executions),
+    ("GET", "/v1/execution-counts", listing.count_executions),
     ("POST", "/v1/executions/events/batch", reads.first_and_last_events),
     ("PUT", _EXECUTION, writes.submit_with_id),
     ("GET", _EXECUTION, reads.result),
@@ -63,6 +68,8 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", f"{_EXECUTION}/responses", reads.responses),
     ("GET", f"{_EXECUTION}/events-and-responses", reads.events_and_responses),
     ("GET", f"{_EXECUTION}/logs", reads.logs),
+    ("GET", f"{_EXECUTION}/timeline", timelines.timeline),
+    ("GET", f"{_EXECUTION}/backtrace", backtraces.backtrace),
     ("PUT", f"{_EXECUTION}/stub", writes.answer_stub),
     ("PUT", f"{_EXECUTION}/cancel", writes.cancel),
     ("PUT", f"{_EXECUTION}/pause", writes.pause),
@@ -92,7 +99,7 @@ _NODE_PREFIX = "/internal/"  # these routes authenticate their callers themselve
 def create_app(gateway: Gateway, *, only_probes: bool = False) -> web.Application:
     """A node without the gateway role has `only_probes`."""
     app = web.Application(
-        middlewares=[_explain_failures]
+        middlewares=[_explain_failures, _refuse_other_sites]
         if gateway.token_hashes is None
         else [_authenticate, _explain_failures],
         client_max_size=gateway.max_body_bytes,
@@ -118,6 +125,16 @@ async def _authenticate(request: web.Request, handler: Handler) -> web.StreamRes
     return web.Response(
         status=401, text="missing or invalid API token", headers={"WWW-Authenticate": "Bearer"}
     )
+
+
+@web.middleware
+async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
+    path = request.rel_url.raw_path
+    if not (path in _OPEN_PATHS or path.startswith(_NODE_PREFIX)):
+        other_sites.check_host(request)
+        if request.match_info.handler not in ui.OPEN_HANDLERS:  # Any site may link to the UI.
+            other_sites.check_origin(request)
+    return await handler(request)
 
 
 def _has_valid_token(request: web.Request) -> bool:

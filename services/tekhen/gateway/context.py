@@ -12,6 +12,7 @@ from tekhen.core.queries import Answer, Query
 from tekhen.gateway.replies import Refused
 from tekhen.gateway.webhooks.admission import Room
 from tekhen.log.protocol import Owners
+from tekhen.tokens import Ticket
 
 if TYPE_CHECKING:
     from tekhen.sandbox.supervisor import Sandbox
@@ -34,6 +35,8 @@ class Gateway:
     sse_by_default: bool = False
     sandbox: "Sandbox | None" = None
     deployer: "Deployer | None" = None
+    ticket: Ticket | None = None
+    allowed_hosts: frozenset[str] = frozenset()  # public names that it answers to without a token
     replay_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_REPLAYS_AT_ONCE))
     room: Room = field(default_factory=lambda: Room(WRITES_IN_FLIGHT, BODY_BYTES_IN_FLIGHT))
 

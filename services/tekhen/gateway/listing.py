@@ -2,18 +2,21 @@
 
 import asyncio
 import heapq
+from collections import Counter
 from itertools import islice
 from operator import attrgetter
 from typing import get_args
 
 from aiohttp import web
+from msgspec.structs import replace
 from ulid import ULID
 
 from tekhen.core import ids
-from tekhen.core.queries import ListedState, ListExecutions, ReadExecution
+from tekhen.core.catalog import FunctionKind
+from tekhen.core.queries import CountByDeployment, ListedState, ListExecutions, ReadExecution
 from tekhen.gateway import parameters, text_forms
 from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import lines_reply
+from tekhen.gateway.replies import json_reply, lines_reply
 from tekhen.store import views
 
 _STATES: tuple[ListedState, ...] = get_args(ListedState)
@@ -33,7 +36,11 @@ async def list_executions(request: web.Request) -> web.Response:
         deployment_id=parameters.text(request, "deployment_id"),
         states=_states(request),
         with_children=parameters.flag(request, "show_derived"),
+        kinds=_kinds(request),
+        created_from_us=-(-(parameters.time_ns(request, "created_from") or 0) // 1000),
     )
+    if (to_ns := parameters.time_ns(request, "created_to")) is not None:
+        query = replace(query, created_to_us=to_ns // 1000)
     owners = request.app[GATEWAY].owners
     matches = await asyncio.gather(*(owners.ask(partition, query) for partition in range(owners.partitions)))
     nearest_first = heapq.merge(*matches, key=attrgetter("created_us"), reverse=not page.newer)
@@ -41,6 +48,21 @@ async def list_executions(request: web.Request) -> web.Response:
     if page.newer:
         shown.reverse()
     return lines_reply(request, shown, map(text_forms.execution_line, shown))
+
+
+async def count_executions(request: web.Request) -> web.Response:
+    owners, by_state = request.app[GATEWAY].owners, Counter(dict.fromkeys(_STATES, 0))
+    prefix = parameters.text(request, "ffqn_prefix") or ""
+    query = CountByDeployment(parameters.flag(request, "show_derived"), prefix, _kinds(request))
+    for answer in await asyncio.gather(*(owners.ask(number, query) for number in range(owners.partitions))):
+        for _, state, count in answer:
+            by_state[state] += count
+    return json_reply(dict(by_state))
+
+
+def _kinds(request: web.Request) -> frozenset[FunctionKind] | None:
+    named = parameters.choices(request, "component_type", dict.fromkeys(views.COMPONENT_TYPES.values()))
+    return frozenset(kind for kind, name in views.COMPONENT_TYPES.items() if name in named) if named else None
 
 
 def _states(request: web.Request) -> frozenset[ListedState] | None:

@@ -8,6 +8,7 @@ from tekhen.deployment.model import Deployment
 from tekhen.deployment.settings import Settings
 from tekhen.deployment.verify import Options
 from tekhen.log.clock import Clock
+from tekhen.tokens import Ticket
 from tekhen.worker.activities import StandIn
 
 
@@ -25,6 +26,7 @@ class NodeConfig:
     description: str | None = None
     watched_manifest: Path | None = None
     fires_crons: bool = True
+    ticket: Ticket | None = None  # for the link to the web UI
     # For the tests of an app, on the embedded log.
     clock: Clock = field(default_factory=Clock)
     stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # by the FFQN of an activity

@@ -121,6 +121,8 @@ class Node:
             sse_by_default=config.options.policy.mode == "app",
             sandbox=sandbox,
             deployer=deployer,
+            ticket=config.ticket,
+            allowed_hosts=frozenset(map(str.lower, (settings.api.host, *settings.api.allowed_hosts))),
         )
         await hooks.answer(Webhooks(gateway, sandbox, outbound, callbacks, settings, self._executor_id))
         if api is not None:

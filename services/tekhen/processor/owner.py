@@ -266,12 +266,14 @@ class Owner:
                 return await self._await_execution(query)
             case ListExecutions():
                 return lists.list_executions(self._store, query)
-            case CountByDeployment(with_children, ffqn_prefix):
+            case CountByDeployment(with_children, ffqn_prefix, kinds):
                 sizes = self._store.groups.sizes.items()
                 return [
                     (group.deployment_id, group.state, size)
                     for group, size in sizes
-                    if (with_children or not group.is_child) and group.ffqn.startswith(ffqn_prefix)
+                    if (with_children or not group.is_child)
+                    and group.ffqn.startswith(ffqn_prefix)
+                    and (kinds is None or group.kind in kinds)
                 ]
             case ReadLogs():
                 return reads.log_lines(self._store, query)

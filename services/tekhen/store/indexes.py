@@ -22,6 +22,7 @@ from tekhen.log.rocks import Rocks
 _GROUP_SIZES = b"G"
 _BY_GROUP = b"I"
 _BY_TREE = b"C"
+_OPEN_MEMBERS = b"W"
 TIMERS = b"T"
 
 Write = tuple[bytes, bytes | None]
@@ -95,6 +96,25 @@ def timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> 
             yield timed_key(TIMERS, was_us, after.id), None
         if is_us is not None:
             yield timed_key(TIMERS, is_us, after.id), b""
+
+
+def _is_open(row: Execution | Delay) -> bool:
+    return row.ended_us is None if isinstance(row, Delay) else row.phase != "finished"
+
+
+def open_member_write(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
+    is_open = _is_open(after)
+    if is_open != (before is not None and _is_open(before)) and "." in after.id:
+        stem, _, number = after.id.rpartition("_")
+        yield b"%b%b\0%b" % (_OPEN_MEMBERS, stem.encode(), int(number).to_bytes(8)), b"" if is_open else None
+
+
+def open_members(rocks: Rocks, owner_id: str, join_set: str) -> Iterator[str]:
+    """The ids of a join set's unfinished children, then of its delays, oldest first."""
+    for make_id in (ids.child_id, ids.delay_id):
+        stem = _OPEN_MEMBERS + make_id(owner_id, join_set, 0).removesuffix("_0").encode()
+        for key, _ in rocks.scan(stem + b"\0", below=stem + b"\1"):
+            yield make_id(owner_id, join_set, int.from_bytes(key[-8:]))
 
 
 class Groups:

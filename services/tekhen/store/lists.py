@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 
 from tekhen.core import ids
 from tekhen.core.queries import ListExecutions
@@ -20,10 +20,13 @@ def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execut
     from_us = first_number(query.page)
     if from_us is None:
         return []
+    first_us, last_us = query.created_from_us, query.created_to_us
+    from_us = max(from_us, first_us) if query.page.newer else min(from_us, last_us)
     groups = {group for group in store.groups.sizes if _matches(group, query)}
+    candidates = _candidates(store, query, groups, from_us)
     executions = (
         store.require(EXECUTIONS, EXECUTIONS.key(execution_id))
-        for _, execution_id in _candidates(store, query, groups, from_us)
+        for _, execution_id in takewhile(lambda found: first_us <= found[0] <= last_us, candidates)
         if execution_id.startswith(query.id_prefix)
     )
     return list(
@@ -62,6 +65,7 @@ def _matches(group: indexes.Group, query: ListExecutions) -> bool:
     return (
         (query.with_children or not group.is_child)
         and (query.states is None or group.state in query.states)
+        and (query.kinds is None or group.kind in query.kinds)
         and group.ffqn.startswith(query.ffqn_prefix)
         and query.package in (None, package, versioned_package)
         and query.interface in (None, interface)

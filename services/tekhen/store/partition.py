@@ -19,6 +19,7 @@ from tekhen.core.values import Run
 from tekhen.log.protocol import Record, Stream
 from tekhen.store import indexes
 from tekhen.store.cache import FoldCache
+from tekhen.store.changes import Changes
 
 _FEW_ROWS = 64
 
@@ -49,6 +50,7 @@ class PartitionStore:
         self.cache = FoldCache(folder, inbox)
         self.rocks = self.cache.rocks
         self.groups = indexes.Groups(self.rocks)
+        self.changes = Changes()
         self._partitions = partitions
         self._keeps_outputs = keeps_outputs
 
@@ -68,6 +70,8 @@ class PartitionStore:
             if table is EXECUTIONS or table is DELAYS:
                 before = None if stored is None else table.decode(stored)
                 writes.extend(indexes.timer_writes(before, row))
+                writes.extend(indexes.open_member_write(before, row))
+                self.changes.note(row.id)
                 if (due_us := timer_us(row)) is not None:
                     committed.timers_us.append(due_us)
                 if isinstance(row, Execution):

@@ -1,29 +1,78 @@
 """An execution tree as bars on a time axis, in pages short enough not to hold up its owner."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 from tekhen.core import history, ids
-from tekhen.core.queries import Bar, ReadTimeline, Stretch, TimelinePage
+from tekhen.core.queries import Bar, ReadTimeline, Stretch, TimelineCursor, TimelinePage, Wait
 from tekhen.core.rows import Delay, Execution
-from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, RESPONSES
-from tekhen.store.indexes import listed_state
+from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS
+from tekhen.store.indexes import listed_state, open_members
 from tekhen.store.partition import PartitionStore
 
-_PAGE_BARS = 500
 _NEWEST_ENTRIES = 60
 _STEPS_BEFORE_OWN_ANSWER = 4
 _TEXT_CHARS = 500
 
 
-def page(store: PartitionStore, query: ReadTimeline) -> TimelinePage:
-    table, prefix = (DELAYS, f"Delay_{query.id[2:]}.") if query.delays else (EXECUTIONS, f"{query.id}.")
-    stored = store.rocks.scan(table.key(prefix), table.key(query.start_id or prefix))
-    rows = [table.decode(value) for _, value in islice(stored, _PAGE_BARS + 1)]
-    next_id = rows.pop().id if len(rows) > _PAGE_BARS else None
-    if not query.delays and query.start_id is None and (top := store.execution(query.id)):
-        rows.insert(0, top)
-    bars = [_delay_bar(store, row) if isinstance(row, Delay) else _bar(store, row) for row in rows]
-    return TimelinePage(bars, next_id)
+def page(store: PartitionStore, query: ReadTimeline) -> TimelinePage | None:
+    top = store.execution(query.id)
+    if top is None:
+        return None
+    journal, cursor = store.changes.journal(query.id), query.cursor
+    below = (f"{query.id}.", f"Delay_{query.id[2:]}.")
+    if cursor is None or (cursor.next_id is None and cursor.journal != journal.name):
+        cursor = TimelineCursor(journal.name, journal.count, below[0])
+    if cursor.next_id is not None:
+        rows = list(islice(_rows_from(store, *below, cursor.next_id), query.length + 1))
+        next_id = rows.pop().id if len(rows) > query.length else None
+        cursor = TimelineCursor(cursor.journal, cursor.count, next_id)
+        is_behind = (cursor.journal, cursor.count) != (journal.name, journal.count)
+        # A reader of a finished tree stops at the last page, so it must not miss a change there.
+        has_more = next_id is not None or (is_behind and top.phase == "finished")
+    else:
+        changes = [change for change in journal.after(cursor.count) if change[0].startswith(below)]
+        rows = [_row(store, any_id) for any_id, _ in changes[: query.length]]
+        has_more = len(changes) > query.length
+        count = changes[query.length][1] - 1 if has_more else journal.count
+        cursor = TimelineCursor(journal.name, count, None)
+    return TimelinePage(_wait(store, top), [_any_bar(store, row) for row in rows], cursor, has_more)
+
+
+def _rows_from(
+    store: PartitionStore, children: str, delays: str, start_id: str
+) -> Iterator[Execution | Delay]:
+    if not start_id.startswith("Delay_"):
+        for _, value in store.rocks.scan(EXECUTIONS.key(children), EXECUTIONS.key(start_id)):
+            yield EXECUTIONS.decode(value)
+        start_id = delays
+    for _, value in store.rocks.scan(DELAYS.key(delays), DELAYS.key(start_id)):
+        yield DELAYS.decode(value)
+
+
+def _row(store: PartitionStore, any_id: str) -> Execution | Delay:
+    if any_id.startswith("Delay_"):
+        return store.require(DELAYS, DELAYS.key(any_id))
+    return store.require(EXECUTIONS, EXECUTIONS.key(any_id))
+
+
+def _wait(store: PartitionStore, row: Execution | Delay, *, may_fork: bool = True) -> Wait:
+    """Forks once at most, so its size is bounded by the tree's depth."""
+    bar = _any_bar(store, row)
+    if isinstance(row, Delay) or row.phase != "blocked" or bar.state == "paused":
+        return Wait(bar)
+    join_set = store.require(JOIN_SETS, JOIN_SETS.named(row.id, row.blocked_on))
+    unanswered = join_set.members - join_set.answered
+    forks = may_fork and unanswered == 2
+    members = [
+        _wait(store, _row(store, member_id), may_fork=may_fork and not forks)
+        for member_id in islice(open_members(store.rocks, row.id, row.blocked_on), 2 if forks else 1)
+    ]
+    return Wait(bar, row.blocked_on, members, unanswered - len(members), needs_all=row.closing is not None)
+
+
+def _any_bar(store: PartitionStore, row: Execution | Delay) -> Bar:
+    return _delay_bar(store, row) if isinstance(row, Delay) else _bar(store, row)
 
 
 def _entry(store: PartitionStore, execution_id: str, version: int) -> history.Entry | None:
@@ -43,7 +92,9 @@ def _bar(store: PartitionStore, execution: Execution) -> Bar:
         end_us=execution.finished_us if is_over else None,
         due_us=execution.scheduled_us if state == "scheduled" else None,
         blocked_on=execution.blocked_on if state == "blocked" else None,
+        blocked_at_version=execution.version if state == "blocked" else None,
         outcome=execution.outcome,
+        failures=execution.failures,
         last_failure=last_failure and last_failure[:_TEXT_CHARS],
         progress=_own_answer(store, execution) if execution.kind == "stub" and is_over else None,
         stretches=stretches,
@@ -86,20 +137,5 @@ def _delay_bar(store: PartitionStore, delay: Delay) -> Bar:
     member = ids.membership(delay.id)
     asked = member and _entry(store, member.owner_id, delay.requested_at_version)
     start_us = asked.at_us if asked else delay.expires_us
-    end_us = delay.expires_us if delay.state == "expired" else None
-    if delay.state == "cancelled" and member:
-        end_us = _cancelled_us(store, member) or start_us
-    return Bar(
-        delay.id, "delay", delay.state, start_us, delay.requested_at_version, "", end_us, delay.expires_us
-    )
-
-
-def _cancelled_us(store: PartitionStore, delay: ids.Membership) -> int | None:
-    """None if it is not among the workflow's newest responses."""
-    prefix = RESPONSES.prefix(delay.owner_id)
-    newest = store.rocks.scan(prefix, RESPONSES.numbered(delay.owner_id, 2**63), backwards=True)
-    for _, value in islice(newest, _NEWEST_ENTRIES):
-        match RESPONSES.decode(value):
-            case history.DelayFinished(join_set=delay.join_set, number=delay.number) as response:
-                return response.at_us
-    return None
+    version = delay.requested_at_version
+    return Bar(delay.id, "delay", delay.state, start_us, version, "", delay.ended_us, delay.expires_us)

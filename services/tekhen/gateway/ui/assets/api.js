@@ -21,10 +21,18 @@ export function parseExactly(text) {
   );
 }
 
-/** Leaves out the values that are empty. */
+/** Leaves out the values that are empty, and repeats the name for an array. */
 export function queryOf(values) {
-  const query = new URLSearchParams(Object.entries(values).filter(([, value]) => (value ?? "") !== ""));
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const query = new URLSearchParams(pairs.filter(([, value]) => (value ?? "") !== ""));
   return query.size ? `?${query}` : "";
+}
+
+/** The printed link's ticket works once, so what stays in the browser's history is worthless. */
+export async function redeem(ticket) {
+  const response = await fetch("/ui/api/sign-in", { method: "POST", headers: { "Tekhen-Ticket": ticket } });
+  if (!response.ok) throw new Refused(response.status, (await response.json()).err);
+  token.set(await response.json());
 }
 
 export async function requestText(method, path, query = {}, body = undefined, accept = "application/json") {

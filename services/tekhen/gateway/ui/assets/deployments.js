@@ -38,7 +38,12 @@ function functionRow({ ffqn, kind, params, returns }, isActive) {
   const signature = `(${params.map(({ name, type }) => `${name}: ${type.text}`).join(", ")}) → ${returns.text}`;
   const toList = addressOf("executions", null, { function: ffqn, children: true });
   const submit = h("a", { href: addressOf("submit", null, { function: ffqn }) }, "Submit");
-  return [kind, h("a", { href: toList }, ffqn), h("code", signature), isActive && kind !== "stub" && submit];
+  return [
+    kind,
+    h("a", { href: toList, class: "unbroken" }, ffqn),
+    h("code", signature),
+    isActive && kind !== "stub" && submit,
+  ];
 }
 
 export function deploymentPage(visit, _query, id) {

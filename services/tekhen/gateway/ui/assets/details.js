@@ -1,97 +1,15 @@
-// The selected step: its actions, its values, the line that made it, its history, logs and requests.
+// The selected step: its actions, its tabs, and the line that made it.
 import { get, pathOf, requestText, send } from "./api.js";
-import { attempt, clipped, code, fill, h, json, link, table } from "./dom.js";
+import { attempt, fill, h, link } from "./dom.js";
+import { sourceOf } from "./source.js";
 import { answerForm } from "./stubs.js";
+import { section, TABS, tabsOf } from "./tabs.js";
 import { isOver, membership, nameOf } from "./tree.js";
-import { badge, dayAndTime, duration, time } from "./words.js";
+import { badge, outcomeOf } from "./words.js";
 
-const NEWEST = { direction: "older", length: 200, including_cursor: true };
-const DETAIL_CHARS = 400;
-
-const section = (title, ...content) => h("section", h("h3", title), content);
-const newestEvents = async (id) => (await get(`${pathOf(id)}/events`, NEWEST)).events;
-const onlyNewest = (items, noun) =>
-  items.length === NEWEST.length &&
-  h("p", { class: "facts" }, `These are the newest ${items.length} ${noun}.`);
-
-function partsOf(event) {
-  if (typeof event === "string") return [event, undefined];
-  const [[name, content]] = Object.entries(event);
-  if (name !== "history_event") return [name, content];
-  const { type, ...fields } = content.event;
-  return [type, fields];
-}
-
-async function values(bar) {
-  if (bar.kind === "delay") return section("Ends", h("p", dayAndTime(bar.due_us / 1000)));
-  const { events } = await get(`${pathOf(bar.id)}/events`, { including_cursor: true, length: 1 });
-  const { params, deployment_id, metadata } = events[0].event.created;
-  const { execution_failed: _repeated, ...result } = isOver(bar) ? await get(pathOf(bar.id)) : {};
-  const failure = result.execution_failure;
-  const failureText = failure && [failure.kind, failure.reason, failure.detail].filter(Boolean).join("\n");
-  return [
-    section("Parameters", json(params)),
-    Object.keys(metadata).length > 0 && section("Metadata", json(metadata)),
-    isOver(bar) && section("Result", failure ? h("pre", { class: "bad" }, failureText) : json(result)),
-    !isOver(bar) && bar.last_failure && section("Last failure", h("pre", { class: "bad" }, bar.last_failure)),
-    section("Deployment", link("deployments", deployment_id)),
-  ];
-}
-
-async function historyOf(bar) {
-  const events = await newestEvents(bar.id);
-  const rows = events.map(({ version, created_at, event }) => {
-    const [name, content] = partsOf(event);
-    const text = content && h("code", clipped(JSON.stringify(content), DETAIL_CHARS));
-    return [version, time(created_at), h("b", name), text];
-  });
-  return [onlyNewest(events, "events"), table(["Version", "Time", "Event", "Content"], rows)];
-}
-
-async function logs(bar) {
-  const lines = await get(`${pathOf(bar.id)}/logs`, { ...NEWEST, show_derived: true, show_streams: true });
-  const output = (payload) =>
-    new TextDecoder().decode(Uint8Array.from(atob(payload), (c) => c.charCodeAt(0)));
-  const rows = lines
-    .toReversed()
-    .map((line) => [
-      time(line.created_at),
-      line.level ?? line.stream_type,
-      line.execution_id.slice(bar.id.length + 1),
-      h("code", line.message ?? output(line.payload)),
-    ]);
-  return [
-    onlyNewest(lines, "lines"),
-    table(["Time", "Level", "Child", "Message"], rows, "Nothing was logged."),
-  ];
-}
-
-async function requests(bar) {
-  const traces = (await newestEvents(bar.id)).flatMap(
-    ({ event }) => partsOf(event)[1]?.http_client_traces ?? [],
-  );
-  const rows = traces.map(({ req, resp }) => [
-    time(req.sent_at),
-    h("code", `${req.method} ${req.uri}`),
-    resp ? (resp.status.Ok ?? resp.status.Err) : "no answer",
-    resp && duration(Date.parse(resp.finished_at) - Date.parse(req.sent_at)),
-  ]);
-  return table(
-    ["Time", "Request", "Status", "Took"],
-    rows,
-    "No finished attempt of this step made a request.",
-  );
-}
-
-async function source(bar) {
-  const { parentId } = membership(bar.id);
-  const found = await get("/ui/api/source", { id: parentId, version: bar.version });
-  return section(`Made at ${found.file}:${found.line}`, code(found.lines, found.first_line, found.line));
-}
-
-const TABS = { Values: values, History: historyOf, Logs: logs, HTTP: requests };
-// So that keys held down do not start a replay for every row that they pass.
-const SOURCE_AFTER_MS = 150;
+// Each look at the source is a replay, so none is made for a row or a wait that is passing by.
+const MADE_AT_AFTER_MS = 150;
+const WAITS_AT_AFTER_MS = 1200;
 
 export class Details {
   #heading = h("div", { class: "heading" });
@@ -100,63 +18,94 @@ export class Details {
   #content = h("div", { role: "tabpanel" });
   #source = h("div");
   #answer = h("div");
+  #asked = new Map(); // what each part was last asked to show
   #tab = "Values";
+  #cursor = "";
   #bar;
   #visit;
   #topId;
 
   element = h("section", { class: "card details" }, [
-    [this.#heading, this.#outcome, this.#answer],
-    h("div", { class: "columns" }, h("div", this.#tabs, this.#content), this.#source),
+    [this.#heading, this.#outcome],
+    h("div", { class: "columns" }, h("div", this.#answer, this.#tabs, this.#content), this.#source),
   ]);
 
   constructor(visit, topId) {
     this.#visit = visit;
     this.#topId = topId;
+    this.#content.onclick = ({ target }) => {
+      if (target.dataset.cursor !== undefined) this.#showTab(this.#tab, target.dataset.cursor);
+    };
   }
 
   show(bar) {
     const isNew = bar.id !== this.#bar?.id;
     this.#bar = bar;
-    if (isNew || isOver(bar)) fill(this.#answer);
-    if (isNew) {
-      for (const part of [this.#outcome, this.#content, this.#source]) fill(part);
-      if (bar.kind === "delay") this.#tab = "Values";
-      if (bar.kind === "stub" && !isOver(bar)) this.#put(this.#answer, () => this.#answerForm(bar));
-      const showSource = () => this.#bar.id === bar.id && this.#put(this.#source, source);
-      if (membership(bar.id)) setTimeout(showSource, SOURCE_AFTER_MS);
-    }
+    if (isNew) for (const part of [this.#outcome, this.#content, this.#source, this.#answer]) fill(part);
     const hasOwnPage = bar.id !== this.#topId && bar.kind !== "delay";
     const id = hasOwnPage ? link("executions", bar.id) : h("span", { class: "id" }, bar.id);
-    fill(this.#heading, h("h2", nameOf(bar)), badge(bar.state), id, h("span", this.#actions(bar)));
-    this.#showTab();
+    fill(this.#heading, h("h2", nameOf(bar)), badge(outcomeOf(bar)), id, h("span", this.#actions(bar)));
+    this.#showAnswerForm(bar);
+    this.#showSource(bar);
+    this.#showTab(tabsOf(bar).includes(this.#tab) ? this.#tab : "Values", isNew ? "" : this.#cursor);
   }
 
-  async #answerForm(bar) {
-    return section("Answer", await answerForm(await get(`${pathOf(bar.id)}/status`), this.#visit));
+  #showAnswerForm(bar) {
+    const isOpen = bar.kind === "stub" && !isOver(bar);
+    const form = async () =>
+      section("Answer", await answerForm(await get(`${pathOf(bar.id)}/status`), this.#visit));
+    this.#put(this.#answer, `${bar.id} ${isOpen}`, async () => isOpen && form());
   }
 
-  #showTab() {
-    const tab = (name) => {
-      const onclick = () => {
-        this.#tab = name;
-        this.#showTab();
-      };
+  #showSource({ id, version, blocked_at_version }) {
+    const parentId = membership(id)?.parentId;
+    if (id === this.#topId && blocked_at_version) {
+      const waitsAt = () => sourceOf("Waiting at", id, "last").catch(() => undefined);
+      this.#put(this.#source, `${id} ${blocked_at_version}`, waitsAt, WAITS_AT_AFTER_MS);
+    } else {
+      // A webhook's calls have no line, since it cannot be replayed.
+      const madeAt = () =>
+        sourceOf("Made at", parentId, version).catch(
+          (error) => error.status !== 422 && Promise.reject(error),
+        );
+      this.#put(this.#source, id, async () => parentId && madeAt(), MADE_AT_AFTER_MS);
+    }
+  }
+
+  #showTab(name, cursor) {
+    [this.#tab, this.#cursor] = [name, cursor];
+    const bar = this.#bar;
+    const tab = (each) => {
+      const onclick = () => this.#showTab(each, "");
       return h(
         "button",
-        { role: "tab", "aria-selected": `${name === this.#tab}`, "data-key": name, onclick },
-        name,
+        { role: "tab", "aria-selected": `${each === name}`, "data-key": each, onclick },
+        each,
       );
     };
-    fill(this.#tabs, this.#bar.kind !== "delay" && Object.keys(TABS).map(tab));
-    this.#put(this.#content, TABS[this.#tab]);
+    fill(this.#tabs, tabsOf(bar).map(tab));
+    const subject = `${bar.id} ${bar.state} ${bar.failures} ${name} ${cursor}`;
+    this.#put(this.#content, subject, () => TABS[name](bar, cursor), 0, name !== "Values" && !isOver(bar));
   }
 
-  /** Drops an answer that comes after the selection has moved on. */
-  async #put(place, read) {
-    const [bar, tab] = [this.#bar, this.#tab];
-    const content = await read(bar).catch((error) => h("p", { class: "bad" }, error.message));
-    if (bar.id === this.#bar.id && (place !== this.#content || tab === this.#tab)) fill(place, content);
+  /** Reads once for each subject unless it `isLive` or fails, and drops what comes too late. */
+  async #put(place, subject, read, afterMs = 0, isLive = false) {
+    const last = this.#asked.get(place);
+    if (last?.subject === subject && !last.mayRepeat) return;
+    const asked = { subject };
+    this.#asked.set(place, asked);
+    if (afterMs) {
+      fill(place);
+      await new Promise((resolve) => setTimeout(resolve, afterMs));
+    }
+    if (this.#asked.get(place) !== asked || !this.element.isConnected) return;
+    let mayRepeat = isLive;
+    const content = await read().catch((error) => {
+      mayRepeat ||= error.status === 0 || error.status === 503;
+      return h("p", { class: "bad" }, error.message);
+    });
+    asked.mayRepeat = mayRepeat;
+    if (this.#asked.get(place) === asked) fill(place, content);
   }
 
   #actions(bar) {
@@ -171,7 +120,7 @@ export class Details {
     };
     const put = (verb) => async () => void (await send("PUT", `${path}/${verb}`));
     const replay = async () =>
-      h("pre", await requestText("PUT", `${path}/replay`, {}, undefined, "text/plain"));
+      section("Replay", h("pre", await requestText("PUT", `${path}/replay`, {}, undefined, "text/plain")));
     const isOpen = !isOver(bar) && bar.state !== "cancelling";
     const mayPause = isOpen && bar.kind !== "stub";
     const mayCancel = isOpen && (bar.kind !== "workflow" || bar.ffqn.endsWith("-cancellable"));

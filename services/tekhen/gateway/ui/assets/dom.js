@@ -2,7 +2,7 @@
 import { queryOf } from "./api.js";
 
 // Control characters, and those that reorder the text around them.
-const UNPRINTABLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const UNPRINTABLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
 const SHOWN_CHARS = 100_000;
 
 export const printable = (text) =>
@@ -20,7 +20,8 @@ export function h(tag, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element[name] = value;
     else if (name === "style") Object.assign(element.style, value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : printable(`${value}`));
   }
   element.append(...nodesOf(children));
   return element;

@@ -1,12 +1,12 @@
 // One execution: what it waits for, its timeline, and the details of the selected step.
-import { requestText } from "./api.js";
 import { Details } from "./details.js";
 import { addressOf, fill, h, link } from "./dom.js";
 import { Timeline } from "./timeline.js";
-import { isOver, linkUp, membership, sentenceOn } from "./tree.js";
-import { badge, dayAndTime, shortName, time } from "./words.js";
+import { membership, Tree } from "./tree.js";
+import { badge, dayAndTime, outcomeOf, shortName, time } from "./words.js";
 
 const FEED_LENGTH = 100;
+const REDRAW_MS = 500; // while a large tree loads
 
 // The server cuts a long value, which is then no longer JSON.
 function progressText(progress) {
@@ -18,7 +18,7 @@ function progressText(progress) {
 }
 
 function feedOf(bars) {
-  const reports = bars.filter((bar) => bar.progress).sort((a, b) => b.start_us - a.start_us);
+  const reports = [...bars.values()].filter((bar) => bar.progress).sort((a, b) => b.start_us - a.start_us);
   const item = (bar) => h("li", time(bar.start_us / 1000), " ", progressText(bar.progress));
   const items = reports.slice(0, FEED_LENGTH).map(item);
   return (
@@ -31,34 +31,47 @@ export function executionPage(visit, query, id) {
   const [title, facts, feed] = [h("h1", id), h("p", { class: "facts" }), h("div")];
   const sentence = h("p", { class: "sentence", role: "status" });
   const body = h("div", { hidden: true });
-  const details = new Details(visit, id);
+  const [tree, details] = [new Tree(id), new Details(visit, id)];
   let selectedId = query.get("step") ?? id;
-  const timeline = new Timeline(selectedId, (bar) => {
+  const timeline = new Timeline(tree, selectedId, (bar) => {
     selectedId = bar.id;
     history.replaceState(null, "", addressOf("executions", id, { step: bar.id === id ? "" : bar.id }));
     details.show(bar);
   });
   body.append(sentence, timeline.element, feed, details.element);
 
-  visit.keepFresh(async () => {
-    // It holds no value that must stay exact, and a distant time must stay a number.
-    const { bars, now_us, is_whole } = JSON.parse(await requestText("GET", "/ui/api/timeline", { id }));
-    const [top, byId, member] = [bars[0], linkUp(bars), membership(id)];
+  function show() {
+    const [{ top, bars }, member] = [tree, membership(id)];
     body.hidden = false;
-    fill(title, shortName(top.ffqn), " ", badge(top.state));
+    fill(title, shortName(top.ffqn), " ", badge(outcomeOf(top)));
+    document.title = `${title.textContent} · Tekhen`;
     fill(
       facts,
       h("span", { class: "id" }, id),
-      h("span", top.ffqn),
+      h("a", { href: addressOf("executions", null, { function: top.ffqn, children: true }) }, top.ffqn),
       h("span", `Created ${dayAndTime(top.start_us / 1000)}`),
       member && link("executions", member.parentId, "Parent"),
-      !is_whole && h("span", { class: "bad" }, `Only ${bars.length.toLocaleString()} steps are shown.`),
+      tree.hasMore && h("span", `${bars.size.toLocaleString()} steps so far…`),
+      tree.isCut && h("span", { class: "bad" }, `Only ${bars.size.toLocaleString()} steps are shown.`),
     );
-    fill(sentence, sentenceOn(top));
+    fill(sentence, tree.summary);
+    sentence.className = `sentence ${outcomeOf(top)}`;
     fill(feed, feedOf(bars));
-    timeline.show(top, now_us);
-    details.show(byId.get(selectedId) ?? top);
-    return isOver(top);
+    timeline.show();
+    if (bars.has(selectedId) || !tree.hasMore) details.show(bars.get(selectedId) ?? top);
+  }
+
+  visit.keepFresh(async () => {
+    let shownAt = -Infinity;
+    do {
+      await tree.readPage();
+      if (visit.isOver) return true;
+      if (!tree.hasMore || performance.now() - shownAt > REDRAW_MS) {
+        show();
+        shownAt = performance.now();
+      }
+    } while (tree.hasMore);
+    return tree.isFinal;
   });
   return h("div", title, facts, body);
 }

@@ -1,9 +1,10 @@
 // The list of executions. Its filters and its page are in the address, so it can be shared.
 import { get } from "./api.js";
 import { addressOf, fill, h, link, table } from "./dom.js";
-import { badge, dayAndTime, duration, stateOf, STATES } from "./words.js";
+import { badge, dayAndTime, duration, shortName, stateOf, STATES } from "./words.js";
 
 const PAGE_LENGTH = 50;
+const FILTER_NAMES = { ...STATES, finished_execution_failure: "Failed or cancelled" };
 
 // The address has UTC, so that a link means the same everywhere.
 const localInput = (utc) => utc && new Date(utc).toLocaleString("sv").replace(" ", "T");
@@ -42,7 +43,7 @@ function filterForm(visit, filters) {
 
 function countLinks(counts, filters) {
   const all = Object.values(counts).reduce((sum, count) => sum + count, 0);
-  const each = Object.entries(STATES).map(([state, name]) => [state, name, counts[state] ?? 0]);
+  const each = Object.entries(FILTER_NAMES).map(([state, name]) => [state, name, counts[state] ?? 0]);
   return [["", "All", all], ...each].map(([state, name, count]) => {
     const href = addressOf("executions", null, { ...filters, state });
     const current = `${(filters.state ?? "") === state}`;
@@ -55,7 +56,9 @@ function row(execution) {
   const { execution_id, ffqn, created_at, first_scheduled_at, pending_state } = execution;
   const took = Date.parse(pending_state.finished_at) - Date.parse(first_scheduled_at);
   const state = badge(stateOf(execution));
-  return [state, link("executions", execution_id), ffqn, dayAndTime(created_at), took >= 0 && duration(took)];
+  const name = [h("span", { class: "quiet" }, ffqn.slice(0, ffqn.indexOf("/") + 1)), shortName(ffqn)];
+  const times = [dayAndTime(created_at), took >= 0 && duration(took)].map((text) => h("time", text));
+  return [state, link("executions", execution_id), name, ...times];
 }
 
 export function executionsPage(visit, query) {
@@ -64,19 +67,23 @@ export function executionsPage(visit, query) {
   const scope = { ffqn_prefix: filters.function, show_derived: !!(filters.children || filters.id) };
   const pageLink = (text, more) =>
     h("a", { href: addressOf("executions", null, { ...filters, ...more }), "data-key": text }, text);
-  const isInRange = ({ created_at }) =>
-    !(Date.parse(created_at) < Date.parse(filters.from) || Date.parse(created_at) > Date.parse(filters.to));
+  const only = {
+    state: filters.state,
+    execution_id_prefix: filters.id,
+    created_from: filters.from,
+    created_to: filters.to,
+  };
 
   visit.keepFresh(async () => {
-    const page = { cursor: cursor ?? filters.to, direction, length: PAGE_LENGTH };
-    const [byState, listed] = await Promise.all([
-      get("/ui/api/counts", scope),
-      get("/v1/executions", { ...scope, ...page, state: filters.state, execution_id_prefix: filters.id }),
+    const page = { cursor, direction, length: PAGE_LENGTH };
+    const [byState, found] = await Promise.all([
+      get("/v1/execution-counts", scope),
+      get("/v1/executions", { ...scope, ...page, ...only }),
     ]);
-    const found = listed.filter(isInRange);
     const isFull = found.length === PAGE_LENGTH;
     const whenEmpty = query.size ? "No execution matches." : "Nothing has been submitted yet.";
-    fill(counts, countLinks(byState, filters));
+    const isNarrower = filters.id || filters.from || filters.to;
+    fill(counts, countLinks(byState, filters), isNarrower && h("small", "Counted over all ids and times"));
     fill(list, table(["State", "Id", "Function", "Created", "Took"], found.map(row), whenEmpty));
     fill(
       pager,

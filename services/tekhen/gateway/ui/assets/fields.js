@@ -18,7 +18,7 @@ function number(type, name) {
 }
 
 function text(_type, name) {
-  const element = h("textarea", { "aria-label": name, rows: 1 });
+  const element = h("textarea", { "aria-label": name, rows: 1, placeholder: "text" });
   return { element, read: () => element.value };
 }
 

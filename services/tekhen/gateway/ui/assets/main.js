@@ -1,5 +1,5 @@
 // Signing in, and showing the page that the address names.
-import { token } from "./api.js";
+import { redeem, token } from "./api.js";
 import { clusterPage } from "./cluster.js";
 import { deploymentPage, deploymentsPage } from "./deployments.js";
 import { h } from "./dom.js";
@@ -21,9 +21,14 @@ const SECTIONS = new Map([
 const main = document.querySelector("main");
 const signOut = document.querySelector("#sign-out");
 let visit;
+let linkFault;
 
 function signInPage() {
   visit.end();
+  const fault = linkFault ?? (token.get() && "The server does not accept this browser's token.");
+  linkFault = undefined;
+  signOut.hidden = true;
+  document.title = "Sign in · Tekhen";
   const input = h("input", { type: "password", required: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -33,10 +38,13 @@ function signInPage() {
   main.replaceChildren(
     h(
       "form",
-      { class: "card narrow", onsubmit },
+      { class: "card narrow sign-in", onsubmit },
       h("h1", "Sign in"),
-      h("p", "Open the link that the server printed when it started, or give an API token."),
-      token.get() && h("p", { class: "bad" }, "The server does not accept this browser's token."),
+      h(
+        "p",
+        "Open the link that the server printed when it started, or give an API token, such as the startup token beside it.",
+      ),
+      fault && h("p", { class: "bad" }, fault),
       h("label", { class: "field" }, "API token", input),
       h("button", { class: "primary" }, "Sign in"),
     ),
@@ -44,26 +52,37 @@ function signInPage() {
   input.focus();
 }
 
-function show() {
-  if (location.hash.startsWith("#token=")) {
-    token.set(location.hash.slice("#token=".length));
-    history.replaceState(null, "", "#/executions");
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
   }
+}
+
+async function show() {
   visit?.end();
+  const [path, search] = location.hash.slice(1).split("?");
+  const query = new URLSearchParams(search);
+  if (query.has("ticket")) {
+    history.replaceState(null, "", `#${path || "/executions"}`);
+    await redeem(query.get("ticket")).catch((error) => (linkFault = error.message));
+    return show();
+  }
   visit = new Visit(signInPage);
   signOut.hidden = !token.get();
-  const address = new URL(location.hash.slice(1) || "/executions", location.origin);
-  const [, section, id] = address.pathname.split("/");
+  const [, section, ...id] = (path || "/executions").split("/");
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
-  const page = SECTIONS.get(section)?.[id ? 1 : 0] ?? (() => h("h1", "No such page"));
-  main.replaceChildren(page(visit, address.searchParams, id && decodeURIComponent(id)));
+  const page = SECTIONS.get(section)?.[id[0] ? 1 : 0] ?? (() => h("h1", "No such page"));
+  main.replaceChildren(page(visit, query, decoded(id.join("/"))));
   document.title = `${main.querySelector("h1").textContent} · Tekhen`;
 }
 
 signOut.onclick = () => {
   token.forget();
+  linkFault = undefined;
   show();
 };
 addEventListener("hashchange", show);

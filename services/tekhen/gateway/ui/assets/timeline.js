@@ -1,147 +1,154 @@
 // The bars on one time axis. Only the rows in view exist as elements, however many there are.
+import { Axis } from "./axis.js";
+import { extentOf, joinSetParts, memberParts } from "./bars.js";
 import { fill, h } from "./dom.js";
-import { isOver, nameOf, rowsOf } from "./tree.js";
-import { duration, stateName } from "./words.js";
+import { isOver } from "./tree.js";
+import { outcomeOf } from "./words.js";
 
 const ROW_PX = 26;
-const ROWS_IN_VIEW = 16;
-const TICKS = [0, 0.25, 0.5, 0.75];
-const MOVES = { ArrowDown: 1, ArrowUp: -1, PageDown: 15, PageUp: -15, Home: -Infinity, End: Infinity };
+const ROWS_IN_VIEW = 14;
+const MOVES = { ArrowDown: 1, ArrowUp: -1, PageDown: 13, PageUp: -13, Home: -Infinity, End: Infinity };
+const FILTERS = {
+  "All steps": () => true,
+  Unfinished: (bar) => !isOver(bar),
+  "With failures": (bar) =>
+    bar.failures > 0 || ["finished_error", "finished_execution_failure"].includes(outcomeOf(bar)),
+};
 
 export class Timeline {
-  #axis = h("div", { class: "track" });
-  #canvas = h("div", { class: "canvas" });
+  #axis = new Axis(() => this.#draw());
+  #grid = h("div", { class: "track" });
+  #list = h("div");
+  #canvas = h("div", { class: "canvas" }, h("div", { class: "row grid" }, h("div"), this.#grid), this.#list);
   #view = h("div", { class: "view", role: "tree", tabindex: 0, "aria-label": "Timeline" }, this.#canvas);
+  #filter = h(
+    "select",
+    { "aria-label": "Steps shown", onchange: () => this.#arrange() },
+    Object.keys(FILTERS).map((name) => h("option", name)),
+  );
+  #zoom = h("button", { title: "Key: Z", onclick: () => this.#toggleZoom() });
   #folded = new Set();
   #rows = [];
-  #top;
-  #endUs;
+  #tree;
   #currentKey;
+  #hasRevealed = false;
   #onSelect;
 
   element = h(
     "div",
     { class: "card timeline" },
-    h("div", { class: "row axis" }, h("div"), this.#axis),
+    h(
+      "div",
+      { class: "row axis" },
+      h("div", { class: "tools" }, this.#filter, this.#zoom),
+      this.#axis.element,
+    ),
     this.#view,
   );
 
-  constructor(currentKey, onSelect) {
+  constructor(tree, currentKey, onSelect) {
+    this.#tree = tree;
     this.#currentKey = currentKey;
     this.#onSelect = onSelect;
     this.#view.style.maxHeight = `${ROWS_IN_VIEW * ROW_PX}px`;
     this.#view.onscroll = () => this.#draw();
     this.#view.onkeydown = (event) => this.#press(event);
-    this.#view.onpointerdown = (event) => {
-      const index = event.target.closest(".row")?.dataset.index;
-      if (index !== undefined) this.#choose(this.#rows[index], true);
+    // Not a click: a refresh may replace the row between the press and the release.
+    this.#view.onpointerdown = ({ target }) => {
+      const row = this.#rows[target.closest("[data-index]")?.dataset.index];
+      if (row && (!row.bar || target.matches(".fold"))) this.#fold(row);
+      if (row) this.#choose(row);
     };
   }
 
-  show(top, nowUs) {
-    this.#top = top;
-    this.#endUs = Math.max(top.end_us ?? nowUs, top.start_us + 1);
-    const tick = (share) =>
-      h(
-        "span",
-        { style: { left: `${share * 100}%` } },
-        share ? this.#length(top.start_us, null, share) : "0",
-      );
-    fill(this.#axis, TICKS.map(tick));
+  show() {
+    const { top, bars, nowUs } = this.#tree;
+    this.#axis.cover(top.start_us, extentOf({ members: bars.values() }, nowUs)[1]);
     this.#arrange();
+    if (!this.#hasRevealed && !this.#tree.hasMore) {
+      this.#hasRevealed = true;
+      this.#reveal(this.#currentIndex);
+    }
+  }
+
+  get #currentIndex() {
+    return this.#rows.findIndex(({ key }) => key === this.#currentKey);
   }
 
   #arrange() {
-    this.#rows = rowsOf(this.#top, this.#folded);
+    this.#rows = this.#tree.rows(FILTERS[this.#filter.value], this.#folded);
     this.#canvas.style.height = `${this.#rows.length * ROW_PX}px`;
     this.#draw();
   }
 
+  #reveal(index) {
+    const least = (index + 1 - ROWS_IN_VIEW) * ROW_PX;
+    this.#view.scrollTop = Math.max(least, Math.min(this.#view.scrollTop, index * ROW_PX));
+  }
+
   #press(event) {
-    const index = this.#rows.findIndex(({ key }) => key === this.#currentKey);
-    if (event.key in MOVES) {
-      const next = Math.max(0, Math.min(index + MOVES[event.key], this.#rows.length - 1));
-      const least = (next + 1 - ROWS_IN_VIEW) * ROW_PX;
-      this.#view.scrollTop = Math.max(least, Math.min(this.#view.scrollTop, next * ROW_PX));
-      this.#choose(this.#rows[next], false);
-    } else if ((event.key === "Enter" || event.key === " ") && index >= 0) {
-      this.#choose(this.#rows[index], true);
-    } else return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const [{ key }, index] = [event, this.#currentIndex];
+    const row = this.#rows[index];
+    if (key in MOVES) {
+      const next = Math.max(0, Math.min(index + MOVES[key], this.#rows.length - 1));
+      this.#reveal(next);
+      this.#choose(this.#rows[next]);
+    } else if (row && (key === "Enter" || key === " ")) this.#fold(row);
+    else if (row && (key === "ArrowLeft" || key === "ArrowRight")) this.#fold(row, key === "ArrowLeft");
+    else if (key.toLowerCase() === "z") this.#toggleZoom();
+    else return;
     event.preventDefault();
   }
 
-  #choose({ key, bar }, mayFold) {
+  #fold({ key, mayFold }, isFolded = !this.#folded.has(key)) {
+    if (isFolded && mayFold) this.#folded.add(key);
+    else this.#folded.delete(key);
+    this.#arrange();
+  }
+
+  #choose({ key, bar }) {
     this.#currentKey = key;
     if (bar) this.#onSelect(bar);
-    else if (mayFold && !this.#folded.delete(key)) this.#folded.add(key);
-    this.#arrange();
+    this.#draw();
+  }
+
+  #toggleZoom() {
+    const row = this.#rows[this.#currentIndex] ?? this.#rows[0];
+    this.#axis.zoom(...(this.#axis.isZoomed ? [] : extentOf(row, this.#axis.endUs)));
   }
 
   #draw() {
     const first = Math.max(0, Math.floor(this.#view.scrollTop / ROW_PX) - ROWS_IN_VIEW);
     const shown = this.#rows.slice(first, first + 3 * ROWS_IN_VIEW);
+    fill(this.#zoom, this.#axis.isZoomed ? "Zoom out" : "Zoom to step");
+    fill(this.#grid, this.#axis.draw());
     fill(
-      this.#canvas,
+      this.#list,
       shown.map((row, offset) => this.#row(row, first + offset)),
     );
     this.#view.setAttribute("aria-activedescendant", "current-row");
   }
 
   #row(row, index) {
-    const isCurrent = row.key === this.#currentKey;
-    const [label, track] = row.bar ? this.#member(row.bar) : this.#heading(row);
+    const [isCurrent, isFolded] = [row.key === this.#currentKey, this.#folded.has(row.key)];
+    const [label, track] = (row.bar ? memberParts : joinSetParts)(row, this.#axis);
     const attributes = {
       class: row.bar ? "row" : "row heading",
       id: isCurrent && "current-row",
       role: "treeitem",
       "aria-level": row.depth + 1,
       "aria-selected": `${isCurrent}`,
-      "aria-expanded": !row.bar && `${!this.#folded.has(row.key)}`,
+      "aria-expanded": row.mayFold && `${!isFolded}`,
       "data-index": index,
       style: { top: `${index * ROW_PX}px` },
     };
-    const indent = { paddingLeft: `${10 + Math.min(row.depth, 10) * 14}px` };
-    const parts = [h("div", { class: "label", style: indent }, label), h("div", { class: "track" }, track)];
-    return h("div", attributes, parts);
-  }
-
-  #heading({ key, joinSet, members }) {
-    const done = `${members.filter(isOver).length.toLocaleString()} of ${members.length.toLocaleString()} done`;
-    const name = joinSet.startsWith("n:") ? joinSet.slice(2) : `join set ${joinSet.slice(2)}`;
-    return [[h("span", `${this.#folded.has(key) ? "▸" : "▾"} ${name}`), h("small", done)], []];
-  }
-
-  #member(bar) {
-    const stretches = bar.stretches ?? [];
-    const tries = stretches.filter(([kind]) => kind !== "back-off").length;
-    const state = bar.state === "finished_ok" ? "" : `${stateName(bar.state)} · `;
-    const facts = `${state}${tries > 1 ? `${tries} tries · ` : ""}${this.#length(bar.start_us, bar.end_us)}`;
-    const number = Number(bar.id.slice(bar.id.lastIndexOf("_") + 1));
-    const name = [nameOf(bar), number > 1 && bar !== this.#top && h("small", ` #${number}`)];
-    const label = [h("span", { class: `dot ${bar.state}`, title: bar.id }, name), h("small", facts)];
-    const whole = this.#span(
-      `${bar.state} ${stretches.length ? "queued" : bar.kind}`,
-      bar.start_us,
-      bar.end_us,
+    const indent = { paddingLeft: `${4 + Math.min(row.depth, 10) * 14}px` };
+    return h(
+      "div",
+      attributes,
+      h("div", { class: "label", style: indent }, h("i", { class: "fold" }), label),
+      h("div", { class: "track" }, track),
     );
-    const part = ([kind, startUs, endUs]) =>
-      this.#span(endUs === null ? "locked" : kind, startUs, endUs, kind);
-    return [label, [whole, stretches.map(part)]];
-  }
-
-  #length(startUs, endUs, share = 1) {
-    return duration((share * ((endUs ?? this.#endUs) - startUs)) / 1000);
-  }
-
-  #span(classes, startUs, endUs, title) {
-    const origin = this.#top.start_us;
-    const percent = (us) => Math.max(0, Math.min(100, (100 * (us - origin)) / (this.#endUs - origin)));
-    const [left, right] = [percent(startUs), percent(endUs ?? this.#endUs)];
-    const style = { left: `${left}%`, width: `${right - left}%` };
-    return h("i", {
-      class: `bar ${classes}`,
-      style,
-      title: title && `${title}, ${this.#length(startUs, endUs)}`,
-    });
   }
 }

@@ -1,5 +1,9 @@
-// Bars as a tree: grouped by join set, and with a sentence on what holds it up.
-import { counted, dayAndTime, duration, shortName } from "./words.js";
+// An execution's bars as a tree, kept up to date by reading only what has changed.
+import { pathOf, requestText } from "./api.js";
+import { shortName } from "./words.js";
+
+const PAGE_LENGTH = 1000;
+const MOST_BARS = 100_000;
 
 export const isOver = (bar) => bar.end_us !== undefined;
 export const nameOf = (bar) => (bar.kind === "delay" ? "delay" : shortName(bar.ffqn));
@@ -11,59 +15,81 @@ export function membership(id) {
   return { parentId, joinSet: id.slice(dot + 1, id.lastIndexOf("_")) };
 }
 
-/** Gives each parent its `joinSets`, in the order of its history. The first bar is the top. */
-export function linkUp(bars) {
-  const byId = new Map(bars.map((bar) => [bar.id, bar]));
-  for (const bar of bars.slice(1).sort((a, b) => a.version - b.version)) {
-    const { parentId, joinSet } = membership(bar.id);
-    const parent = byId.get(parentId);
-    if (parent === undefined) continue;
-    parent.joinSets ??= new Map();
-    if (!parent.joinSets.has(joinSet)) parent.joinSets.set(joinSet, []);
-    parent.joinSets.get(joinSet).push(bar);
+export class Tree {
+  bars = new Map();
+  top;
+  summary;
+  nowUs;
+  hasMore = true;
+  #id;
+  #cursor;
+  #joinSets;
+
+  constructor(id) {
+    this.#id = id;
   }
-  return byId;
-}
 
-/** A direct call or a sleep has a one-off set, which needs no heading. */
-export function rowsOf(bar, folded, depth = 0, rows = []) {
-  rows.push({ key: bar.id, bar, depth });
-  for (const [joinSet, members] of bar.joinSets ?? []) {
-    const [key, hasHeading] = [`${bar.id} ${joinSet}`, !joinSet.startsWith("o:")];
-    if (hasHeading) rows.push({ key, joinSet, members, depth: depth + 1 });
-    if (folded.has(key)) continue;
-    for (const member of members) rowsOf(member, folded, depth + (hasHeading ? 2 : 1), rows);
+  get isCut() {
+    return this.bars.size >= MOST_BARS;
   }
-  return rows;
-}
 
-const ENDINGS = {
-  ok: "Finished",
-  err: "Ended with an error",
-  cancelled: "Cancelled",
-  timed_out: "Timed out",
-};
-const endingOf = ({ outcome }) => ENDINGS[outcome] ?? `Failed (${outcome.replaceAll("_", " ")})`;
+  /** A webhook's children outlive it. */
+  get isFinal() {
+    return !this.hasMore && this.bars.values().every(isOver);
+  }
 
-function waitOf(bar) {
-  const [name, due] = [nameOf(bar), bar.due_us && dayAndTime(bar.due_us / 1000)];
-  if (bar.state === "paused") return `someone to unpause ${name}`;
-  if (bar.state === "cancelling") return `${name} to finish cancelling`;
-  if (bar.kind === "delay") return `a delay that ends at ${due}`;
-  if (bar.kind === "stub") return `someone to answer ${name}`;
-  if (bar.state === "locked") return `${name}, which is running`;
-  if (bar.state === "pending") return `a worker to take ${name}`;
-  if (bar.state === "scheduled" && !bar.last_failure) return `${name} to start at ${due}`;
-  if (bar.state === "scheduled")
-    return `${name} to retry at ${due}, after: ${bar.last_failure.split("\n")[0]}`;
-  const open = bar.joinSets?.get(bar.blocked_on)?.filter((member) => !isOver(member)) ?? [];
-  if (open.length === 0) return `${name} to go on`;
-  if (open.length === 1) return waitOf(open[0]);
-  if (open.length === 2) return `${waitOf(open[0])}, or for ${waitOf(open[1])}`;
-  return `${waitOf(open[0])}, and ${counted(open.length - 1, "other")} in ${bar.blocked_on}`;
-}
+  async readPage() {
+    const query = { cursor: this.#cursor, length: PAGE_LENGTH };
+    // It holds no value that must stay exact, and a distant time must stay a number.
+    const page = JSON.parse(await requestText("GET", `${pathOf(this.#id)}/timeline`, query));
+    ({ top: this.top, summary: this.summary, now_us: this.nowUs, cursor: this.#cursor } = page);
+    this.bars.set(this.#id, page.top);
+    for (const bar of page.bars) {
+      if (this.isCut && !this.bars.has(bar.id)) continue;
+      this.bars.set(bar.id, bar);
+      this.#joinSets = undefined;
+    }
+    this.hasMore = page.has_more;
+  }
 
-export function sentenceOn(top) {
-  if (isOver(top)) return `${endingOf(top)} after ${duration((top.end_us - top.start_us) / 1000)}.`;
-  return top.state === "locked" ? "Running." : `Waiting for ${waitOf(top)}.`;
+  /** A parent's members by join set, in the order of its history. */
+  joinSetsOf(id) {
+    if (this.#joinSets === undefined) {
+      this.#joinSets = new Map();
+      const members = [...this.bars.values()].slice(1).sort((a, b) => a.version - b.version);
+      for (const [parentId, own] of Map.groupBy(members, (bar) => membership(bar.id).parentId)) {
+        this.#joinSets.set(
+          parentId,
+          Map.groupBy(own, (bar) => membership(bar.id).joinSet),
+        );
+      }
+    }
+    return this.#joinSets.get(id);
+  }
+
+  /** The bars that `isWanted`, with all that lies above them, less what is inside a folded row. */
+  rows(isWanted, folded) {
+    const rows = [];
+    const add = (row, isKept, addInner) => {
+      const start = rows.push(row);
+      addInner();
+      row.mayFold = rows.length > start;
+      if (!row.mayFold && !isKept) rows.pop();
+      else if (folded.has(row.key)) rows.length = start;
+    };
+    const addBar = (bar, depth) =>
+      add({ key: bar.id, bar, depth }, depth === 0 || isWanted(bar), () => {
+        for (const [joinSet, members] of this.joinSetsOf(bar.id) ?? []) {
+          const addMembers = (indent) => members.forEach((member) => addBar(member, depth + indent));
+          // A direct call or a sleep has a one-off set, which needs no heading.
+          if (joinSet.startsWith("o:")) addMembers(1);
+          else
+            add({ key: `${bar.id} ${joinSet}`, joinSet, members, depth: depth + 1 }, false, () =>
+              addMembers(2),
+            );
+        }
+      });
+    addBar(this.top, 0);
+    return rows;
+  }
 }

@@ -4,6 +4,7 @@ import { printable } from "./dom.js";
 const REFRESH_MS = 1000;
 // A slow answer earns the server a pause this many times as long.
 const REST_FACTOR = 4;
+const LONGEST_REST_MS = 3000;
 
 const trouble = document.querySelector("#trouble");
 
@@ -15,6 +16,10 @@ export class Visit {
   constructor(onSignedOut) {
     this.#onSignedOut = onSignedOut;
     trouble.hidden = true;
+  }
+
+  get isOver() {
+    return this.#isOver;
   }
 
   end() {
@@ -37,7 +42,8 @@ export class Visit {
         hasFailed = true;
         this.#report(error);
       }
-      await this.#rest(Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
+      const earnedMs = REST_FACTOR * (performance.now() - began);
+      await this.#rest(Math.max(REFRESH_MS, Math.min(earnedMs, LONGEST_REST_MS)));
     }
   }
 
