@@ -10,8 +10,6 @@ from tests.harness.engine import path_of
 from tests.harness.waiting import eventually
 from tests.ui.conftest import FAN, ORDER
 
-RESERVE = "shop:orders/steps.reserve"
-
 
 class Reader:
     def __init__(self, engine, top_id):
@@ -79,7 +77,7 @@ def test_a_reader_whose_journal_has_gone_gets_the_whole_tree_again(engine):
     reader = Reader(engine, fan_id)
     reader.catch_up()
     for _ in range(changes._MOST_TREES):
-        summary(engine, engine.submit(RESERVE, "other", paused=True))
+        summary(engine, engine.submit(FAN, 1, paused=True))
     engine.answer(stubs[0], ok="x")
     assert reader.catch_up() == stubs
     assert reader.bars[stubs[0]]["state"] == "finished_ok"
@@ -104,7 +102,11 @@ def test_the_sentence_finds_the_stragglers(engine):
 
 
 def test_lists_and_counts_filter_by_kind_and_time(engine):
-    stub_counts = {"component_type": "activity_stub", "show_derived": True}
+    stub_counts = {
+        "component_type": "activity_stub",
+        "show_derived": True,
+        "ffqn_prefix": "shop:orders/desk.re",
+    }
     before = engine.get("/v1/execution-counts", **stub_counts)
     fan_id, stubs = fan(engine, 6)
     assert engine.get("/v1/execution-counts", **stub_counts) == before | {"pending": before["pending"] + 6}

@@ -127,6 +127,7 @@ def test_markup_and_escapes_stay_text(page, engine):
     nasty = '<img src=x onerror="window.hit=1">\x1b[2J\u202e\u200f'
     shown = '<img src=x onerror="window.hit=1">\\u001b[2J\\u202e\\u200f'
     visit(page, f"executions/{engine.submit(ORDER, nasty, 1)}")
+    expect(page.get_by_role("status")).to_contain_text("someone to answer")
     expect(page.locator(".feed")).to_contain_text(shown)
     for tab in ("Values", "History", "Logs"):
         page.get_by_role("tab", name=tab).click()

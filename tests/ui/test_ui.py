@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 from playwright.sync_api import expect
@@ -40,10 +41,14 @@ def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page,
     expect(page.locator("mark")).to_have_text("10  charge(amount);")
     page.get_by_role("tab", name="HTTP").click()
     expect(details.locator("tbody tr").first).to_contain_text("/charge503")
+    expect(row(page, "desk.approve")).to_contain_text(re.compile(r"Waiting · [\d.]+ s"))
     shoot("timeline")
 
     address = page.url
     page.get_by_role("link", name="Pending stubs").click()
+    page.get_by_label("Function").fill("shop:orders/desk.approve")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("desk.approve"))
     card = page.locator("section").filter(has_text="teapot")
     card.get_by_label("approved").check()
     card.get_by_label("limit").fill(str(U64_MAX))

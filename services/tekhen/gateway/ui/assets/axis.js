@@ -55,7 +55,8 @@ export class Axis {
     const step = STEPS_MS.find((ms) => ms >= leastMs) ?? leastMs;
     const ticks = [];
     for (let ms = Math.ceil(from / step) * step; ms < to; ms += step) {
-      ticks.push([tickLabel(ms), { left: `${this.percent(origin + ms * 1000)}%` }]);
+      const hasRoom = to - ms > leastMs / 2;
+      ticks.push([hasRoom ? tickLabel(ms) : "", { left: `${this.percent(origin + ms * 1000)}%` }]);
     }
     fill(
       this.element,

@@ -51,6 +51,7 @@ export class Timeline {
     this.#currentKey = currentKey;
     this.#onSelect = onSelect;
     this.#view.style.maxHeight = `${ROWS_IN_VIEW * ROW_PX}px`;
+    new ResizeObserver(() => this.#draw()).observe(this.#axis.element);
     this.#view.onscroll = () => this.#draw();
     this.#view.onkeydown = (event) => this.#press(event);
     // Not a click: a refresh may replace the row between the press and the release.

@@ -61,9 +61,9 @@ export function tickLabel(ms) {
 }
 
 export function duration(ms) {
-  if (ms < 999.5) return `${ms < 1 ? "<1" : Math.round(ms)} ms`;
+  if (ms < 1000) return `${ms < 1 ? "<1" : Math.floor(ms)} ms`;
   const seconds = ms / 1000;
-  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  if (seconds < 60) return `${(Math.floor(ms / 100) / 10).toFixed(1)} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} m ${Math.floor(seconds % 60)} s`;
   if (seconds < 86400) return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} m`;
   return `${Math.floor(seconds / 86400)} d ${Math.floor((seconds % 86400) / 3600)} h`;
