@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from tekhen.cli.server import manifest_here_option
 from tekhen.cli.terminal import Problem, say
 
 _TYPES = "tekhen.d.ts"
@@ -35,15 +36,7 @@ def new(folder: Path) -> None:
 
 
 @click.command("types")
-@click.option(
-    "-d",
-    "--deployment",
-    "manifest",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    default="deployment.toml",
-    help="A deployment.toml. Default: the one in this folder.",
-)
+@manifest_here_option
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help=f"Default: {_TYPES} beside it."
 )
@@ -65,7 +58,7 @@ def _write_types(manifest: Path, output: Path) -> None:
     from tekhen.deployment.declarations import declarations
 
     # Code that imports what does not exist yet is just what the types are wanted for.
-    options = verify.Options(max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
+    options = verify.Options().lenient()
     try:
         functions = verify.load(manifest, options).functions
     except mistakes.Mistakes as found:

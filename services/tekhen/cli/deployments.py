@@ -10,6 +10,7 @@ import click
 
 from tekhen.cli.connection import Command, connect, server_options
 from tekhen.cli.history import json_option
+from tekhen.cli.server import unavailable_config_option
 from tekhen.cli.terminal import Problem, counted, note, say, say_columns, say_json
 from tekhen.client import Client
 from tekhen.gateway.text_forms import function_type, printable
@@ -28,11 +29,6 @@ def _package_options(command: Command) -> Command:
     return server_options(command)
 
 
-_lenient_option = click.option(
-    "--allow-unavailable-runtime-config", is_flag=True, help="Only warn of unset variables and secrets."
-)
-
-
 def _submit(client: Client, source: str | None, empty: bool, **keywords: Any) -> str:
     if empty:
         if source is not None:
@@ -41,7 +37,7 @@ def _submit(client: Client, source: str | None, empty: bool, **keywords: Any) ->
     from tekhen.deployment import mistakes, verify
 
     # What a server must supply or allow is for that server to judge.
-    options = verify.Options(max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
+    options = verify.Options().lenient()
     path = Path(source or ".")
     try:
         package = verify.load(path / "deployment.toml" if path.is_dir() else path, options).package
@@ -61,7 +57,7 @@ def _stored(client: Client, source: str | None, **keywords: Any) -> str:
 
 @click.command()
 @_package_options
-@_lenient_option
+@unavailable_config_option
 def submit(**given: Any) -> None:
     """Verify and store a deployment without activating it. PATH defaults to deployment.toml."""
     with connect() as client:
@@ -70,7 +66,7 @@ def submit(**given: Any) -> None:
 
 @click.command()
 @_package_options
-@_lenient_option
+@unavailable_config_option
 def enqueue(**given: Any) -> None:
     """Have the server's next start activate a deployment. PATH may be a stored one's id."""
     with connect() as client:

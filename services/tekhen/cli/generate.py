@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from tekhen.cli.history import json_option
+from tekhen.cli.server import manifest_here_option
 from tekhen.cli.terminal import Problem, say, say_json
 from tekhen.tokens import new_token, token_hash
 
@@ -57,15 +58,7 @@ def token(server_config: Path | None, as_json: bool) -> None:
 
 @generate.command("secret-config-digest")
 @click.argument("name", required=False)
-@click.option(
-    "-d",
-    "--deployment",
-    "manifest",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    default="deployment.toml",
-    help="A deployment.toml. Default: the one in this folder.",
-)
+@manifest_here_option
 @json_option
 def secret_config_digest(name: str | None, manifest: Path, as_json: bool) -> None:
     """Print the lines that allow exec activities and exposed secrets.
@@ -74,7 +67,7 @@ def secret_config_digest(name: str | None, manifest: Path, as_json: bool) -> Non
     """
     from tekhen.deployment import mistakes, provisions, verify
 
-    options = verify.Options(max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
+    options = verify.Options().lenient()
     try:
         grants = [
             each for each in verify.load(manifest, options).grants if name in (None, each.component_name)

@@ -18,7 +18,6 @@ from tekhen.core import history
 from tekhen.core.recordings import Recording
 from tekhen.core.values import LogLine, Result
 from tekhen.deployment import verify
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Deployment
 from tekhen.gateway.text_forms import printable
 from tekhen.http_client import Shape
@@ -34,8 +33,7 @@ async def local_code(setup: Setup, manifest: Path) -> AsyncIterator[tuple[Sandbo
     deployment = verify.load(manifest, setup.options)
     try:
         async with Sandbox(workflow_memory_bytes=setup.settings.limits.workflows.v8.memory_bytes) as sandbox:
-            if mistakes := await sandbox.check(deployment):
-                raise InvalidDeployment(mistakes)
+            await sandbox.require_compiling(deployment)
             yield sandbox, deployment
     except SandboxUnavailable as error:
         raise Problem(str(error)) from None

@@ -16,6 +16,15 @@ _PATH = click.Path(path_type=Path)
 app_config_option = click.option(
     "-a", "--app-config", type=_PATH, metavar="FILE", help="An app.toml, with the app's name and policy."
 )
+manifest_here_option = click.option(
+    "-d",
+    "--deployment",
+    "manifest",
+    type=_PATH,
+    metavar="FILE",
+    default="deployment.toml",
+    help="A deployment.toml. Default: the one in this folder.",
+)
 _server_config_option = click.option(
     "-s", "--server-config", type=_PATH, metavar="FILE", help="A server.toml."
 )

@@ -13,7 +13,6 @@ from tekhen.core.events import (
     AttemptStarted,
     Code,
     Decided,
-    ScheduleRequested,
     StubAnswerRequested,
     Verdict,
 )
@@ -198,17 +197,7 @@ def _schedule(tree: Tree, workflow: Execution, step: history.Schedule) -> None:
         asked, params = _target(tree, workflow, step.ffqn, step.params)
         if not ids.is_top_level_id(step.execution_id) or asked.function.kind == "stub":
             raise _Invalid(f"{step.ffqn} cannot be scheduled as {step.execution_id}")
-        request = ScheduleRequested(
-            id=step.execution_id,
-            caller_id=workflow.id,
-            caller_version=workflow.version + 1,
-            deployment_id=workflow.deployment_id,
-            ffqn=step.ffqn,
-            params=params,
-            scheduled_us=tree.instant_us(step.when),
-            value_limit=workflow.value_limit,
-        )
-        requests.send(tree, workflow, request)
+        requests.schedule(tree, workflow, step, params)
     _record(tree, workflow, step)
 
 

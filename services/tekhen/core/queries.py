@@ -1,6 +1,6 @@
 """Questions to a partition's owner, and their answers. Both can travel between nodes as JSON."""
 
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -22,6 +22,7 @@ ListedState = Literal[
     "finished_error",
     "finished_execution_failure",
 ]
+LISTED_STATES: tuple[ListedState, ...] = get_args(ListedState)
 
 
 class Query(Struct, Generic[Answer], frozen=True, tag=True):

@@ -1,7 +1,15 @@
 """Requests between trees. The caller repeats one until it is answered, and the target decides once."""
 
 from tekhen.core import history, stubs
-from tekhen.core.events import ACCEPTED, REPEATED, Request, RequestAnswered, StubAnswerRequested, Verdict
+from tekhen.core.events import (
+    ACCEPTED,
+    REPEATED,
+    Request,
+    RequestAnswered,
+    ScheduleRequested,
+    StubAnswerRequested,
+    Verdict,
+)
 from tekhen.core.rows import Execution
 from tekhen.core.tables import REQUESTS, VERDICTS
 from tekhen.core.tree import Tree
@@ -10,6 +18,21 @@ from tekhen.core.tree import Tree
 def send(tree: Tree, caller: Execution, request: Request) -> None:
     tree.state.put(REQUESTS, REQUESTS.numbered(caller.id, request.caller_version), request)
     caller.requests_out += 1
+
+
+def schedule(tree: Tree, caller: Execution, step: history.Schedule, params: str) -> None:
+    """Call it just before the step is recorded, whose version names the request."""
+    request = ScheduleRequested(
+        id=step.execution_id,
+        caller_id=caller.id,
+        caller_version=caller.version + 1,
+        deployment_id=caller.deployment_id,
+        ffqn=step.ffqn,
+        params=params,
+        scheduled_us=tree.instant_us(step.when),
+        value_limit=caller.value_limit,
+    )
+    send(tree, caller, request)
 
 
 def answer_stub(tree: Tree, request: StubAnswerRequested) -> Verdict:

@@ -11,7 +11,6 @@ from tekhen.core.events import (
     REPEATED,
     AttemptEnded,
     Code,
-    ScheduleRequested,
     Verdict,
     WebhookReported,
 )
@@ -122,15 +121,5 @@ def _call(tree: Tree, webhook: Execution, ask: history.ChildRequest, function: F
 
 
 def _schedule(tree: Tree, webhook: Execution, ask: history.Schedule, params: str) -> None:
-    request = ScheduleRequested(
-        id=ask.execution_id,
-        caller_id=webhook.id,
-        caller_version=webhook.version + 1,
-        deployment_id=webhook.deployment_id,
-        ffqn=ask.ffqn,
-        params=params,
-        scheduled_us=tree.instant_us(ask.when),
-        value_limit=webhook.value_limit,
-    )
-    requests.send(tree, webhook, request)
+    requests.schedule(tree, webhook, ask, params)
     tree.record(webhook, ask)

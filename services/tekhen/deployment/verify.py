@@ -67,6 +67,10 @@ class Options:
     # It passed once, perhaps elsewhere: all that this node lacks or forbids is withheld, with a warning.
     is_stored: bool = False
 
+    def lenient(self) -> "Options":
+        """For reading a deployment that some server has judged, or will."""
+        return replace(self, max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
+
 
 def load(manifest_path: Path, options: Options) -> Deployment:
     """Reads a manifest and the files it uses from its folder. Raises InvalidDeployment."""

@@ -29,6 +29,7 @@ from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.following import FOLLOWERS, Followers
 from tekhen.gateway.replies import Refused, message_reply, prefers_text
 from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.sandbox.supervisor import SandboxUnavailable
 
 __all__ = ["Gateway", "create_app"]
 
@@ -159,6 +160,8 @@ async def _explain_failures(request: web.Request, handler: Handler) -> web.Strea
         if "Allow" in error.headers:
             response.headers["Allow"] = error.headers["Allow"]
         return response
+    except SandboxUnavailable as error:
+        return _failure(request, 503, str(error))
     except (Unavailable, StorageError) as error:
         return _failure(request, 503, f"storage is unavailable: {error}".removesuffix(": "))
     except Exception as error:

@@ -1,6 +1,5 @@
 """Where in its source a workflow took a step. No stack is stored: a replay finds it when somebody asks."""
 
-import re
 from typing import TYPE_CHECKING, TypedDict
 
 from aiohttp import web
@@ -11,13 +10,11 @@ from tekhen.gateway import parameters
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.replays import whole_recording
 from tekhen.gateway.replies import Refused, json_reply
-from tekhen.sandbox.replay import replay
-from tekhen.sandbox.supervisor import SandboxUnavailable
+from tekhen.sandbox.replay import STACK_FRAME, replay
 
 if TYPE_CHECKING:
     from tekhen.store.shapes import values
 
-_FRAME = re.compile(r"^\s+at (?:async )?(?:(.*?) \()?(.+?):(\d+):(\d+)\)?$", re.MULTILINE)
 # No code asks for this, so a replay diverges where it stands, and the failure has the stack.
 _IMPOSSIBLE_STEP = history.JoinSetCreate(join_set="")
 
@@ -63,16 +60,13 @@ async def backtrace(request: web.Request) -> web.Response:
         version = versions[0 if end == "first" else -1] if number is None else number
         recording.entries[version:] = [_IMPOSSIBLE_STEP]
         deployment = await gateway.deployments.load(workflow.deployment_id)
-        try:
-            replayed = await replay(gateway.sandbox, recording, deployment)
-        except SandboxUnavailable as error:
-            raise Refused(503, str(error)) from None
+        replayed = await replay(gateway.sandbox, recording, deployment)
     if not (replayed.fault and replayed.fault.step == version and isinstance(replayed.result, Failure)):
         raise Refused(404, "backtrace not found: the workflow's code does not replay as far as this step")
     component = deployment.components[workflow.ffqn]
     symbols: list[FrameSymbol] = [
         {"func_name": name, "file": file, "line": int(line), "col": int(column)}
-        for name, file, line, column in _FRAME.findall(replayed.result.detail or "")
+        for name, file, line, column in STACK_FRAME.findall(replayed.result.detail or "")
         if component.code and file in component.code.modules
     ]
     if not symbols:

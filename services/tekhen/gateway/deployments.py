@@ -6,7 +6,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Literal, cast, get_args
+from typing import TYPE_CHECKING, Literal, cast
 
 import msgspec
 from aiohttp import web
@@ -14,22 +14,20 @@ from ulid import ULID
 
 from tekhen.core import limits
 from tekhen.core.control import DeploymentStored
-from tekhen.core.queries import CountByDeployment, ListedState
+from tekhen.core.queries import LISTED_STATES, CountByDeployment, ListedState
 from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.references import tables, without_digests
 from tekhen.gateway import bodies, packages, parameters
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.packages import checked_deployment_id
 from tekhen.gateway.replies import Refused, json_reply, lines_reply, message_reply, prefers_text
-from tekhen.sandbox.supervisor import SandboxUnavailable
+from tekhen.log.protocol import ask_all
 from tekhen.store.deployer import Deployer
 from tekhen.store.registry import Registry
 from tekhen.store.times import format_time
 
 if TYPE_CHECKING:
     from tekhen.store.shapes import deployments as shapes
-
-_STATES: tuple[ListedState, ...] = get_args(ListedState)
 
 
 class Switch(msgspec.Struct):
@@ -51,8 +49,6 @@ async def _deploying(gateway: Gateway) -> AsyncIterator[Deployer]:
             yield gateway.deployer
         except Mistakes as found:
             raise Refused(400, str(found)) from None
-        except SandboxUnavailable as error:
-            raise Refused(503, str(error)) from None
 
 
 async def find(request: web.Request, deployment_id: str) -> DeploymentStored:
@@ -168,14 +164,17 @@ async def list_deployments(request: web.Request) -> web.Response:
         manifest = (registry.file(stored.digest) or b"").decode() if with_summary or with_toml else ""
         row: dict[str, object] = {
             **_view(registry, stored),
-            **{str(state): counts[deployment_id, state] for state in _STATES},
+            **{str(state): counts[deployment_id, state] for state in LISTED_STATES},
             "component_summary": await asyncio.to_thread(_summary, manifest) if with_summary else None,
             "deployment_toml": manifest if with_toml else None,
         }
         rows.append(cast("shapes.ListedDeployment", row))
     lines = (
         " ".join(
-            [row["deployment_id"], *(f"{state}={counts[row['deployment_id'], state]}" for state in _STATES)]
+            [
+                row["deployment_id"],
+                *(f"{state}={counts[row['deployment_id'], state]}" for state in LISTED_STATES),
+            ]
         )
         for row in rows
     )
@@ -186,9 +185,7 @@ async def _counts(request: web.Request) -> Counter[tuple[str, ListedState]]:
     owners, counts = request.app[GATEWAY].owners, Counter[tuple[str, ListedState]]()
     query = CountByDeployment(with_children=parameters.flag(request, "include_derived"))
     if parameters.flag(request, "include_execution_counts", default=True):
-        for answer in await asyncio.gather(
-            *(owners.ask(number, query) for number in range(owners.partitions))
-        ):
+        for answer in await ask_all(owners, query):
             for deployment_id, state, count in answer:
                 counts[deployment_id, state] += count
     return counts

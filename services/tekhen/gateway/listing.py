@@ -1,11 +1,9 @@
 """The list of executions, merged from every partition."""
 
-import asyncio
 import heapq
 from collections import Counter
 from itertools import islice
 from operator import attrgetter
-from typing import get_args
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -13,14 +11,14 @@ from ulid import ULID
 
 from tekhen.core import ids
 from tekhen.core.catalog import FunctionKind
-from tekhen.core.queries import CountByDeployment, ListedState, ListExecutions, ReadExecution
+from tekhen.core.queries import LISTED_STATES, CountByDeployment, ListedState, ListExecutions, ReadExecution
 from tekhen.gateway import parameters, text_forms
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.replies import json_reply, lines_reply
+from tekhen.log.protocol import ask_all
 from tekhen.store import views
 
-_STATES: tuple[ListedState, ...] = get_args(ListedState)
-_FINISHED = frozenset(state for state in _STATES if state.startswith("finished"))
+_FINISHED = frozenset(state for state in LISTED_STATES if state.startswith("finished"))
 
 
 async def list_executions(request: web.Request) -> web.Response:
@@ -42,7 +40,7 @@ async def list_executions(request: web.Request) -> web.Response:
     if (to_ns := parameters.time_ns(request, "created_to")) is not None:
         query = replace(query, created_to_us=to_ns // 1000)
     owners = request.app[GATEWAY].owners
-    matches = await asyncio.gather(*(owners.ask(partition, query) for partition in range(owners.partitions)))
+    matches = await ask_all(owners, query)
     nearest_first = heapq.merge(*matches, key=attrgetter("created_us"), reverse=not page.newer)
     shown = [views.execution_view(execution) for execution in islice(nearest_first, page.length)]
     if page.newer:
@@ -51,10 +49,10 @@ async def list_executions(request: web.Request) -> web.Response:
 
 
 async def count_executions(request: web.Request) -> web.Response:
-    owners, by_state = request.app[GATEWAY].owners, Counter(dict.fromkeys(_STATES, 0))
+    owners, by_state = request.app[GATEWAY].owners, Counter(dict.fromkeys(LISTED_STATES, 0))
     prefix = parameters.text(request, "ffqn_prefix") or ""
     query = CountByDeployment(parameters.flag(request, "show_derived"), prefix, _kinds(request))
-    for answer in await asyncio.gather(*(owners.ask(number, query) for number in range(owners.partitions))):
+    for answer in await ask_all(owners, query):
         for _, state, count in answer:
             by_state[state] += count
     return json_reply(dict(by_state))
@@ -66,13 +64,13 @@ def _kinds(request: web.Request) -> frozenset[FunctionKind] | None:
 
 
 def _states(request: web.Request) -> frozenset[ListedState] | None:
-    named = parameters.choices(request, "state", (*_STATES, "finished"))
-    states = frozenset(state for state in _STATES if not named or state in named)
+    named = parameters.choices(request, "state", (*LISTED_STATES, "finished"))
+    states = frozenset(state for state in LISTED_STATES if not named or state in named)
     if "finished" in named:
         states |= _FINISHED
     if parameters.flag(request, "hide_finished"):
         states -= _FINISHED
-    return None if len(states) == len(_STATES) else states
+    return None if len(states) == len(LISTED_STATES) else states
 
 
 async def _cursor_ns(request: web.Request) -> int | None:

@@ -24,7 +24,6 @@ from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.replay_text import replay_lines
 from tekhen.gateway.replies import JSON, Refused, json_reply, lines_reply, message_reply, prefers_text, quoted
 from tekhen.sandbox.replay import Replay, try_upgrade
-from tekhen.sandbox.supervisor import SandboxUnavailable
 from tekhen.store import views
 
 if TYPE_CHECKING:
@@ -115,10 +114,7 @@ async def _active_code(gateway: Gateway, workflow: Execution) -> tuple[str, Func
 async def _try(gateway: Gateway, recording: Recording, deployment: Deployment) -> Replay:
     if gateway.sandbox is None:
         raise Refused(503, "this node has no sandbox")
-    try:
-        return await try_upgrade(gateway.sandbox, recording, deployment)
-    except SandboxUnavailable as error:
-        raise Refused(503, str(error)) from None
+    return await try_upgrade(gateway.sandbox, recording, deployment)
 
 
 @dataclass(frozen=True)

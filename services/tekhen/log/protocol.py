@@ -1,5 +1,6 @@
 """What the services need from a log, whichever one it is."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -108,3 +109,8 @@ class Owners(Protocol):
 
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
         """Answers from state that includes every record appended before the call."""
+
+
+async def ask_all(owners: Owners, query: Query[Answer]) -> list[Answer]:
+    """Every partition's answer, in their order."""
+    return await asyncio.gather(*(owners.ask(number, query) for number in range(owners.partitions)))

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, closing
 
 from ulid import ULID
 
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import verify
 from tekhen.gateway.app import Gateway, create_app
 from tekhen.gateway.cluster import INSPECTION, Inspection
@@ -146,8 +145,8 @@ class Node:
         await registry.catch_up()
         given = self._config.deployment
         if given is not None:
-            if registry.id_of(given.package) is None and (mistakes := await sandbox.check(given)):
-                raise InvalidDeployment(mistakes)
+            if registry.id_of(given.package) is None:
+                await sandbox.require_compiling(given)
             given_id = await registry.store(given, self._config.description)
             # A node that restarts with its old -d must not roll a whole cluster back.
             await registry.activate(given_id, only_first_time=log.is_shared)

@@ -3,7 +3,6 @@
 from contextlib import closing
 from pathlib import Path
 
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Deployment
 from tekhen.deployment.verify import Options, verify
 from tekhen.log.embedded import EmbeddedLog
@@ -16,8 +15,7 @@ from tekhen.store.registry import Registry
 async def check_code(deployment: Deployment) -> None:
     """Compiles every module in V8, which finds what reading the imports does not."""
     async with Sandbox() as sandbox:
-        if mistakes := await sandbox.check(deployment):
-            raise InvalidDeployment(mistakes)
+        await sandbox.require_compiling(deployment)
 
 
 async def load_stored(data_dir: Path, options: Options) -> Deployment | None:

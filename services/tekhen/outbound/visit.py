@@ -17,26 +17,12 @@ from tekhen.outbound.replacing import Substitutes
 from tekhen.outbound.responses import Responses
 from tekhen.outbound.scrubbing import Scrubber, masks
 from tekhen.outbound.spellings import TELLING_BYTES
-from tekhen.sandbox.http import MESSAGE_BYTES, size_of
+from tekhen.sandbox.http import HOP_BY_HOP, MESSAGE_BYTES, size_of
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
 
 _HEADER_BYTES = 64 << 10
 # The connection and the framing are the server's. So is the encoding: one it cannot undo would hide an echo.
-_OWN_HEADERS = frozenset(
-    {
-        "accept-encoding",
-        "connection",
-        "content-length",
-        "expect",
-        "host",
-        "keep-alive",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
-)
+_OWN_HEADERS = HOP_BY_HOP | {"accept-encoding", "content-length", "host"}
 
 
 class Outbound:

@@ -5,6 +5,18 @@ from msgspec import Struct
 FETCHES_IN_FLIGHT = 64  # for each run
 # Of one request or response that the code makes, and of all the requests that a run has in flight.
 MESSAGE_BYTES = 64 << 20
+HOP_BY_HOP = frozenset(
+    [
+        "connection",
+        "expect",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ]
+)
 
 
 class HttpRequest(Struct, frozen=True):

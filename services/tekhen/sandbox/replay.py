@@ -31,7 +31,8 @@ _KEPT_COMMANDS = 10_000
 _PREVIEWED_DECISIONS = 4
 
 _DIVERGED = re.compile(r"At version (\d+), history has (.*?), but the code ((?:asked for [a-z_]+ |ended).*)")
-_FRAME = re.compile(r"^\s+at (?:async )?(?:.*? \()?(.+?):(\d+):\d+\)?$", re.MULTILINE)
+# Its groups are the function, the file, the line and the column.
+STACK_FRAME = re.compile(r"^\s+at (?:async )?(?:(.*?) \()?(.+?):(\d+):(\d+)\)?$", re.MULTILINE)
 _DEFAULT_EXPORT = re.compile(r"\bexport\s+default\b|\bas\s+default\b")
 
 
@@ -208,7 +209,7 @@ def _fault(failure: Failure, code: Code) -> Fault:
     fault = Fault("failure", failure.reason or failure.kind)
     if failure.kind == "nondeterminism_detected" and (found := _DIVERGED.match(detail)):
         fault = Fault("divergence", found[0], int(found[1]), found[2], found[3])
-    for file, line in _FRAME.findall(detail):
+    for _, file, line, _ in STACK_FRAME.findall(detail):
         if file in code.modules:
             return replace(fault, file=file, line=int(line))
     # Code that has returned has no stack, so the function as a whole is the place.

@@ -7,7 +7,7 @@ from typing import Self
 
 from tekhen.core.events import Ending, Interrupted
 from tekhen.core.values import LogLine
-from tekhen.deployment.mistakes import Mistake
+from tekhen.deployment.mistakes import InvalidDeployment, Mistake
 from tekhen.deployment.model import Deployment
 from tekhen.sandbox import messages
 from tekhen.sandbox.attempts import ActivityAttempt, WebhookAttempt, WebhookEnding
@@ -88,6 +88,11 @@ class Sandbox:
             if fault is not None:
                 mistakes.append(Mistake(path, fault.line, None, fault.message))
         return list(dict.fromkeys(mistakes))
+
+    async def require_compiling(self, deployment: Deployment) -> None:
+        """As `check`, but raises `InvalidDeployment` with the mistakes."""
+        if mistakes := await self.check(deployment):
+            raise InvalidDeployment(mistakes)
 
     async def _compile(self, scripts: list[str]) -> list[messages.SyntaxFault | None]:
         reason = None

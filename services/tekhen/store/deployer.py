@@ -4,10 +4,9 @@ import asyncio
 import dataclasses
 
 from tekhen.core.queries import AwaitActivation
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Deployment, Package
 from tekhen.deployment.verify import Options, verify
-from tekhen.log.protocol import Owners
+from tekhen.log.protocol import Owners, ask_all
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
 
@@ -28,11 +27,10 @@ class Deployer:
         return deployment
 
     async def compile(self, deployment: Deployment) -> None:
-        if mistakes := await self._sandbox.check(deployment):
-            raise InvalidDeployment(mistakes)
+        await self._sandbox.require_compiling(deployment)
 
     async def apply(self, deployment_id: str) -> None:
         """Returns once every partition has folded the activation, so all that follows runs on it."""
         await self._registry.activate(deployment_id)
         query = AwaitActivation(self._registry.activations[-1].control_offset)
-        await asyncio.gather(*(self._owners.ask(number, query) for number in range(self._owners.partitions)))
+        await ask_all(self._owners, query)

@@ -1,7 +1,6 @@
 """Every deployment and activation: the fold of the control stream."""
 
 import asyncio
-import dataclasses
 import logging
 from contextlib import aclosing
 from pathlib import Path
@@ -53,12 +52,7 @@ class Registry:
         self._cache = FoldCache(folder, log.control)
         self._partitions = log.partitions
         # What was verified once must keep loading, or the runs that started on it would be stranded.
-        self._options = dataclasses.replace(
-            options,
-            max_file_bytes=2**63,
-            suppress_type_checking_errors=True,
-            is_stored=True,
-        )
+        self._options = options.lenient()
         self.stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
         self._loaded: dict[str, Deployment] = {}

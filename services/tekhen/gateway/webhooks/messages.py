@@ -8,20 +8,9 @@ from urllib.parse import quote
 from aiohttp import web
 
 from tekhen.gateway.replies import Refused
+from tekhen.sandbox.http import HOP_BY_HOP
 from tekhen.sandbox.jobs import HttpRequest, HttpResponse
 
-_HOP_BY_HOP = frozenset(
-    [
-        "connection",
-        "expect",
-        "keep-alive",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    ]
-)
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[0-9A-Za-z._~-]+)(:[0-9]{0,5})?")
 _HEADER_NAME = re.compile(r"[0-9A-Za-z!#$%&'*+.^_`|~-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -67,7 +56,7 @@ def _ascii(target: str) -> str:
 
 def _end_to_end(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
     named = ",".join(value for name, value in headers if name.lower() == "connection")
-    dropped = _HOP_BY_HOP | {name.strip() for name in named.lower().split(",")}
+    dropped = HOP_BY_HOP | {name.strip() for name in named.lower().split(",")}
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
