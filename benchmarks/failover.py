@@ -210,18 +210,23 @@ def report_rolling_restart(brokers: str, queued: int) -> bool:
     return _judge(line, percent, _LARGEST_REPEATED_PERCENT)
 
 
+def _executors_of_children(cluster: Cluster, run: str, children: int) -> list[str] | None:
+    """None until all are published: the topic keeps no order between a parent and its children."""
+    executors = [
+        events[1]["event"]["locked"]["executor_id"]
+        for execution_id, events in topics.histories(cluster).items()
+        if execution_id.startswith(f"{run}.") and len(events) > 1
+    ]
+    return executors if len(executors) == children else None
+
+
 def report_fan_out(brokers: str, children: int) -> bool:
     with three_nodes(brokers) as cluster:
         began_s, cpu_s = time.perf_counter(), _cpu_s(cluster.nodes)
         run = _submit(cluster.nodes, next(_new_ids()), _FAN_OUT, _NOTHING, "", children)
         _await(cluster.nodes, run)
         took_s, cpu_s = time.perf_counter() - began_s, _cpu_s(cluster.nodes) - cpu_s
-        eventually(lambda: "finished" in topics.histories(cluster)[run][-1]["event"])
-        shares = Counter(
-            events[1]["event"]["locked"]["executor_id"]
-            for execution_id, events in topics.histories(cluster).items()
-            if execution_id.startswith(f"{run}.")
-        )
+        shares = Counter(eventually(lambda: _executors_of_children(cluster, run, children)))
     split = " + ".join(f"{share:,}" for share in sorted(shares.values()))
     print(f"fan-out: {children:,} children, {took_s:.1f} s, {cpu_s:.1f} CPU s, by worker {split}", flush=True)
     return len(shares) == len(cluster.nodes)
