@@ -75,6 +75,8 @@ def shop(bank_url):
         allowed_host=[{"pattern": bank_url, "methods": ["GET"]}],
         max_retries=1000,
     )
+    forever = "export default () => new Promise(() => setInterval(() => {}, 1000))"
+    app.activity("shop:orders/steps.wait", forever, exec={"lock_expiry": {"seconds": 600}})
     app.stub("shop:orders/desk.report")
     app.stub(
         "shop:orders/desk.approve",

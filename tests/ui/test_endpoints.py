@@ -87,7 +87,7 @@ def test_a_reader_whose_journal_has_gone_gets_the_whole_tree_again(engine):
 def test_the_sentence_finds_the_stragglers(engine):
     fan_id, stubs = fan(engine, 5)
     answer = "someone to answer desk.report"
-    assert summary(engine, fan_id) == f"Waiting for {answer}, and for 4 more in join set all."
+    assert summary(engine, fan_id) == f"Waiting for {answer}, or for any of 4 more in join set all."
     engine.pause(fan_id)
     assert summary(engine, fan_id) == "Waiting for someone to unpause flow.fan-cancellable."
     engine.unpause(fan_id)
@@ -101,6 +101,24 @@ def test_the_sentence_finds_the_stragglers(engine):
     assert re.fullmatch(r"Ended with an error after [\d. ms]+\.", summary(engine, fan_id))
 
 
+def test_a_cancelled_attempt_is_no_failure_and_a_back_off_ends_with_its_activity(engine, bank):
+    def top(execution_id):
+        page = engine.get(path_of(execution_id, "timeline"), length=0)
+        assert not page["has_more"]
+        return page["top"]
+
+    running = engine.wait_for(engine.submit("shop:orders/steps.wait"), "locked")
+    bank.refusals = 10**6
+    retrying = engine.submit("shop:orders/steps.charge", 1)
+    eventually(lambda: top(retrying).get("failures", 0) >= 2)
+    for activity in (running, retrying):
+        engine.cancel(activity)
+        engine.result(activity)
+    bank.refusals = 0
+    assert [kind for kind, _, _ in top(running)["stretches"]] == ["stopped"]
+    assert top(retrying)["stretches"][-1][2] <= top(retrying)["end_us"]
+
+
 def test_lists_and_counts_filter_by_kind_and_time(engine):
     stub_counts = {
         "component_type": "activity_stub",
@@ -110,6 +128,10 @@ def test_lists_and_counts_filter_by_kind_and_time(engine):
     before = engine.get("/v1/execution-counts", **stub_counts)
     fan_id, stubs = fan(engine, 6)
     assert engine.get("/v1/execution-counts", **stub_counts) == before | {"pending": before["pending"] + 6}
+
+    named = {"show_derived": True, "function": "shop:orders/desk.report"}
+    assert engine.get("/v1/execution-counts", **named) == engine.get("/v1/execution-counts", **stub_counts)
+    assert not any(engine.get("/v1/execution-counts", **named | {"function": "shop:orders/desk.re"}).values())
 
     def listed(**query):
         return [each["execution_id"] for each in engine.get("/v1/executions", show_derived=True, **query)]

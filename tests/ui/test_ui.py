@@ -87,6 +87,18 @@ def test_pausing_and_cancelling_which_asks_first(page, engine, shoot):
     assert engine.result(order_id)["execution_failure"]["kind"] == "cancelled"
 
 
+def test_a_running_activity_can_be_cancelled_but_not_paused(page, engine):
+    visit(page, "executions/" + engine.wait_for(engine.submit("shop:orders/steps.wait"), "locked"))
+    expect(button(page, "Cancel")).to_be_visible()
+    expect(button(page, "Pause")).to_have_count(0)
+    page.once("dialog", lambda dialog: dialog.accept())
+    button(page, "Cancel").click()
+    expect(page.get_by_role("status")).to_contain_text("Cancelled after")
+    page.get_by_role("link", name="shop:orders/steps.wait").click()
+    expect(page).to_have_url(re.compile("exact=true"))
+    expect(page.locator("tbody tr")).to_contain_text(["steps.wait"])
+
+
 def test_a_time_beyond_the_safe_integers_shows(page, engine):
     when = {"at": {"seconds": 253_400_000_000, "nanoseconds": 0}}
     far_id = engine.submit("shop:orders-obelisk-schedule/steps.charge-schedule", when, 1)

@@ -35,6 +35,7 @@ _NEW_ID = Parameter(
 )
 _COUNT_FILTERS = (
     Parameter("ffqn_prefix", str, "The start of the function's full name."),
+    Parameter("function", str, "The function's full name."),
     Parameter("component_type", list[ComponentType], "Any of these kinds."),
     Parameter("show_derived", bool, "Children too."),
 )
@@ -43,7 +44,6 @@ _FILTERS = (
     Parameter("execution_id_prefix", str, "The start of the id."),
     Parameter("package", str, "The function's package, as in `ns:pkg`."),
     Parameter("interface", str, "The function's interface, as in `ns:pkg/ifc`."),
-    Parameter("function", str, "The function's full name."),
     Parameter("component_digest", str, "The digest of the code that it runs on."),
     Parameter("deployment_id", str, "The deployment that it runs on."),
     Parameter("state", list[ListedState | Literal["finished"]], "Any of these states."),

@@ -130,12 +130,16 @@ class CountByDeployment(Query[list[tuple[str, ListedState, int]]], frozen=True):
     with_children: bool = False
     ffqn_prefix: str = ""
     kinds: frozenset[FunctionKind] | None = None
+    function: str | None = None
+
+
+StretchKind = Literal["attempt", "failed", "stopped", "back-off"]
 
 
 class Stretch(Struct, frozen=True, array_like=True):
     """An attempt, or the wait before the next. `end_us` is None while it lasts."""
 
-    kind: Literal["attempt", "failed", "back-off"]
+    kind: StretchKind
     start_us: int
     end_us: int | None
 
@@ -150,7 +154,7 @@ class Bar(Struct, frozen=True, omit_defaults=True):
     version: int  # of the step that made it, in its parent's history
     ffqn: str = ""
     end_us: int | None = None
-    due_us: int | None = None
+    due_us: int | None = None  # once it has finished, when it was first due, if that was not at once
     blocked_on: str | None = None
     blocked_at_version: int | None = None
     outcome: str | None = None

@@ -50,8 +50,8 @@ async def list_executions(request: web.Request) -> web.Response:
 
 async def count_executions(request: web.Request) -> web.Response:
     owners, by_state = request.app[GATEWAY].owners, Counter(dict.fromkeys(LISTED_STATES, 0))
-    prefix = parameters.text(request, "ffqn_prefix") or ""
-    query = CountByDeployment(parameters.flag(request, "show_derived"), prefix, _kinds(request))
+    prefix, function = parameters.text(request, "ffqn_prefix") or "", parameters.text(request, "function")
+    query = CountByDeployment(parameters.flag(request, "show_derived"), prefix, _kinds(request), function)
     for answer in await ask_all(owners, query):
         for _, state, count in answer:
             by_state[state] += count

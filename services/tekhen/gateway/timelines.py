@@ -36,7 +36,7 @@ async def timeline(request: web.Request) -> web.Response:
         top=page.top.bar,
         bars=page.bars,
         cursor=f"{cursor.journal}-{cursor.count}-{cursor.next_id or ''}",
-        has_more=page.has_more,
+        has_more=page.has_more and query.length > 0,
     )
     return web.Response(body=msgspec.json.encode(view), content_type=JSON)
 

@@ -17,7 +17,7 @@ def sentence(wait: Wait, now_us: int) -> str:
     top = wait.bar
     if top.end_us is not None:
         ending = _ENDINGS.get(top.outcome or "") or f"Failed ({top.outcome})".replace("_", " ")
-        return f"{ending} after {duration(top.end_us - top.start_us)}."
+        return f"{ending} after {duration(max(0, top.end_us - (top.due_us or top.start_us)))}."
     if top.state == "locked":
         return "Running."
     return (
@@ -31,7 +31,8 @@ def _for(wait: Wait, now_us: int) -> str:
     named = [_for(member, now_us) for member in wait.members]
     if wait.others:
         join_set = wait.join_set.removeprefix("n:").removeprefix("g:")
-        return f"{named[0]}, and for {wait.others:,} more in join set {join_set}"
+        link = "and for" if wait.needs_all else "or for any of"
+        return f"{named[0]}, {link} {wait.others:,} more in join set {join_set}"
     return (", and for " if wait.needs_all else ", or for ").join(named)
 
 

@@ -266,7 +266,7 @@ class Owner:
                 return await self._await_execution(query)
             case ListExecutions():
                 return lists.list_executions(self._store, query)
-            case CountByDeployment(with_children, ffqn_prefix, kinds):
+            case CountByDeployment(with_children, ffqn_prefix, kinds, function):
                 sizes = self._store.groups.sizes.items()
                 return [
                     (group.deployment_id, group.state, size)
@@ -274,6 +274,7 @@ class Owner:
                     if (with_children or not group.is_child)
                     and group.ffqn.startswith(ffqn_prefix)
                     and (kinds is None or group.kind in kinds)
+                    and function in (None, group.ffqn)
                 ]
             case ReadLogs():
                 return reads.log_lines(self._store, query)

@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from tekhen.core import history, ids
-from tekhen.core.queries import Bar, ReadTimeline, Stretch, TimelineCursor, TimelinePage, Wait
+from tekhen.core.queries import (
+    Bar,
+    ListedState,
+    ReadTimeline,
+    Stretch,
+    StretchKind,
+    TimelineCursor,
+    TimelinePage,
+    Wait,
+)
 from tekhen.core.rows import Delay, Execution
 from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS
 from tekhen.store.indexes import listed_state, open_members
@@ -13,6 +24,8 @@ from tekhen.store.partition import PartitionStore
 _NEWEST_ENTRIES = 60
 _STEPS_BEFORE_OWN_ANSWER = 4
 _TEXT_CHARS = 500
+# By the activity's outcome, which an interrupted attempt has none of.
+_LAST_STRETCHES: dict[str | None, StretchKind] = {"ok": "attempt", "cancelled": "stopped", None: "stopped"}
 
 
 def page(store: PartitionStore, query: ReadTimeline) -> TimelinePage | None:
@@ -90,7 +103,7 @@ def _bar(store: PartitionStore, execution: Execution) -> Bar:
         version=execution.requested_at_version,
         ffqn=execution.ffqn,
         end_us=execution.finished_us if is_over else None,
-        due_us=execution.scheduled_us if state == "scheduled" else None,
+        due_us=_due_us(execution, state),
         blocked_on=execution.blocked_on if state == "blocked" else None,
         blocked_at_version=execution.version if state == "blocked" else None,
         outcome=execution.outcome,
@@ -99,6 +112,13 @@ def _bar(store: PartitionStore, execution: Execution) -> Bar:
         progress=_own_answer(store, execution) if execution.kind == "stub" and is_over else None,
         stretches=stretches,
     )
+
+
+def _due_us(execution: Execution, state: ListedState) -> int | None:
+    if state == "scheduled":
+        return execution.scheduled_us
+    was_scheduled = execution.first_scheduled_us > execution.created_us
+    return execution.first_scheduled_us if was_scheduled and execution.phase == "finished" else None
 
 
 def _attempts(store: PartitionStore, activity: Execution) -> tuple[list[Stretch], str | None]:
@@ -115,9 +135,12 @@ def _attempts(store: PartitionStore, activity: Execution) -> tuple[list[Stretch]
                 stretches.append(Stretch("back-off", entry.at_us, entry.retry_us))
                 began_us = None
             case history.Unlocked() | history.Finished() if began_us:
-                is_ok = isinstance(entry, history.Finished) and activity.outcome == "ok"
-                stretches.append(Stretch("attempt" if is_ok else "failed", began_us, entry.at_us))
+                outcome = activity.outcome if isinstance(entry, history.Finished) else None
+                stretches.append(Stretch(_LAST_STRETCHES.get(outcome, "failed"), began_us, entry.at_us))
                 began_us = None
+            case history.Finished() if stretches and stretches[-1].kind == "back-off":
+                back_off = stretches.pop()
+                stretches.append(replace(back_off, end_us=min(back_off.end_us or 0, entry.at_us)))
     if began_us:
         stretches.append(Stretch("attempt", began_us, None))
     return stretches, last_failure

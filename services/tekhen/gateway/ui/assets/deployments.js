@@ -1,6 +1,7 @@
 // The stored deployments, and one's functions and source.
 import { get, requestText } from "./api.js";
 import { addressOf, clipped, code, fill, h, link, table } from "./dom.js";
+import { runsOf } from "./executions.js";
 import { dayAndTime, STATES } from "./words.js";
 
 const PAGE_LENGTH = 50;
@@ -22,7 +23,8 @@ function row(deployment) {
 export function deploymentsPage(visit, query) {
   const [list, pager] = [h("div", { class: "card" }), h("div", { class: "pager" })];
   visit.keepFresh(async () => {
-    const found = await get("/v1/deployments", { length: PAGE_LENGTH, cursor_from: query.get("before") });
+    const page = { length: PAGE_LENGTH, cursor_from: query.get("before"), include_derived: true };
+    const found = await get("/v1/deployments", page);
     const headings = ["Status", "Id", "Description", "Stored", "Unfinished", "Finished"];
     const older = addressOf("deployments", null, { before: found.at(-1)?.deployment_id });
     fill(
@@ -36,11 +38,10 @@ export function deploymentsPage(visit, query) {
 
 function functionRow({ ffqn, kind, params, returns }, isActive) {
   const signature = `(${params.map(({ name, type }) => `${name}: ${type.text}`).join(", ")}) → ${returns.text}`;
-  const toList = addressOf("executions", null, { function: ffqn, children: true });
   const submit = h("a", { href: addressOf("submit", null, { function: ffqn }) }, "Submit");
   return [
     kind,
-    h("a", { href: toList, class: "unbroken" }, ffqn),
+    h("a", { href: runsOf(ffqn), class: "unbroken" }, ffqn),
     h("code", signature),
     isActive && kind !== "stub" && submit,
   ];

@@ -41,7 +41,11 @@ export class Details {
   show(bar) {
     const isNew = bar.id !== this.#bar?.id;
     this.#bar = bar;
-    if (isNew) for (const part of [this.#outcome, this.#content, this.#source, this.#answer]) fill(part);
+    if (isNew) {
+      for (const part of [this.#content, this.#source, this.#answer]) fill(part);
+      // An action that is still under way reports into the old element.
+      this.#outcome.replaceWith((this.#outcome = h("div")));
+    }
     const hasOwnPage = bar.id !== this.#topId && bar.kind !== "delay";
     const id = hasOwnPage ? link("executions", bar.id) : h("span", { class: "id" }, bar.id);
     fill(this.#heading, h("h2", nameOf(bar)), badge(outcomeOf(bar)), id, h("span", this.#actions(bar)));
@@ -122,8 +126,10 @@ export class Details {
     const replay = async () =>
       section("Replay", h("pre", await requestText("PUT", `${path}/replay`, {}, undefined, "text/plain")));
     const isOpen = !isOver(bar) && bar.state !== "cancelling";
-    const mayPause = isOpen && bar.kind !== "stub";
-    const mayCancel = isOpen && (bar.kind !== "workflow" || bar.ffqn.endsWith("-cancellable"));
+    const isRunningActivity = bar.kind === "activity" && bar.state === "locked";
+    const mayPause = isOpen && !["stub", "webhook"].includes(bar.kind) && !isRunningActivity;
+    const isCancellable = ["activity", "stub", "delay"].includes(bar.kind) || bar.ffqn.endsWith("-cancellable");
+    const mayCancel = isOpen && isCancellable && bar.kind !== "cron";
     return [
       bar.kind === "workflow" && button("Replay", replay),
       mayPause &&

@@ -1,6 +1,7 @@
 // One execution: what it waits for, its timeline, and the details of the selected step.
 import { Details } from "./details.js";
 import { addressOf, fill, h, link } from "./dom.js";
+import { runsOf } from "./executions.js";
 import { Timeline } from "./timeline.js";
 import { membership, Tree } from "./tree.js";
 import { badge, dayAndTime, outcomeOf, shortName, time } from "./words.js";
@@ -19,7 +20,8 @@ function progressText(progress) {
 
 function feedOf(bars) {
   const reports = [...bars.values()].filter((bar) => bar.progress).sort((a, b) => b.start_us - a.start_us);
-  const item = (bar) => h("li", time(bar.start_us / 1000), " ", progressText(bar.progress));
+  const item = ({ start_us, outcome, progress }) =>
+    h("li", time(start_us / 1000), " ", outcome !== "ok" && [badge("finished_error"), " "], progressText(progress));
   const items = reports.slice(0, FEED_LENGTH).map(item);
   return (
     items.length > 0 &&
@@ -48,7 +50,7 @@ export function executionPage(visit, query, id) {
     fill(
       facts,
       h("span", { class: "id" }, id),
-      h("a", { href: addressOf("executions", null, { function: top.ffqn, children: true }) }, top.ffqn),
+      h("a", { href: runsOf(top.ffqn) }, top.ffqn),
       h("span", `Created ${dayAndTime(top.start_us / 1000)}`),
       member && link("executions", member.parentId, "Parent"),
       tree.hasMore && h("span", `${bars.size.toLocaleString()} steps so far…`),

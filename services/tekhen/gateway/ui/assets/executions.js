@@ -9,6 +9,8 @@ const FILTER_NAMES = { ...STATES, finished_execution_failure: "Failed or cancell
 // The address has UTC, so that a link means the same everywhere.
 const localInput = (utc) => utc && new Date(utc).toLocaleString("sv").replace(" ", "T");
 
+export const runsOf = (ffqn) => addressOf("executions", null, { function: ffqn, exact: true, children: true });
+
 function filterForm(visit, filters) {
   const input = (label, name, attributes = {}) =>
     h("label", { class: "field" }, label, h("input", { name, value: filters[name], ...attributes }));
@@ -25,6 +27,7 @@ function filterForm(visit, filters) {
     event.preventDefault();
     const given = Object.fromEntries(new FormData(event.target));
     for (const name of ["from", "to"]) given[name] &&= new Date(given[name]).toISOString();
+    if (given.function === filters.function) given.exact = filters.exact;
     location.hash = addressOf("executions", null, { ...given, id: given.id.trim(), state: filters.state });
   };
   const children = { type: "checkbox", name: "children", value: "true", checked: !!filters.children };
@@ -64,7 +67,10 @@ function row(execution) {
 export function executionsPage(visit, query) {
   const { cursor, direction, ...filters } = Object.fromEntries(query);
   const [counts, list, pager] = ["counts", "card", "pager"].map((name) => h("div", { class: name }));
-  const scope = { ffqn_prefix: filters.function, show_derived: !!(filters.children || filters.id) };
+  const scope = {
+    [filters.exact ? "function" : "ffqn_prefix"]: filters.function,
+    show_derived: !!(filters.children || filters.id),
+  };
   const pageLink = (text, more) =>
     h("a", { href: addressOf("executions", null, { ...filters, ...more }), "data-key": text }, text);
   const only = {

@@ -7,7 +7,8 @@ function form(functions, wanted) {
   const [place, outcome, paused] = [h("div"), h("div"), h("input", { type: "checkbox" })];
   const button = h("button", { class: "primary" }, "Submit");
   let fields;
-  let id; // Kept over tries, so that sending again after a lost answer starts nothing twice.
+  // The id is kept until the form changes, so that sending again after a lost answer starts nothing twice.
+  let id;
   const onchange = () => {
     const { params } = functions[select.selectedIndex];
     fields = sequence(
@@ -28,7 +29,9 @@ function form(functions, wanted) {
   };
   onchange();
   const choice = h("div", { class: "field" }, "Function", select);
-  return h("form", { onsubmit }, choice, place, h("p", h("label", paused, " Start paused")), button, outcome);
+  const option = h("p", h("label", paused, " Start paused"));
+  const oninput = () => (id = undefined);
+  return h("form", { onsubmit, oninput }, choice, place, option, button, outcome);
 }
 
 export function submitPage(visit, query) {
