@@ -10,7 +10,7 @@ from tekhen.core import limits
 
 _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
 _UP_TO_LONE_SURROGATE = re.compile(
-    rb"(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\(?!ud[89a-f]).)*+(?=\\ud[89a-f])", re.IGNORECASE
+    rb"(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\[^u]|\\u[^d]|\\ud[^89a-f])*+(?=\\ud[89a-f])", re.IGNORECASE
 )
 _LONGEST_ESCAPE = len(r"\u0041")
 CAUSE_CHARS = 300

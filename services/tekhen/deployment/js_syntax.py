@@ -21,9 +21,11 @@ EMPTY_BLOCK = "{;}"
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
 _KEYWORD = re.compile(r"\b(?:import|export)\b|<!--|-->")
-_GAP = re.compile(r"(?:[\s\ufeff]+|//[^\n\r\u2028\u2029]*|/\*.*?\*/)*+", re.DOTALL)
+# Python before 3.11.5, as in Debian 12, loses its place when a round of a possessive repeat fails after a
+# lookahead or an inner repeat. So these have no lookahead there, and the first has an empty alternative.
+_GAP = re.compile(r"(?:[\s\ufeff]+|//[^\n\r\u2028\u2029]*|/\*.*?\*/|)*+", re.DOTALL)
 _NAME = re.compile(r"(?:[\w$]|\\u\{[0-9a-fA-F]+\}|\\u|[^\x00-\x7f\s\ufeff])++")
-_STRING = re.compile(r"""(["'])(?:(?!\1)[^\\\n\r]|\\\r\n|\\.)*+\1""", re.DOTALL)
+_STRING = re.compile(r"""'(?:[^'\\\n\r]|\\\r\n|\\.)*+'|"(?:[^"\\\n\r]|\\\r\n|\\.)*+\"""", re.DOTALL)
 _ESCAPE = re.compile(
     r"\\(?:u\{0*(10[0-9a-fA-F]{4}|[0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(\r\n|.))",
     re.DOTALL,
