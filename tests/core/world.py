@@ -47,11 +47,11 @@ def commit(stored, batch):
     """Folds (event, time) pairs as one batch, and returns their verdicts."""
     state = State(stored.get, 1, 3)
     verdicts = [fold(state, event, time_ms) for event, time_ms in batch]
-    for change in list(state.changes()):
-        if change.after is None:
-            del stored[change.key]
+    for _, key, _, after, _ in list(state.changes()):
+        if after is None:
+            del stored[key]
         else:
-            stored[change.key] = change.after
+            stored[key] = after
     return verdicts
 
 

@@ -4,6 +4,9 @@ from collections import deque
 
 from sortedcontainers import SortedDict
 
+from tekhen.log.rocks import Rocks
+from tekhen.store.buffered import BufferedRocks
+
 _UNSYNCED_WRITES = 20
 
 
@@ -12,6 +15,7 @@ class MemoryRocks:
         self.folder = folder
         self.digest = 0
         self.on_write = lambda _rocks: None
+        self.on_sync = lambda _rocks: None
         self._rows = SortedDict()
         self._undo = deque(maxlen=_UNSYNCED_WRITES)
         self.get = self._rows.get
@@ -24,6 +28,10 @@ class MemoryRocks:
     def write(self, rows):
         self._undo.append([(key, self._set(key, value)) for key, value in rows])
         self.on_write(self)
+
+    def sync(self):
+        self._undo.clear()
+        self.on_sync(self)
 
     def _set(self, key, value):
         old = self._rows.get(key)
@@ -46,5 +54,30 @@ class MemoryRocks:
                 survivor._set(key, old)
         return survivor
 
+
+class OnMemory(Rocks):
+    """Stands in for `Rocks`, on whatever `find` gives for its folder."""
+
+    find = MemoryRocks
+
+    def __init__(self, folder, *, is_truth):
+        self.folder, self.memory = folder, OnMemory.find(folder)
+
+    def get(self, key):
+        return self.memory.get(key)
+
+    def scan(self, *arguments, **options):
+        return self.memory.scan(*arguments, **options)
+
+    def write(self, rows):
+        self.memory.write(rows)
+
+    def sync(self):
+        self.memory.sync()
+
     def close(self):
         pass
+
+
+class BufferedOnMemory(BufferedRocks, OnMemory):
+    """The real buffer."""

@@ -2,6 +2,8 @@
 
 import asyncio
 
+_THREAD_S = 0.002
+
 
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
@@ -26,5 +28,5 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def run_in_executor(self, executor, function, *arguments):
         done = self.create_future()
-        done.set_result(function(*arguments))
+        self.call_later(_THREAD_S, lambda: done.cancelled() or done.set_result(function(*arguments)))
         return done

@@ -12,6 +12,7 @@ from tekhen.core.events import Returned, TimedOut
 from tekhen.core.values import Err, LogLine, Ok
 from tekhen.deployment.verify import Options
 from tekhen.log.clock import Clock
+from tekhen.log.embedded import EmbeddedLog
 from tekhen.log.kafka.router import Router
 from tekhen.log.local_offers import LocalOffers
 from tekhen.log.protocol import Moved, Unavailable
@@ -24,6 +25,7 @@ from tests.simulation.disk import MemoryRocks
 from tests.simulation.lanes import FakeSandbox
 from tests.simulation.oracle import SOUND, Violation
 
+LOG_FOLDER = Path("log")
 CURRENT = contextvars.ContextVar("node", default=None)
 
 
@@ -51,17 +53,24 @@ class Node:
 
     def _assemble(self):
         chance = self.world.chance
-        self.registry = Registry(Path("control"), self, Options())
+        self._log = log = self._open_log()
+        self.registry = Registry(Path("control"), log, Options())
         lanes, keep_parked = chance.choice([2, 100]), chance.random() < 0.8
         self._workflows = Workflows(
             FakeSandbox(self.world.weather), self.registry, self.name, lanes=lanes, keep_parked=keep_parked
         )
-        self.processor = Processor(Path(), self, self.registry, self._workflows, None)
+        self.processor = Processor(Path(), log, self.registry, self._workflows, None)
         self.router = Router(self.partitions, self, self, self.processor)
         slots = Slots(v8=chance.choice([1, 16]), process=None)
-        self._worker = Worker(self, self.registry, self, self.router, self.name, slots=slots)
+        self._worker = Worker(self, self.registry, log, self.router, self.name, slots=slots)
         if chance.random() < 0.5:
             self._workflows.start_early = self._worker.start_early
+
+    def _open_log(self):
+        return self
+
+    async def serve(self):
+        """As a log, it has nothing to do."""
 
     def spawn(self, coroutine):
         return asyncio.create_task(coroutine, context=self._context.copy())
@@ -69,7 +78,7 @@ class Node:
     async def _live(self):
         try:
             async with asyncio.TaskGroup() as tasks:
-                for service in (self.registry, self._workflows, self._worker):
+                for service in (self._log, self.registry, self._workflows, self._worker):
                     tasks.create_task(service.serve())
                 await self.processor.serve(self.router)
         except Exception as error:
@@ -96,7 +105,7 @@ class Node:
         return rocks
 
     def _check_state(self, rocks):
-        if position := rocks.get(b"Position"):
+        if not self.is_dead and (position := rocks.get(b"Position")):
             partition = int(rocks.folder.name.removeprefix("partition-"))
             next_offset = msgpack.decode(position)["next_offset"]
             self.world.oracle.check_state(self.name, partition, next_offset, rocks.digest)
@@ -139,12 +148,28 @@ class Node:
         return answer
 
     async def run(self, activity_id, attempt, on_lines, traces):
-        self.world.oracle.check_attempt(activity_id)
+        if not self.is_dead:
+            self.world.oracle.check_attempt(activity_id)
         (number,) = json.loads(attempt.params)
         on_lines([LogLine("info", "working")])
         await asyncio.sleep(self.world.chance.choice([0.001, 0.001, 0.001, 0.2, 1.5, 7]))
         endings = [Returned(Ok(str(number + 1), "u32")), Returned(Err('"no"', "string")), TimedOut()]
         return self.world.chance.choices(endings, [8, 2, 1])[0]
+
+
+class LoneNode(Node):
+    """It has the real embedded log. The world learns of a record when that is synced, or survives a crash."""
+
+    def _open_log(self):
+        log = EmbeddedLog(LOG_FOLDER)
+        self.disk[LOG_FOLDER].on_sync = self._tell_world
+        self._tell_world(self.disk[LOG_FOLDER])
+        return log
+
+    def _tell_world(self, rocks):
+        inbox, prefix = self.world.inboxes[0], b"inbox-0\0"
+        for _, value in () if self.is_dead else rocks.scan(prefix, prefix + len(inbox.records).to_bytes(8)):
+            inbox.append(value[8:], int.from_bytes(value[:8]))
 
 
 class _Link:
@@ -165,6 +190,14 @@ class _Link:
         if self._weather.strikes(0.02):
             raise Unavailable("the acknowledgement was lost")
         return offset
+
+    append_ahead = append
+
+    async def settle(self, end):
+        pass
+
+    def settle_now(self):
+        pass
 
     async def read(self, offset):
         while True:

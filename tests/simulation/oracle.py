@@ -22,6 +22,7 @@ REPLAYS = "every history replays"
 CANCELLED = "no attempt starts after its cancellation"
 PUNCTUAL = "no timer fires early"
 AGREED = "all nodes agree on the state at an offset"
+DURABLE = "nothing is told or stored before its event is durable"
 LIVE = "once faults stop, everything finishes"
 PUBLISHED = "every event is published, first copies in order"
 SOUND = "no node breaks"
@@ -47,13 +48,13 @@ def require(holds, promise, detail):
 
 
 class Oracle:
-    def __init__(self, partitions):
+    def __init__(self, partitions, *, publishes):
         self.entries = defaultdict(list)
         self.unfinished = {}  # FFQNs by id
         self.results = {}
         self.seen = Counter()  # how often each kind of event met each verdict
         self._stores = [
-            PartitionStore(Path("oracle", str(n)), None, n, partitions, keeps_outputs=True)
+            PartitionStore(Path("oracle", str(n)), None, n, partitions, keeps_outputs=publishes)
             for n in range(partitions)
         ]
         self._digests = [{} for _ in range(partitions)]
@@ -61,6 +62,7 @@ class Oracle:
         self._unanswered = defaultdict(set)
         self._due_us = {}
         self._attempts_run = Counter()
+        self._publishes = publishes
         self._published = Counter()
 
     def append(self, partition, record):
@@ -75,7 +77,8 @@ class Oracle:
                 require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
                 (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
         store.commit(state, record)
-        self._digests[partition][record.offset + 1] = store.rocks.digest
+        store.rocks.flush()
+        self._digests[partition][record.offset + 1] = store.rocks.memory.digest
         return event, verdict
 
     def _require_due(self, any_id, partition):
@@ -124,6 +127,7 @@ class Oracle:
             self._require_due(member, partition)
 
     def check_state(self, node, partition, next_offset, digest):
+        require(next_offset in self._digests[partition], DURABLE, f"{node} has stored offset {next_offset}")
         require(digest == self._digests[partition][next_offset], AGREED, f"{node}, {partition}:{next_offset}")
 
     def check_attempt(self, activity_id):
@@ -131,6 +135,9 @@ class Oracle:
         self._attempts_run[activity_id] += 1
         starts = sum(isinstance(entry, history.Locked) for entry in self.entries[activity_id])
         require(self._attempts_run[activity_id] <= starts, CANCELLED, f"{activity_id} ran without a start")
+
+    def check_seen(self, execution):
+        require(execution.version < len(self.entries[execution.id]), DURABLE, f"a client saw {execution}")
 
     def check_published(self, topic, value):
         record = json.loads(value)
@@ -142,7 +149,8 @@ class Oracle:
             self._published[execution_id] = max(self._published[execution_id], version + 1)
 
     def unpublished(self):
-        return [key for key, entries in self.entries.items() if self._published[key] < len(entries)]
+        owed = self.entries.items() if self._publishes else ()
+        return [key for key, entries in owed if self._published[key] < len(entries)]
 
     def check_replays(self):
         """Every workflow that ran to its end gives the same result again, from its history alone."""

@@ -6,7 +6,7 @@ import pytest
 
 from tekhen.core import closing, controls, decisions, stubs
 from tekhen.processor import owner
-from tekhen.store import indexes
+from tekhen.store import cache, indexes
 from tests.simulation import oracle
 from tests.simulation.world import World
 
@@ -41,10 +41,28 @@ PLANTED = {
         {oracle.LIVE},
     ),
     "a restart forgets the sizes of the indexes": (
-        indexes.Groups.__init__,
+        indexes.Indexes.__init__,
         "rocks.scan(_GROUP_SIZES)",
         "()",
         {oracle.AGREED},
+    ),
+    "a verdict does not wait for the sync": (
+        owner.Owner.propose,
+        "await self._store.cache.settle()",
+        "pass",
+        {oracle.ONCE, oracle.CANCELLED, oracle.FINAL},
+    ),
+    "a read does not wait for the sync": (
+        owner.Owner.ask,
+        "await self._store.cache.settle()",
+        "pass",
+        {oracle.DURABLE},
+    ),
+    "state is stored ahead of the sync": (
+        cache.FoldCache.unfolded,
+        "self.rocks.before_flush.append(self.stream.settle_now)",
+        "pass",
+        {oracle.DURABLE},
     ),
 }
 

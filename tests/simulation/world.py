@@ -7,12 +7,13 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 from tekhen.core import events, ids, limits
+from tekhen.core.queries import AwaitExecution
 from tekhen.log.protocol import Record, Unavailable
 from tekhen.log.retry import until_answered
 from tests.simulation import oracle
-from tests.simulation.disk import MemoryRocks
+from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
 from tests.simulation.loop import VirtualLoop
-from tests.simulation.nodes import CURRENT, Node
+from tests.simulation.nodes import CURRENT, LOG_FOLDER, LoneNode, Node
 from tests.simulation.programs import CANCELLABLE, DEPLOYMENTS, FLOW, REPLY, VERSIONS
 
 _EPOCH_S = 1_900_000_000
@@ -42,9 +43,11 @@ class Stream:
         self.grown = asyncio.Event()
         self._world, self._partition = world, partition
 
-    def append(self, payload):
+    def append(self, payload, time_ms=None):
         world = self._world
-        record = Record(len(self.records), int(world.wall_s(world.log_clock_offset_s) * 1000), payload)
+        record = Record(
+            len(self.records), time_ms or int(world.wall_s(world.log_clock_offset_s) * 1000), payload
+        )
         self.records.append(record)
         self.grown.set()
         if self._partition is not None:
@@ -63,7 +66,9 @@ class World:
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.weather = Weather(self.chance)
-        self.partitions = self.chance.randint(1, 3)
+        self.is_embedded = self.chance.random() < 0.25
+        self.partitions = 1 if self.is_embedded else self.chance.randint(1, 3)
+        self._new_node = LoneNode if self.is_embedded else Node
         self.log_clock_offset_s = 0.0
         self.trace = []
         self.violation = None
@@ -95,6 +100,8 @@ class World:
             self._is_over, trace = True, self.trace.copy()
             error = story.exception() if story.done() else None
             self._unwind()
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
         if error is not None and not isinstance(error, oracle.Violation):
             raise error
         self.violation, self.trace = self.violation or error, trace
@@ -107,16 +114,21 @@ class World:
         def open_rocks(folder):
             return CURRENT.get().open_rocks(folder) if CURRENT.get() else MemoryRocks(folder)
 
-        def ulid():
-            return ids.derived_id(self.chance.randbytes(16))[2:]
+        def random_bytes():
+            return self.chance.randbytes(16)
 
         yield patch.object(time, "time_ns", wall_ns)
         yield patch.object(time, "monotonic", self._loop.time)
         yield patch.object(limits, "CLOSE_STEPS", self.chance.choice(self.close_steps))
-        yield patch("tekhen.store.cache.BufferedRocks", open_rocks)
+        yield patch.object(time, "perf_counter", self._loop.time)
+        yield patch.object(OnMemory, "find", open_rocks)
+        yield patch("tekhen.store.cache.BufferedRocks", BufferedOnMemory)
+        yield patch("tekhen.store.buffered._BUFFER_KEYS", self.chance.choice([1, 1, 40, 2000]))
+        yield patch("tekhen.log.embedded.Rocks", OnMemory)
+        yield patch("tekhen.log.embedded._QUICK_SYNC_S", self.chance.choice([0, 0.001]))
         yield patch("tekhen.store.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]])
-        for module in ("processor.workflows", "worker.service", "store.registry"):
-            yield patch(f"tekhen.{module}.ULID", ulid)
+        yield patch("tekhen.store.registry.ULID", lambda: ids.derived_id(random_bytes())[2:])
+        yield patch("tekhen.log.runs.token_bytes", random_bytes)
 
     def _unwind(self):
         self._loop.set_exception_handler(lambda *_: None)
@@ -131,21 +143,21 @@ class World:
         self._loop.close()
 
     async def _story(self):
-        self.oracle = oracle.Oracle(self.partitions)
+        self.oracle = oracle.Oracle(self.partitions, publishes=not self.is_embedded)
         self.control = Stream(self)
         self.inboxes = [Stream(self, number) for number in range(self.partitions)]
-        for number in range(self.chance.randint(1, 3)):
-            self.nodes[f"node-{number}"] = Node(self, f"node-{number}", {})
+        for number in range(1 if self.is_embedded else self.chance.randint(1, 3)):
+            self.nodes[f"node-{number}"] = self._new_node(self, f"node-{number}", {})
         self._rebalance()
         await self._deploy()
         await asyncio.sleep(0.1)
         self.weather.is_stormy = True
 
-        actions = [self._submit, self._answer, self._cancel, self._pause, self._deploy]
+        actions = [self._submit, self._answer, self._cancel, self._pause, self._deploy, self._watch]
         faults = [self._crash, self._cut_off, self._overlap, self._jump_clock]
         async with asyncio.TaskGroup() as clients:
             for count in range(_ACTIONS):
-                action = self.chance.choices(actions + faults, [3, 4, 3, 2, 1, 3, 1, 2, 1])[0]
+                action = self.chance.choices(actions + faults, [3, 4, 3, 2, 1, 2, 3, 1, 2, 1])[0]
                 clients.create_task((action if count else self._submit)())
                 await asyncio.sleep(self.chance.choice([0.005, 0.05, 0.5]) * self.chance.random())
             self._calm_down()
@@ -217,6 +229,12 @@ class World:
             kept = getattr(self.oracle.results.get(stub), "value", None)
             oracle.require(kept == value, oracle.FINAL, f"{stub} was answered {value}, and has {kept}")
 
+    async def _watch(self):
+        target = self._pick()
+        query, partition = AwaitExecution(target, 3000), ids.partition_of(target, self.partitions)
+        if snapshot := await self._through_a_node(lambda node: node.router.ask(partition, query)):
+            self.oracle.check_seen(snapshot.execution)
+
     async def _cancel(self):
         await self._ask(events.CancelRequested(self._pick()))
 
@@ -242,7 +260,8 @@ class World:
         disk = self.nodes[name].crash()
         is_wiped = self.chance.random() < 0.3
         self.note(name, "loses its disk" if is_wiped else "crashes")
-        self.nodes[name] = Node(self, name, {} if is_wiped else disk)
+        kept = {path: rocks for path, rocks in disk.items() if path == LOG_FOLDER or not is_wiped}
+        self.nodes[name] = self._new_node(self, name, kept)
         self._rebalance()
 
     async def _cut_off(self):

@@ -94,6 +94,29 @@ async def test_a_record_whose_sync_fails_is_neither_acknowledged_nor_read(tmp_pa
         assert reader.cancel()
 
 
+async def test_a_record_appended_ahead_is_read_at_once_and_shown_only_when_synced(tmp_path):
+    async with opened(tmp_path) as log:
+        inbox = log.inbox(0)
+        await inbox.append_ahead(b"a")
+        durable = inbox.append(b"b")
+        await inbox.append_ahead(b"c")
+        everything = [(0, b"a"), (1, b"b"), (2, b"c")]
+        assert contents(await read(inbox, 0, 3)) == everything
+        assert (await inbox.end(), inbox.peek(0, 3)) == (0, [])
+        await inbox.settle(3)
+        assert (await durable, await inbox.end(), contents(inbox.peek(0, 3))) == (1, 3, everything)
+
+
+async def test_a_record_that_nobody_waits_for_is_synced_too(tmp_path):
+    async with opened(tmp_path) as log:
+        await log.inbox(0).append_ahead(b"soon")
+        while not await log.inbox(0).end():
+            await asyncio.sleep(0.001)
+        await log.inbox(0).append_ahead(b"on closing")
+    async with opened(tmp_path) as log:
+        assert contents(log.inbox(0).peek(0, 5)) == [(0, b"soon"), (1, b"on closing")]
+
+
 def test_a_scan_ends_below_its_bound(tmp_path):
     with closing(Rocks(tmp_path, is_truth=False)) as rocks:
         rocks.write((key, b"") for key in (b"a9", b"b1", b"b2", b"b3", b"b4", b"c1"))

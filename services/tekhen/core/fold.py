@@ -24,7 +24,7 @@ from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
 from tekhen.core.outputs import DeadLetter, Delivery
 from tekhen.core.state import State
-from tekhen.core.tables import ACTIVATIONS, DELAYS, FUNCTIONS, REFUSED_DELIVERIES
+from tekhen.core.tables import ACTIVATIONS, DELAYS, REFUSED_DELIVERIES
 from tekhen.core.tree import Tree
 
 
@@ -39,7 +39,8 @@ def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
     else:
         verdict = _apply(tree, event)
     if verdict.code is Code.ACCEPTED:
-        closing.advance(tree)
+        if tree.may_close:
+            closing.advance(tree)
         tree.keep_time()
     return verdict
 
@@ -49,8 +50,7 @@ def _activate(state: State, event: events.Activated, time_ms: int) -> Verdict:
     if state.get(ACTIVATIONS, key) is not None:
         return REPEATED
     state.put(ACTIVATIONS, key, event.deployment_id)
-    for function in event.functions:
-        state.put(FUNCTIONS, FUNCTIONS.named(event.deployment_id, function.ffqn), function)
+    state.put_functions(event.deployment_id, event.functions)
     partition = state.partition
     if event.control_offset > partition.active_control_offset:
         partition.active_control_offset = event.control_offset

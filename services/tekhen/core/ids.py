@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tekhen.core import limits
 
 _ULID = "[0-7][0-9A-HJKMNP-TV-Z]{25}"
-_CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _JOIN_SET = "[ong]:[A-Za-z0-9/-]+"
 _MEMBER = rf"\.{_JOIN_SET}_[1-9][0-9]*"
 _JOIN_SET_ID = re.compile(_JOIN_SET)
@@ -45,7 +45,7 @@ def derived_id(*parts: bytes) -> str:
     """The top-level id that these parts always give. The derivation is part of the stored format."""
     framed = b"".join(len(part).to_bytes(8) + part for part in parts)
     number = int.from_bytes(hashlib.sha256(framed).digest()[:16])
-    return "E_" + "".join(_CROCKFORD[number >> shift & 31] for shift in range(125, -1, -5))
+    return "E_" + "".join(CROCKFORD[number >> shift & 31] for shift in range(125, -1, -5))
 
 
 def idempotent_id(ffqn: str, key: str) -> str:

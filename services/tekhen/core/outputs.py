@@ -1,6 +1,6 @@
 """What a partition owes to the output topics. Each topic's outputs are numbered from 1, in fold order."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -30,7 +30,4 @@ class DeadLetter(Struct, frozen=True, array_like=True, tag=1):
     execution_id: str | None = None
 
 
-class Output(NamedTuple):
-    topic: OutputTopic
-    number: int
-    content: EntryAt | DeadLetter
+Output = tuple[OutputTopic, int, EntryAt | DeadLetter]  # with its number

@@ -1,7 +1,7 @@
 """A partition's state as the fold sees it: stored rows, overlaid with the changes of the batch at hand."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from tekhen.core.catalog import Function
 from tekhen.core.outputs import DeadLetter, EntryAt, Output, OutputTopic
@@ -13,13 +13,10 @@ class CorruptState(Exception):
     """An invariant is broken. The partition must stop rather than build on it."""
 
 
-class Change(NamedTuple):
-    table: Table[Any]
-    key: bytes
-    before: bytes | None  # None also for a row that was put without being read
-    after: bytes | None
-    row: Any
-
+# A table and a key, the stored bytes before and after, and the row. A row that was put without being read
+# has no bytes before.
+Change = tuple[Table[Any], bytes, bytes | None, bytes | None, Any]
+Catalog = dict[tuple[str, str], Function]  # by deployment and FFQN
 
 _ABSENT = object()
 
@@ -27,13 +24,22 @@ _ABSENT = object()
 class State:
     """A row that `get` returns is changed in place; `changes` finds out by encoding it again."""
 
-    def __init__(self, read: Callable[[bytes], bytes | None], partition: int, partitions: int) -> None:
+    def __init__(
+        self,
+        read: Callable[[bytes], bytes | None],
+        partition: int,
+        partitions: int,
+        known: Catalog | None = None,
+    ) -> None:
+        """`known` keeps the functions that have been read, from one batch to the next."""
         self.number = partition
         self.partitions = partitions
         self.outputs: list[Output] = []
         self._read = read
         self._rows: dict[bytes, Any] = {}
         self._origins: dict[bytes, tuple[Table[Any], bytes | None]] = {}
+        self._known = {} if known is None else known
+        self._partition: Partition | None = None
 
     def get(self, table: Table[Row], key: bytes) -> Row | None:
         if key not in self._rows:
@@ -65,7 +71,7 @@ class State:
             table, before = self._origins[key]
             after = None if row is _ABSENT else table.encode(row)
             if after != before:
-                yield Change(table, key, before, after, None if after is None else row)
+                yield table, key, before, after, None if after is None else row
 
     @property
     def rows_touched(self) -> int:
@@ -73,22 +79,32 @@ class State:
 
     @property
     def partition(self) -> Partition:
-        row = self.get(PARTITION, PARTITION.letter)
-        if row is None:
-            row = Partition()
-            self.put(PARTITION, PARTITION.letter, row)
-        return row
+        if self._partition is None:
+            self._partition = self.get(PARTITION, PARTITION.letter) or Partition()
+            self.put(PARTITION, PARTITION.letter, self._partition)
+        return self._partition
 
     def emit(self, topic: OutputTopic, content: EntryAt | DeadLetter) -> None:
-        counts = self.partition.outputs
+        counts = (self._partition or self.partition).outputs
         number = counts[topic] = counts.get(topic, 0) + 1
-        self.outputs.append(Output(topic, number, content))
+        self.outputs.append((topic, number, content))
 
     def execution(self, execution_id: str) -> Execution | None:
         return self.get(EXECUTIONS, EXECUTIONS.key(execution_id))
 
     def function(self, deployment_id: str, ffqn: str) -> Function | None:
-        return self.get(FUNCTIONS, FUNCTIONS.named(deployment_id, ffqn))
+        function = self._known.get((deployment_id, ffqn))
+        if function is None and (function := self.get(FUNCTIONS, FUNCTIONS.named(deployment_id, ffqn))):
+            self._known[deployment_id, ffqn] = function
+        return function
 
     def function_of(self, execution: Execution) -> Function:
-        return self.require(FUNCTIONS, FUNCTIONS.named(execution.deployment_id, execution.ffqn))
+        function = self.function(execution.deployment_id, execution.ffqn)
+        if function is None:
+            raise CorruptState(f"the function of {execution.id} is missing")
+        return function
+
+    def put_functions(self, deployment_id: str, functions: Iterable[Function]) -> None:
+        self._known.clear()
+        for function in functions:
+            self.put(FUNCTIONS, FUNCTIONS.named(deployment_id, function.ffqn), function)

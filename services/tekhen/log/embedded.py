@@ -1,21 +1,27 @@
-"""The log with no broker: streams in one RocksDB folder, group-committed with fsync."""
+"""The log with no broker: streams in one RocksDB folder, group-committed with fsync.
+
+All its streams are one sequence of writes, so a crash loses only the newest records, and with each of them
+everything that was appended because of it. That is why its readers may run ahead of the sync.
+"""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tekhen.log.clock import Clock
 from tekhen.log.local_offers import LocalOffers
-from tekhen.log.protocol import Record, Unavailable
+from tekhen.log.protocol import Record, StorageError, Unavailable
 from tekhen.log.rocks import Rocks
 
 _READ_BYTES = 1 << 20
 # Handing a sync to a thread and back costs more than a quick disk takes to do it.
 _QUICK_SYNC_S = 0.001
-# One workflow alone never appends this many records at once. Many do, and gain from sharing a sync.
+# One workflow alone never has this many waiting for a sync at once. Many do, and gain from sharing one.
 _BUSY_GROUP, _GATHER_S = 4, 0.002
+# Records that nobody waits for are synced after this long.
+_UNHURRIED_S = 0.01
 
 
 class EmbeddedLog:
@@ -30,64 +36,112 @@ class EmbeddedLog:
         self.clock = clock or Clock()
         self._rocks = Rocks(folder, is_truth=True)
         self._syncer = ThreadPoolExecutor(1, thread_name_prefix="fsync")
-        self._queued: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
-        self._has_queued = asyncio.Event()
+        self._unwritten: list[tuple[bytes, bytes]] = []
+        self._waiting: list[tuple[_Stream, int, asyncio.Future[int]]] = []
+        self._is_sync_wanted = asyncio.Event()
+        self._late_sync: asyncio.TimerHandle | None = None
         self._stopped = False
+        self._fault: StorageError | None = None
         self._usual_sync_s = 0.0
         self.offers = LocalOffers()
         self.control = _Stream(self, self._rocks, "control")
         self._inboxes = [_Stream(self, self._rocks, f"inbox-{number}") for number in range(self.partitions)]
+        self._streams = (self.control, *self._inboxes)
 
     def inbox(self, partition: int) -> "_Stream":
         return self._inboxes[partition]
 
-    def enqueue(self, stream: "_Stream", payload: bytes) -> asyncio.Future[int]:
+    def add(self, key: bytes, value: bytes) -> None:
+        self._require_open()
+        self._unwritten.append((key, value))
+        if self._late_sync is None:
+            self._late_sync = asyncio.get_running_loop().call_later(_UNHURRIED_S, self._is_sync_wanted.set)
+
+    def when_durable(self, stream: "_Stream", offset: int) -> asyncio.Future[int]:
+        self._require_open()
+        durable: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._waiting.append((stream, offset, durable))
+        self._is_sync_wanted.set()
+        return durable
+
+    def _require_open(self) -> None:
         if self._stopped:
             raise Unavailable("the log is closed")
-        appended: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._queued.append((stream, payload, appended))
-        self._has_queued.set()
-        return appended
 
     async def serve(self) -> None:
-        """Commits what is queued until cancelled. After a failed write or fsync, nothing more is tried."""
-        group: list[tuple[_Stream, bytes, asyncio.Future[int]]] = []
+        """Syncs what is added until cancelled."""
+        acknowledged = 0
         try:
             while True:
-                await self._has_queued.wait()
-                if len(group) >= _BUSY_GROUP:
+                await self._is_sync_wanted.wait()
+                if acknowledged >= _BUSY_GROUP:
                     await asyncio.sleep(_GATHER_S)
-                self._has_queued.clear()
-                group, self._queued = self._queued, []
-                time_ms = self.clock.now_ms()
-                records = [Record(stream.take_offset(), time_ms, payload) for stream, payload, _ in group]
-                self._rocks.write(
-                    stream.row(record) for (stream, _, _), record in zip(group, records, strict=True)
-                )
-                if self._usual_sync_s < _QUICK_SYNC_S:
+                self._is_sync_wanted.clear()
+                ends = self._prepare_sync()
+                if ends and self._usual_sync_s < _QUICK_SYNC_S:
                     self._sync()
-                else:
+                elif ends:
                     await asyncio.get_running_loop().run_in_executor(self._syncer, self._sync)
-                for (stream, _, appended), record in zip(group, records, strict=True):
-                    stream.publish(record)
-                    if not appended.done():
-                        appended.set_result(record.offset)
+                acknowledged = self._acknowledge(ends)
         finally:
             self._stopped = True
-            for _, _, appended in group + self._queued:
-                if not appended.done():
-                    appended.set_exception(Unavailable("the log has stopped"))
+            for _, _, durable in self._waiting:
+                if not durable.done():
+                    durable.set_exception(Unavailable("the log has stopped"))
+
+    def write(self) -> None:
+        if self._unwritten or self._fault:
+            rows, self._unwritten = self._unwritten, []
+            self._attempt(self._rocks.write, rows)
+
+    def _prepare_sync(self) -> "dict[_Stream, int]":
+        """Returns the ends that it will make durable."""
+        if self._late_sync is not None:
+            self._late_sync.cancel()
+            self._late_sync = None
+        self.write()
+        return {stream: stream.next_offset for stream in self._streams if not stream.is_settled}
+
+    def sync_now(self) -> None:
+        if ends := self._prepare_sync():
+            self._sync()
+            self._acknowledge(ends)
+
+    def _acknowledge(self, ends: "dict[_Stream, int]") -> int:
+        for stream, end in ends.items():
+            stream.note_durable(end)
+        waiting, self._waiting = self._waiting, []
+        for stream, offset, durable in waiting:
+            if offset >= stream.durable_end:
+                self._waiting.append((stream, offset, durable))
+            elif not durable.done():
+                durable.set_result(offset)
+        return len(waiting) - len(self._waiting)
+
+    def _attempt(self, operation: Callable[..., None], *arguments: object) -> None:
+        """After a failed write or fsync nothing more is tried: a later success would hide a gap."""
+        if self._fault is not None:
+            raise self._fault
+        try:
+            operation(*arguments)
+        except StorageError as error:
+            self._fault = error
+            raise
 
     def _sync(self) -> None:
         began = time.perf_counter()
-        self._rocks.sync()
+        self._attempt(self._rocks.sync)
         # One hiccup should not send many syncs the slow way.
         took_s = min(time.perf_counter() - began, 2 * _QUICK_SYNC_S)
         self._usual_sync_s += (took_s - self._usual_sync_s) / 16
 
     def close(self) -> None:
         self._syncer.shutdown()
-        self._rocks.close()
+        try:
+            if self._fault is None:
+                self.sync_now()
+        finally:
+            self._rocks.close()
 
 
 class _Stream:
@@ -97,58 +151,82 @@ class _Stream:
         self._rocks = rocks
         self._prefix = name.encode() + b"\0"
         last = next(rocks.scan(self._prefix, backwards=True), None)
-        self._durable_end = self._next_offset = int.from_bytes(last[0][-8:]) + 1 if last else 0
+        self.durable_end = self.next_offset = int.from_bytes(last[0][-8:]) + 1 if last else 0
+        self._readable_end = self.durable_end
         self._grown = asyncio.Event()
         self._newest: list[Record] = []  # what a reader that keeps up will ask for next
         self._newest_bytes = 0
 
-    def take_offset(self) -> int:
-        self._next_offset += 1
-        return self._next_offset - 1
+    @property
+    def is_settled(self) -> bool:
+        return self.durable_end == self.next_offset
 
-    def row(self, record: Record) -> tuple[bytes, bytes]:
-        return self._prefix + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + record.payload
+    def note_durable(self, end: int) -> None:
+        self.durable_end = max(self.durable_end, end)
+        if end > self._readable_end:
+            self._readable_end = end
+            self._grown.set()
 
-    def publish(self, record: Record) -> None:
-        self._durable_end = record.offset + 1
-        if self._newest_bytes >= _READ_BYTES:
-            self._take_newest()
-        self._newest.append(record)
-        self._newest_bytes += len(record.payload)
-        self._grown.set()
+    def _add(self, payload: bytes) -> Record:
+        record = Record(self.next_offset, self._log.clock.now_ms(), payload)
+        self._log.add(self._prefix + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + payload)
+        self.next_offset += 1
+        return record
 
     def _take_newest(self) -> list[Record]:
         newest, self._newest, self._newest_bytes = self._newest, [], 0
         return newest
 
     def append(self, payload: bytes) -> Awaitable[int]:
-        return self._log.enqueue(self, payload)
+        return self._log.when_durable(self, self._add(payload).offset)
+
+    async def append_ahead(self, payload: bytes) -> None:
+        record = self._add(payload)
+        if self._newest_bytes >= _READ_BYTES or (
+            self._newest and self._newest[-1].offset + 1 != record.offset
+        ):
+            self._take_newest()
+        self._newest.append(record)
+        self._newest_bytes += len(payload)
+        self._readable_end = self.next_offset
+        self._grown.set()
+
+    async def settle(self, end: int) -> None:
+        if end > self.durable_end:
+            await self._log.when_durable(self, end - 1)
+
+    def settle_now(self) -> None:
+        if not self.is_settled:
+            self._log.sync_now()
 
     async def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         while True:
-            while offset >= self._durable_end:
+            while offset >= self._readable_end:
                 self._grown.clear()
                 await self._grown.wait()
-            newest = self._take_newest()
-            records = newest if newest and newest[0].offset == offset else self._stored_from(offset)
+            records = self._take_newest()
+            if not records or records[0].offset != offset:
+                self._log.write()
+                records = self._stored(offset, self._readable_end)
             offset = records[-1].offset + 1
             yield records
-            if offset < self._durable_end:
+            if offset < self._readable_end:
                 await asyncio.sleep(0)  # A long catch-up must not hold the loop.
 
     def peek(self, first: int, length: int) -> list[Record]:
-        """Unlike `read`, it leaves the newest records to the reader that keeps up."""
-        return self._stored_from(first, length) if length and first < self._durable_end else []
+        """Unlike `read`, it gives only durable records, and leaves the newest to the reader that keeps up."""
+        end = min(first + length, self.durable_end)
+        return self._stored(first, end) if first < end else []
 
-    def _stored_from(self, first: int, length: int | None = None) -> list[Record]:
+    def _stored(self, first: int, end: int) -> list[Record]:
         records, size = [], 0
         for key, value in self._rocks.scan(self._prefix, self._prefix + first.to_bytes(8)):
             offset = int.from_bytes(key[-8:])
             records.append(Record(offset, int.from_bytes(value[:8]), value[8:]))
             size += len(value)
-            if size >= _READ_BYTES or offset + 1 >= self._durable_end or len(records) == length:
+            if size >= _READ_BYTES or offset + 1 >= end:
                 break
         return records
 
     async def end(self) -> int:
-        return self._durable_end
+        return self.durable_end

@@ -42,8 +42,20 @@ class Stream(Protocol):
     def append(self, payload: bytes) -> Awaitable[int]:
         """Resolves to the record's offset when it is durable."""
 
+    def append_ahead(self, payload: bytes) -> Awaitable[object]:
+        """As `append`, but a log that no other node uses may give the record to readers before it is durable.
+
+        Until `settle`, nothing that follows from it may leave the process, except as a later record.
+        """
+
+    async def settle(self, end: int) -> None:
+        """Returns once the records below `end`, which have been read, are durable."""
+
+    def settle_now(self) -> None:
+        """Blocks until every record that has been read is durable."""
+
     def read(self, offset: int) -> AsyncGenerator[list[Record]]:
-        """Batches of durable records from `offset` on, without end."""
+        """Batches of records from `offset` on, without end."""
 
     async def end(self) -> int:
         """The offset after the last durable record."""
@@ -99,7 +111,7 @@ class Log(Protocol):
 
 
 class Owners(Protocol):
-    """Reaches the owner of any partition. Both calls may raise `Unavailable`."""
+    """Reaches the owner of any partition. Both calls tell only what is durable, or raise `Unavailable`."""
 
     @property
     def partitions(self) -> int: ...

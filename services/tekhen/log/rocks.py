@@ -117,8 +117,10 @@ class Rocks:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        with storage_errors(self.folder):
+        try:
             self._db.write(batch)
+        except Exception as error:
+            raise _explained(error, self.folder) from error
 
     def sync(self) -> None:
         """Blocks, without the GIL."""

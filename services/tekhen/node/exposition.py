@@ -99,7 +99,7 @@ def _partitions(
             lag[number,] = max(0, inbox_ends[number] - owner.store.cache.next_offset)
         if not owner.in_charge.is_set():
             continue  # Its state is that of the past.
-        for group, size in owner.store.groups.sizes.items():
+        for group, size in owner.store.indexes.sizes.items():
             if group.state in _UNFINISHED:
                 backlog[group.kind, group.state] += size
         partition = owner.store.state().partition

@@ -51,7 +51,7 @@ class Backlog:
 
     def refusal(self, event: TreeEvent) -> Verdict | None:
         """For an event that would bring new work into a full partition. Repeats are not new."""
-        if self._store.groups.backlog_size < self._limit:
+        if self._store.indexes.backlog_size < self._limit:
             return None
         if isinstance(event, Submitted) and self._store.execution(event.id) is None:
             return self._refusal
@@ -96,7 +96,7 @@ class Backlog:
                 if not (self._is_tight(_RESUME_AT) and self._is_crowded(ffqn, _RESUME_AT)):
                     for _ in range(min(len(queue), _RESUMED_PER_SWEEP)):
                         self._release(next(iter(queue)))
-                elif not owed_sweeps and self._store.groups.backlog[ffqn] <= self._held_by_function[ffqn]:
+                elif not owed_sweeps and self._store.indexes.backlog[ffqn] <= self._held_by_function[ffqn]:
                     # Recursion: those held are the backlog that they wait for. They go on at one new
                     # execution a sweep, newest first, since that reaches the leaves soonest.
                     newest = next(reversed(queue))
@@ -109,10 +109,10 @@ class Backlog:
                 self._has_held.clear()
 
     def _is_tight(self, scale: float = 1) -> bool:
-        return self._store.groups.backlog_size >= self._limit / 2 * scale
+        return self._store.indexes.backlog_size >= self._limit / 2 * scale
 
     def _is_crowded(self, ffqn: str, scale: float = 1) -> bool:
-        return self._store.groups.backlog[ffqn] >= self._limit * _CROWDED_SHARE * scale
+        return self._store.indexes.backlog[ffqn] >= self._limit * _CROWDED_SHARE * scale
 
     def _release(self, workflow_id: str) -> None:
         self._forget(workflow_id)

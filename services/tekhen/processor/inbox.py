@@ -5,7 +5,6 @@ import itertools
 import secrets
 from collections.abc import Callable
 from contextlib import aclosing
-from time import perf_counter
 
 from msgspec import DecodeError
 
@@ -33,19 +32,17 @@ class Inbox:
         self._awaited: dict[str, asyncio.Future[Verdict | None]] = {}
 
     async def propose(self, event: Event) -> Verdict:
+        """The event may not be durable yet, so its verdict is for this process alone."""
         ticket = f"{self._ticket_prefix}{next(self._ticket_numbers)}"
         verdict: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
         self._awaited[ticket] = verdict
-        began = perf_counter()
         try:
-            await self._stream.append(envelopes.encode(event, ticket))
+            await self._stream.append_ahead(envelopes.encode(event, ticket))
             given = await verdict
         finally:
             del self._awaited[ticket]
         if given is None:
             raise Moved("this node no longer owns the partition", maybe_appended=True)
-        if self.observer is not None:
-            self.observer.commits.add(perf_counter() - began)
         return given
 
     def abandon(self) -> None:

@@ -1,8 +1,13 @@
-"""The owner of one partition: folds its inbox, pays what the state is owed, and answers questions."""
+"""The owner of one partition: folds its inbox, pays what the state is owed, and answers questions.
+
+The fold and the lanes may be ahead of what is durable. Clients and workers hear of either only through
+`propose` and `ask`, which wait for the log before they answer.
+"""
 
 import asyncio
 import logging
 from functools import partial
+from time import perf_counter
 from typing import Any, cast
 
 from tekhen.core import attempts
@@ -222,7 +227,13 @@ class Owner:
                     await self._copy_activations()
                 elif isinstance(event, AttemptStarted) and self._is_overtaken(event):
                     return Verdict(Code.STALE, "that offer has been taken or withdrawn")
-                return self._backlog.refusal(event) or await self._inbox.propose(event)
+                if refusal := self._backlog.refusal(event):
+                    return refusal
+                began = perf_counter()
+                verdict = await self._inbox.propose(event)
+                await self._store.cache.settle()
+                self._observer.commits.add(perf_counter() - began)
+                return verdict
         except TimeoutError:
             raise Unavailable("the log did not answer in time") from None
 
@@ -251,11 +262,16 @@ class Owner:
                 if isinstance(query, AwaitActivation):
                     await self._registry.wait_for_activation(query.control_offset)
                     await self._copy_activations()
-                    return cast("Answer", True)
         except TimeoutError:
             raise Unavailable("the partition is still catching up with its log") from None
         await self._wait_until_in_charge()
-        return cast("Answer", await self._answer(query))
+        answer = await self._answer(query)
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
+                await self._store.cache.settle()
+        except TimeoutError:
+            raise Unavailable("the log did not answer in time") from None
+        return cast("Answer", answer)
 
     async def _answer(self, query: Query[Any]) -> object:
         match query:
@@ -264,10 +280,12 @@ class Owner:
                 return execution and reads.snapshot(self._store, execution, query)
             case AwaitExecution():
                 return await self._await_execution(query)
+            case AwaitActivation():
+                return True
             case ListExecutions():
                 return lists.list_executions(self._store, query)
             case CountByDeployment(with_children, ffqn_prefix, kinds, function):
-                sizes = self._store.groups.sizes.items()
+                sizes = self._store.indexes.sizes.items()
                 return [
                     (group.deployment_id, group.state, size)
                     for group, size in sizes

@@ -13,12 +13,10 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from ulid import ULID
-
 from tekhen.core.effects import Effect, owed
 from tekhen.core.rows import Execution
-from tekhen.core.values import Run
 from tekhen.log.protocol import Offer
+from tekhen.log.runs import new_runs
 from tekhen.processor.stay import Home, Stay
 from tekhen.processor.upgrading import upgrade_if_due
 from tekhen.sandbox.supervisor import Sandbox
@@ -48,7 +46,7 @@ class Workflows:
         self.start_early: Callable[[Offer], None] = lambda _: None  # set by a node that has a worker
         self._sandbox = sandbox
         self._registry = registry
-        self._executor_id = executor_id
+        self._runs = new_runs(executor_id)
         self._lanes = lanes
         self._keep_parked = keep_parked
         self._replays = self._replayed_entries = 0
@@ -119,7 +117,7 @@ class Workflows:
             self._queued[ffqn] = queue
         workflow = home.store.execution(workflow_id)
         if workflow is not None and owed(workflow) is Effect.RUN_WORKFLOW:
-            stay = Stay(home, workflow, Run(self._executor_id, f"Run_{ULID()}"), self.start_early)
+            stay = Stay(home, workflow, next(self._runs), self.start_early)
             self._stays[workflow_id] = (stay, tasks.create_task(self._host(stay)))
             self._stays_by_function[ffqn] += 1
             if workflow.head:

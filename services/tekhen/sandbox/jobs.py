@@ -69,7 +69,7 @@ class Outcome(Struct, frozen=True):
     err_is_unit: bool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class WorkflowJob:
     execution_id: str
     deployment: Deployment
@@ -82,7 +82,7 @@ class WorkflowJob:
     lines_logged: int | None  # since its last step. None asks for every line, replayed ones too.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ActivityJob:
     execution_id: str
     deployment: Deployment

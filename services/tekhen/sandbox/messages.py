@@ -247,10 +247,10 @@ class Frames:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[bytearray]:
+    def feed(self, data: bytes | memoryview) -> Iterator[bytearray]:
         buffer = self._buffer
         buffer += data
-        while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
+        while buffer and len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
             body = buffer[_LENGTH_BYTES:end]
             del buffer[:end]
             yield body

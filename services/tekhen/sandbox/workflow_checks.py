@@ -3,7 +3,6 @@
 import hashlib
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -13,7 +12,6 @@ from tekhen.core.catalog import Function
 from tekhen.core.checks import checked_params
 from tekhen.core.values import Refusal
 from tekhen.deployment.host_modules import WORKFLOW_MODULE
-from tekhen.sandbox.interfaces import interface_modules
 from tekhen.wit.names import Ffqn, InvalidName
 from tekhen.wit.quoting import quote
 
@@ -35,14 +33,14 @@ class _Verdict(msgspec.Struct):
 _REQUEST_DECODER = msgspec.json.Decoder(_Request)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorkflowChecks:
+class WorkflowChecks(msgspec.Struct, frozen=True, kw_only=True):
     execution_id: str
     created_ms: int
     value_limit: int
     lines_logged: int | None
     functions: Mapping[str, Function]
     host_imports: Mapping[str, frozenset[str]]
+    modules: msgspec.Raw
 
     def setup(self) -> bytes:
         return msgspec.json.encode(
@@ -52,7 +50,7 @@ class WorkflowChecks:
                 "seed": struct.unpack_from(">4i", hashlib.sha256(self.execution_id.encode()).digest()),
                 "lines_logged": self.lines_logged,
                 "imports_base_module": WORKFLOW_MODULE in self.host_imports,
-                "modules": interface_modules(self.host_imports, self.functions, "workflow"),
+                "modules": self.modules,
                 "limits": {
                     "value_bytes": self.value_limit,
                     "decision_commands": limits.DECISION_COMMANDS,

@@ -54,6 +54,8 @@ class FoldCache:
         """Batches of the records after the stored position. Commit each before asking for the next."""
         await self.verify()
         self._matches_stream.set()
+        # After a crash, the stored rows must not be the fold of records that were lost.
+        self.rocks.before_flush.append(self.stream.settle_now)
         expected = self.next_offset
         async with aclosing(self.stream.read(expected)) as batches:
             async for records in batches:
@@ -83,9 +85,8 @@ class FoldCache:
 
     def commit(self, rows: Iterable[tuple[bytes, bytes | None]], last: Record) -> None:
         """One batch holds the rows and the position, so a crash keeps both or neither."""
-        position = _Position(last.offset + 1, _hash(last))
-        self.rocks.write(itertools.chain(rows, [(_POSITION_KEY, msgpack.encode(position))]))
-        self._position = position
+        self._position = position = _Position(last.offset + 1, _hash(last))
+        self.rocks.write([*rows, (_POSITION_KEY, msgpack.encode(position))])
         while self._waiting and self._waiting[0][0] <= position.next_offset:
             reached = heapq.heappop(self._waiting)[2]
             if not reached.done():
@@ -99,6 +100,10 @@ class FoldCache:
             reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             heapq.heappush(self._waiting, (end, next(self._tiebreak), reached))
             await reached
+
+    async def settle(self) -> None:
+        """Returns once every record that has been committed is durable."""
+        await self.stream.settle(self._position.next_offset)
 
     def close(self) -> None:
         self._is_closed = True

@@ -1,4 +1,4 @@
-"""Indexes over a partition's rows, kept in the same batch as the rows themselves.
+"""Indexes over a partition's rows, stored in the same batch as the rows themselves.
 
 Executions that agree in everything a list can filter on form a *group*, and each group is indexed by creation
 time. A list merges the groups that match, so its cost does not depend on how many executions are stored.
@@ -8,9 +8,8 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from tekhen.core import ids
 from tekhen.core.catalog import FunctionKind
@@ -18,17 +17,19 @@ from tekhen.core.effects import timer_us
 from tekhen.core.queries import ListedState
 from tekhen.core.rows import Delay, Execution
 from tekhen.log.rocks import Rocks
+from tekhen.store.buffered import BufferedRocks
 
 _GROUP_SIZES = b"G"
 _BY_GROUP = b"I"
 _BY_TREE = b"C"
 _OPEN_MEMBERS = b"W"
 TIMERS = b"T"
+_QUEUED_KINDS = ("workflow", "activity")
 
 Write = tuple[bytes, bytes | None]
 
 
-class Group(NamedTuple):
+class Group(Struct, frozen=True, array_like=True):
     state: ListedState
     is_child: bool
     kind: FunctionKind
@@ -89,7 +90,7 @@ def scan_timed(
         yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
 
 
-def timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
+def _timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
     was_us, is_us = None if before is None else timer_us(before), timer_us(after)
     if was_us != is_us:
         if was_us is not None:
@@ -102,7 +103,7 @@ def _is_open(row: Execution | Delay) -> bool:
     return row.ended_us is None if isinstance(row, Delay) else row.phase != "finished"
 
 
-def open_member_write(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
+def _open_member_write(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
     is_open = _is_open(after)
     if is_open != (before is not None and _is_open(before)) and "." in after.id:
         stem, _, number = after.id.rpartition("_")
@@ -117,41 +118,74 @@ def open_members(rocks: Rocks, owner_id: str, join_set: str) -> Iterator[str]:
             yield make_id(owner_id, join_set, int.from_bytes(key[-8:]))
 
 
-class Groups:
-    """The size of every group that has members, and how many executions wait for a lane or a worker."""
+def _waits_for_a_turn(execution: Execution) -> bool:
+    return execution.due and execution.kind in _QUEUED_KINDS and listed_state(execution) == "pending"
 
-    def __init__(self, rocks: Rocks) -> None:
-        self.sizes: Counter[Group] = Counter()
-        self.backlog: Counter[str] = Counter()  # by function
+
+class Indexes:
+    """Most rows change several times within milliseconds, so the indexes follow only when they are needed."""
+
+    def __init__(self, rocks: BufferedRocks) -> None:
+        self.backlog: Counter[str] = Counter()  # how many wait for a lane or a worker, by function
         self.backlog_size = 0
-        self._resized: set[Group] = set()
+        self._rocks = rocks
+        self._sizes: Counter[Group] = Counter()
+        # Of each changed row: how the indexes have it, and how it is now.
+        self._indexed: dict[str, Execution | Delay | None] = {}
+        self.changed: dict[str, Execution | Delay] = {}
         for key, size in rocks.scan(_GROUP_SIZES):
-            self._add(msgpack.decode(key[1:], type=Group), int(size))
+            group = msgpack.decode(key[1:], type=Group)
+            self._sizes[group] = int(size)
+            if group.state == "pending" and group.kind in _QUEUED_KINDS:
+                self._add_to_backlog(group.ffqn, int(size))
+        rocks.before_flush.append(self._follow)
 
-    def _add(self, group: Group, count: int) -> None:
-        self.sizes[group] += count
-        if group.state == "pending" and group.kind in ("workflow", "activity"):
-            self.backlog[group.ffqn] += count
-            self.backlog_size += count
+    @property
+    def sizes(self) -> Counter[Group]:
+        """Of every group that has members."""
+        self._follow()
+        return self._sizes
 
-    def move(self, before: Execution | None, after: Execution) -> Iterator[Write]:
-        left, joined = None if before is None else group_of(before), group_of(after)
+    def note(self, before: Execution | Delay | None, after: Execution | Delay) -> None:
+        self._indexed.setdefault(after.id, before)
+        self.changed[after.id] = after
+        if isinstance(after, Execution):
+            waited = isinstance(before, Execution) and _waits_for_a_turn(before)
+            if change := _waits_for_a_turn(after) - waited:
+                self._add_to_backlog(after.ffqn, change)
+
+    def _add_to_backlog(self, ffqn: str, count: int) -> None:
+        self.backlog[ffqn] += count
+        self.backlog_size += count
+
+    def _follow(self) -> None:
+        writes: list[Write] = []
+        resized: set[Group] = set()
+        for any_id, after in self.changed.items():
+            before = self._indexed[any_id]
+            writes += _timer_writes(before, after)
+            writes += _open_member_write(before, after)
+            if isinstance(after, Execution):
+                left = group_of(before) if isinstance(before, Execution) else None
+                writes += self._move(after, left, resized)
+        self._indexed, self.changed = {}, {}
+        for group in resized:
+            size = self._sizes[group]
+            if not size:
+                del self._sizes[group]
+            writes.append((_GROUP_SIZES + msgpack.encode(group), b"%d" % size if size else None))
+        self._rocks.add(writes)
+
+    def _move(self, execution: Execution, left: Group | None, resized: set[Group]) -> Iterator[Write]:
+        joined = group_of(execution)
         if left == joined:
             return
         if left is None:
-            yield timed_key(tree_prefix(after.id), after.created_us, after.id), b""
+            yield timed_key(tree_prefix(execution.id), execution.created_us, execution.id), b""
         else:
-            self._add(left, -1)
-            self._resized.add(left)
-            yield timed_key(group_prefix(left), after.created_us, after.id), None
-        self._add(joined, 1)
-        self._resized.add(joined)
-        yield timed_key(group_prefix(joined), after.created_us, after.id), b""
-
-    def size_writes(self) -> Iterator[Write]:
-        while self._resized:
-            group = self._resized.pop()
-            size = self.sizes[group]
-            if not size:
-                del self.sizes[group]
-            yield _GROUP_SIZES + msgpack.encode(group), b"%d" % size if size else None
+            self._sizes[left] -= 1
+            resized.add(left)
+            yield timed_key(group_prefix(left), execution.created_us, execution.id), None
+        self._sizes[joined] += 1
+        resized.add(joined)
+        yield timed_key(group_prefix(joined), execution.created_us, execution.id), b""

@@ -22,7 +22,7 @@ def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execut
         return []
     first_us, last_us = query.created_from_us, query.created_to_us
     from_us = max(from_us, first_us) if query.page.newer else min(from_us, last_us)
-    groups = {group for group in store.groups.sizes if _matches(group, query)}
+    groups = {group for group in store.indexes.sizes if _matches(group, query)}
     candidates = _candidates(store, query, groups, from_us)
     executions = (
         store.require(EXECUTIONS, EXECUTIONS.key(execution_id))
@@ -51,7 +51,7 @@ def _candidates(
     scans = [
         islice(
             indexes.scan_timed(store.rocks, indexes.group_prefix(group), from_us, backwards=backwards),
-            store.groups.sizes[group],
+            store.indexes.sizes[group],
         )
         for group in groups
     ]

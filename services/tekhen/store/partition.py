@@ -1,11 +1,11 @@
 """One partition's state in RocksDB."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.effects import timer_us
@@ -13,7 +13,7 @@ from tekhen.core.events import Request
 from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.core.queries import ListedState
 from tekhen.core.rows import Execution, Partition
-from tekhen.core.state import CorruptState, State
+from tekhen.core.state import Catalog, CorruptState, State
 from tekhen.core.tables import ACTIVATIONS, DELAYS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
 from tekhen.core.values import Run
 from tekhen.log.protocol import Record, Stream
@@ -29,16 +29,15 @@ _OUTPUTS: Table[EntryAt | DeadLetter] = Table(
 )
 
 
-@dataclass
-class Committed:
+class Committed(Struct):
     """What a batch changed, as far as the owner has to act on it."""
 
-    executions: list[Execution] = field(default_factory=list)
-    earlier: list[Execution | None] = field(default_factory=list)  # each of those as it was before
+    executions: list[Execution] = []
+    earlier: list[Execution | None] = []  # each of those as it was before
     time_ms: int = 0  # of the last record
-    requests: list[Request] = field(default_factory=list)
-    timers_us: list[int] = field(default_factory=list)
-    output_topics: set[OutputTopic] = field(default_factory=set)
+    requests: list[Request] = []
+    timers_us: list[int] = []
+    output_topics: set[OutputTopic] = set()
     has_activation: bool = False
 
 
@@ -49,14 +48,15 @@ class PartitionStore:
         self.number = number
         self.cache = FoldCache(folder, inbox)
         self.rocks = self.cache.rocks
-        self.groups = indexes.Groups(self.rocks)
+        self.indexes = indexes.Indexes(self.rocks)
         self.changes = Changes()
+        self._functions: Catalog = {}
         self._partitions = partitions
         self._keeps_outputs = keeps_outputs
 
     def state(self) -> State:
         """A view for folding or reading. It is out of date once another has been committed."""
-        return State(self.rocks.get, self.number, self._partitions)
+        return State(self.rocks.get, self.number, self._partitions, self._functions)
 
     def commit(self, state: State, last: Record) -> Committed:
         committed = Committed(time_ms=last.time_ms)
@@ -65,26 +65,23 @@ class PartitionStore:
             for topic, number, content in state.outputs:
                 writes.append((_OUTPUTS.numbered(topic, number), _OUTPUTS.encode(content)))
                 committed.output_topics.add(topic)
-        for table, key, stored, encoded, row in state.changes():
+        for table, key, stored, encoded, row in list(state.changes()):  # First what can fail.
             writes.append((key, encoded))
             if table is EXECUTIONS or table is DELAYS:
-                before = None if stored is None else table.decode(stored)
-                writes.extend(indexes.timer_writes(before, row))
-                writes.extend(indexes.open_member_write(before, row))
+                before = None if stored is None else self.indexes.changed.get(row.id) or table.decode(stored)
+                self.indexes.note(before, row)
                 self.changes.note(row.id)
                 if (due_us := timer_us(row)) is not None:
                     committed.timers_us.append(due_us)
-                if isinstance(row, Execution):
-                    writes.extend(self.groups.move(before, row))
+                if table is EXECUTIONS:
                     committed.executions.append(row)
-                    committed.earlier.append(before)
+                    committed.earlier.append(cast("Execution | None", before))
             elif table is REQUESTS and row is not None:
                 committed.requests.append(row)
             elif table is ACTIVATIONS:
                 committed.has_activation = True
             elif table is PARTITION and self._keeps_outputs:
                 writes.extend(_acknowledged_outputs(PARTITION.decode(stored) if stored else Partition(), row))
-        writes.extend(self.groups.size_writes())
         self.cache.commit(writes, last)
         return committed
 
@@ -132,7 +129,7 @@ class PartitionStore:
     def _ids(self, states: Container[ListedState], kinds: Container[FunctionKind]) -> list[str]:
         """Oldest first."""
         found: list[tuple[int, str]] = []
-        for group, size in self.groups.sizes.items():
+        for group, size in self.indexes.sizes.items():
             if group.state in states and group.kind in kinds:
                 found.extend(islice(indexes.scan_timed(self.rocks, indexes.group_prefix(group)), size))
         return [execution_id for _, execution_id in sorted(found)]

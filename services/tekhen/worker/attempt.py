@@ -125,4 +125,4 @@ class RunningAttempt:
     async def _append(self, event: AttemptLogged | AttemptEnded) -> None:
         """These need no verdict, so they need no owner either."""
         payload = envelopes.encode(event)
-        await until_answered(lambda: self._inbox.append(payload))
+        await until_answered(lambda: self._inbox.append_ahead(payload))

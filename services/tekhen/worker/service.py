@@ -3,12 +3,10 @@
 import asyncio
 from functools import partial
 
-from ulid import ULID
-
 from tekhen.core.events import AttemptStarted
-from tekhen.core.values import Run
 from tekhen.log.protocol import Log, Offer, Owners
 from tekhen.log.retry import until_answered
+from tekhen.log.runs import new_runs
 from tekhen.store.registry import Registry
 from tekhen.worker.activities import Activities
 from tekhen.worker.attempt import RunningAttempt
@@ -33,7 +31,7 @@ class Worker:
         self._registry = registry
         self._log = log
         self._owners = owners
-        self._executor_id = executor_id
+        self._runs = new_runs(executor_id)
         self._slots = slots
         self._has_room = asyncio.Event()
         self._attempts: set[asyncio.Task[None]] = set()
@@ -105,7 +103,7 @@ class Worker:
 
     async def _attempt(self, slot: Slot) -> None:
         offer = slot.offer
-        start = AttemptStarted(offer.id, offer.version, Run(self._executor_id, f"Run_{ULID()}"))
+        start = AttemptStarted(offer.id, offer.version, next(self._runs))
         verdict = await until_answered(lambda: self._owners.propose(start))
         if verdict.attempt is None:
             self._free_slot(slot)

@@ -121,6 +121,14 @@ class _Stream:
         )
         return int(acknowledged.offset)
 
+    append_ahead = append
+
+    async def settle(self, end: int) -> None:
+        """Kafka gives out only what is durable."""
+
+    def settle_now(self) -> None:
+        pass
+
     def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         return self._kafka.reader.read(self.place, offset)
 

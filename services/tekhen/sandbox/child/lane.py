@@ -50,7 +50,7 @@ class Lane:
         self._around = around
         self._reusable = frozen
         self._lock = threading.RLock()
-        self._parked = False
+        self.is_parked = False
         self._over = False  # the run has ended or halted, though promise jobs may be left
         self._cancelled = False
         self._retired = False
@@ -77,7 +77,7 @@ class Lane:
 
     def stop(self, run: Run) -> None:
         with self._lock:
-            if self._parked:
+            if self.is_parked:
                 run.inbox.put(None)
             elif not self._over:
                 self.retire()
@@ -102,7 +102,7 @@ class Lane:
     def watch(self, now: float) -> bool:
         """Deals with code that has run for too long. Returns whether any is running."""
         run = self.run
-        if run is None or self._parked:
+        if run is None or self.is_parked:
             return False
         if self._watched_phase != self._phase:
             self._watched_phase, self._watched_since, self._watched_cpu_s = self._phase, now, self._cpu_s()
@@ -136,7 +136,7 @@ class Lane:
         run = self._current_run()
         with self._lock:
             self._halt_if_stopped(run)
-            self._parked = True  # before the report, so that an eviction in reply to it spares the isolate
+            self.is_parked = True  # before the report, so that an eviction in reply to it spares the isolate
         if report is not None:
             self.report(report)
         try:
@@ -144,7 +144,7 @@ class Lane:
         except Empty:
             message = None
         with self._lock:
-            self._parked = False
+            self.is_parked = False
             self._next_phase()
             self._halt_if_stopped(run)
         return message

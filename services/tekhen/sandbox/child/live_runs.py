@@ -126,13 +126,11 @@ class WebhookRun(_LiveRun):
         return super().answer(lane, call, request, attached)
 
     def _begin(self, lane: LaneServices) -> dict[str, object]:
-        from tekhen.sandbox.interfaces import interface_modules
-
         return super()._begin(lane) | {
             "execution_id": self._execution_id,
             "created_ms": time.time_ns() // 1_000_000,
             "limits": {"latest_time_ms": limits.LATEST_TIME_MS},
-            "modules": interface_modules(self.loaded.program.host_imports, self.loaded.functions, "webhook"),
+            "modules": self.loaded.modules("webhook"),
         }
 
 

@@ -1,10 +1,12 @@
 """The Python end of js/mailbox.js: text and bytes pass both ways through memory that the isolate maps."""
 
+from codecs import utf_16_le_decode, utf_16_le_encode
 from collections.abc import Callable
-from enum import IntEnum
 
 
-class Call(IntEnum):
+class Call:
+    """Not an enum, whose members are slow to look up."""
+
     MORE_REQUEST = 0
     MORE_ANSWER = 1
     JOB = 2
@@ -43,7 +45,7 @@ Answer = str | tuple[str, bytes]
 
 _CALL, _OFFSET, _LENGTH, _REMAINING, _IN_TURN, _HALTED, _BROKEN, _ATTACHED = range(8)
 _HEADER_BYTES = 32
-_ENCODING = "utf-16-le"
+_NOTHING = memoryview(b"")
 
 
 class Mailbox:
@@ -53,7 +55,7 @@ class Mailbox:
         self._words = memory[:_HEADER_BYTES].cast("i")
         self._text = memory[_HEADER_BYTES:]
         self._request = bytearray()
-        self._answer = memoryview(b"")
+        self._answer = _NOTHING
         self._request_bytes = bytearray()
         self._answer_bytes = b""
 
@@ -74,24 +76,25 @@ class Mailbox:
             self._answer_bytes = b""
 
     def _serve_text(self, call: int, answer: Callable[[int, str, bytes], Answer]) -> None:
+        words = self._words
         if call != Call.MORE_ANSWER:
             # A stack overflow can abandon a call halfway, so each piece says where it belongs.
-            self._request[2 * self._words[_OFFSET] :] = self._text[: 2 * self._words[_LENGTH]]
+            self._request[2 * words[_OFFSET] :] = self._text[: 2 * words[_LENGTH]]
             if call == Call.MORE_REQUEST:
                 return
-            request = self._request.decode(_ENCODING, "replace")
+            request = utf_16_le_decode(self._request, "replace", True)[0]
             self._request.clear()
-            attached = bytes(self._request_bytes) if self._words[_ATTACHED] else b""
+            attached = bytes(self._request_bytes) if words[_ATTACHED] else b""
             self._request_bytes.clear()
             answered = answer(call, request, attached)
             text, self._answer_bytes = (answered, b"") if isinstance(answered, str) else answered
-            self._answer = memoryview(text.encode(_ENCODING))
-            self._words[_ATTACHED] = len(self._answer_bytes)
+            self._answer = memoryview(utf_16_le_encode(text)[0])
+            words[_ATTACHED] = len(self._answer_bytes)
         piece = self._answer[: len(self._text)]
-        self._answer = self._answer[len(piece) :] or memoryview(b"")
+        self._answer = self._answer[len(piece) :] or _NOTHING
         self._text[: len(piece)] = piece
-        self._words[_LENGTH] = len(piece) // 2
-        self._words[_REMAINING] = len(self._answer)
+        words[_LENGTH] = len(piece) // 2
+        words[_REMAINING] = len(self._answer)
 
     @property
     def is_broken(self) -> bool:

@@ -60,8 +60,9 @@ class Child:
         """Never waits for a lane, so it notices the server's death whatever the lanes are doing."""
         frames, decode = messages.Frames(), msgpack.Decoder(messages.ToChild).decode
         self.send(messages.Ready())
-        while data := os.read(sys.stdin.fileno(), _READ_BYTES):
-            for body in frames.feed(data):
+        buffer = memoryview(bytearray(_READ_BYTES))
+        while size := os.readv(sys.stdin.fileno(), [buffer]):
+            for body in frames.feed(buffer[:size]):
                 self._handle(decode(body))
 
     def _handle(self, message: messages.ToChild) -> None:

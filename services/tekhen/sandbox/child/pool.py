@@ -1,10 +1,12 @@
 """The lanes of one process: building them, handing them runs, watching and trimming them."""
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from tekhen.sandbox import messages
 from tekhen.sandbox.child.backlog import Backlog
@@ -14,6 +16,8 @@ from tekhen.sandbox.child.runs import Run
 
 _WATCH_EVERY_S = 0.05
 _IDLE_S = 5.0
+_FLOWING_S = 0.01
+_CORES = os.cpu_count() or 1
 # With this many requests queued and none ending for this long, handlers are blocked and not just many.
 _PILE_UP_RUNS, _PILE_UP_S = 16, 0.25
 
@@ -35,7 +39,7 @@ class Pool:
         self._lanes: dict[int, Lane] = {}  # by the number of the run in them
         self._queued = Backlog()  # any frozen lane will do for these
         self._idle: list[tuple[float, Lane]] = []  # the longest idle first
-        self._to_build: SimpleQueue[Run] = SimpleQueue()
+        self._to_build: SimpleQueue[Run | None] = SimpleQueue()  # None only wakes the builder
         self._has_run = threading.Event()
         self._has_trimmed = False
         self._last_end_s = 0.0
@@ -46,12 +50,14 @@ class Pool:
     def start(self, run: Run) -> None:
         with self._lock:
             self._runs[run.number] = run
-            if not run.loaded.program.needs_own_realm:
-                if self._idle:
-                    self._assign(run, self._idle.pop()[1])
-                    return
+            if run.loaded.program.needs_own_realm:
+                self._to_build.put(run)
+            elif self._idle:
+                self._assign(run, self._idle.pop()[1])
+            else:
                 self._queued.add(run)
-        self._to_build.put(run)
+                if len(self._queued) == 1:
+                    self._to_build.put(None)
 
     def deliver(self, message: messages.Reply) -> None:
         if run := self._runs.get(message.run):
@@ -88,22 +94,37 @@ class Pool:
 
     def _build(self) -> None:
         """Builds one lane at a time, so that a burst of short runs shares the few that exist."""
+        wait_s: float | None = None
         while True:
-            self._build_for(self._to_build.get())
+            with suppress(Empty):
+                run = self._to_build.get(timeout=wait_s)
+                if run is not None and run.number in self._runs:
+                    self._lend(Lane(self._around, frozen=False), run)
+            if not self._queued:
+                wait_s = None
+            elif self._is_saturated():
+                wait_s = _FLOWING_S
+            else:
+                wait_s = 0
+                self._build_for_queue()
+
+    def _is_saturated(self) -> bool:
+        """Runs keep ending and every core has one, so another lane would only cost time and memory."""
+        if time.monotonic() - self._last_end_s > _FLOWING_S:
+            return False
+        with self._lock:
+            return sum(not lane.is_parked for lane in self._lanes.values()) >= _CORES
 
     def _is_piling_up(self) -> bool:
         is_stalled = time.monotonic() - self._last_end_s > _PILE_UP_S
         return self._around.kind == "webhook" and len(self._queued) > _PILE_UP_RUNS and is_stalled
 
-    def _build_for(self, run: Run) -> None:
-        if not run.loaded.program.needs_own_realm:
-            if self._is_piling_up():
-                # Freezing is most of a lane's cost, and pays only if the lane is used again.
-                self._lend(Lane(self._around, frozen=False))
-            elif self._queued:
-                self._vacate(Lane(self._around, frozen=True))
-        elif run.number in self._runs:
-            self._lend(Lane(self._around, frozen=False), run)
+    def _build_for_queue(self) -> None:
+        if self._is_piling_up():
+            # Freezing is most of a lane's cost, and pays only if the lane is used again.
+            self._lend(Lane(self._around, frozen=False))
+        else:
+            self._vacate(Lane(self._around, frozen=True))
 
     def _lend(self, lane: Lane, run: Run | None = None) -> None:
         """Gives a lane that serves only once to the run, or else to the next in the queue."""

@@ -60,7 +60,7 @@ def prelude(kind: Kind, *, frozen: bool) -> str:
     settings = {
         "frozen": frozen,
         "scriptName": _SCRIPT_NAME,
-        "Call": {call.name: call.value for call in Call},
+        "Call": {name: number for name, number in vars(Call).items() if name.isupper()},
         "logLevels": LOG_LEVELS,
         "logLineChars": limits.LOG_LINE_CHARS,
         "failureTextChars": limits.FAILURE_TEXT_CHARS,

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
 from queue import SimpleQueue
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from msgspec import Raw, Struct, json
 
@@ -38,6 +38,17 @@ class LoadedProgram:
     program: messages.Program
     functions: dict[str, Function]
     key: int = field(default_factory=itertools.count().__next__)  # names it in the isolates' caches
+    _modules: Raw | None = None
+
+    def modules(self, importer: Literal["workflow", "webhook"]) -> Raw:
+        """What its imported interfaces export. Working that out reads the whole catalog."""
+        if self._modules is None:
+            from tekhen.sandbox.interfaces import interface_modules
+
+            self._modules = Raw(
+                json.encode(interface_modules(self.program.host_imports, self.functions, importer))
+            )
+        return self._modules
 
     @cached_property
     def description(self) -> Raw:
@@ -137,6 +148,7 @@ class WorkflowRun(Run):
             lines_logged=start.lines_logged,
             functions=loaded.functions,
             host_imports=loaded.program.host_imports,
+            modules=loaded.modules("workflow"),
         )
 
     def answer(self, lane: LaneServices, call: int, request: str, attached: bytes) -> Answer:
