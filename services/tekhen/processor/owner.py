@@ -254,17 +254,8 @@ class Owner:
     async def ask(self, query: Query[Answer]) -> Answer:
         if isinstance(query, ReadProgress) and not self._has_left:
             return cast("Answer", Progress(self._store.cache.next_offset, self.in_charge.is_set()))
-        try:
-            async with asyncio.timeout(_ANSWER_WITHIN_S):
-                await self._wait_until_in_charge()
-                if not isinstance(query, HoldLease):  # Leases go on while the log is away.
-                    await self._store.cache.catch_up()
-                if isinstance(query, AwaitActivation):
-                    await self._registry.wait_for_activation(query.control_offset)
-                    await self._copy_activations()
-        except TimeoutError:
-            raise Unavailable("the partition is still catching up with its log") from None
-        await self._wait_until_in_charge()
+        if not self.in_charge.is_set() or self._has_left or self._needs_every_record(query):
+            await self._catch_up(query)
         answer = await self._answer(query)
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
@@ -272,6 +263,24 @@ class Owner:
         except TimeoutError:
             raise Unavailable("the log did not answer in time") from None
         return cast("Answer", answer)
+
+    def _needs_every_record(self, query: Query[Any]) -> bool:
+        """Leases go on while the log is away. A result is final, so the wait for it can begin at once."""
+        if isinstance(query, AwaitExecution) and query.after_revision is None and not query.until_delivered:
+            return self._store.execution(query.id) is None
+        return not isinstance(query, HoldLease)
+
+    async def _catch_up(self, query: Query[Any]) -> None:
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
+                await self._wait_until_in_charge()
+                await self._store.cache.catch_up()
+                if isinstance(query, AwaitActivation):
+                    await self._registry.wait_for_activation(query.control_offset)
+                    await self._copy_activations()
+        except TimeoutError:
+            raise Unavailable("the partition is still catching up with its log") from None
+        await self._wait_until_in_charge()
 
     async def _answer(self, query: Query[Any]) -> object:
         match query:
@@ -314,6 +323,8 @@ class Owner:
         if current is None:
             return None
         news = await self._watchers.wait(current, is_news, query.timeout_ms / 1000)
+        if news is None:
+            await self._catch_up(query)
         return reads.snapshot(self._store, news or self._store.execution(query.id) or current)
 
     async def _hold_lease(self, query: HoldLease) -> bool:

@@ -18,7 +18,12 @@ _RECORDS_AT_ONCE = 250
 _BYTES_AT_ONCE = 1 << 20
 _MARK_EVERY_S = 1.0
 # History is many small records that nobody waits for step by step, so it is worth gathering.
-_GATHER_S = {"history": 0.1}
+_GATHER_S = {"history": 0.1, "results": 0.01, "dead-letters": 0.01}
+
+
+async def _next_tick(period_s: float) -> None:
+    """All partitions wake together, so that their records share a request."""
+    await asyncio.sleep(period_s - asyncio.get_running_loop().time() % period_s)
 
 
 class Publisher:
@@ -41,7 +46,7 @@ class Publisher:
                 self._has_outputs.clear()
                 if await self._publish_some():
                     await self._has_outputs.wait()
-                    await asyncio.sleep(_GATHER_S.get(self._topic, 0))
+                    await _next_tick(_GATHER_S[self._topic])
 
     async def _publish_some(self) -> bool:
         """True if that was all there was."""
@@ -64,6 +69,6 @@ class Publisher:
     async def _keep_marking(self) -> None:
         while True:
             await self._is_past_mark.wait()
-            await asyncio.sleep(_MARK_EVERY_S)
+            await _next_tick(_MARK_EVERY_S)
             self._is_past_mark.clear()
             await self._inbox.insist(Published(self._topic, self._acknowledged))

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiokafka import TopicPartition
@@ -13,9 +13,11 @@ from tekhen.deployment.settings import Settings
 from tekhen.log.clock import Clock
 from tekhen.log.kafka import topics
 from tekhen.log.kafka.admin import administer
+from tekhen.log.kafka.appending import Appender
 from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.ends import Ends
 from tekhen.log.kafka.offers import TopicOffers
-from tekhen.log.kafka.reading import Ends, Reader, lost_records
+from tekhen.log.kafka.reading import Reader, lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.protocol import Record, StorageError, Unavailable
 from tekhen.log.retry import until_answered
@@ -114,12 +116,10 @@ class _Stream:
         self.name = f"partition {place.partition} of the topic {place.topic}"
         self.place = place
         self._kafka = kafka
+        self.appender = Appender(place, kafka.sender, kafka.reader)
 
-    async def append(self, payload: bytes) -> int:
-        (acknowledged,) = await self._kafka.sender.send(
-            [Outgoing(self.place.topic, payload, self.place.partition)]
-        )
-        return int(acknowledged.offset)
+    def append(self, payload: bytes) -> Awaitable[int]:
+        return self.appender.append(payload)
 
     append_ahead = append
 
@@ -144,10 +144,8 @@ class _Outlet:
         self.sender = Sender(connection, layout.max_record_bytes)
 
     async def publish(self, topic: OutputTopic, records: Sequence[tuple[str | None, bytes]]) -> None:
-        name = self._connection.topic(topic)
-        await self.sender.send(
-            [Outgoing(name, value, key=key.encode() if key else None) for key, value in records]
-        )
+        outgoing = [Outgoing(value, key=key.encode() if key else None) for key, value in records]
+        await self.sender.send(self._connection.topic(topic), outgoing)
 
 
 @asynccontextmanager
@@ -164,6 +162,8 @@ async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
                 raise StorageError(f"lost Kafka while starting: {error}") from None
         stack.push_async_callback(kafka.sender.close)
         stack.push_async_callback(kafka.outlet.sender.close)
+        for stream in (kafka.control, *map(kafka.inbox, range(kafka.partitions))):
+            stack.callback(stream.appender.close)
         await until_answered(kafka.require_whole)
         await until_answered(kafka.require_original)
         yield kafka

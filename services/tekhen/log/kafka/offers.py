@@ -55,7 +55,7 @@ class TopicOffers:
                 offers, self._unsent = self._unsent.values(), {}
                 try:
                     await sender.send(
-                        [Outgoing(self._topic, json.encode(each), next(self._turns)) for each in offers]
+                        self._topic, [Outgoing(json.encode(each), next(self._turns)) for each in offers]
                     )
                 except Unavailable:
                     await sender.close()

@@ -1,21 +1,32 @@
-"""Reads inbox partitions and the control topic beside the group, so that a rebalance pauses none of them."""
+"""Reads inbox partitions and the control topic beside the group, so that a rebalance pauses none of them.
+
+A record that this node has appended is read from its acknowledgement, if it is the next one. That has the
+offset and the append time, and comes sooner than a fetch. The fetch follows, and has to agree.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Iterable
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from aiokafka import TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
 
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
-from tekhen.log.protocol import Record, StorageError, Unavailable
+from tekhen.log.protocol import Record, StorageError
 
 # A partition that was busy while a fetch went out waits this long for the next one.
 FETCH_WAIT_MS = 100
 _BUFFER_BYTES = 4 << 20
-_OFFSETS_WITHIN_S = 5.0
 _PAUSE_AFTER_ERROR_S = 0.2
+# Acknowledgements are used only once the brokers have named the right time in this many.
+_TRIAL_RECORDS = 50
+# While no other node has appended for `_ALONE_S`, fetches bring nothing new and can be this far apart.
+_FETCH_PAUSE_S, _ALONE_S = 0.025, 5.0
 
 
 @dataclass
@@ -24,6 +35,7 @@ class _Subscription:
     buffered: list[Record] = field(default_factory=list)
     buffered_bytes: int = 0
     has_records: asyncio.Event = field(default_factory=asyncio.Event)
+    acknowledged_ms: dict[int, int] = field(default_factory=dict)  # by offset, until fetched
 
     def add(self, record: Record) -> None:
         if record.offset >= self.next_offset:
@@ -43,6 +55,29 @@ class Reader:
         )
         self._subscriptions: dict[TopicPartition, _Subscription] = {}
         self._has_subscriptions = asyncio.Event()
+        self._appending: Counter[TopicPartition] = Counter()
+        self._trials_left: float = _TRIAL_RECORDS
+        self._others_appended_s = time.monotonic()
+        self._is_behind = asyncio.Event()
+
+    @contextmanager
+    def appending(self, place: TopicPartition, count: int) -> Iterator[None]:
+        self._appending[place] += count
+        try:
+            yield
+        finally:
+            self._appending[place] -= count
+
+    def take_acknowledged(self, place: TopicPartition, record: Record) -> None:
+        subscription = self._subscriptions.get(place)
+        if subscription is None or record.offset < subscription.next_offset:
+            return
+        subscription.acknowledged_ms[record.offset] = record.time_ms
+        if record.offset == subscription.next_offset and not self._trials_left:
+            subscription.add(record)
+        else:
+            self._others_appended_s = time.monotonic()
+            self._is_behind.set()
 
     async def read(self, place: TopicPartition, offset: int) -> AsyncGenerator[list[Record]]:
         subscription = self._subscriptions[place] = _Subscription(offset)
@@ -65,7 +100,7 @@ class Reader:
         """An assignment forgets every position."""
         self.consumer.assign(list(self._subscriptions))
         for place, subscription in self._subscriptions.items():
-            self.consumer.seek(place, subscription.next_offset)
+            self.consumer.seek(place, min([subscription.next_offset, *subscription.acknowledged_ms]))
         self._has_subscriptions.set()
 
     async def serve(self) -> None:
@@ -80,12 +115,35 @@ class Reader:
             except KafkaError:
                 await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
                 continue
+            self._is_behind.clear()
             for place, messages in fetched.items():
                 if subscription := self._subscriptions.get(place):
-                    for message in messages:
-                        subscription.add(Record(message.offset, message.timestamp, message.value or b""))
-                    if subscription.buffered_bytes >= _BUFFER_BYTES:
-                        self.consumer.pause(place)
+                    self._take_fetched(place, subscription, messages)
+            if time.monotonic() - self._others_appended_s > _ALONE_S:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_FETCH_PAUSE_S):
+                        await self._is_behind.wait()
+
+    def _take_fetched(
+        self, place: TopicPartition, subscription: _Subscription, messages: list[ConsumerRecord]
+    ) -> None:
+        if messages[-1].offset - subscription.next_offset >= self._appending[place]:
+            self._others_appended_s = time.monotonic()
+        for message in messages:
+            acknowledged_ms = subscription.acknowledged_ms.pop(message.offset, None)
+            if acknowledged_ms == message.timestamp:
+                self._trials_left = max(0, self._trials_left - 1)
+            elif acknowledged_ms is not None:
+                self._trials_left = math.inf
+                if message.offset < subscription.next_offset:
+                    raise StorageError(
+                        f"offset {message.offset} of partition {place.partition} of {place.topic} was "
+                        "acknowledged with another time than it is stored with. "
+                        "Delete state/ in this node's data folder to rebuild it from the log"
+                    )
+            subscription.add(Record(message.offset, message.timestamp, message.value or b""))
+        if subscription.buffered_bytes >= _BUFFER_BYTES:
+            self.consumer.pause(place)
 
 
 def lost_records(places: Iterable[TopicPartition]) -> StorageError:
@@ -94,51 +152,3 @@ def lost_records(places: Iterable[TopicPartition]) -> StorageError:
         f"records are missing from {names}: the topic was deleted, truncated or recreated. "
         "It holds the only copy of the executions' history, so restore it before starting a node"
     )
-
-
-class Ends:
-    """End offsets. Callers share requests, on a connection of their own that no fetch holds up."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.consumer = Consumer(**connection.options(), enable_auto_commit=False)
-        self._asked: list[tuple[TopicPartition, asyncio.Future[int | None]]] = []
-        self._has_questions = asyncio.Event()
-
-    async def of(self, place: TopicPartition) -> int:
-        answer: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
-        self._asked.append((place, answer))
-        self._has_questions.set()
-        end = await answer
-        if end is None:
-            raise Unavailable("Kafka does not answer")
-        return end
-
-    async def serve(self) -> None:
-        while True:
-            await self._has_questions.wait()
-            self._has_questions.clear()
-            asked, self._asked = self._asked, []
-            try:
-                ends = await _answered(self.consumer.end_offsets(list({place for place, _ in asked})))
-            except Unavailable:
-                # Those who asked meanwhile would otherwise wait twice as long for the same answer.
-                ends, asked, self._asked = {}, asked + self._asked, []
-            for place, answer in asked:
-                if not answer.done():
-                    answer.set_result(ends.get(place))
-
-    async def require_whole(self, places: list[TopicPartition]) -> None:
-        beginnings = await _answered(self.consumer.beginning_offsets(places))
-        if truncated := [place for place, first in beginnings.items() if first]:
-            raise lost_records(truncated)
-
-    async def any_written(self, places: list[TopicPartition]) -> bool:
-        return any((await _answered(self.consumer.end_offsets(places))).values())
-
-
-async def _answered(offsets: Awaitable[dict[TopicPartition, int]]) -> dict[TopicPartition, int]:
-    try:
-        async with asyncio.timeout(_OFFSETS_WITHIN_S):
-            return await offsets
-    except (TimeoutError, KafkaError):
-        raise Unavailable("Kafka does not answer") from None

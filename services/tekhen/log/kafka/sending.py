@@ -6,8 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAuthorizationFailedError
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import (
+    KafkaError,
+    MessageSizeTooLargeError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
+)
+from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import RecordMetadata
 
 from tekhen.log.kafka.connection import Connection
@@ -21,7 +27,6 @@ _CLOSE_WITHIN_S = 0.5
 
 
 class Outgoing(NamedTuple):
-    topic: str
     value: bytes
     partition: int | None = None  # None: by key
     key: bytes | None = None
@@ -35,27 +40,38 @@ class Sender:
             "max_request_size": max_record_bytes,
             "max_batch_size": 256 << 10,
         }
+        self.retries = 0  # how often a batch has been sent again
         self._producer: AIOKafkaProducer | None = None
         self._starting = asyncio.Lock()
         self._stopping: dict[AIOKafkaProducer, asyncio.Task[None]] = {}
 
-    async def send(self, records: Sequence[Outgoing]) -> list[RecordMetadata]:
+    async def send(self, topic: str, records: Sequence[Outgoing]) -> list[RecordMetadata]:
         """Sends in order, and returns once all are acknowledged."""
         producer, acks = None, []
         try:
             async with asyncio.timeout(_DEADLINE_S):
                 producer = self._producer or await self._start()
-                for topic, value, partition, key in records:
-                    acks.append(await producer.send(topic, value, key, partition))
+                numbers = sorted(await producer.partitions_for(topic))
+                places: dict[int | bytes | None, TopicPartition] = {}
+                for value, partition, key in records:
+                    choice = key if partition is None else partition
+                    if choice not in places:
+                        places[choice] = TopicPartition(topic, _choose(numbers, partition, key))
+                    # Its own `send` looks up the topic and hashes the key for every record.
+                    acks.append(
+                        await producer._message_accumulator.add_message(
+                            places[choice], key, value, _DEADLINE_S
+                        )
+                    )
                 return [await ack for ack in acks]
         except TimeoutError:
             # It would keep the records, and every repeat of them, until the brokers are back.
             self._discard(producer)
             raise Unavailable("Kafka did not acknowledge in time") from None
-        except (KafkaError, AssertionError) as error:  # It asserts that a named partition exists.
+        except KafkaError as error:
             # After one refused batch, the next would fail on its sequence number.
             self._discard(producer)
-            raise _explained(error, records[0].topic) from error
+            raise _explained(error, topic) from error
         finally:
             for ack in acks:
                 if not ack.cancel() and not ack.cancelled():
@@ -71,8 +87,18 @@ class Sender:
                     self._discard(producer)
                     raise
                 _report_death_to_senders_only(producer)
+                self._count_retries(producer)
                 self._producer = producer
             return self._producer
+
+    def _count_retries(self, producer: AIOKafkaProducer) -> None:
+        reenqueue = producer._message_accumulator.reenqueue
+
+        def count(batch: object) -> None:
+            self.retries += 1
+            reenqueue(batch)
+
+        producer._message_accumulator.reenqueue = count
 
     def _discard(self, producer: AIOKafkaProducer | None) -> None:
         if producer is None or producer._closed:
@@ -87,6 +113,12 @@ class Sender:
         self._discard(self._producer)
         if self._stopping:
             await asyncio.wait(self._stopping.values(), timeout=_CLOSE_WITHIN_S)
+
+
+def _choose(numbers: list[int], partition: int | None, key: bytes | None) -> int:
+    if not numbers or (partition is not None and partition not in numbers):
+        raise UnknownTopicOrPartitionError
+    return int(DefaultPartitioner()(key, numbers, numbers)) if partition is None else partition
 
 
 def _report_death_to_senders_only(producer: AIOKafkaProducer) -> None:

@@ -1,0 +1,51 @@
+"""Appending to one partition. What is appended in one turn of the event loop is sent together."""
+
+import asyncio
+
+from aiokafka import TopicPartition
+
+from tekhen.log.kafka.reading import Reader
+from tekhen.log.kafka.sending import Outgoing, Sender
+from tekhen.log.protocol import Record
+
+_LOG_APPEND_TIME = 1
+
+
+class Appender:
+    def __init__(self, place: TopicPartition, sender: Sender, reader: Reader) -> None:
+        self._place = place
+        self._sender = sender
+        self._reader = reader
+        self._unsent: list[tuple[bytes, asyncio.Future[int]]] = []
+        self._sends: set[asyncio.Task[None]] = set()
+
+    def append(self, payload: bytes) -> asyncio.Future[int]:
+        if not self._unsent:
+            send = asyncio.create_task(self._send())
+            self._sends.add(send)
+            send.add_done_callback(self._sends.discard)
+        appended: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._unsent.append((payload, appended))
+        return appended
+
+    def close(self) -> None:
+        for send in self._sends:
+            send.cancel()
+
+    async def _send(self) -> None:
+        batch, self._unsent, retries = self._unsent, [], self._sender.retries
+        outgoing = [Outgoing(payload, self._place.partition) for payload, _ in batch]
+        try:
+            with self._reader.appending(self._place, len(batch)):
+                acks = await self._sender.send(self._place.topic, outgoing)
+        except Exception as error:
+            for _, appended in batch:
+                if not appended.done():
+                    appended.set_exception(error)
+            return
+        for (payload, appended), ack in zip(batch, acks, strict=True):
+            # For a batch that was sent twice, a broker need not name the time of the copy that it kept.
+            if ack.timestamp_type == _LOG_APPEND_TIME and self._sender.retries == retries:
+                self._reader.take_acknowledged(self._place, Record(ack.offset, ack.timestamp, payload))
+            if not appended.done():
+                appended.set_result(ack.offset)

@@ -1,0 +1,62 @@
+"""Where partitions begin and end."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.consumer import Consumer
+from tekhen.log.kafka.reading import lost_records
+from tekhen.log.protocol import Unavailable
+
+_OFFSETS_WITHIN_S = 5.0
+
+
+class Ends:
+    """End offsets. Callers share requests, on a connection of their own that no fetch holds up."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.consumer = Consumer(**connection.options(), enable_auto_commit=False)
+        self._asked: list[tuple[TopicPartition, asyncio.Future[int | None]]] = []
+        self._has_questions = asyncio.Event()
+
+    async def of(self, place: TopicPartition) -> int:
+        answer: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._asked.append((place, answer))
+        self._has_questions.set()
+        end = await answer
+        if end is None:
+            raise Unavailable("Kafka does not answer")
+        return end
+
+    async def serve(self) -> None:
+        while True:
+            await self._has_questions.wait()
+            self._has_questions.clear()
+            asked, self._asked = self._asked, []
+            try:
+                ends = await _answered(self.consumer.end_offsets(list({place for place, _ in asked})))
+            except Unavailable:
+                # Those who asked meanwhile would otherwise wait twice as long for the same answer.
+                ends, asked, self._asked = {}, asked + self._asked, []
+            for place, answer in asked:
+                if not answer.done():
+                    answer.set_result(ends.get(place))
+
+    async def require_whole(self, places: list[TopicPartition]) -> None:
+        beginnings = await _answered(self.consumer.beginning_offsets(places))
+        if truncated := [place for place, first in beginnings.items() if first]:
+            raise lost_records(truncated)
+
+    async def any_written(self, places: list[TopicPartition]) -> bool:
+        return any((await _answered(self.consumer.end_offsets(places))).values())
+
+
+async def _answered(offsets: Awaitable[dict[TopicPartition, int]]) -> dict[TopicPartition, int]:
+    try:
+        async with asyncio.timeout(_OFFSETS_WITHIN_S):
+            return await offsets
+    except (TimeoutError, KafkaError):
+        raise Unavailable("Kafka does not answer") from None
