@@ -12,13 +12,14 @@ import pytest
 
 from tekhen.core.events import Crashed, Interrupted, TimedOut
 from tekhen.core.history import Unlocked
-from tekhen.core.values import Err
+from tekhen.core.values import Err, Ok
 from tekhen.sandbox.placement import SOLITARY_PROCESSES
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
 from tests.sandbox.running import (
     activity,
     answers,
     drive,
+    new_id,
     run,
     run_until_settled,
     sandbox_processes,
@@ -270,3 +271,11 @@ async def test_processes_die_with_a_server_that_is_killed(pytestconfig):
 
     assert children
     await until(lambda: all(map(is_gone, children)))
+
+
+async def test_lanes_that_are_tidied_between_runs_go_on_serving(sandbox):
+    async def client(number):
+        job = workflow("return echo(input)", params=["string"], args=f'["{number}"]')
+        return {await run(sandbox, replace(job, execution_id=new_id())) for _ in range(150)}
+
+    assert await asyncio.gather(*map(client, range(16))) == [{Ok(f'"{n}"', "string")} for n in range(16)]

@@ -110,7 +110,7 @@ async def test_a_record_appended_ahead_is_read_at_once_and_shown_only_when_synce
 async def test_a_record_that_nobody_waits_for_is_synced_too(tmp_path):
     async with opened(tmp_path) as log:
         await log.inbox(0).append_ahead(b"soon")
-        while not await log.inbox(0).end():
+        while not await log.inbox(0).end():  # noqa: ASYNC110
             await asyncio.sleep(0.001)
         await log.inbox(0).append_ahead(b"on closing")
     async with opened(tmp_path) as log:

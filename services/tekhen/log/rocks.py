@@ -23,7 +23,7 @@ from rocksdict import (
 from tekhen.log.protocol import StorageError
 
 _BLOCK_CACHE_BYTES = 32 << 20
-_WRITE_BUFFER_BYTES = 16 << 20
+_WRITE_BUFFER_BYTES = 8 << 20
 
 
 @cache

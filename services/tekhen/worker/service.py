@@ -1,9 +1,11 @@
 """The worker: takes offers while it has room, and runs those whose start the fold accepts."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from tekhen.core.events import AttemptStarted
+from tekhen.core.events import Attempt, AttemptStarted, Ending
+from tekhen.core.values import HttpTrace, Logged
 from tekhen.log.protocol import Log, Offer, Owners
 from tekhen.log.retry import until_answered
 from tekhen.log.runs import new_runs
@@ -113,7 +115,17 @@ class Worker:
             running.stop()
         self._running.add(running)
         try:
-            code = partial(self._activities.run, offer.id, verdict.attempt)
-            await running.carry_out(code, partial(self._free_slot, slot))
+            await running.carry_out(partial(self._run, slot, verdict.attempt), partial(self._free_slot, slot))
         finally:
             self._running.remove(running)
+
+    def _run(
+        self,
+        slot: Slot,
+        attempt: Attempt,
+        on_lines: Callable[[Sequence[Logged]], None],
+        traces: list[HttpTrace],
+    ) -> Awaitable[Ending]:
+        return self._slots.in_turn(
+            slot, partial(self._activities.run, slot.offer.id, attempt, on_lines, traces)
+        )

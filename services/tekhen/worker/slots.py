@@ -1,9 +1,16 @@
-"""Which offers a worker has room for. JavaScript and exec activities each have slots of their own."""
+"""Which offers a worker has room for. JavaScript and exec activities each have slots of their own.
 
+A start takes a round trip to the log, which is longer than many activities run. So for a function whose
+attempts are brief, more starts are asked for than there are slots, and the attempts then wait their turn.
+"""
+
+import asyncio
+import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Literal, NamedTuple
 
+from tekhen.core.events import Ending, Interrupted
 from tekhen.deployment.model import Component
 from tekhen.log.protocol import Offer
 
@@ -11,18 +18,25 @@ Pool = Literal["v8", "process"]
 
 # Other workers take repeats of what is held here, so in a cluster it could pile up without end.
 _HELD_PER_FUNCTION = 10_000
+_BRIEF_S = 0.05
+_BRIEF_SHARE = 0.25
+# An attempt that has waited this long for its turn is handed back, since another worker may have room.
+_LONGEST_TURN_WAIT_S = 1.0
 
 
 class Slot(NamedTuple):
     offer: Offer
     pool: Pool
+    share: float  # of one slot
 
 
 class Slots:
     def __init__(self, *, v8: int | None, process: int | None) -> None:
         self._sizes: dict[Pool, int | None] = {"v8": v8, "process": process}
-        self._taken: Counter[Pool] = Counter()
+        self._taken: dict[Pool, float] = {"v8": 0, "process": 0}
         self._running: Counter[str] = Counter()  # by function
+        self._turns = None if v8 is None else asyncio.Semaphore(v8)
+        self._brief: set[str] = set()  # functions
         self._components: dict[str, Component] = {}
         self._pools: set[Pool] = {"v8"}  # those that the active deployment has use for
         # Offers whose pool is full, or whose function is at its instance limit. They hold no slot.
@@ -32,6 +46,7 @@ class Slots:
         """Takes those of the active deployment."""
         if components is not self._components:
             self._components = components
+            self._brief.clear()
             self._pools = {"v8", *map(self._pool_of, components)}
 
     @property
@@ -59,8 +74,8 @@ class Slots:
         return self._take(offer) if self._may_start(offer.ffqn) and self._is_allowed(offer.ffqn) else None
 
     def _take(self, offer: Offer) -> Slot:
-        slot = Slot(offer, self._pool_of(offer.ffqn))
-        self._taken[slot.pool] += 1
+        slot = Slot(offer, self._pool_of(offer.ffqn), _BRIEF_SHARE if offer.ffqn in self._brief else 1)
+        self._taken[slot.pool] += slot.share
         self._running[offer.ffqn] += 1
         return slot
 
@@ -68,8 +83,33 @@ class Slots:
         component = self._components.get(ffqn)
         return component is None or component.script is None or component.script.is_allowed
 
+    async def in_turn(self, slot: Slot, code: Callable[[], Awaitable[Ending]]) -> Ending:
+        """Runs the code once fewer attempts are running than there are slots."""
+        if slot.pool != "v8" or self._turns is None:
+            return await code()
+        if not await self._take_turn(self._turns):
+            self._brief.clear()
+            return Interrupted("its worker had no room for it")
+        began_s = time.monotonic()
+        try:
+            return await code()
+        finally:
+            self._turns.release()
+            (self._brief.add if time.monotonic() - began_s < _BRIEF_S else self._brief.discard)(
+                slot.offer.ffqn
+            )
+
+    async def _take_turn(self, turns: asyncio.Semaphore) -> bool:
+        if not turns.locked():
+            return await turns.acquire()
+        try:
+            async with asyncio.timeout(_LONGEST_TURN_WAIT_S):
+                return await turns.acquire()
+        except TimeoutError:
+            return False
+
     def free(self, slot: Slot) -> None:
-        self._taken[slot.pool] -= 1
+        self._taken[slot.pool] -= slot.share
         self._running[slot.offer.ffqn] -= 1
 
     def _may_start(self, ffqn: str) -> bool:

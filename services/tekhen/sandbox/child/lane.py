@@ -43,14 +43,15 @@ class Surroundings:
 
 
 class Lane:
-    """The pool calls `start` to `watch`, on any thread. The rest runs on the isolate's thread."""
+    """The pool calls `tidy` to `watch`, on any thread. The rest runs on the isolate's thread."""
 
     def __init__(self, around: Surroundings, *, frozen: bool) -> None:
         self.run: Run | None = None
+        self.untidy_runs = 0
         self._around = around
         self._reusable = frozen
         self._lock = threading.RLock()
-        self.is_parked = False
+        self._parked = False
         self._over = False  # the run has ended or halted, though promise jobs may be left
         self._cancelled = False
         self._retired = False
@@ -67,17 +68,27 @@ class Lane:
         source = prelude(around.kind, frozen=frozen)
         self._mailbox = Mailbox(self._isolate.install(source, self._on_bell, self._on_turn_ended))
         if frozen:
-            self._isolate.shrink()  # freezing leaves as much garbage as the lane's whole size
+            self.tidy()  # freezing leaves as much garbage as the lane's whole size
+
+    @property
+    def may_come_free_soon(self) -> bool:
+        return self._reusable and not self._parked
+
+    def tidy(self) -> None:
+        """Only between runs, and not on the isolate's thread."""
+        self._isolate.shrink()
+        self.untidy_runs = 0
 
     def start(self, run: Run) -> None:
         self.run, self._over = run, False
+        self.untidy_runs += 1
         self._bytes_at_start = max(0, self._around.memory.used_bytes)
         self._next_phase()
         self._isolate.queue_turn()
 
     def stop(self, run: Run) -> None:
         with self._lock:
-            if self.is_parked:
+            if self._parked:
                 run.inbox.put(None)
             elif not self._over:
                 self.retire()
@@ -102,7 +113,7 @@ class Lane:
     def watch(self, now: float) -> bool:
         """Deals with code that has run for too long. Returns whether any is running."""
         run = self.run
-        if run is None or self.is_parked:
+        if run is None or self._parked:
             return False
         if self._watched_phase != self._phase:
             self._watched_phase, self._watched_since, self._watched_cpu_s = self._phase, now, self._cpu_s()
@@ -136,7 +147,7 @@ class Lane:
         run = self._current_run()
         with self._lock:
             self._halt_if_stopped(run)
-            self.is_parked = True  # before the report, so that an eviction in reply to it spares the isolate
+            self._parked = True  # before the report, so that an eviction in reply to it spares the isolate
         if report is not None:
             self.report(report)
         try:
@@ -144,7 +155,7 @@ class Lane:
         except Empty:
             message = None
         with self._lock:
-            self.is_parked = False
+            self._parked = False
             self._next_phase()
             self._halt_if_stopped(run)
         return message

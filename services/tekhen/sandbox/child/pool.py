@@ -16,7 +16,9 @@ from tekhen.sandbox.child.runs import Run
 
 _WATCH_EVERY_S = 0.05
 _IDLE_S = 5.0
-_FLOWING_S = 0.01
+_RECONSIDER_S, _STALLED_S = 0.005, 0.05
+# V8 lets each heap gather megabytes of garbage, which adds up over many lanes.
+_TIDY_AFTER_RUNS, _MANY_LANES = 100, 8
 _CORES = os.cpu_count() or 1
 # With this many requests queued and none ending for this long, handlers are blocked and not just many.
 _PILE_UP_RUNS, _PILE_UP_S = 16, 0.25
@@ -39,10 +41,11 @@ class Pool:
         self._lanes: dict[int, Lane] = {}  # by the number of the run in them
         self._queued = Backlog()  # any frozen lane will do for these
         self._idle: list[tuple[float, Lane]] = []  # the longest idle first
-        self._to_build: SimpleQueue[Run | None] = SimpleQueue()  # None only wakes the builder
+        # For the builder: a run that needs a lane of its own, a lane to tidy, or only a call to look.
+        self._to_build: SimpleQueue[Run | Lane | None] = SimpleQueue()
         self._has_run = threading.Event()
         self._has_trimmed = False
-        self._last_end_s = 0.0
+        self._last_end_s = self._queued_since_s = 0.0
         self._vacate(Lane(self._around, frozen=True))
         threading.Thread(target=self._build).start()
         threading.Thread(target=self._watch).start()
@@ -57,6 +60,7 @@ class Pool:
             else:
                 self._queued.add(run)
                 if len(self._queued) == 1:
+                    self._queued_since_s = time.monotonic()
                     self._to_build.put(None)
 
     def deliver(self, message: messages.Reply) -> None:
@@ -84,7 +88,9 @@ class Pool:
             if run is not None:
                 del self._runs[run.number], self._lanes[run.number]
                 self._last_end_s = time.monotonic()
-            if reusable and self._queued:
+            if reusable and lane.untidy_runs >= _TIDY_AFTER_RUNS and len(self._lanes) >= _MANY_LANES:
+                self._to_build.put(lane)
+            elif reusable and self._queued:
                 self._assign(self._queued.take(), lane)
             elif reusable:
                 self._idle.append((time.monotonic(), lane))
@@ -97,23 +103,25 @@ class Pool:
         wait_s: float | None = None
         while True:
             with suppress(Empty):
-                run = self._to_build.get(timeout=wait_s)
-                if run is not None and run.number in self._runs:
-                    self._lend(Lane(self._around, frozen=False), run)
-            if not self._queued:
-                wait_s = None
-            elif self._is_saturated():
-                wait_s = _FLOWING_S
-            else:
-                wait_s = 0
+                match self._to_build.get(timeout=wait_s):
+                    case Run() as run if run.number in self._runs:
+                        self._lend(Lane(self._around, frozen=False), run)
+                    case Lane() as lane:
+                        lane.tidy()
+                        self._vacate(lane)
+            if self._lacks_lanes():
                 self._build_for_queue()
+                wait_s = 0
+            else:
+                wait_s = _RECONSIDER_S if self._queued else None
 
-    def _is_saturated(self) -> bool:
-        """Runs keep ending and every core has one, so another lane would only cost time and memory."""
-        if time.monotonic() - self._last_end_s > _FLOWING_S:
-            return False
+    def _lacks_lanes(self) -> bool:
+        """While runs keep ending and every core has one, another lane would only cost time and memory."""
         with self._lock:
-            return sum(not lane.is_parked for lane in self._lanes.values()) >= _CORES
+            is_stalled = time.monotonic() - max(self._last_end_s, self._queued_since_s) > _STALLED_S
+            return bool(self._queued) and (
+                is_stalled or sum(lane.may_come_free_soon for lane in self._lanes.values()) < _CORES
+            )
 
     def _is_piling_up(self) -> bool:
         is_stalled = time.monotonic() - self._last_end_s > _PILE_UP_S
