@@ -12,7 +12,7 @@ from aiokafka.errors import NotLeaderForPartitionError
 from tekhen.log.kafka.appending import Appender
 from tekhen.log.kafka.reading import Reader
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.log.protocol import StorageError
+from tekhen.log.protocol import Misread, StorageError
 from tekhen.log.retry import until_answered
 from tests.harness.broker import admin_client
 
@@ -31,11 +31,12 @@ async def node(broker, place):
                 await asyncio.sleep(0.005)
 
         both = [asyncio.create_task(reader.serve()), asyncio.create_task(wait())]
-        done, _ = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait([*both, reading], return_when=asyncio.FIRST_COMPLETED)
         for task in both:
             task.cancel()
         await asyncio.wait(both)
-        done.pop().result()
+        for task in (*done, *[reading] * reading.done()):
+            task.result()
 
     async def read():
         async with aclosing(reader.read(place, 0)) as batches:
@@ -69,10 +70,12 @@ async def place(broker, app_name):
 async def pass_trial(owner):
     """Returns how many records there are."""
     before = len(owner.records)
-    await owner.append(*[b"trial"] * 50)
+    for _ in range(20):
+        await owner.append(b"trial", b"trial")
+        await asyncio.sleep(0.002)  # for another append time
     assert len(owner.records) == before
-    await owner.fetch_until(before + 50)
-    return before + 50
+    await owner.fetch_until(before + 40)
+    return before + 40
 
 
 def misstate_times(sender, monkeypatch):
@@ -130,5 +133,13 @@ async def test_a_misstated_time_that_was_folded_stops_the_node(broker, place, mo
         count = await pass_trial(owner)
         misstate_times(owner.sender, monkeypatch)
         await owner.append(b"late")
-        with pytest.raises(StorageError, match=f"offset {count} .* another time"):
+        with pytest.raises(Misread, match=f"offset {count} .* another time"):
             await owner.fetch_until(count + 1)
+
+
+async def test_an_oversized_record_fails_alone(broker, place):
+    async with node(broker, place) as owner:
+        outcomes = await asyncio.gather(
+            owner.append(b"x" * (1 << 20)), owner.append(b"small"), return_exceptions=True
+        )
+        assert [type(outcome) for outcome in outcomes] == [StorageError, type(None)]

@@ -65,7 +65,8 @@ def test_a_recreated_inbox_stops_the_node_even_if_it_has_grown_past_the_stored_o
     assert "truncated or recreated" in node.output
     assert "Traceback" not in node.output
     assert "truncated or recreated" in used.node().refused_start()
-    topics.write(used, "inbox", copies[0])
+    topics.write(used, "inbox", copies[-1])  # as a node might, before it notices
+    assert "truncated or recreated" in used.node().refused_start()
     assert "it ends before offset" in node.refused_start()
     topics.write(used, "inbox", *copies * 5)
     assert "it has another record at offset" in node.refused_start()

@@ -74,7 +74,8 @@ def test_a_flood_of_brief_attempts_does_not_keep_out_another_function(monkeypatc
     assert ended_s[401] < ended_s[100]
 
 
-def test_attempts_behind_one_that_turned_out_long_are_handed_back(monkeypatch):
-    _, endings, ended_s = simulate(1, [("a", 0.001), ("a", 60), ("a", 0.001)], monkeypatch)
-    assert endings == [TimedOut(), TimedOut(), Interrupted("its worker had no room for it")]
-    assert ended_s[2] < 2
+def test_attempts_behind_one_that_turned_out_long_are_handed_back_and_no_more_are_started(monkeypatch):
+    _, endings, ended_s = simulate(1, [("a", 0.001), ("a", 60), *[("a", 0.001)] * 10], monkeypatch)
+    handed_back = Interrupted("its worker had no room for it")
+    assert endings == [TimedOut()] * 2 + [handed_back] * 3 + [TimedOut()] * 7
+    assert ended_s[4] < 2 < 60 < ended_s[5]

@@ -196,8 +196,8 @@ class _Link:
     async def settle(self, end):
         pass
 
-    def settle_now(self):
-        pass
+    def is_durable(self, end):
+        return True
 
     async def read(self, offset):
         while True:

@@ -60,8 +60,8 @@ PLANTED = {
     ),
     "state is stored ahead of the sync": (
         cache.FoldCache.unfolded,
-        "self.rocks.before_flush.append(self.stream.settle_now)",
-        "pass",
+        "self.stream.is_durable(self.next_offset)",
+        "True",
         {oracle.DURABLE},
     ),
 }

@@ -251,6 +251,19 @@ TreeEvent = (
     | RequestAnswered
 )
 Event = Activated | Published | TreeEvent
+# These come only from what a partition already holds, so none is ever its first.
+FollowUp = (
+    Published
+    | TimerFired
+    | Decided
+    | UpgradeTried
+    | CloseContinued
+    | AttemptStarted
+    | AttemptLogged
+    | AttemptEnded
+    | CronFired
+    | RequestAnswered
+)
 
 
 class Envelope(Struct, frozen=True):

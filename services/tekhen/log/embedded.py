@@ -100,12 +100,9 @@ class EmbeddedLog:
             self._late_sync.cancel()
             self._late_sync = None
         self.write()
-        return {stream: stream.next_offset for stream in self._streams if not stream.is_settled}
-
-    def sync_now(self) -> None:
-        if ends := self._prepare_sync():
-            self._sync()
-            self._acknowledge(ends)
+        return {
+            stream: stream.next_offset for stream in self._streams if stream.next_offset > stream.durable_end
+        }
 
     def _acknowledge(self, ends: "dict[_Stream, int]") -> int:
         for stream, end in ends.items():
@@ -138,8 +135,8 @@ class EmbeddedLog:
     def close(self) -> None:
         self._syncer.shutdown()
         try:
-            if self._fault is None:
-                self.sync_now()
+            if self._fault is None and self._prepare_sync():
+                self._sync()
         finally:
             self._rocks.close()
 
@@ -157,12 +154,8 @@ class _Stream:
         self._newest: list[Record] = []  # what a reader that keeps up will ask for next
         self._newest_bytes = 0
 
-    @property
-    def is_settled(self) -> bool:
-        return self.durable_end == self.next_offset
-
     def note_durable(self, end: int) -> None:
-        self.durable_end = max(self.durable_end, end)
+        self.durable_end = end
         if end > self._readable_end:
             self._readable_end = end
             self._grown.set()
@@ -195,9 +188,8 @@ class _Stream:
         if end > self.durable_end:
             await self._log.when_durable(self, end - 1)
 
-    def settle_now(self) -> None:
-        if not self.is_settled:
-            self._log.sync_now()
+    def is_durable(self, end: int) -> bool:
+        return end <= self.durable_end
 
     async def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         while True:

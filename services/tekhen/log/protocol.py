@@ -28,6 +28,10 @@ class StorageError(Exception):
     """The node cannot go on with this storage. The message says why, and what to do."""
 
 
+class Misread(StorageError):
+    """A record that was read is not the one that the log holds."""
+
+
 class Record(NamedTuple):
     offset: int
     time_ms: int  # when it was appended
@@ -51,8 +55,8 @@ class Stream(Protocol):
     async def settle(self, end: int) -> None:
         """Returns once the records below `end`, which have been read, are durable."""
 
-    def settle_now(self) -> None:
-        """Blocks until every record that has been read is durable."""
+    def is_durable(self, end: int) -> bool:
+        """Whether `settle` would return at once."""
 
     def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         """Batches of records from `offset` on, without end."""
@@ -111,7 +115,7 @@ class Log(Protocol):
 
 
 class Owners(Protocol):
-    """Reaches the owner of any partition. Both calls tell only what is durable, or raise `Unavailable`."""
+    """Reaches any partition's owner. What it accepts or shows is durable. It may raise `Unavailable`."""
 
     @property
     def partitions(self) -> int: ...

@@ -8,7 +8,7 @@ from contextlib import aclosing
 
 from msgspec import DecodeError
 
-from tekhen.core.events import Event, Verdict
+from tekhen.core.events import Event, FollowUp, Verdict
 from tekhen.core.fold import fold
 from tekhen.core.state import State
 from tekhen.log import envelopes
@@ -83,6 +83,11 @@ class Inbox:
                 f"offset {record.offset} of {self._stream.name} cannot be read ({error}). "
                 "It was written by a later version of Tekhen, or by something else"
             ) from error
+        if record.offset == 0 and isinstance(envelope.event, FollowUp):
+            raise StorageError(
+                f"{self._stream.name} begins with an event that follows from earlier ones: it was "
+                "truncated or recreated. Restore it before starting a node"
+            )
         try:
             verdict = fold(state, envelope.event, record.time_ms)
         except Exception as error:

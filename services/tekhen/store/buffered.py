@@ -4,6 +4,7 @@ Most rows are rewritten several times within milliseconds, and only their last v
 The buffer goes out as one batch, so a crash loses whole commits, the newest first.
 """
 
+import heapq
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -17,6 +18,7 @@ class BufferedRocks(Rocks):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, is_truth=False)
         self.before_flush: list[Callable[[], None]] = []  # These may `add` rows.
+        self.may_flush: Callable[[], bool] = lambda: True
         self._buffer: dict[bytes, bytes | None] = {}
         self._bytes_written = 0
 
@@ -32,7 +34,20 @@ class BufferedRocks(Rocks):
         below: bytes | None = None,
     ) -> Iterator[tuple[bytes, bytes]]:
         self.flush()
-        return super().scan(prefix, start, backwards=backwards, below=below)
+        stored = super().scan(prefix, start, backwards=backwards, below=below)
+        if not self._buffer:
+            return stored
+        newer = {
+            key: value
+            for key, value in self._buffer.items()
+            if key.startswith(prefix)
+            and (start is None or (key <= start if backwards else key >= start))
+            and (below is None or key < below)
+        }
+        present = sorted(
+            ((key, value) for key, value in newer.items() if value is not None), reverse=backwards
+        )
+        return heapq.merge(present, (row for row in stored if row[0] not in newer), reverse=backwards)
 
     def add(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         """As `write`, but never flushes."""
@@ -40,17 +55,22 @@ class BufferedRocks(Rocks):
         self._buffer.update(written)
         self._bytes_written += sum(map(len, filter(None, written.values())))
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._buffer) >= _BUFFER_KEYS or self._bytes_written >= _BUFFER_BYTES
+
     def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         self.add(rows)
-        if len(self._buffer) >= _BUFFER_KEYS or self._bytes_written >= _BUFFER_BYTES:
+        if self.is_full:
             self.flush()
 
     def flush(self) -> None:
         if self._buffer:
             for prepare in self.before_flush:
                 prepare()
-            super().write(self._buffer.items())
-            self._buffer, self._bytes_written = {}, 0
+            if self.may_flush():
+                super().write(self._buffer.items())
+                self._buffer, self._bytes_written = {}, 0
 
     def close(self) -> None:
         try:

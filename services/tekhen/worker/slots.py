@@ -8,7 +8,8 @@ import asyncio
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from tekhen.core.events import Ending, Interrupted
 from tekhen.deployment.model import Component
@@ -24,7 +25,8 @@ _BRIEF_SHARE = 0.25
 _LONGEST_TURN_WAIT_S = 1.0
 
 
-class Slot(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Slot:
     offer: Offer
     pool: Pool
     share: float  # of one slot
@@ -37,6 +39,7 @@ class Slots:
         self._running: Counter[str] = Counter()  # by function
         self._turns = None if v8 is None else asyncio.Semaphore(v8)
         self._brief: set[str] = set()  # functions
+        self._began_s: dict[Slot, float] = {}  # of those that run and may yet be brief, the oldest first
         self._components: dict[str, Component] = {}
         self._pools: set[Pool] = {"v8"}  # those that the active deployment has use for
         # Offers whose pool is full, or whose function is at its instance limit. They hold no slot.
@@ -88,16 +91,25 @@ class Slots:
         if slot.pool != "v8" or self._turns is None:
             return await code()
         if not await self._take_turn(self._turns):
-            self._brief.clear()
             return Interrupted("its worker had no room for it")
-        began_s = time.monotonic()
+        self._began_s[slot] = time.monotonic()
         try:
             return await code()
         finally:
             self._turns.release()
-            (self._brief.add if time.monotonic() - began_s < _BRIEF_S else self._brief.discard)(
-                slot.offer.ffqn
-            )
+            self._charge_for_long_attempts()
+            if self._began_s.pop(slot, None) is not None:
+                self._brief.add(slot.offer.ffqn)
+
+    def _charge_for_long_attempts(self) -> None:
+        while self._began_s:
+            oldest = next(iter(self._began_s))
+            if time.monotonic() - self._began_s[oldest] < _BRIEF_S:
+                return
+            del self._began_s[oldest]
+            self._brief.discard(oldest.offer.ffqn)
+            self._taken[oldest.pool] += 1 - oldest.share
+            oldest.share = 1
 
     async def _take_turn(self, turns: asyncio.Semaphore) -> bool:
         if not turns.locked():
@@ -117,6 +129,7 @@ class Slots:
         return self._is_free(self._pool_of(ffqn)) and (limit is None or self._running[ffqn] < limit)
 
     def _is_free(self, pool: Pool) -> bool:
+        self._charge_for_long_attempts()
         size = self._sizes[pool]
         return size is None or self._taken[pool] < size
 

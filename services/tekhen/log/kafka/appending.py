@@ -6,9 +6,10 @@ from aiokafka import TopicPartition
 
 from tekhen.log.kafka.reading import Reader
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.log.protocol import Record
+from tekhen.log.protocol import Record, Unavailable
 
 _LOG_APPEND_TIME = 1
+_Batch = list[tuple[bytes, asyncio.Future[int]]]
 
 
 class Appender:
@@ -16,10 +17,14 @@ class Appender:
         self._place = place
         self._sender = sender
         self._reader = reader
-        self._unsent: list[tuple[bytes, asyncio.Future[int]]] = []
+        self._is_closed = False
+        self._unsent: _Batch = []
         self._sends: set[asyncio.Task[None]] = set()
 
     def append(self, payload: bytes) -> asyncio.Future[int]:
+        if self._is_closed:
+            raise Unavailable("the log is closed")
+        self._sender.require_fitting(self._place.topic, payload)  # or it would fail the others too
         if not self._unsent:
             send = asyncio.create_task(self._send())
             self._sends.add(send)
@@ -29,6 +34,8 @@ class Appender:
         return appended
 
     def close(self) -> None:
+        self._is_closed = True
+        _fail(self._unsent, Unavailable("the log is closed"))
         for send in self._sends:
             send.cancel()
 
@@ -38,10 +45,11 @@ class Appender:
         try:
             with self._reader.appending(self._place, len(batch)):
                 acks = await self._sender.send(self._place.topic, outgoing)
+        except asyncio.CancelledError:
+            _fail(batch, Unavailable("the log is closed"))
+            raise
         except Exception as error:
-            for _, appended in batch:
-                if not appended.done():
-                    appended.set_exception(error)
+            _fail(batch, error)
             return
         for (payload, appended), ack in zip(batch, acks, strict=True):
             # For a batch that was sent twice, a broker need not name the time of the copy that it kept.
@@ -49,3 +57,9 @@ class Appender:
                 self._reader.take_acknowledged(self._place, Record(ack.offset, ack.timestamp, payload))
             if not appended.done():
                 appended.set_result(ack.offset)
+
+
+def _fail(batch: _Batch, error: Exception) -> None:
+    for _, appended in batch:
+        if not appended.done():
+            appended.set_exception(error)

@@ -126,8 +126,8 @@ class _Stream:
     async def settle(self, end: int) -> None:
         """Kafka gives out only what is durable."""
 
-    def settle_now(self) -> None:
-        pass
+    def is_durable(self, end: int) -> bool:
+        return True
 
     def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         return self._kafka.reader.read(self.place, offset)

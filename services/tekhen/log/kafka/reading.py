@@ -17,14 +17,14 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizatio
 
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
-from tekhen.log.protocol import Record, StorageError
+from tekhen.log.protocol import Misread, Record, StorageError
 
 # A partition that was busy while a fetch went out waits this long for the next one.
 FETCH_WAIT_MS = 100
 _BUFFER_BYTES = 4 << 20
 _PAUSE_AFTER_ERROR_S = 0.2
-# Acknowledgements are used only once the brokers have named the right time in this many.
-_TRIAL_RECORDS = 50
+# Acknowledgements are used only once the brokers have named the right time in this many batches.
+_TRIAL_BATCHES = 20
 # While no other node has appended for `_ALONE_S`, fetches bring nothing new and can be this far apart.
 _FETCH_PAUSE_S, _ALONE_S = 0.025, 5.0
 
@@ -36,6 +36,7 @@ class _Subscription:
     buffered_bytes: int = 0
     has_records: asyncio.Event = field(default_factory=asyncio.Event)
     acknowledged_ms: dict[int, int] = field(default_factory=dict)  # by offset, until fetched
+    misread_offset: int | None = None
 
     def add(self, record: Record) -> None:
         if record.offset >= self.next_offset:
@@ -56,7 +57,8 @@ class Reader:
         self._subscriptions: dict[TopicPartition, _Subscription] = {}
         self._has_subscriptions = asyncio.Event()
         self._appending: Counter[TopicPartition] = Counter()
-        self._trials_left: float = _TRIAL_RECORDS
+        self._trials_left: float = _TRIAL_BATCHES
+        self._last_trial_ms = 0
         self._others_appended_s = time.monotonic()
         self._is_behind = asyncio.Event()
 
@@ -86,6 +88,12 @@ class Reader:
             while True:
                 await subscription.has_records.wait()
                 subscription.has_records.clear()
+                if subscription.misread_offset is not None:
+                    raise Misread(
+                        f"offset {subscription.misread_offset} of partition {place.partition} "
+                        f"of {place.topic} was acknowledged with another time than it is stored with. "
+                        "The next start rebuilds that partition's state from the log"
+                    )
                 records, subscription.buffered = subscription.buffered, []
                 if subscription.buffered_bytes >= _BUFFER_BYTES:
                     self.consumer.resume(place)
@@ -131,16 +139,13 @@ class Reader:
             self._others_appended_s = time.monotonic()
         for message in messages:
             acknowledged_ms = subscription.acknowledged_ms.pop(message.offset, None)
-            if acknowledged_ms == message.timestamp:
-                self._trials_left = max(0, self._trials_left - 1)
-            elif acknowledged_ms is not None:
+            if acknowledged_ms not in (None, message.timestamp):
                 self._trials_left = math.inf
                 if message.offset < subscription.next_offset:
-                    raise StorageError(
-                        f"offset {message.offset} of partition {place.partition} of {place.topic} was "
-                        "acknowledged with another time than it is stored with. "
-                        "Delete state/ in this node's data folder to rebuild it from the log"
-                    )
+                    subscription.misread_offset = message.offset
+                    subscription.has_records.set()
+            elif self._trials_left and acknowledged_ms not in (None, self._last_trial_ms):
+                self._trials_left, self._last_trial_ms = self._trials_left - 1, message.timestamp
             subscription.add(Record(message.offset, message.timestamp, message.value or b""))
         if subscription.buffered_bytes >= _BUFFER_BYTES:
             self.consumer.pause(place)

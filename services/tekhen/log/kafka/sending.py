@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # aiokafka retries an absent broker for ever.
 _DEADLINE_S = 7.0
 _CLOSE_WITHIN_S = 0.5
+_BATCH_OVERHEAD_BYTES = 100
 
 
 class Outgoing(NamedTuple):
@@ -44,6 +45,10 @@ class Sender:
         self._producer: AIOKafkaProducer | None = None
         self._starting = asyncio.Lock()
         self._stopping: dict[AIOKafkaProducer, asyncio.Task[None]] = {}
+
+    def require_fitting(self, topic: str, value: bytes) -> None:
+        if len(value) + _BATCH_OVERHEAD_BYTES > self._options["max_request_size"]:
+            raise _explained(MessageSizeTooLargeError(), topic)
 
     async def send(self, topic: str, records: Sequence[Outgoing]) -> list[RecordMetadata]:
         """Sends in order, and returns once all are acknowledged."""

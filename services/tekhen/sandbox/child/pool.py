@@ -45,7 +45,7 @@ class Pool:
         self._to_build: SimpleQueue[Run | Lane | None] = SimpleQueue()
         self._has_run = threading.Event()
         self._has_trimmed = False
-        self._last_end_s = self._queued_since_s = 0.0
+        self._last_end_s = self._queue_moved_s = 0.0
         self._vacate(Lane(self._around, frozen=True))
         threading.Thread(target=self._build).start()
         threading.Thread(target=self._watch).start()
@@ -60,7 +60,7 @@ class Pool:
             else:
                 self._queued.add(run)
                 if len(self._queued) == 1:
-                    self._queued_since_s = time.monotonic()
+                    self._queue_moved_s = time.monotonic()
                     self._to_build.put(None)
 
     def deliver(self, message: messages.Reply) -> None:
@@ -78,6 +78,10 @@ class Pool:
                 self._queued.discard(queued)
         self._around.send(messages.Stopped(number))
 
+    def _take_queued(self) -> Run:
+        self._queue_moved_s = time.monotonic()
+        return self._queued.take()
+
     def _assign(self, run: Run, lane: Lane) -> None:
         self._lanes[run.number] = lane
         lane.start(run)
@@ -91,7 +95,7 @@ class Pool:
             if reusable and lane.untidy_runs >= _TIDY_AFTER_RUNS and len(self._lanes) >= _MANY_LANES:
                 self._to_build.put(lane)
             elif reusable and self._queued:
-                self._assign(self._queued.take(), lane)
+                self._assign(self._take_queued(), lane)
             elif reusable:
                 self._idle.append((time.monotonic(), lane))
                 self._wake_watcher()
@@ -116,9 +120,9 @@ class Pool:
                 wait_s = _RECONSIDER_S if self._queued else None
 
     def _lacks_lanes(self) -> bool:
-        """While runs keep ending and every core has one, another lane would only cost time and memory."""
+        """While the queue moves and every core has a run, another lane would only cost time and memory."""
         with self._lock:
-            is_stalled = time.monotonic() - max(self._last_end_s, self._queued_since_s) > _STALLED_S
+            is_stalled = time.monotonic() - self._queue_moved_s > _STALLED_S
             return bool(self._queued) and (
                 is_stalled or sum(lane.may_come_free_soon for lane in self._lanes.values()) < _CORES
             )
@@ -138,7 +142,7 @@ class Pool:
         """Gives a lane that serves only once to the run, or else to the next in the queue."""
         with self._lock:
             if run is None and self._queued:
-                run = self._queued.take()
+                run = self._take_queued()
             if run is not None and run.number in self._runs:
                 self._assign(run, lane)
             else:
