@@ -19,7 +19,8 @@ _READ_BYTES = 1 << 20
 # Handing a sync to a thread and back costs more than a quick disk takes to do it.
 _QUICK_SYNC_S = 0.001
 # One workflow alone never has this many waiting for a sync at once. Many do, and gain from sharing one.
-_BUSY_GROUP, _GATHER_S = 4, 0.002
+_BUSY_GROUP = 4
+_GATHER_S_EACH, _LONGEST_GATHER_S = 0.00025, 0.005
 # Records that nobody waits for are synced after this long.
 _UNHURRIED_S = 0.01
 
@@ -74,8 +75,9 @@ class EmbeddedLog:
         try:
             while True:
                 await self._is_sync_wanted.wait()
-                if acknowledged >= _BUSY_GROUP:
-                    await asyncio.sleep(_GATHER_S)
+                # Even without a pause, the lanes are first sent what they can work on during the sync.
+                gather_s = min(acknowledged * _GATHER_S_EACH, _LONGEST_GATHER_S)
+                await asyncio.sleep(gather_s if acknowledged >= _BUSY_GROUP else 0)
                 self._is_sync_wanted.clear()
                 ends = self._prepare_sync()
                 if ends and self._usual_sync_s < _QUICK_SYNC_S:
