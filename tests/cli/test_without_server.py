@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tekhen.cli.narrator import example_of
+from tekhen.cli.program import program
 from tekhen.cli.terminal import duration, json_text
 from tekhen.core.ids import is_top_level_id
 from tekhen.wit.codec import normalise
@@ -140,3 +141,12 @@ _FORMS = [
 def test_the_suggested_stub_answer_fits_its_type(type_text):
     example = example_of(parse_type(type_text))
     assert json.loads(normalise(type_text, json_text(example))) == example
+
+
+def test_no_command_has_one_flag_for_two_options():
+    commands = [program]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        flags = [flag for parameter in command.params for flag in parameter.opts]
+        assert len(flags) == len(set(flags)), command.name
+    assert len(commands) > 40

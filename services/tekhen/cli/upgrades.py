@@ -177,7 +177,7 @@ def replay_file(file: Path, expect: str | None, as_json: bool, **local: Any) -> 
 @click.command()
 @click.argument("manifest", metavar="[PATH]", type=_PATH, default="deployment.toml")
 @server_config_option
-@app_config_option
+@click.option("--app-config", type=_PATH, metavar="FILE", help="An app.toml.")  # -a is the API's URL here
 @suppress_option
 @json_option
 @server_options

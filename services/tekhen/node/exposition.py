@@ -63,7 +63,7 @@ def _endpoint(route: web.AbstractRoute | None) -> tuple[str, str]:
 def _rates(observer: Observer) -> Iterator[Metric]:
     events = {(kind.__struct_config__.tag, code): count for (kind, code), count in observer.events.items()}
     yield _counter("events", "Inbox events folded", events, "type", "verdict")
-    yield _histogram("commit_seconds", "From proposing an event to its verdict", {(): observer.commits})
+    yield _histogram("commit_seconds", "From an event to its durable verdict", {(): observer.commits})
     functions = observer.functions.items()
     created = {(name,): counts.created for name, counts in functions}
     yield _counter("executions_created", "Executions created, children too", created, "function")
