@@ -88,6 +88,8 @@ def run(folder, seconds, seed, pause_s):
                 return None
             histories = topics.histories(cluster)
             stored = {row["execution_id"] for row in engine.listed(show_derived=True)}
+            if missing := clients.acknowledged - stored:
+                print(f"acknowledged, and not stored yet: {sorted(missing)}", flush=True)
             is_whole = all("finished" in events[-1]["event"] for events in histories.values())
             return is_whole and histories.keys() == stored >= clients.acknowledged and histories
 

@@ -89,3 +89,15 @@ def test_each_record_starts_one_execution_and_its_outputs_are_complete(tmp_path,
             ]
         for record in topics.read(cluster, "history") + topics.read(cluster, "results"):
             assert record.key.decode() == json.loads(record.value)["execution_id"]
+
+
+def test_the_first_records_of_a_partition_are_not_lost_when_it_moves(tmp_path, broker):
+    # Faust reads the second variable. It resumes late, as on a busy machine, so a fetch comes before that.
+    env = {"OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "3", "STREAM_RECOVERY_DELAY": "0.9"}
+    with Cluster(tmp_path, broker.address, env=env) as cluster:
+        producer = Producer(cluster)
+        cluster.node().start("-d", APP.write(tmp_path / "app"))
+        cluster.node().start().kill()
+        for partition in range(3):
+            producer.write(5, partition=partition)
+        assert len(producer.runs()) == 15

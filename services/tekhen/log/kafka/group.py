@@ -34,6 +34,19 @@ class _Boot(BootStrategy):
     enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
 
 
+class _RewindingConsumer(OutsideConsumer):
+    async def seek_to_committed(self, *places: TopicPartition) -> dict[TopicPartition, int | None]:
+        """Faust drops what it fetches during a rebalance, and counts on this to have it fetched again.
+
+        aiokafka's own leaves a partition where it is if nothing has been committed yet.
+        """
+        committed: dict[TopicPartition, int | None] = await super().seek_to_committed(*places)
+        for place in committed.keys() & self.assignment():
+            if not committed[place]:
+                self.seek(place, 0)
+        return committed
+
+
 def _transport(
     app: faust.App, connection: Connection, session_timeout_ms: int, handled_ends: Mapping[TP, int]
 ) -> driver.Transport:
@@ -56,7 +69,7 @@ def _transport(
 
         def _create_worker_consumer(self, transport: driver.Transport) -> OutsideConsumer:
             """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
-            return OutsideConsumer(
+            return _RewindingConsumer(
                 **connection.options(),
                 group_id=connection.processors_group,
                 client_id=connection.member_name,
