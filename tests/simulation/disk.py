@@ -69,6 +69,9 @@ class OnMemory(Rocks):
     def scan(self, *arguments, **options):
         return self.memory.scan(*arguments, **options)
 
+    def values(self, prefix, start, count):
+        return [value for _, value in self.memory.scan(prefix, start)][:count]
+
     def write(self, rows):
         self.memory.write(rows)
 

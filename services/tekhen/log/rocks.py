@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -108,6 +109,14 @@ class Rocks:
             step()
         with storage_errors(self.folder):
             cursor.status()
+
+    def values(self, prefix: bytes, start: bytes, count: int) -> list[bytes]:
+        """Of `count` rows that are known to lie under `prefix`. Several times quicker than a scan."""
+        with storage_errors(self.folder):
+            values: list[bytes] = list(islice(self._db.values(from_key=start), count))
+        if len(values) < count:
+            raise StorageError(f"cannot read {self.folder}: rows under {prefix!r} are missing")
+        return values
 
     def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         """Atomically puts rows, and deletes those without a value. Only `sync` makes that durable."""

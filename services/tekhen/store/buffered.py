@@ -6,6 +6,7 @@ The buffer goes out as one batch, so a crash loses whole commits, the newest fir
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from tekhen.log.rocks import Rocks
@@ -48,6 +49,12 @@ class BufferedRocks(Rocks):
             ((key, value) for key, value in newer.items() if value is not None), reverse=backwards
         )
         return heapq.merge(present, (row for row in stored if row[0] not in newer), reverse=backwards)
+
+    def values(self, prefix: bytes, start: bytes, count: int) -> list[bytes]:
+        self.flush()
+        if self._buffer:
+            return [value for _, value in islice(self.scan(prefix, start), count)]
+        return super().values(prefix, start, count)
 
     def add(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         """As `write`, but never flushes."""

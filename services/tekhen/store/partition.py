@@ -103,8 +103,7 @@ class PartitionStore:
         if last - first < _FEW_ROWS:  # A scan would have to flush the buffer.
             keys = (table.numbered(name, number) for number in range(first, last + 1))
             return [value for key in keys if (value := self.rocks.get(key))]
-        rows = self.rocks.scan(table.prefix(name), table.numbered(name, first))
-        return [value for _, value in islice(rows, last - first + 1)]
+        return self.rocks.values(table.prefix(name), table.numbered(name, first), last - first + 1)
 
     def output(self, topic: OutputTopic, number: int) -> EntryAt | DeadLetter:
         return self.require(_OUTPUTS, _OUTPUTS.numbered(topic, number))

@@ -11,8 +11,8 @@
   class PrivateMap extends Map {}
   for (const name of ["get", "set", "has", "delete"]) PrivateMap.prototype[name] = Map.prototype[name];
 
-  // 64 KiB of arguments: V8 wants 40 KiB of stack to compile a function at its first call.
-  const STACK_FILLER = Array.from({ length: 8192 }, () => 0);
+  // 48 KiB of arguments: V8 wants 40 KiB of stack to compile a function at its first call.
+  const STACK_FILLER = Array.from({ length: 6144 }, () => 0);
   const ignore = () => {};
 
   return {

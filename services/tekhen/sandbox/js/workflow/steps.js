@@ -6,19 +6,35 @@
 
   const EXCERPT_CHARS = 200;
 
+  // For the steps of every call. Nothing is inherited, as with `__proto__: null`, which V8 builds slowly.
+  class Step {
+    constructor(type, joinSet) {
+      this.type = type;
+      this.join_set = joinSet;
+    }
+
+    static {
+      delete this.prototype.constructor;
+      Object.setPrototypeOf(this.prototype, null);
+    }
+  }
+
   const make = {
     persist: (kind, value, min, max) => ({ __proto__: null, type: "persist", kind, value, min, max }),
-    create: (join_set) => ({ __proto__: null, type: "join_set_create", join_set }),
-    child: (join_set, number, ffqn, params) => ({
-      __proto__: null,
-      type: "child_request",
-      join_set,
-      number,
-      ffqn,
-      params,
-    }),
+    create: (joinSet) => new Step("join_set_create", joinSet),
+    child(joinSet, number, ffqn, params) {
+      const step = new Step("child_request", joinSet);
+      step.number = number;
+      step.ffqn = ffqn;
+      step.params = params;
+      return step;
+    },
     delay: (join_set, number, when) => ({ __proto__: null, type: "delay_request", join_set, number, when }),
-    next: (join_set, ffqn) => ({ __proto__: null, type: "join_next", join_set, ffqn }),
+    next(joinSet, ffqn) {
+      const step = new Step("join_next", joinSet);
+      step.ffqn = ffqn;
+      return step;
+    },
     closingNext: (join_set) => ({ __proto__: null, type: "join_next", join_set, closing: true }),
     poll: (join_set) => ({ __proto__: null, type: "join_next_try", join_set }),
     tooMany: (join_set, ffqn) => ({ __proto__: null, type: "join_next_too_many", join_set, ffqn }),
