@@ -39,8 +39,7 @@ def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
     else:
         verdict = _apply(tree, event)
     if verdict.code is Code.ACCEPTED:
-        if tree.may_close:
-            closing.advance(tree)
+        closing.advance(tree)
         tree.keep_time()
     return verdict
 

@@ -85,7 +85,7 @@ class State:
         return self._partition
 
     def emit(self, topic: OutputTopic, content: EntryAt | DeadLetter) -> None:
-        counts = (self._partition or self.partition).outputs
+        counts = self.partition.outputs
         number = counts[topic] = counts.get(topic, 0) + 1
         self.outputs.append((topic, number, content))
 

@@ -126,10 +126,8 @@ class Rocks:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        try:
+        with storage_errors(self.folder):
             self._db.write(batch)
-        except Exception as error:
-            raise _explained(error, self.folder) from error
 
     def sync(self) -> None:
         """Blocks, without the GIL."""

@@ -293,16 +293,8 @@ class Owner:
                 return True
             case ListExecutions():
                 return lists.list_executions(self._store, query)
-            case CountByDeployment(with_children, ffqn_prefix, kinds, function):
-                sizes = self._store.indexes.sizes.items()
-                return [
-                    (group.deployment_id, group.state, size)
-                    for group, size in sizes
-                    if (with_children or not group.is_child)
-                    and group.ffqn.startswith(ffqn_prefix)
-                    and (kinds is None or group.kind in kinds)
-                    and function in (None, group.ffqn)
-                ]
+            case CountByDeployment():
+                return lists.count_executions(self._store, query)
             case ReadLogs():
                 return reads.log_lines(self._store, query)
             case ReadState():

@@ -1,11 +1,11 @@
-"""Listing a partition's executions."""
+"""Listing and counting a partition's executions."""
 
 import heapq
 from collections.abc import Iterable
 from itertools import islice, takewhile
 
 from tekhen.core import ids
-from tekhen.core.queries import ListExecutions
+from tekhen.core.queries import CountByDeployment, ListedState, ListExecutions, Page
 from tekhen.core.rows import Execution
 from tekhen.core.tables import EXECUTIONS
 from tekhen.store import indexes
@@ -32,6 +32,18 @@ def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execut
     return list(
         islice((found for found in executions if indexes.group_of(found) in groups), query.page.length)
     )
+
+
+def count_executions(store: PartitionStore, query: CountByDeployment) -> list[tuple[str, ListedState, int]]:
+    listing = ListExecutions(
+        Page(),
+        ffqn_prefix=query.ffqn_prefix,
+        function=query.function,
+        with_children=query.with_children,
+        kinds=query.kinds,
+    )
+    sizes = store.indexes.sizes.items()
+    return [(group.deployment_id, group.state, size) for group, size in sizes if _matches(group, listing)]
 
 
 def _candidates(
