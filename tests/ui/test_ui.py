@@ -87,6 +87,18 @@ def test_pausing_and_cancelling_which_asks_first(page, engine, shoot):
     assert engine.result(order_id)["execution_failure"]["kind"] == "cancelled"
 
 
+def test_typing_while_a_submission_is_under_way_still_leads_to_its_page(page):
+    held = []
+    page.route("**/v1/executions/E_*", lambda route: held.append(route), times=1)
+    visit(page, f"submit?function={FAN}")
+    page.get_by_label("count").fill("0")
+    with page.expect_request("**/v1/executions/E_*") as sent:
+        button(page, "Submit").click()
+    page.get_by_label("count").fill("1")
+    eventually(lambda: page.title() and held)[0].continue_()
+    expect(page).to_have_url(re.compile(sent.value.url.rpartition("/")[2]))
+
+
 def test_a_running_activity_can_be_cancelled_but_not_paused(page, engine):
     visit(page, "executions/" + engine.wait_for(engine.submit("shop:orders/steps.wait"), "locked"))
     expect(button(page, "Cancel")).to_be_visible()

@@ -22,9 +22,9 @@ function form(functions, wanted) {
   const onsubmit = (event) => {
     event.preventDefault();
     attempt(button, outcome, async () => {
-      id ??= await get("/v1/execution-id");
-      await send("PUT", pathOf(id), { ffqn: select.value, params: fields.read(), paused: paused.checked });
-      location.hash = addressOf("executions", id);
+      const sentId = (id ??= await get("/v1/execution-id"));
+      await send("PUT", pathOf(sentId), { ffqn: select.value, params: fields.read(), paused: paused.checked });
+      location.hash = addressOf("executions", sentId);
     });
   };
   onchange();
