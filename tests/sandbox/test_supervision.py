@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -160,6 +161,14 @@ async def test_suspects_take_turns_in_a_bounded_number_of_processes(sandbox):
     await until(lambda: not sandbox_processes("workflow"))
 
 
+def of_each_thread(process, read):
+    """Starts over if a thread ends between being listed and being read."""
+    while True:
+        threads = process.threads()
+        with suppress(psutil.NoSuchProcess):
+            return [read(psutil.Process(thread.id)) for thread in threads]
+
+
 @linux_only
 async def test_a_spinning_lane_loses_priority_and_others_carry_on(sandbox):
     sandbox.start_workflow(workflow("for (;;);"))
@@ -167,7 +176,7 @@ async def test_a_spinning_lane_loses_priority_and_others_carry_on(sandbox):
     [process] = sandbox_processes("workflow")
 
     def demoted():
-        return [t for t in process.threads() if os.getpriority(os.PRIO_PROCESS, t.id) > process.nice()]
+        return [nice for nice in of_each_thread(process, psutil.Process.nice) if nice > process.nice()]
 
     await until(demoted)
     assert len(demoted()) == 1
@@ -178,7 +187,7 @@ async def test_promise_jobs_left_after_the_result_are_stopped(sandbox):
     job = activity("(async () => { for (;;) await null })(); return 'a'")
     assert await run(sandbox, job) == text("a")
     [process] = sandbox_processes("activity")
-    await until(lambda: all(psutil.Process(t.id).status() == "sleeping" for t in process.threads()))
+    await until(lambda: set(of_each_thread(process, psutil.Process.status)) == {"sleeping"})
     assert await run(sandbox, activity("return 'b'")) == text("b")
 
 
