@@ -3,12 +3,14 @@
 import json
 import re
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tekhen.worker.slots import _BRIEF_S
 from tests.harness import topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
@@ -97,6 +99,9 @@ def test_a_queued_activity_that_is_cancelled_never_starts(split):
         blockers = [engine.submit("t:c/work.call", f"{mock.url}/hang") for _ in range(2 * SLOTS)]
         for blocker in blockers:
             engine.wait_for(blocker, "locked")
+        # A worker counts as full only once its attempts run, and have turned out not to be brief.
+        eventually(lambda: len(mock.requests) >= len(blockers))
+        time.sleep(2 * _BRIEF_S)
         queued = engine.submit("t:c/work.call", f"{mock.url}/queued")
         for activity in (queued, *blockers):
             assert engine.cancel(activity).status == 200
