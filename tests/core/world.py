@@ -11,6 +11,7 @@ from tekhen.core import events, history, ids
 from tekhen.core.catalog import Cron, Function
 from tekhen.core.effects import Effect, owed, timer_us
 from tekhen.core.fold import fold
+from tekhen.core.formats import FORMAT
 from tekhen.core.state import State
 from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS, PARTITION, REQUESTS, RESPONSES
 from tekhen.core.values import Err, LogLine, Ok, Run, When
@@ -46,7 +47,7 @@ def activation(number):
 def commit(stored, batch):
     """Folds (event, time) pairs as one batch, and returns their verdicts."""
     state = State(stored.get, 1, 3)
-    verdicts = [fold(state, event, time_ms) for event, time_ms in batch]
+    verdicts = [fold(state, events.Envelope(FORMAT, "", event), time_ms) for event, time_ms in batch]
     for _, key, _, after, _ in list(state.changes()):
         if after is None:
             del stored[key]

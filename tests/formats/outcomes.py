@@ -26,7 +26,7 @@ def of_inbox(folder, number, partitions, records):
     with closing(PartitionStore(folder, None, number, partitions)) as store:
         for offset, (time_ms, payload) in enumerate(records):
             state = store.state()
-            verdict = fold(state, envelopes.decode(payload).event, time_ms)
+            verdict = fold(state, envelopes.decode(payload), time_ms)
             added = [
                 [key[1:-9].decode(), table is ENTRIES, int.from_bytes(key[-8:]), row]
                 for table, key, _, _, row in state.changes()

@@ -73,7 +73,7 @@ def verdicts(folder, records):
     with closing(PartitionStore(folder, None, 0, 1)) as store:
         for offset, record in enumerate(records):
             payload, state = record["payload"].encode(), store.state()
-            verdict = fold(state, envelopes.decode(payload).event, record["time_ms"])
+            verdict = fold(state, envelopes.decode(payload), record["time_ms"])
             store.commit(state, Record(offset, record["time_ms"], payload))
             # The wording of a message may change.
             yield json.loads(msgspec.json.encode(msgspec.structs.replace(verdict, message="")))

@@ -31,7 +31,7 @@ def differences_from_refold(cluster, scratch):
             for next_offset, name, rows in sorted(stored):
                 for record in records[clean.cache.next_offset : next_offset]:
                     state = clean.state()
-                    fold(state, envelopes.decode(record.payload).event, record.time_ms)
+                    fold(state, envelopes.decode(record.payload), record.time_ms)
                     clean.commit(state, record)
                 compared[name, number] = differing_keys(rows, dict(clean.rocks.scan(b"")))
     return compared

@@ -69,7 +69,7 @@ class Oracle:
         store, event = self._stores[partition], envelopes.decode(record.payload).event
         self._latest_us[partition] = max(self._latest_us[partition], record.time_ms * 1000)
         state = store.state()
-        verdict = fold(state, event, record.time_ms)
+        verdict = fold(state, envelopes.decode(record.payload), record.time_ms)
         self.seen[type(event).__name__, verdict.code.value] += 1
         for table, key, _, _, row in state.changes():
             if table in (ENTRIES, RESPONSES):

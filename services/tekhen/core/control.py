@@ -1,14 +1,13 @@
 """The records of the control stream, which every node reads in full. They are a stored format."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from tekhen.core.catalog import Cron, Function
+from tekhen.core.formats import Format
 
 
 class _Record(Struct, frozen=True, tag_field="type"):
-    format: Literal[1]
+    format: Format
 
 
 class FilePartStored(_Record, frozen=True, tag="file_part"):

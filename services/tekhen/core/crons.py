@@ -5,6 +5,7 @@ from tekhen.core.catalog import Cron, Function
 from tekhen.core.checks import checked_params
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, Activated, Code, CronFired, ScheduleRequested, Verdict
+from tekhen.core.formats import Format
 from tekhen.core.rows import Execution
 from tekhen.core.state import State
 from tekhen.core.tables import CRONS, FUNCTIONS
@@ -18,7 +19,7 @@ def driver_id(cron: Cron) -> str:
     return ids.derived_id(b"cron", cron.digest.encode())
 
 
-def create_drivers(state: State, event: Activated, time_ms: int) -> None:
+def create_drivers(state: State, event: Activated, time_ms: int, format: Format) -> None:
     """Those that belong to this partition, unless an earlier activation has made them."""
     for cron in event.crons:
         id_ = driver_id(cron)
@@ -27,7 +28,7 @@ def create_drivers(state: State, event: Activated, time_ms: int) -> None:
         state.put(CRONS, CRONS.named(event.deployment_id, id_), cron)
         if state.execution(id_) is None:
             function = Function(f"obelisk-cron-{cron.ffqn}", "cron", Signature(), cron.name, cron.digest)
-            tree = Tree(state, id_, time_ms)
+            tree = Tree(state, id_, time_ms, format)
             tree.create(id_, Deployed(event.deployment_id, function), "[]", limits.DEFAULT_VALUE_BYTES)
             tree.keep_time()
 

@@ -4,12 +4,12 @@ These records are a stored format. `id` is the execution or delay whose partitio
 """
 
 from enum import StrEnum
-from typing import Literal
 
 from msgspec import Struct
 
 from tekhen.core import limits
 from tekhen.core.catalog import Cron, Function
+from tekhen.core.formats import Format
 from tekhen.core.history import ChildRequest, Command, Schedule
 from tekhen.core.outputs import Delivery, OutputTopic
 from tekhen.core.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine, Refusal, Result, Run, When
@@ -269,7 +269,7 @@ FollowUp = (
 class Envelope(Struct, frozen=True):
     """One inbox record."""
 
-    format: Literal[1]
+    format: Format
     ticket: str  # lets the appender recognise its record and collect the verdict; the fold ignores it
     event: Event
 

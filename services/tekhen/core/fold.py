@@ -22,18 +22,20 @@ from tekhen.core import (
 )
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
+from tekhen.core.formats import Format
 from tekhen.core.outputs import DeadLetter, Delivery
 from tekhen.core.state import State
 from tekhen.core.tables import ACTIVATIONS, DELAYS, REFUSED_DELIVERIES
 from tekhen.core.tree import Tree
 
 
-def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
+def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
+    event = envelope.event
     if isinstance(event, events.Activated):
-        return _activate(state, event, time_ms)
+        return _activate(state, event, time_ms, envelope.format)
     if isinstance(event, events.Published):
         return _mark(state, event)
-    tree = Tree(state, event.id, time_ms)
+    tree = Tree(state, event.id, time_ms, envelope.format)
     if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
         verdict = _apply_delivered(tree, event, event.delivery)
     else:
@@ -44,7 +46,7 @@ def fold(state: State, event: events.Event, time_ms: int) -> Verdict:
     return verdict
 
 
-def _activate(state: State, event: events.Activated, time_ms: int) -> Verdict:
+def _activate(state: State, event: events.Activated, time_ms: int, format: Format) -> Verdict:
     key = ACTIVATIONS.numbered("", event.control_offset)
     if state.get(ACTIVATIONS, key) is not None:
         return REPEATED
@@ -54,7 +56,7 @@ def _activate(state: State, event: events.Activated, time_ms: int) -> Verdict:
     if event.control_offset > partition.active_control_offset:
         partition.active_control_offset = event.control_offset
         partition.active_deployment_id = event.deployment_id
-    crons.create_drivers(state, event, time_ms)
+    crons.create_drivers(state, event, time_ms, format)
     return ACCEPTED
 
 

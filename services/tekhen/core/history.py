@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tekhen.core.formats import Format
 from tekhen.core.values import Arm, HttpTrace, LogLine, Refusal, Result, Run, When
 
 
@@ -109,6 +110,7 @@ class Created(_Entry, frozen=True, tag="created"):
     metadata: dict[str, str] = {}
     scheduled_by: str | None = None
     idempotency_key: str | None = None
+    format: Format = 1  # of the record that created it. Its code runs by that version's rules for good.
 
 
 class Locked(_Entry, frozen=True, tag="locked"):

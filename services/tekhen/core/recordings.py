@@ -1,12 +1,12 @@
 """All that a replay of one workflow needs. Users keep these as files, so they are a stored format."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from msgspec import Struct
 
 from tekhen.core import history
 from tekhen.core.catalog import Function
+from tekhen.core.formats import FORMAT, Format
 from tekhen.core.rows import Execution
 
 
@@ -25,7 +25,7 @@ class RecordedRun(Struct, frozen=True):
 class Recording(Struct):
     """A whole history, or a page of it."""
 
-    format: Literal[1]
+    format: Format
     run: RecordedRun
     # As the run's deployment has them: the functions that these entries call, and every stub.
     functions: dict[str, Function]
@@ -63,7 +63,7 @@ def record(
     )
     names = called(entries)
     functions = {ffqn: each for ffqn, each in deployed.items() if ffqn in names or each.kind == "stub"}
-    return Recording(1, run, functions, entries, responses)
+    return Recording(FORMAT, run, functions, entries, responses)
 
 
 def called(entries: Iterable[history.Entry]) -> set[str]:

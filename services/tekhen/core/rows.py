@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tekhen.core.catalog import FunctionKind
+from tekhen.core.formats import Format
 from tekhen.core.outputs import OutputTopic
 from tekhen.core.values import FailureKind, LogLevel, Run, Stream
 
@@ -32,6 +33,7 @@ class Execution(Struct, array_like=True):
     created_us: int  # unique in the cluster, so it can serve as a paging cursor
     first_scheduled_us: int
     scheduled_us: int
+    format: Format  # as in `history.Created`
     requested_at_version: int = 0  # in the parent's history
     version: int = -1  # of the newest history entry
     responses: int = 0  # the newest response's cursor

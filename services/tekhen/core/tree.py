@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tekhen.core import history, ids, limits
+from tekhen.core.formats import Format
 from tekhen.core.outputs import EntryAt
 from tekhen.core.rows import Delay, Execution, JoinSet, StoredLine
 from tekhen.core.state import CorruptState, State
@@ -20,8 +21,9 @@ _STAMP_LEAD_US = 1_000_000
 
 
 class Tree:
-    def __init__(self, state: State, any_id: str, time_ms: int) -> None:
+    def __init__(self, state: State, any_id: str, time_ms: int, format: Format) -> None:
         self.state = state
+        self.format = format  # of the record that is being folded
         self.root_id = ids.root_id(any_id)
         self._clock_key = CLOCKS.key(self.root_id)
         self.now_us = max(time_ms * 1000, state.get(CLOCKS, self._clock_key) or 0)
@@ -81,6 +83,7 @@ class Tree:
             created_us=self.now_us,
             first_scheduled_us=scheduled_us,
             scheduled_us=scheduled_us,
+            format=self.format,
             due=scheduled_us <= self.now_us,
         )
         self.state.put(EXECUTIONS, EXECUTIONS.key(execution_id), execution)
@@ -94,6 +97,7 @@ class Tree:
             metadata=metadata or {},
             scheduled_by=scheduled_by,
             idempotency_key=idempotency_key,
+            format=self.format,
         )
         self.record(execution, created)
         return execution

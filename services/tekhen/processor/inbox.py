@@ -89,7 +89,7 @@ class Inbox:
                 "truncated or recreated. Restore it before starting a node"
             )
         try:
-            verdict = fold(state, envelope.event, record.time_ms)
+            verdict = fold(state, envelope, record.time_ms)
         except Exception as error:
             error.add_note(f"while folding offset {record.offset} of {self._stream.name}")
             raise

@@ -16,7 +16,7 @@ from tekhen.log.retry import until_answered
 from tekhen.store.buffered import BufferedRocks
 
 # Raise this with any change to rows or indexes. A cache in another layout is folded anew.
-_LAYOUT = b"4"
+_LAYOUT = b"5"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
 

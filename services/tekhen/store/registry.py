@@ -18,6 +18,7 @@ from tekhen.core.control import (
     FilePartStored,
     SourceStarted,
 )
+from tekhen.core.formats import FORMAT
 from tekhen.deployment.mistakes import InvalidDeployment, Mistake
 from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
@@ -208,7 +209,7 @@ class Registry:
         """Raises InvalidDeployment if it is too large. Another node may take the id first."""
         package = deployment.package
         stored = DeploymentStored(
-            format=1,
+            format=FORMAT,
             deployment_id=deployment_id,
             digest=package.digest,
             file_digests={path: digest_of(content) for path, content in package.files.items()},
@@ -237,11 +238,11 @@ class Registry:
         if digest not in self._file_digests:
             for number, start in enumerate(range(0, len(content), _FILE_PART_BYTES)):
                 await self._append(
-                    FilePartStored(1, digest, number, content[start : start + _FILE_PART_BYTES])
+                    FilePartStored(FORMAT, digest, number, content[start : start + _FILE_PART_BYTES])
                 )
 
     async def activate(self, deployment_id: str, *, only_first_time: bool = False) -> None:
-        activation = DeploymentActivated(1, deployment_id, only_first_time)
+        activation = DeploymentActivated(FORMAT, deployment_id, only_first_time)
         if not self._changes_nothing(activation):
             await self._append(activation)
             await self.catch_up()
@@ -249,13 +250,13 @@ class Registry:
             await self.enqueue(deployment_id)
 
     async def enqueue(self, deployment_id: str) -> None:
-        await self._append(DeploymentEnqueued(1, deployment_id))
+        await self._append(DeploymentEnqueued(FORMAT, deployment_id))
         await self.catch_up()
 
     async def start_source(self, group: str, first_offsets: dict[int, int]) -> dict[int, int]:
         """Returns the offsets that count, which are these only the first time."""
         if group not in self.source_starts:
-            await self._append(SourceStarted(1, group, first_offsets))
+            await self._append(SourceStarted(FORMAT, group, first_offsets))
             await self.catch_up()
         return self.source_starts[group]
 

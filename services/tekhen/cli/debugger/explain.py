@@ -35,13 +35,16 @@ def explain_tree(client: Client, any_id: str, at: int | None, *, as_json: bool) 
         raise Problem(f"partition {partition} has no offset {at} yet; it has {counted(end, 'record')}")
     explained = 0
     with refolding(client, inbox, partition) as refold:
-        for record, event in refold.events(end if at is None else at + 1):
+        for record, envelope in refold.envelopes(end if at is None else at + 1):
+            event = envelope.event
             if not isinstance(event, events.TreeEvent) or ids.root_id(event.id) != root_id:
-                refold.fold(record, event)
+                refold.fold(record, envelope)
                 continue
             if not (explained or as_json):
                 say(f"{root_id}, on partition {partition}:")
-            (say_json if as_json else _print)(_explanation(refold, record, event))
+            refold.commit()  # so that the changes are this event's alone
+            verdict = refold.fold(record, envelope)
+            (say_json if as_json else _print)(_explanation(refold, record, event, verdict))
             explained += 1
         if not explained:
             raise Problem(f"the log has no event of {root_id}{'' if at is None else f' up to offset {at}'}")
@@ -50,9 +53,7 @@ def explain_tree(client: Client, any_id: str, at: int | None, *, as_json: bool) 
             _print_state(refold.store, root_id, at, as_json=as_json)
 
 
-def _explanation(refold: Refold, record: Record, event: events.TreeEvent) -> Shape:
-    refold.commit()  # so that the changes are this event's alone
-    verdict = refold.fold(record, event)
+def _explanation(refold: Refold, record: Record, event: events.TreeEvent, verdict: events.Verdict) -> Shape:
     return {
         "offset": record.offset,
         "time": format_time(record.time_ms * 1000),

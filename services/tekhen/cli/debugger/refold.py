@@ -11,7 +11,7 @@ from msgspec import DecodeError
 from tekhen.cli.debugger import remote
 from tekhen.cli.terminal import Problem
 from tekhen.client import Client
-from tekhen.core.events import Event, Verdict
+from tekhen.core.events import Envelope, Verdict
 from tekhen.core.fold import fold
 from tekhen.log import envelopes
 from tekhen.log.inspection import Span
@@ -31,7 +31,7 @@ class Refold:
         self._client = client
         self._uncommitted: Record | None = None
 
-    def events(self, end: int) -> Iterator[tuple[Record, Event]]:
+    def envelopes(self, end: int) -> Iterator[tuple[Record, Envelope]]:
         """Those not yet folded, below `end`. Fold each before asking for the next."""
         partition = self.store.number
         for found in remote.read(self._client, "inbox", partition, Span(self.next_offset, end)):
@@ -39,24 +39,24 @@ class Refold:
                 raise Problem(f"partition {partition} of the inbox has lost offset {self.next_offset}")
             record = Record(found.offset, found.time_ms, found.value or b"")
             try:
-                event = envelopes.decode(record.payload).event
+                envelope = envelopes.decode(record.payload)
             except DecodeError as error:
                 raise Problem(
                     f"offset {record.offset} of partition {partition} cannot be read ({error}). "
                     "Is this command older than the server?"
                 ) from None
-            yield record, event
+            yield record, envelope
 
-    def fold(self, record: Record, event: Event) -> Verdict:
+    def fold(self, record: Record, envelope: Envelope) -> Verdict:
         if self.state.rows_touched >= _BATCH_ROWS:
             self.commit()
-        verdict = fold(self.state, event, record.time_ms)
+        verdict = fold(self.state, envelope, record.time_ms)
         self._uncommitted, self.next_offset = record, record.offset + 1
         return verdict
 
     def advance(self, end: int) -> None:
-        for record, event in self.events(end):
-            self.fold(record, event)
+        for record, envelope in self.envelopes(end):
+            self.fold(record, envelope)
         self.commit()
 
     def commit(self) -> None:

@@ -164,12 +164,12 @@ class Derived:
 
     def news(self) -> Iterator[Found]:
         refold = self._refold
-        for record, event in refold.events(remote.layout_of(self._client, "inbox").spans[0].end):
-            refold.fold(record, event)
+        for record, envelope in refold.envelopes(remote.layout_of(self._client, "inbox").spans[0].end):
+            refold.fold(record, envelope)
             outputs, refold.state.outputs = refold.state.outputs, []
             if record.time_ms < self._since_ms:
                 continue
-            if self._wanted.root_id not in (None, ids.root_id(getattr(event, "id", ""))):
+            if self._wanted.root_id not in (None, ids.root_id(getattr(envelope.event, "id", ""))):
                 continue
             for topic, number, content in outputs:
                 if topic == self._topic and number > (self._window.start or 0):
