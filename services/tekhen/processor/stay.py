@@ -128,6 +128,7 @@ class Stay:
             history=entries,
             responses=self._undelivered_responses(),
             lines_logged=workflow.lines_logged,
+            format=workflow.format,
         )
 
     def _undelivered_responses(self) -> list[bytes]:

@@ -57,6 +57,7 @@ class WorkflowLane:
             history=self._next_chunk("history"),
             responses=self._next_chunk("responses"),
             lines_logged=job.lines_logged,
+            format=job.format,
         )
         placement.admit(self._stay)
 

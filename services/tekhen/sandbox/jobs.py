@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from tekhen.core.formats import FORMAT, Format
 from tekhen.core.history import Command
 from tekhen.core.values import Result
 from tekhen.deployment.model import Deployment
@@ -80,6 +81,7 @@ class WorkflowJob:
     history: list[bytes]  # JSON of `core.history.Entry`, as stored
     responses: list[bytes]  # JSON of `core.history.Response`, as stored
     lines_logged: int | None  # since its last step. None asks for every line, replayed ones too.
+    format: Format = FORMAT  # whose rules its code runs by
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct, msgpack
 
 from tekhen.core.catalog import Function
+from tekhen.core.formats import Format
 from tekhen.core.values import LogLevel, LogLine, Result
 from tekhen.sandbox.http import HttpRequest, HttpResponse
 from tekhen.wit.signature import Signature
@@ -76,6 +77,7 @@ class StartWorkflow(_Message, frozen=True):
     history: Chunk
     responses: Chunk
     lines_logged: int | None
+    format: Format
 
 
 class StartActivity(_Message, frozen=True):

@@ -157,6 +157,7 @@ def _job(
         history=list(map(json.encode, entries)),
         responses=list(map(json.encode, responses)),
         lines_logged=None if with_old_lines else run.lines_logged,
+        format=created.format,
     )
 
 

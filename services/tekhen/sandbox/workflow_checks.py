@@ -10,6 +10,7 @@ import msgspec
 from tekhen.core import ids, limits
 from tekhen.core.catalog import Function
 from tekhen.core.checks import checked_params
+from tekhen.core.formats import Format
 from tekhen.core.values import Refusal
 from tekhen.deployment.host_modules import WORKFLOW_MODULE
 from tekhen.wit.names import Ffqn, InvalidName
@@ -38,6 +39,7 @@ class WorkflowChecks(msgspec.Struct, frozen=True, kw_only=True):
     created_ms: int
     value_limit: int
     lines_logged: int | None
+    format: Format
     functions: Mapping[str, Function]
     host_imports: Mapping[str, frozenset[str]]
     modules: msgspec.Raw
@@ -49,6 +51,7 @@ class WorkflowChecks(msgspec.Struct, frozen=True, kw_only=True):
                 "created_ms": self.created_ms,
                 "seed": struct.unpack_from(">4i", hashlib.sha256(self.execution_id.encode()).digest()),
                 "lines_logged": self.lines_logged,
+                "format": self.format,
                 "imports_base_module": WORKFLOW_MODULE in self.host_imports,
                 "modules": self.modules,
                 "limits": {

@@ -9,6 +9,7 @@ from typing import Literal, Protocol, TypeVar
 from msgspec import Raw, Struct, json
 
 from tekhen.core.catalog import Function
+from tekhen.core.formats import FORMAT, Format
 from tekhen.core.values import LOG_LEVELS, Arm, FailureKind, Result
 from tekhen.sandbox import messages
 from tekhen.sandbox.child import results, utilities
@@ -92,6 +93,8 @@ class Run:
         self.loaded = loaded
         self.inbox: SimpleQueue[messages.Reply | None] = SimpleQueue()
         self.stop_requested = False
+        # Only a workflow is replayed, so only it can be bound to older rules.
+        self.format: Format = start.format if isinstance(start, messages.StartWorkflow) else FORMAT
         self._params = params
         self._value_limit = start.value_limit
 
@@ -102,6 +105,7 @@ class Run:
                     "program": self.loaded.description,
                     "params": self._params,
                     "valueLimit": self._value_limit,
+                    "format": self.format,
                     "setup": self._begin(lane),
                 }
                 return json.encode(job).decode()
@@ -146,6 +150,7 @@ class WorkflowRun(Run):
             created_ms=start.created_ms,
             value_limit=start.value_limit,
             lines_logged=start.lines_logged,
+            format=start.format,
             functions=loaded.functions,
             host_imports=loaded.program.host_imports,
             modules=loaded.modules("workflow"),
