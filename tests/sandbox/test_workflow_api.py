@@ -308,9 +308,9 @@ async def test_a_child_too_far_down_is_refused(sandbox, path, limit):
     [
         ("undefined", When()),
         ("{milliseconds: 0}", When(in_ms=0)),
-        ("{seconds: 1.9}", When(in_ms=1000)),
+        ("{seconds: 1.9}", When(in_ms=1900)),
         ("{minutes: 2n}", When(in_ms=120_000)),
-        ("{hours: 1, note: 'x', days: undefined}", When(in_ms=3_600_000)),
+        ("{hours: 1, days: undefined}", When(in_ms=3_600_000)),
         ("{days: 1}", When(in_ms=86_400_000)),
         ("{at: {seconds: 1, nanoseconds: 1}}", When(at_ms=1001)),
         ("{at: {seconds: 1}}", When(at_ms=1000)),

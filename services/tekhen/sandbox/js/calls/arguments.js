@@ -3,7 +3,7 @@
 (parts) => {
   "use strict";
   const { builtins, toJson } = parts;
-  const { BigInt, Error, Number, TypeError, ceil, getTime, isArray, isWellFormed, trunc } = builtins;
+  const { BigInt, Error, Number, TypeError, ceil, getTime, isArray, isWellFormed, keys, round, trunc } = builtins;
 
   const UNITS = [
     { key: "milliseconds", ms: 1 },
@@ -12,9 +12,11 @@
     { key: "hours", ms: 3_600_000 },
     { key: "days", ms: 86_400_000 },
   ];
+  const TIME_KEYS = [...UNITS.map((unit) => unit.key), "at"];
   const TIME_FORMS =
     "a time must be null, a Date, or an object with exactly one of " +
     "milliseconds, seconds, minutes, hours, days and at";
+  const INSTANT_FORM = "at must be {seconds, nanoseconds}";
 
   const isObject = (value) => typeof value === "object" && value !== null;
   const typeOf = (value) => (value === null ? "null" : typeof value);
@@ -29,12 +31,32 @@
     if (typeof count !== "number" || !(count >= 0 && count < Infinity)) {
       throw new TypeError(`${what} must be a non-negative number`);
     }
-    return trunc(count);
+    return count;
   }
 
-  function readBound(value, what, greatest) {
+  // Format 1 dropped fractions and overlooked unknown keys, and its runs must ask for the same steps again.
+  const isLax = (setup) => setup.format === 1;
+
+  function requireKnownKeys(value, known, what, setup) {
+    if (isLax(setup)) return;
+    const given = keys(value);
+    for (let i = 0; i < given.length; i++) {
+      let isKnown = false;
+      for (let k = 0; k < known.length; k++) isKnown ||= given[i] === known[k];
+      if (!isKnown) throw new TypeError(`unknown key ${toJson(given[i])}: ${what}`);
+    }
+  }
+
+  /** To the nearest millisecond, since a product such as 1.1 * 1000 is not exact. */
+  function readMs(value, what, unitMs, setup) {
     const count = readCount(value, what);
-    const bound = typeof value === "bigint" ? value : BigInt(count);
+    return isLax(setup) ? trunc(count) * unitMs : round(count * unitMs);
+  }
+
+  /** A limit of a range of integers. `toWhole` rounds it so that the range keeps the same ones. */
+  function readBound(value, what, greatest, toWhole, setup) {
+    const count = readCount(value, what);
+    const bound = typeof value === "bigint" ? value : BigInt(isLax(setup) ? trunc(count) : toWhole(count));
     if (bound > greatest) throw new Error(`${what} must be at most ${greatest}`);
     return bound;
   }
@@ -74,26 +96,29 @@
     return ms > 0 ? ms : 0;
   }
 
-  function readInstant(at) {
-    if (!isObject(at)) throw new TypeError("at must be {seconds, nanoseconds}");
-    const seconds = readCount(at.seconds, "at.seconds");
-    return seconds * 1000 + ceil(readCount(at.nanoseconds ?? 0, "at.nanoseconds") / 1e6);
+  function readInstant(at, setup) {
+    if (!isObject(at)) throw new TypeError(INSTANT_FORM);
+    requireKnownKeys(at, ["seconds", "nanoseconds"], INSTANT_FORM, setup);
+    const ms = readMs(at.seconds, "at.seconds", 1000, setup);
+    return ms + ceil(trunc(readCount(at.nanoseconds ?? 0, "at.nanoseconds")) / 1e6);
   }
 
   /** Gives a `When` of core/values.py. */
-  function readWhen(value, { created_ms, limits }) {
+  function readWhen(value, setup) {
+    const { created_ms, limits } = setup;
     const when = { __proto__: null, in_ms: undefined, at_ms: undefined };
     if (value === undefined || value === null) return when;
     if (!isObject(value)) throw new TypeError(TIME_FORMS);
+    requireKnownKeys(value, TIME_KEYS, TIME_FORMS, setup);
 
     const { at } = value;
-    if (at !== undefined) when.at_ms = readInstant(at);
+    if (at !== undefined) when.at_ms = readInstant(at, setup);
     for (let i = 0; i < UNITS.length; i++) {
       const { key, ms } = UNITS[i];
       const count = value[key];
       if (count === undefined) continue;
       if ((when.at_ms ?? when.in_ms) !== undefined) throw new TypeError(TIME_FORMS);
-      when.in_ms = readCount(count, key) * ms;
+      when.in_ms = readMs(count, key, ms, setup);
     }
     if ((when.at_ms ?? when.in_ms) === undefined) when.at_ms = readDate(value);
 
@@ -104,10 +129,11 @@
     return when;
   }
 
-  function readJoinSetName(options, { imports_base_module }) {
-    if (typeof options === "string") return imports_base_module ? options : undefined;
+  function readJoinSetName(options, setup) {
+    if (typeof options === "string") return setup.imports_base_module ? options : undefined;
     if (options === undefined || options === null) return undefined;
     if (!isObject(options)) throw new TypeError(`createJoinSet takes {name}, not ${typeOf(options)}`);
+    requireKnownKeys(options, ["name"], "createJoinSet takes {name}", setup);
     const { name } = options;
     return name === undefined || name === null ? undefined : readText(name, "a join set's name");
   }

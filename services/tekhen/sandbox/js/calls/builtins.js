@@ -29,6 +29,7 @@
       stringify: JSON.stringify,
       ceil: Math.ceil,
       imul: Math.imul,
+      round: Math.round,
       trunc: Math.trunc,
       charCodeAt: uncurry(String.prototype.charCodeAt),
       isWellFormed: uncurry(String.prototype.isWellFormed),

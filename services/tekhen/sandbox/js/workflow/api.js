@@ -2,7 +2,7 @@
 (parts) => {
   "use strict";
   const { builtins, outcomes, readers, interfaceModule, Workflow } = parts;
-  const { BigInt, Date, Number, TypeError } = builtins;
+  const { BigInt, Date, Number, TypeError, ceil, trunc } = builtins;
   const { ChildError, JoinSetExhaustedError, errPayload } = outcomes;
   const { readBound, readJoinSetName, readParams, readStubResult, readText, readWhen } = readers;
 
@@ -71,13 +71,24 @@
     sleep: (when, name) =>
       new Date(workflow.sleep(readWhen(when, setup), readText(name ?? "sleep", "a sleep's name"))),
     randomU64: (min, max) =>
-      fromU64(workflow.randomU64(readBound(min, "min", U64_MAX), readBound(max, "max", U64_MAX + 1n) - 1n)),
+      fromU64(
+        workflow.randomU64(
+          readBound(min, "min", U64_MAX, ceil, setup),
+          readBound(max, "max", U64_MAX + 1n, ceil, setup) - 1n,
+        ),
+      ),
     randomU64Inclusive: (min, max) =>
-      fromU64(workflow.randomU64(readBound(min, "min", U64_MAX), readBound(max, "max", U64_MAX))),
-    randomString: (min, max) => {
-      const limit = setup.limits.value_bytes;
-      return workflow.randomString(readBound(min, "min", limit), readBound(max, "max", limit + 1));
-    },
+      fromU64(
+        workflow.randomU64(
+          readBound(min, "min", U64_MAX, ceil, setup),
+          readBound(max, "max", U64_MAX, trunc, setup),
+        ),
+      ),
+    randomString: (min, max) =>
+      workflow.randomString(
+        readBound(min, "min", setup.limits.value_bytes, ceil, setup),
+        readBound(max, "max", setup.limits.value_bytes + 1, ceil, setup),
+      ),
     getResult: (id) => workflow.getResult(readId(id)),
     stub: (id, result) => workflow.stub(readId(id), readStubResult(result)),
     ChildError,
