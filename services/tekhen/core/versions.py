@@ -18,11 +18,7 @@ def for_new_execution(state: State, asked: Deployed) -> Deployed:
     if active_id == asked.deployment_id:
         return asked
     active = state.function(active_id, asked.function.ffqn)
-    if (
-        active is not None
-        and active.kind == asked.function.kind
-        and active.signature.is_interchangeable_with(asked.function.signature)
-    ):
+    if active is not None and _is_same_function(active, asked.function):
         return Deployed(active_id, active)
     return asked
 
@@ -31,4 +27,12 @@ def for_next_run(state: State, execution: Execution) -> Deployed:
     """The code that an execution started on, unless the active code takes over by name."""
     own = Deployed(execution.deployment_id, state.function_of(execution))
     newest = for_new_execution(state, own)
-    return newest if newest.function.locking_strategy == "by_ffqns" else own
+    return newest if newest is not own and takes_over(newest.function, own.function) else own
+
+
+def takes_over(active: Function, own: Function) -> bool:
+    return active.locking_strategy == "by_ffqns" and _is_same_function(active, own)
+
+
+def _is_same_function(active: Function, other: Function) -> bool:
+    return active.kind == other.kind and active.signature.is_interchangeable_with(other.signature)

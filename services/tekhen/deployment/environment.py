@@ -29,17 +29,22 @@ class Surroundings:
     allow_unavailable: bool = False
     is_stored: bool = False
     secret_values: set[str] = field(default_factory=set, repr=False)  # those read so far
+    lacks: list[str] = field(default_factory=list)  # the warnings of what this node cannot give
 
     def report_unavailable(self, path: KeyPath, message: str, remedy: tuple[str, ...] = ()) -> None:
         is_allowed = self.allow_unavailable or self.is_stored
-        (self.document.warn if is_allowed else self.document.report)(path, message, remedy)
+        (self._note_lack if is_allowed else self.document.report)(path, message, remedy)
+
+    def _note_lack(self, path: KeyPath, message: str, remedy: tuple[str, ...] = ()) -> None:
+        self.document.warn(path, message, remedy)
+        self.lacks.append(str(self.document.warnings[-1]))
 
     def report_unset(self, path: KeyPath, variable: str) -> None:
         self.report_unavailable(path, _unset(variable))
 
     def report_on_this_node(self, path: KeyPath, message: str) -> None:
         """For a mistake that may not have been one where the deployment was stored."""
-        (self.document.warn if self.is_stored else self.document.report)(path, message)
+        (self._note_lack if self.is_stored else self.document.report)(path, message)
 
     def interpolate(self, path: KeyPath, text: str) -> str | None:
         lookup = Lookup(self)

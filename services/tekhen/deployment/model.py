@@ -99,6 +99,8 @@ class Deployment:
     # Every secret that this node knows for it, none empty. They must reach no log or history.
     secret_values: frozenset[str] = field(default=frozenset(), repr=False)
     grants: tuple[Grant, ...] = ()
+    # By component name: the variables, secrets and grants that it needs and this node cannot give.
+    lacks: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def functions(self) -> dict[str, Function]:

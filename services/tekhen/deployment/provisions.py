@@ -4,6 +4,7 @@ Whatever the policy does not grant is left out, also where the lack is only a wa
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import orjson
 import tomlkit
@@ -58,6 +59,8 @@ class Provisions:
         name: str,
         source_digest: str,
     ) -> None:
+        self.lacks: list[str] = []
+        around = replace(around, lacks=self.lacks)
         self._around, self._path = around, path
         self._env_keys = {key_of(entry) for entry in table.env_vars}
         self._bound: dict[str, str] = {}

@@ -109,6 +109,7 @@ class _Verifier:
         )
         self._webhooks: dict[str, Webhook] = {}
         self._grants: list[Grant] = []
+        self._provisions: dict[str, Provisions] = {}  # by component name
         self._scan = cache(scan)  # Components share modules.
         self._components: dict[str, Component] = {}
         self._used: dict[str, bytes] = {}
@@ -148,6 +149,7 @@ class _Verifier:
             self._crons,
             frozenset(self._around.secret_values - {""}),
             tuple(self._grants),
+            {name: tuple(given.lacks) for name, given in self._provisions.items() if given.lacks},
         )
 
     def _add(self, path: KeyPath, kind: FunctionKind, table: Declared) -> None:
@@ -217,7 +219,7 @@ class _Verifier:
     def _provide(
         self, path: KeyPath, table: ActivityJs | ActivityExec | WebhookJs, name: str, source_digest: str
     ) -> Provisions:
-        given = Provisions(self._around, path, table, name, source_digest)
+        given = self._provisions[name] = Provisions(self._around, path, table, name, source_digest)
         if given.grant.is_exec or given.grant.secrets:
             self._grants.append(given.grant)
         return given

@@ -71,6 +71,7 @@ class Offer(Struct, frozen=True):
     id: str
     version: int
     ffqn: str
+    deployment_id: str = ""  # the activity's own, where that is known
 
 
 class Offers(Protocol):

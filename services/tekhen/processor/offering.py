@@ -30,14 +30,18 @@ class _Function:
 class Offering:
     def __init__(self, offers: Offers) -> None:
         self._offers = offers
-        self._functions: dict[str, _Function] = {}
+        # By FFQN and then by deployment, so that code which no worker can run holds up no other version.
+        self._functions: dict[str, dict[str, _Function]] = {}
         self._has_offers_out = asyncio.Event()
 
     def offer(self, activity: Execution) -> None:
-        function = self._functions.get(activity.ffqn)
+        versions = self._functions.setdefault(activity.ffqn, {})
+        for deployment_id in [each for each in versions if each != activity.deployment_id]:
+            self._withdraw(versions, deployment_id, activity.id)
+        function = versions.get(activity.deployment_id)
         if function is None:
-            function = self._functions[activity.ffqn] = _Function()
-        offer = Offer(activity.id, activity.version, activity.ffqn)
+            function = versions[activity.deployment_id] = _Function()
+        offer = Offer(activity.id, activity.version, activity.ffqn, activity.deployment_id)
         if activity.id in function.out and function.out[activity.id].offer == offer:
             return
         function.out.pop(activity.id, None)
@@ -45,12 +49,19 @@ class Offering:
         self._send(function)
 
     def withdraw(self, activity: Execution) -> None:
-        if function := self._functions.get(activity.ffqn):
-            function.held_back.pop(activity.id, None)
-            function.out.pop(activity.id, None)
-            self._send(function)
-            if not function.out:
+        if versions := self._functions.get(activity.ffqn):
+            for deployment_id in list(versions):  # Its start may have moved it to another.
+                self._withdraw(versions, deployment_id, activity.id)
+            if not versions:
                 del self._functions[activity.ffqn]
+
+    def _withdraw(self, versions: dict[str, _Function], deployment_id: str, activity_id: str) -> None:
+        function = versions[deployment_id]
+        function.held_back.pop(activity_id, None)
+        function.out.pop(activity_id, None)
+        self._send(function)
+        if not function.out:
+            del versions[deployment_id]
 
     def _send(self, function: _Function) -> None:
         while function.held_back and len(function.out) < _OUT_PER_FUNCTION:
@@ -65,7 +76,7 @@ class Offering:
             await self._has_offers_out.wait()
             await asyncio.sleep(_SWEEP_S)
             now = time.monotonic()
-            for function in self._functions.values():
+            for function in (each for versions in self._functions.values() for each in versions.values()):
                 for out in function.out.values():
                     if now - out.sent_at >= out.patience_s:
                         out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)

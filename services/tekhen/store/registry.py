@@ -10,6 +10,7 @@ from msgspec import DecodeError, json
 from ulid import ULID
 
 from tekhen.core import limits
+from tekhen.core.catalog import Function
 from tekhen.core.control import (
     ControlRecord,
     DeploymentActivated,
@@ -19,10 +20,11 @@ from tekhen.core.control import (
     SourceStarted,
 )
 from tekhen.core.formats import FORMAT
+from tekhen.core.versions import takes_over
 from tekhen.deployment.mistakes import InvalidDeployment, Mistake
 from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
-from tekhen.log.protocol import Log, Record, StorageError
+from tekhen.log.protocol import Log, Offer, Record, StorageError
 from tekhen.log.retry import until_answered
 from tekhen.store.cache import FoldCache
 
@@ -57,6 +59,7 @@ class Registry:
         self.stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
         self._loaded: dict[str, Deployment] = {}
+        self._declined: set[tuple[str, str]] = set()  # deployment ids and component names
         self.source_starts: dict[str, dict[int, int]] = {}
         self._changed = asyncio.Event()
         for key, kept in self._cache.rocks.scan(_RECORDS):
@@ -163,6 +166,31 @@ class Registry:
         """How many runs of a function the active deployment allows in one process at a time."""
         active = self.loaded_active
         return active.components[ffqn].instance_limit if active and ffqn in active.components else None
+
+    def can_run(self, deployment_id: str, component_name: str) -> bool:
+        """For a loaded deployment. The first refusal of each component is logged."""
+        lacks = self._loaded[deployment_id].lacks.get(component_name)
+        if lacks and (deployment_id, component_name) not in self._declined:
+            self._declined.add((deployment_id, component_name))
+            log.warning(
+                "this node leaves %s of %s to other nodes until it is restarted with what it lacks:\n%s",
+                component_name,
+                deployment_id,
+                "\n".join(lacks),
+            )
+        return not lacks
+
+    def can_take(self, offer: Offer) -> bool:
+        """Whether this node can run the code that the fold will choose. True if that is not loaded yet."""
+        active_id = self.active_id or ""
+        own, active = (self._function(each, offer.ffqn) for each in (offer.deployment_id, active_id))
+        if active is not None and (own is None or takes_over(active, own)):
+            return self.can_run(active_id, active.component_name)
+        return own is None or self.can_run(offer.deployment_id, own.component_name)
+
+    def _function(self, deployment_id: str, ffqn: str) -> Function | None:
+        deployment = self._loaded.get(deployment_id)
+        return None if deployment is None else deployment.functions.get(ffqn)
 
     async def load(self, deployment_id: str) -> Deployment:
         """Waits if this node has not yet read that far in the control stream."""

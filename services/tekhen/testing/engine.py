@@ -1,6 +1,7 @@
 """An embedded engine on a thread of its own, whose clock skips ahead while a test waits for it."""
 
 import asyncio
+import dataclasses
 import json
 import os
 import threading
@@ -67,7 +68,8 @@ class Engine:
         settings = structs.replace(settings, http_server=tuple(listeners))
         # A replaced activity has no use for its variables and secrets.
         options = Options(environ=environ, policy=policy, allow_unavailable_runtime_config=True)
-        deployment = load(manifest, options)
+        # No other node could take what this one leaves, and a test may never reach what is unset.
+        deployment = dataclasses.replace(load(manifest, options), lacks={})
         self._faults: list[BaseException] = []
         self._functions = deployment.functions
         self._clock = ManualClock()

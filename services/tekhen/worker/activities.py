@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from tekhen.core.events import Attempt, Ending
+from tekhen.core.events import Attempt, Ending, Interrupted
 from tekhen.core.values import HttpTrace, Logged
 from tekhen.outbound import Outbound, Visit
 from tekhen.outbound.callbacks import Callbacks
@@ -41,6 +41,9 @@ class Activities:
             return await self._stand_ins[attempt.ffqn](attempt)
         deployment = await self._registry.load(attempt.deployment_id)
         component = deployment.components[attempt.ffqn]
+        # An offer is taken on what the node knew then, and the fold may have chosen other code.
+        if not self._registry.can_run(attempt.deployment_id, component.function.component_name):
+            return Interrupted("its worker lacks a variable, a secret or a grant that it needs")
         visit = self._outbound.visit(component.access, deployment.secret_values)
         job = ActivityJob(
             execution_id=activity_id,

@@ -56,8 +56,9 @@ class Worker:
                     offer = await self._log.offers.take()
                     if active := await self._registry.active():
                         self._slots.follow(active.components)
-                    self._slots.add(offer)
-                    self._fill_slots()
+                    if self._registry.can_take(offer):  # Otherwise its owner will offer it again.
+                        self._slots.add(offer)
+                        self._fill_slots()
             finally:
                 self._is_serving = False
 
@@ -69,7 +70,7 @@ class Worker:
         active = self._registry.loaded_active
         if active is not None and self._is_serving and not self._draining:
             self._slots.follow(active.components)
-            if slot := self._slots.take_now(offer):
+            if self._registry.can_take(offer) and (slot := self._slots.take_now(offer)):
                 self._begin(slot)
 
     async def _wait_for_room(self) -> None:

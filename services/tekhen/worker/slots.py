@@ -57,12 +57,10 @@ class Slots:
         return any(map(self._is_free, self._pools))
 
     def add(self, offer: Offer) -> None:
-        """A script that this node may not run is left to the others: its owner will offer it again."""
-        if self._is_allowed(offer.ffqn):
-            offers = self._held_back.setdefault(offer.ffqn, OrderedDict())
-            offers[offer.id] = offer
-            if len(offers) > _HELD_PER_FUNCTION:
-                offers.popitem(last=False)
+        offers = self._held_back.setdefault(offer.ffqn, OrderedDict())
+        offers[offer.id] = offer
+        if len(offers) > _HELD_PER_FUNCTION:
+            offers.popitem(last=False)
 
     def fill(self) -> Iterator[Slot]:
         """Gives out every slot that an offer can have. Functions take turns."""
@@ -74,17 +72,13 @@ class Slots:
             yield slot
 
     def take_now(self, offer: Offer) -> Slot | None:
-        return self._take(offer) if self._may_start(offer.ffqn) and self._is_allowed(offer.ffqn) else None
+        return self._take(offer) if self._may_start(offer.ffqn) else None
 
     def _take(self, offer: Offer) -> Slot:
         slot = Slot(offer, self._pool_of(offer.ffqn), _BRIEF_SHARE if offer.ffqn in self._brief else 1)
         self._taken[slot.pool] += slot.share
         self._running[offer.ffqn] += 1
         return slot
-
-    def _is_allowed(self, ffqn: str) -> bool:
-        component = self._components.get(ffqn)
-        return component is None or component.script is None or component.script.is_allowed
 
     async def in_turn(self, slot: Slot, code: Callable[[], Awaitable[Ending]]) -> Ending:
         """Runs the code once fewer attempts are running than there are slots."""

@@ -68,6 +68,8 @@ class _Listener:
         match = self._routers[deployment_id].match(request.method, path)
         if match is None:
             raise Refused(404, _NO_ROUTE)
+        if not registry.can_run(deployment_id, match.webhook.name):
+            raise Refused(503, "This server cannot run that handler. Its log has the cause")
         with Pass(self._room, self._webhooks.room) as admitted:
             given = messages.handler_request(request, await self._read_body(request, admitted))
             return await self._webhooks.handle(deployment_id, deployment, match, given, admitted, deadline)
