@@ -32,6 +32,7 @@ class Gateway:
     value_limit: int
     max_body_bytes: int
     readiness: Callable[[], str | None]  # None when ready, else the reason
+    unreachable_partitions: Callable[[], list[int]] = list
     sse_by_default: bool = False
     sandbox: "Sandbox | None" = None
     deployer: "Deployer | None" = None

@@ -12,6 +12,7 @@ from tekhen.log.kafka.directory import Directory
 from tekhen.log.kafka.inspector import KafkaInspector, client_id
 from tekhen.log.kafka.log import KafkaLog, open_kafka
 from tekhen.log.kafka.peers import Peers
+from tekhen.log.kafka.reach import Reach
 from tekhen.log.kafka.router import Router
 from tekhen.log.kafka.sources import SourceReader
 from tekhen.log.protocol import Owners
@@ -40,6 +41,7 @@ class Cluster:
         services.push_async_callback(self.inspector.close)
         log.connection.member_name = client_id(self.inspector.this_node)
         self._directory = Directory(log.connection)
+        self._reach = Reach(self._directory, self._peers, url, settings.kafka.session_timeout.total_ms)
 
     async def introduce(self) -> None:
         """With another secret, this node would take partitions that no other node could reach."""
@@ -52,7 +54,8 @@ class Cluster:
             )
 
     async def connect(self, processor: Processor | None) -> Owners:
-        return Router(self.log.partitions, self._directory, self._peers, processor)
+        await self._services.start(self._reach.serve())
+        return Router(self.log.partitions, self._directory, self._reach, processor)
 
     def peer_routes(self, processor: Processor) -> list[web.RouteDef]:
         return self._peers.routes(processor)
@@ -104,6 +107,9 @@ class Cluster:
 
     def why_unready(self) -> str | None:
         return None if self.log.is_reachable else "Kafka does not answer"
+
+    def unreachable_partitions(self) -> list[int]:
+        return self._reach.unreachable_partitions()
 
 
 async def open_cluster(

@@ -48,6 +48,13 @@ def _families(metrics: "Metrics", inbox_ends: Mapping[int, int]) -> Iterator[Met
         {(*_endpoint(route), status): each for (route, status), each in metrics.requests.items()},
         *("method", "route", "status"),
     )
+    unreachable = metrics.unreachable_partitions()
+    yield _gauge(
+        "partition_unreachable",
+        "1 while its owner is alive but cannot be reached from this node",
+        {(number,): number in unreachable for number in range(metrics.log.partitions)},
+        "partition",
+    )
     if metrics.worker is not None:
         yield _gauge("attempts_running", "Activity attempts on this node", {(): metrics.worker.attempts})
     if metrics.processor is not None:

@@ -39,6 +39,9 @@ class Fabric(Protocol):
 
     def why_unready(self) -> str | None: ...
 
+    def unreachable_partitions(self) -> list[int]:
+        """Those whose owner is alive, but cannot be reached from this node."""
+
 
 class Alone:
     def __init__(self, log: EmbeddedLog, this_node: Member) -> None:
@@ -61,6 +64,9 @@ class Alone:
 
     def why_unready(self) -> str | None:
         return None
+
+    def unreachable_partitions(self) -> list[int]:
+        return []
 
 
 async def open_fabric(

@@ -117,6 +117,7 @@ class Node:
             value_limit=cells.max_persisted_value_size_bytes,
             max_body_bytes=cells.max_transport_message_size_bytes,
             readiness=why_unready,
+            unreachable_partitions=fabric.unreachable_partitions,
             sse_by_default=config.options.policy.mode == "app",
             sandbox=sandbox,
             deployer=deployer,
@@ -127,7 +128,7 @@ class Node:
         if api is not None:
             app = create_app(gateway, only_probes="gateway" not in self._roles)
             app[INSPECTION] = Inspection(fabric.inspector, settings)
-            Metrics(log, processor, worker).attach(app)
+            Metrics(log, processor, worker, fabric.unreachable_partitions).attach(app)
             app.add_routes(fabric.peer_routes(processor) if processor else [])
             await services.enter_async_context(listeners.answering(app, api))
             self.api_url = listeners.url_of(api)

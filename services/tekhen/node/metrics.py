@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -23,6 +24,7 @@ class Metrics:
     log: Log
     processor: Processor | None
     worker: Worker | None
+    unreachable_partitions: Callable[[], list[int]]
     # By route and status. A route is a pattern, and an unknown path or method has none.
     requests: defaultdict[tuple[web.AbstractRoute | None, int], Histogram] = field(
         default_factory=lambda: defaultdict(Histogram)

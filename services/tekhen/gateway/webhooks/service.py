@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 from ulid import ULID
 
-from tekhen.core import limits, webhooks
+from tekhen.core import ids, limits, webhooks
 from tekhen.core.events import Interrupted, WebhookHandler
 from tekhen.core.values import LogLine, Ok, Run
 from tekhen.deployment.model import Deployment
@@ -85,9 +85,7 @@ class Webhooks:
             time_limit_ms=self.settings.request_timeout.total_ms,
             value_limit=self.gateway.value_limit,
         )
-        recording = Recording(
-            self.gateway.owners, new_execution_id(), handler, partial(self._record, admitted)
-        )
+        recording = Recording(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
         visit = self._outbound.visit(webhook.access, deployment.secret_values)
         host = WebhookHost(self.gateway, self.callbacks, deployment, visit, recording)
         job = WebhookJob(
@@ -122,6 +120,14 @@ class Webhooks:
         if recording.is_started:
             await asyncio.wait([recording.closed], timeout=_FINISH_WITHIN_S)
         return response
+
+    def _new_id(self) -> str:
+        """On a partition that can be reached, or reports that wait for theirs would come to fill the room."""
+        avoided, partitions = self.gateway.unreachable_partitions(), self.gateway.owners.partitions
+        while True:
+            drawn = new_execution_id()
+            if len(avoided) in (0, partitions) or ids.partition_of(drawn, partitions) not in avoided:
+                return drawn
 
     def _record(self, admitted: Pass, recording: Recording) -> None:
         task = self._tasks.create_task(recording.serve())

@@ -16,6 +16,7 @@ from tekhen.log.protocol import Moved
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 0.25
+_IDLE_LOOK_EVERY_S = 2.0
 _ANSWER_WITHIN_S = 3.0
 
 
@@ -24,10 +25,11 @@ class _FaustMember(Struct):
 
 
 class Directory:
-    """It looks at the group only while some request depends on the answer."""
+    """It looks at the group often only while some request depends on the answer."""
 
     def __init__(self, connection: Connection) -> None:
         self.urls: dict[int, str] = {}  # by partition
+        self.is_current = False  # not during a rebalance, nor while Kafka does not answer
         self._connection = connection
         self._admin: AIOKafkaAdminClient | None = None
         self._calls: dict[asyncio.Timeout, int] = {}
@@ -55,7 +57,9 @@ class Directory:
         try:
             while True:
                 if not self._calls:
-                    await self._is_needed.wait()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_IDLE_LOOK_EVERY_S):
+                            await self._is_needed.wait()
                 self._is_needed.clear()
                 await self.look()
                 await asyncio.sleep(_LOOK_EVERY_S)
@@ -69,7 +73,8 @@ class Directory:
         except (TimeoutError, KafkaError, OSError) as error:
             log.debug("cannot describe the group", exc_info=error)
             await self._close()
-            return
+            urls = None
+        self.is_current = urls is not None
         if urls is not None:
             for call, partition in self._calls.items():
                 if urls.get(partition) != self.urls.get(partition) and not call.expired():

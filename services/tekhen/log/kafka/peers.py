@@ -89,20 +89,20 @@ class Peers:
             raise Unavailable(content.decode())
         raise Moved(content.decode(), maybe_appended=response.status != HTTPStatus.MISDIRECTED_REQUEST)
 
+    async def accepts(self, url: str) -> bool:
+        """Whether a processor gives a signed answer there, and soon."""
+        try:
+            async with asyncio.timeout(_CONNECT_WITHIN_S):
+                await self.call(url, Call(_NO_PARTITION, query=ReadExecution("")))
+        except Moved as moved:
+            return moved.__cause__ is None
+        except (Unavailable, TimeoutError):
+            pass
+        return False
+
     async def refusing(self, urls: Collection[str]) -> list[str]:
         """Those that turn this node away, unless another accepts it. One that is silent has no say."""
-
-        async def accepts(url: str) -> bool:
-            try:
-                async with asyncio.timeout(_CONNECT_WITHIN_S):
-                    await self.call(url, Call(_NO_PARTITION, query=ReadExecution("")))
-            except Moved as moved:
-                return moved.__cause__ is None
-            except (Unavailable, TimeoutError):
-                pass
-            return False
-
-        greetings = [asyncio.ensure_future(accepts(url)) for url in urls]
+        greetings = [asyncio.ensure_future(self.accepts(url)) for url in urls]
         try:
             for greeting in asyncio.as_completed(greetings):
                 if await greeting:

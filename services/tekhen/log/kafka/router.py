@@ -8,7 +8,8 @@ from tekhen.core import ids
 from tekhen.core.events import CancelRequested, PauseRequested, TreeEvent, UnpauseRequested, Verdict
 from tekhen.core.queries import Answer, AnyQuery, AwaitExecution, Query
 from tekhen.log.kafka.directory import Directory
-from tekhen.log.kafka.peers import Call, Peers
+from tekhen.log.kafka.peers import Call
+from tekhen.log.kafka.reach import Reach
 from tekhen.log.protocol import Moved, Owners, Unavailable
 
 _PATIENCE_S = 9.0
@@ -18,10 +19,10 @@ _NOT_REPEATABLE = (CancelRequested, PauseRequested, UnpauseRequested)
 
 
 class Router:
-    def __init__(self, partitions: int, directory: Directory, peers: Peers, local: Owners | None) -> None:
+    def __init__(self, partitions: int, directory: Directory, reach: Reach, local: Owners | None) -> None:
         self.partitions = partitions
         self._directory = directory
-        self._peers = peers
+        self._reach = reach
         self._local = local
 
     async def propose(self, event: TreeEvent) -> Verdict:
@@ -55,4 +56,4 @@ class Router:
                 if moved.maybe_appended:
                     raise
         async with self._directory.owner_of(call.partition) as url:
-            return await self._peers.call(url, call)
+            return await self._reach.call(url, call)
