@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.chaos import audit
 from tests.chaos.bank import APP, Bank
 from tests.chaos.clients import Clients
+from tests.chaos.network import Network, cut
 from tests.harness import topics
 from tests.harness.broker_kafka import kafka_cluster
 from tests.harness.cluster import Cluster
@@ -23,9 +24,12 @@ from tests.harness.waiting import eventually
 from tests.harness.workload import PatientEngine
 
 _SETTLE_S = 300
+_NODES = 3
+# Some splits outlast the time after which a node is given up, or reported as unreachable.
+_SPLIT_S = (1, 25)
 
 
-def kill_node(chance, nodes, _brokers, wipe=False):
+def kill_node(chance, nodes, _brokers, _network, wipe=False):
     node = chance.choice(nodes)
     node.kill()
     if wipe and node.data_dir.exists():
@@ -34,11 +38,11 @@ def kill_node(chance, nodes, _brokers, wipe=False):
     node.launch()
 
 
-def wipe_node(chance, nodes, brokers):
-    kill_node(chance, nodes, brokers, wipe=True)
+def wipe_node(chance, nodes, brokers, network):
+    kill_node(chance, nodes, brokers, network, wipe=True)
 
 
-def freeze_node(chance, nodes, _brokers):
+def freeze_node(chance, nodes, _brokers, _network):
     process = chance.choice(nodes).process
     process.send_signal(signal.SIGSTOP)
     try:
@@ -47,11 +51,33 @@ def freeze_node(chance, nodes, _brokers):
         process.send_signal(signal.SIGCONT)
 
 
-def kill_broker(chance, _nodes, brokers):
+def kill_broker(chance, _nodes, brokers, _network):
     broker = chance.choice(brokers)
     broker.kill()
     time.sleep(chance.uniform(0, 10))
     broker.start()
+
+
+def hide_node(chance, _nodes, _brokers, network):
+    with cut([chance.choice(network.to_node)]):
+        time.sleep(chance.uniform(*_SPLIT_S))
+
+
+def split_all_nodes(chance, _nodes, _brokers, network):
+    with cut(network.to_node):
+        time.sleep(chance.uniform(*_SPLIT_S))
+
+
+def split_node_from_brokers(chance, nodes, _brokers, network):
+    """From one of them, or from all."""
+    number = chance.randrange(_NODES)
+    nodes[number].wait_until_ready()  # One that loses Kafka while it starts may give up.
+    links = network.to_brokers[number]
+    with cut(chance.sample(links, chance.choice([1, len(links), len(links)]))):
+        time.sleep(chance.uniform(*_SPLIT_S))
+
+
+FAULTS = [kill_node, wipe_node, freeze_node, kill_broker, hide_node, split_all_nodes, split_node_from_brokers]
 
 
 def require_alive(nodes):
@@ -62,20 +88,26 @@ def require_alive(nodes):
 def run(folder, seconds, seed, pause_s):
     chance, bank, faults = random.Random(seed), Bank(seed), Counter()
     with ExitStack() as stack:
-        brokers = [stack.enter_context(broker).launch() for broker in kafka_cluster(folder)]
+        network = stack.enter_context(Network(_NODES))
+        brokers = [
+            stack.enter_context(network.add_broker(broker)).launch() for broker in kafka_cluster(folder)
+        ]
         addresses = ",".join(broker.wait_until_ready().address for broker in brokers)
         cluster = stack.enter_context(Cluster(folder, addresses, partitions=6))
         cluster.brokers = addresses.split(",")
-        nodes = [cluster.node().start("-d", APP.write(folder / "app")) for _ in range(3)]
+        manifest = APP.write(folder / "app")
+        nodes = [network.add_node(cluster.node()).start("-d", manifest) for _ in range(_NODES)]
         with Clients(cluster, stack.enter_context(MockHttp(bank.respond)).url, seed, pause_s) as clients:
-            began = time.monotonic()
+            began, to_come = time.monotonic(), []
             while (elapsed_s := time.monotonic() - began) < seconds:
-                fault = chance.choice([kill_node, wipe_node, freeze_node, kill_broker])
+                # In rounds, so that even a short run meets every kind.
+                to_come = to_come or chance.sample(FAULTS, len(FAULTS))
+                fault = to_come.pop()
                 print(
                     f"{elapsed_s:4.0f} s  {len(clients.acknowledged)} acknowledged  {fault.__name__}",
                     flush=True,
                 )
-                fault(chance, nodes, brokers)
+                fault(chance, nodes, brokers, network)
                 faults[fault.__name__] += 1
                 time.sleep(chance.uniform(2, 10))
                 require_alive(nodes)
