@@ -89,6 +89,12 @@ class Client(HttpClient):
         """Newest first. The filters are the query parameters of `GET /v1/executions`."""
         return cast("Iterator[ExecutionStatus]", self.pages("/executions", key="created_at", **filters))
 
+    def is_function(self, name: str) -> bool:
+        """Whether this is the whole name of a function that is active or has executions."""
+        if any(each["ffqn"] == name for each in self.get("/functions")):
+            return True
+        return bool(name and self.get("/executions", function=name, show_derived=True, length=1))
+
     def events(self, execution_id: str) -> Iterator[Event]:
         path = f"{path_of(execution_id)}/events"
         return cast("Iterator[Event]", self.pages(path, items="events", key="version", including_cursor=True))

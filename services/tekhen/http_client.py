@@ -130,7 +130,7 @@ class HttpClient:
             page = answer[items][:: -1 if query.get("direction") == "older" else 1] if items else answer
             if not page:
                 return
-            yield from page
+            yield from page[:limit]  # A page may be longer than was asked for.
             limit = None if limit is None else limit - len(page)
             query |= {parameter: page[-1][key], "including_cursor": False}
 

@@ -293,8 +293,9 @@ def test_answering_a_stub(engine, story):
     def put(target, body):
         return said(engine.request("PUT", f"/v1/executions/{target}/stub", body, TEXT))
 
-    for wrong in ({"ok": "five"}, {}, {"ok": 1, "err": "both"}, {"maybe": 1}, 5):
+    for wrong in ({"ok": "five"}, {}, {"ok": 1, "err": "both"}, 5):
         assert put(stub, wrong)[0] == 422
+    assert put(stub, {"maybe": 1})[0] == 400
     assert put(stub, {"err": "x" * VALUE_LIMIT})[0] == 413
     assert put(run, {"ok": 1})[0] == 400
     assert put(f"{story}.n:echoes_1", {"ok": 1}) == (404, {"err": "function not found"})
@@ -485,7 +486,7 @@ def test_list_filters(engine, listed):
         ({"interface": "t:listed/job@1.0.0"}, runs[:6]),
         ({"function": LISTED_PARENT}, runs[6:]),
         ({"component_digest": sample["component_digest"]}, runs[:6]),
-        ({"deployment_id": sample["deployment_id"], "unknown": "ignored"}, runs),
+        ({"deployment_id": sample["deployment_id"], "order": "created_at"}, runs),
         ({"deployment_id": "Dep_other"}, []),
         ({"execution_id_prefix": listed["blocked"], "ffqn_prefix": ""}, [listed["blocked"]]),
     ]:
@@ -522,7 +523,9 @@ def test_unknown_and_malformed_ids(engine):
         ("PUT", action) for action in ("cancel", "pause", "unpause")
     ]
     for method, action in calls:
-        unknown = engine.request(method, path_of(UNKNOWN, action), follow=True)
+        unknown = engine.request(
+            method, path_of(UNKNOWN, action), **({"follow": True} if action in READS[:2] else {})
+        )
         assert said(unknown) == (404, {"err": "execution not found"})
         for malformed in ("E_1", f"{UNKNOWN}\n", f"{UNKNOWN}.n:é_1", f"{UNKNOWN}.n:{'/' * 4096}_1"):
             reply = engine.request(method, path_of(malformed, action))

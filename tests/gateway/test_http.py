@@ -3,88 +3,23 @@
 import asyncio
 import json
 import logging
-from contextlib import asynccontextmanager
-from types import SimpleNamespace
-from unittest.mock import AsyncMock
 
 import aiohttp
 import pytest
-from aiohttp import web
 from msgspec.structs import replace
 
 from tekhen.core import ids, limits
-from tekhen.core.events import ACCEPTED
-from tekhen.core.queries import AwaitExecution, Snapshot
-from tekhen.core.rows import Execution
+from tekhen.core.queries import Snapshot
 from tekhen.core.values import Ok, When
 from tekhen.deployment.model import digest_of
 from tekhen.gateway import following
-from tekhen.gateway.app import Gateway, create_app
 from tekhen.log.protocol import Unavailable
+from tests.gateway.scripted import ID, PATH, WAITING, ScriptedOwners, serving
 
-ID = "E_01ARZ3NDEKTSV4RRFFQ69G5FAV"
-PATH = f"/v1/executions/{ID}"
 TOKEN = "s3cret-token"
 JSON = {"Content-Type": "application/json"}
 SSE = {"Accept": "text/event-stream"}
-WAITING = Snapshot(Execution(ID, "a:b/c.d", "workflow", "Dep_1", "sha256:0", 100, 1, 1, 1, version=0))
 DONE = Snapshot(replace(WAITING.execution, phase="finished", outcome="ok", version=1), Ok("7", "u8"))
-
-
-class ScriptedOwners:
-    """Accepts every write. Each wait gets the next of `awaited`, and past their end it never returns."""
-
-    partitions = 3
-
-    def __init__(self, *awaited):
-        self.awaited = list(awaited)
-        self.proposed = []
-        self.answer = lambda partition, query: WAITING
-        self.waiting = asyncio.Event()
-
-    async def propose(self, event):
-        self.proposed.append(event)
-        return ACCEPTED
-
-    async def ask(self, partition, query):
-        if not isinstance(query, AwaitExecution):
-            answer = self.answer(partition, query)
-        elif self.awaited:
-            answer = self.awaited.pop(0)
-        else:
-            self.waiting.set()
-            await asyncio.Future()
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-
-@asynccontextmanager
-async def serving(owners=None, **changes):
-    owners = owners or ScriptedOwners()
-    settings = {
-        "token_hashes": None,
-        "value_limit": 400,
-        "max_body_bytes": 1 << 20,
-        "readiness": lambda: None,
-    }
-    app = create_app(
-        Gateway(owners, SimpleNamespace(active_id=None, catch_up=AsyncMock()), **settings | changes)
-    )
-    runner = web.AppRunner(app, handler_cancellation=True)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    port = runner.addresses[0][1]
-    async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
-
-        async def call(method, path, **options):
-            async with session.request(method, path, **options) as response:
-                return response.status, await response.text()
-
-        try:
-            yield SimpleNamespace(call=call, session=session, owners=owners, runner=runner, port=port)
-        finally:
-            await runner.cleanup()
 
 
 async def test_only_a_known_bearer_token_gets_past_the_probes():

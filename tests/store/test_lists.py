@@ -52,7 +52,7 @@ def rarely(values, default=None):
 CHANGES = st.tuples(one_of(IDS), one_of(FUNCTIONS), one_of(STATES), one_of("12"), one_of("12"))
 PAGES = st.builds(
     Page,
-    cursor=st.none() | st.integers(-1, 16) | st.just(2**70),
+    cursor=st.none() | st.integers(-1, 8) | st.just(2**70),
     newer=st.booleans(),
     length=st.integers(1, 16),
     including_cursor=st.booleans(),
@@ -94,16 +94,18 @@ def matches(row, state, query):
 
 def expected(model, query):
     found = [row for row, state in model.values() if matches(row, state, query)]
-    return sorted(found, key=lambda row: row.created_us, reverse=not query.page.newer)[: query.page.length]
+    found.sort(key=lambda row: (row.created_us, row.id), reverse=not query.page.newer)
+    times = {row.created_us for row in found[: query.page.length]}
+    return [row for row in found if row.created_us in times]
 
 
 def commit(store, model, changes, offset):
     state = store.state()
     for id_, ffqn, listed_state, deployment_id, digest in changes:
         old = state.execution(id_)
-        created_us = old.created_us if old else len(model) + 1
+        created_us = old.created_us if old else len(model) % 7 + 1  # as when the clock steps back
         fresh = Execution(
-            id_, old.ffqn if old else ffqn, "workflow", deployment_id, digest, 1, created_us, 0, 0
+            id_, old.ffqn if old else ffqn, "workflow", deployment_id, digest, 1, created_us, 0, 0, format=2
         )
         row = replace(fresh, **STATES[listed_state])
         state.put(EXECUTIONS, EXECUTIONS.key(id_), row)

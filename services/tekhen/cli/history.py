@@ -25,7 +25,9 @@ derived_option = click.option("--show-derived", is_flag=True, help="Include chil
 
 
 @click.command("list")
-@click.option("--ffqn", metavar="PREFIX", help="Only functions whose name starts with this.")
+@click.option(
+    "--ffqn", metavar="NAME", help="Only this function or, if none is so named, those that start so."
+)
 @click.option("-e", "--execution-id", metavar="PREFIX", help="Only ids that start with this.")
 @derived_option
 @click.option("--hide-finished", is_flag=True, help="Only unfinished executions.")
@@ -42,10 +44,12 @@ def list_executions(
 ) -> None:
     """List executions, newest first."""
     with connect() as client:
+        is_whole = ffqn is not None and client.is_function(ffqn)
         executions = client.pages(
             "/executions",
             limit=limit,
             key="execution_id",
+            function=ffqn if is_whole else None,
             ffqn_prefix=ffqn,
             execution_id_prefix=execution_id,
             show_derived=show_derived,

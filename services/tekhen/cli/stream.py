@@ -43,7 +43,9 @@ def stream() -> None:
 @stream.command()
 @click.argument("topic", default="inbox")
 @tree_option
-@click.option("--ffqn", metavar="PREFIX", help="Only functions whose name starts with this.")
+@click.option(
+    "--ffqn", metavar="NAME", help="Only this function or, if none is so named, those that start so."
+)
 @click.option(
     "-t", "--type", "types", multiple=True, metavar="TYPE", help="Only this event type. Repeatable."
 )

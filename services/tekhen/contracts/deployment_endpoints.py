@@ -83,7 +83,7 @@ DEPLOYMENTS = (
         {200: Answer("In the manifest's order, by kind.", list[shapes.Component])},
         (
             _WHICH,
-            Parameter("type", ComponentType, "Only of this type."),
+            Parameter("type", list[ComponentType], "Any of these types."),
             Parameter("name", str, "Only the one of this name."),
             Parameter("digest", str, "Only those with this digest."),
             Parameter("ffqn", str, "Only those with an export that starts so."),

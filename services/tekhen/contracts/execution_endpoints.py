@@ -51,6 +51,10 @@ _FILTERS = (
     Parameter("created_from", Time, "Created at or after this time."),
     Parameter("created_to", Time, "Created at or before this time."),
 )
+# Obelisk's clients send these.
+_ORDER = Parameter("order", Literal["created_at"], "The only order.")
+_NO_FOLLOW = Parameter("follow", Literal["false"], "This list cannot be followed.")
+_BACKTRACE_ID = Parameter("include_backtrace_id", bool, "No effect: ask for a backtrace by its `version`.")
 _LOG_FILTERS = (
     Parameter("level", list[LogLevel], "Any of these levels."),
     Parameter("stream_type", list[Stream], "Any of these streams."),
@@ -90,8 +94,13 @@ EXECUTIONS = (
         "GET /v1/executions",
         "listExecutions",
         "List the executions that match all filters",
-        {200: Answer("Newest first.", list[ExecutionStatus])},
-        (*_FILTERS, Parameter("cursor", str, "An execution id or a creation time."), *paging("older")),
+        {200: Answer("Newest first, and past `length` to end a tie in `created_at`.", list[ExecutionStatus])},
+        (
+            *_FILTERS,
+            Parameter("cursor", str, "An execution id or a creation time."),
+            *paging("older"),
+            _ORDER,
+        ),
     ),
     Operation(
         "GET /v1/execution-counts",
@@ -132,7 +141,7 @@ EXECUTIONS = (
         "getEvents",
         "Read an execution's events",
         {200: Answer("Ascending.", pages.EventPage)},
-        (EXECUTION_ID, Parameter("version", Count, "The cursor."), *paging("newer")),
+        (EXECUTION_ID, Parameter("version", Count, "The cursor."), *paging("newer"), _BACKTRACE_ID),
     ),
     Operation(
         f"GET {_ONE}/responses",
@@ -144,6 +153,7 @@ EXECUTIONS = (
             Parameter("cursor", Count, "A response's `cursor`."),
             Parameter("join_set", str, "A join set's id or name. It filters the page after that is cut."),
             *paging("newer"),
+            _NO_FOLLOW,
         ),
     ),
     Operation(
@@ -158,6 +168,8 @@ EXECUTIONS = (
             Parameter("responses_cursor_from", Count, "The cursor after which responses start."),
             length("responses_length"),
             Parameter("responses_including_cursor", bool, "Include the response at the cursor."),
+            _BACKTRACE_ID,
+            _NO_FOLLOW,
         ),
     ),
     Operation(
@@ -173,7 +185,7 @@ EXECUTIONS = (
         "getLogs",
         "Read an execution's logs",
         {200: Answer("Nearest to the cursor first.", list[Log])},
-        (EXECUTION_ID, *_LOG_FILTERS, *paging("newer", reads.MAX_LOG_PAGE_LENGTH)),
+        (EXECUTION_ID, *_LOG_FILTERS, *paging("newer", reads.MAX_LOG_PAGE_LENGTH), _NO_FOLLOW),
     ),
     Operation(
         f"PUT {_ONE}/stub",

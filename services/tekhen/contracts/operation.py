@@ -33,7 +33,7 @@ class Answer(NamedTuple):
 
 
 ERRORS = {
-    400: "A malformed id, query or body, or parameters that do not fit the function.",
+    400: "A malformed id, query or body, an unknown name in one, or parameters that do not fit the function.",
     404: "No such thing.",
     409: "It contradicts what has already happened.",
     413: "Over a size limit, which the message names.",
@@ -62,13 +62,14 @@ class Operation:
         errors = set(self.errors)
         if self.parameters:
             described["parameters"] = [_parameter(each, definitions) for each in self.parameters]
-            errors |= {400, 404} if any(each.place == "path" for each in self.parameters) else {400}
+        if any(each.place == "path" for each in self.parameters):
+            errors.add(404)
         if self.body is not None:
             content = {JSON: {"schema": definitions.schema_of(self.body)}}
             described["requestBody"] = {"required": True, "content": content}
-            errors |= {400, 413, 415, 422}
+            errors |= {413, 415, 422}
         if self.needs_token:
-            errors |= {401, 503}
+            errors |= {400, 401, 503}
         else:
             described["security"] = []
         responses = {status: {"$ref": f"#/components/responses/{status}"} for status in errors}

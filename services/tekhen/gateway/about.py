@@ -1,20 +1,16 @@
 """The endpoints that describe the node and its deployment."""
 
 import asyncio
-from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from aiohttp import web
 
 from tekhen.gateway import parameters
 from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.declared_inputs import OPENAPI_FILE
 from tekhen.gateway.extensions import extensions_of
 from tekhen.gateway.replies import JSON, Refused, id_reply, lines_reply, message_reply, prefers_text
 from tekhen.gateway.writes import new_execution_id
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel holds the folder inside the package. In a checkout it is at the top.
-_SCHEMAS = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parents[1] / "schemas"
 
 
 class ListedFunction(TypedDict):
@@ -34,9 +30,7 @@ async def readiness(request: web.Request) -> web.Response:
 
 
 async def openapi(_request: web.Request) -> web.Response:
-    return web.Response(
-        body=await asyncio.to_thread((_SCHEMAS / "openapi.json").read_bytes), content_type=JSON
-    )
+    return web.Response(body=await asyncio.to_thread(OPENAPI_FILE.read_bytes), content_type=JSON)
 
 
 async def fresh_execution_id(request: web.Request) -> web.Response:

@@ -2,10 +2,11 @@
 
 import hmac
 import logging
+from collections.abc import Mapping
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
@@ -15,6 +16,7 @@ from tekhen.gateway import (
     cluster,
     components,
     dead_letters,
+    declared_inputs,
     deployments,
     listing,
     other_sites,
@@ -106,6 +108,7 @@ def create_app(gateway: Gateway, *, only_probes: bool = False) -> web.Applicatio
         client_max_size=gateway.max_body_bytes,
         handler_args={"logger": logger},
     )
+    app.middlewares.append(_refusing_undeclared(declared_inputs.published() | ui.INPUTS))
     app[GATEWAY] = gateway
     app[FOLLOWERS] = Followers()
     app.on_shutdown.append(app[FOLLOWERS].end_all)
@@ -136,6 +139,17 @@ async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.Str
         if request.match_info.handler not in ui.OPEN_HANDLERS:  # Any site may link to the UI.
             other_sites.check_origin(request)
     return await handler(request)
+
+
+def _refusing_undeclared(declared: Mapping[tuple[str, str], declared_inputs.Inputs]) -> Middleware:
+    @web.middleware
+    async def refuse_undeclared(request: web.Request, handler: Handler) -> web.StreamResponse:
+        resource = request.match_info.route.resource
+        if resource is not None and (inputs := declared.get((request.method, resource.canonical))):
+            await declared_inputs.check(request, inputs)
+        return await handler(request)
+
+    return refuse_undeclared
 
 
 def _has_valid_token(request: web.Request) -> bool:

@@ -1,6 +1,7 @@
 """Reads JSON bodies of a bounded size."""
 
 import codecs
+import re
 from typing import TypeVar
 
 import msgspec
@@ -9,10 +10,19 @@ from aiohttp.http import HttpProcessingError
 
 from tekhen.core import intake
 from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.replies import JSON, Refused
+from tekhen.gateway.replies import JSON, Refused, unknown_name
 from tekhen.gateway.webhooks.admission import Pass
 
-Body = TypeVar("Body")
+
+class Fields(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+Body = TypeVar("Body", bound=Fields)
+
+_NO_FIELDS = msgspec.json.Decoder(Fields)
+# msgspec has no exception of its own for this.
+_UNKNOWN_FIELD = re.compile("Object contains unknown field `(.*)`", re.DOTALL)
 
 # Room in a body for a value's escapes and indentation, and for all that is not a value.
 _BODY_BYTES_PER_VALUE_BYTE = 16
@@ -33,6 +43,18 @@ async def read_body(
             return await read_body(request, decoder, admitted)
     if request.content_type != JSON and not request.content_type.endswith("+json"):
         raise Refused(415, f"the body must be JSON, sent with `Content-Type: {JSON}`")
+    return _decode(await _read_bytes(request, admitted), decoder)
+
+
+async def read_no_fields(request: web.Request) -> None:
+    """Some clients send an empty value where an endpoint takes no body."""
+    with admit(request) as admitted:
+        content = await _read_bytes(request, admitted)
+    if bytes(content.strip()) not in (b"", b"null"):
+        _decode(content, _NO_FIELDS)
+
+
+async def _read_bytes(request: web.Request, admitted: Pass) -> bytearray:
     gateway = request.app[GATEWAY]
     limit, content = _body_limit(gateway), bytearray()
     if (request.content_length or 0) > limit:
@@ -45,9 +67,15 @@ async def read_body(
             admitted.add_bytes(len(chunk))
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise Refused(400, "the body is cut short, or does not match its stated encoding") from None
+    return content
+
+
+def _decode(content: bytearray, decoder: msgspec.json.Decoder[Body]) -> Body:
     try:
         return decoder.decode(content.removeprefix(codecs.BOM_UTF8))
     except msgspec.ValidationError as error:
+        if unknown := _UNKNOWN_FIELD.fullmatch(str(error)):
+            raise unknown_name("body field", unknown[1], decoder.type.__struct_fields__) from None
         raise Refused(422, f"the body has the wrong shape: {str(error)[: intake.CAUSE_CHARS]}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise intake.NotJson("the body", content, error) from None

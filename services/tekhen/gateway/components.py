@@ -49,7 +49,8 @@ async def function_wit(request: web.Request) -> web.Response:
 
 async def list_components(request: web.Request) -> web.Response:
     types = parameters.choices(request, "type", dict.fromkeys(COMPONENT_TYPES.values()))
-    name, digest, prefix = (parameters.text(request, key) for key in ("name", "digest", "ffqn"))
+    name, digest = (parameters.exact_filter(request, key) for key in ("name", "digest"))
+    prefix = parameters.text(request, "ffqn")
     with_exports, with_imports, with_extensions = (
         parameters.flag(request, key) for key in ("exports", "imports", "extensions")
     )

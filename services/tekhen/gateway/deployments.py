@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tekhen.store.shapes import deployments as shapes
 
 
-class Switch(msgspec.Struct):
+class Switch(bodies.Fields):
     apply: bool | None = None
     hot_redeploy: bool | None = None  # an older name of `apply`
     allow_unavailable_runtime_config: bool | None = None

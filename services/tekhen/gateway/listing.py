@@ -2,7 +2,6 @@
 
 import heapq
 from collections import Counter
-from itertools import islice
 from operator import attrgetter
 
 from aiohttp import web
@@ -17,21 +16,24 @@ from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.replies import json_reply, lines_reply
 from tekhen.log.protocol import ask_all
 from tekhen.store import views
+from tekhen.store.lists import first_page
 
 _FINISHED = frozenset(state for state in LISTED_STATES if state.startswith("finished"))
 
 
 async def list_executions(request: web.Request) -> web.Response:
+    if (order := parameters.text(request, "order")) not in (None, "created_at"):
+        raise parameters.malformed("order", order, "created_at, the only order that is supported")
     page = parameters.from_time(parameters.page(request, newer=False), await _cursor_ns(request))
     query = ListExecutions(
         page,
         ffqn_prefix=parameters.text(request, "ffqn_prefix") or "",
-        package=parameters.text(request, "package"),
-        interface=parameters.text(request, "interface"),
-        function=parameters.text(request, "function"),
+        package=parameters.exact_filter(request, "package"),
+        interface=parameters.exact_filter(request, "interface"),
+        function=parameters.exact_filter(request, "function"),
         id_prefix=parameters.text(request, "execution_id_prefix") or "",
-        component_digest=parameters.text(request, "component_digest"),
-        deployment_id=parameters.text(request, "deployment_id"),
+        component_digest=parameters.exact_filter(request, "component_digest"),
+        deployment_id=parameters.exact_filter(request, "deployment_id"),
         states=_states(request),
         with_children=parameters.flag(request, "show_derived"),
         kinds=_kinds(request),
@@ -41,8 +43,8 @@ async def list_executions(request: web.Request) -> web.Response:
         query = replace(query, created_to_us=to_ns // 1000)
     owners = request.app[GATEWAY].owners
     matches = await ask_all(owners, query)
-    nearest_first = heapq.merge(*matches, key=attrgetter("created_us"), reverse=not page.newer)
-    shown = [views.execution_view(execution) for execution in islice(nearest_first, page.length)]
+    nearest_first = heapq.merge(*matches, key=attrgetter("created_us", "id"), reverse=not page.newer)
+    shown = [views.execution_view(execution) for execution in first_page(nearest_first, page.length)]
     if page.newer:
         shown.reverse()
     return lines_reply(request, shown, map(text_forms.execution_line, shown))
@@ -50,7 +52,8 @@ async def list_executions(request: web.Request) -> web.Response:
 
 async def count_executions(request: web.Request) -> web.Response:
     owners, by_state = request.app[GATEWAY].owners, Counter(dict.fromkeys(LISTED_STATES, 0))
-    prefix, function = parameters.text(request, "ffqn_prefix") or "", parameters.text(request, "function")
+    prefix = parameters.text(request, "ffqn_prefix") or ""
+    function = parameters.exact_filter(request, "function")
     query = CountByDeployment(parameters.flag(request, "show_derived"), prefix, _kinds(request), function)
     for answer in await ask_all(owners, query):
         for _, state, count in answer:

@@ -14,16 +14,17 @@ from tekhen.deployment.model import Package, digest_of
 from tekhen.deployment.references import Reference, references
 from tekhen.gateway import bodies
 from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, quoted
+from tekhen.gateway.replies import Refused, quoted, unknown_name
 from tekhen.store.registry import Registry
 
 if TYPE_CHECKING:
     from tekhen.store.shapes import deployments as shapes
 
 _DEPLOYMENT_ID = re.compile("Dep_[0-7][0-9A-HJKMNP-TV-Z]{25}")
+_FILE_PART = re.compile("file|sha256:.*")
 
 
-class Submission(msgspec.Struct):
+class Submission(bodies.Fields):
     deployment_toml: str
     description: str | None = None
     allow_unavailable_runtime_config: bool | None = None
@@ -63,7 +64,7 @@ async def read_submission(request: web.Request) -> tuple[Submission, list[Upload
 
 
 async def _read_parts(request: web.Request) -> tuple[dict[str, str], list[Upload]]:
-    fields, uploads, size = {}, list[Upload](), 0
+    fields, uploads, size = dict[str, str](), list[Upload](), 0
     limit = min(request.app[GATEWAY].max_body_bytes, limits.DEPLOYMENT_BYTES)
     async for part in await request.multipart():
         if not isinstance(part, BodyPartReader):
@@ -74,7 +75,10 @@ async def _read_parts(request: web.Request) -> tuple[dict[str, str], list[Upload
             if (size := size + len(chunk)) > limit:
                 raise Refused(413, f"the package exceeds the limit of {limit} bytes")
         if part.name in Submission.__struct_fields__:
-            fields[part.name] = content.decode()
+            if fields.setdefault(part.name, text := content.decode()) != text:
+                raise Refused(400, f"form field `{part.name}` takes one value, and was given several")
+        elif part.filename is None and not _FILE_PART.fullmatch(part.name or "file"):
+            raise unknown_name("form field", _whole(part.name or ""), Submission.__struct_fields__)
         elif len(uploads) == limits.DEPLOYMENT_FILES:
             raise Refused(413, f"the package exceeds the limit of {limits.DEPLOYMENT_FILES} files")
         else:

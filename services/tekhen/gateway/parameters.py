@@ -51,6 +51,13 @@ def text(request: web.Request, name: str) -> str | None:
     return value or None
 
 
+def exact_filter(request: web.Request, name: str) -> str | None:
+    """An empty value, as from an unset variable, must not match everything."""
+    if request.query.get(name) == "":
+        raise Refused(400, f"query parameter `{name}` is empty; leave it out to match everything")
+    return text(request, name)
+
+
 def flag(request: web.Request, name: str, *, default: bool = False) -> bool:
     value = request.query.get(name)
     return default if value is None else _one_of(name, value, ("true", "false")) == "true"

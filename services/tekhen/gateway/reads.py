@@ -27,7 +27,7 @@ MAX_LOG_PAGE_LENGTH = 200
 MAX_BATCH_IDS = 1000
 
 
-class BatchBody(msgspec.Struct):
+class BatchBody(bodies.Fields):
     execution_ids: list[str]
 
 
@@ -62,6 +62,7 @@ async def events(request: web.Request) -> web.Response:
 
 
 async def responses(request: web.Request) -> web.Response:
+    _refuse_following(request)
     page, join_set = parameters.numbered_page(request, "cursor"), _join_set(request)
     snapshot = await _snapshot(request, responses=page)
     max_cursor = snapshot.execution.responses
@@ -76,6 +77,7 @@ async def responses(request: web.Request) -> web.Response:
 
 
 async def events_and_responses(request: web.Request) -> web.Response:
+    _refuse_following(request)
     snapshot = await _snapshot(
         request,
         entries=Page(
@@ -121,6 +123,7 @@ async def first_and_last_events(request: web.Request) -> web.Response:
 
 
 async def logs(request: web.Request) -> web.Response:
+    _refuse_following(request)
     execution_id = parameters.execution_id(request)
     show_logs = parameters.flag(request, "show_logs", default=True)
     show_streams = parameters.flag(request, "show_streams", default=True)
@@ -147,6 +150,12 @@ async def logs(request: web.Request) -> web.Response:
     return lines_reply(request, shown, lines)
 
 
+def _refuse_following(request: web.Request) -> None:
+    """One page would pass for the whole stream."""
+    if parameters.flag(request, "follow"):
+        raise Refused(400, "`follow=true` is not supported for this list; read it page by page")
+
+
 async def _snapshot(
     request: web.Request, *, entries: Page | None = None, responses: Page | None = None
 ) -> Snapshot:
@@ -155,7 +164,7 @@ async def _snapshot(
 
 
 def _join_set(request: web.Request) -> str | None:
-    given = parameters.text(request, "join_set")
+    given = parameters.exact_filter(request, "join_set")
     if given is None:
         return None
     join_set = given if ":" in given else f"n:{given}"

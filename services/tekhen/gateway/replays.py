@@ -53,11 +53,12 @@ class AdvanceAnswer(TypedDict):
     expected: NotRequired[int]
 
 
-class AdvanceBody(msgspec.Struct):
+class AdvanceBody(bodies.Fields):
     captured_writes: list[msgspec.Raw]
+    persist_backtrace: bool | None = None  # has no effect, since any step's backtrace is found by replay
 
 
-class UpgradeBody(msgspec.Struct):
+class UpgradeBody(bodies.Fields):
     old: str
     new: str
     skip_determinism_check: bool | None = None

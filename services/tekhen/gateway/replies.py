@@ -1,7 +1,7 @@
 """Answers, as JSON or as text, whichever the caller prefers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 import orjson
@@ -28,6 +28,12 @@ class Refused(Exception):
 def quoted(text: str) -> str:
     """The caller's own text, fit to go into a message."""
     return f"`{printable(text[:_QUOTED_CHARS])}{'…' if len(text) > _QUOTED_CHARS else ''}`"
+
+
+def unknown_name(kind: str, name: str, known: Collection[str]) -> Refused:
+    return Refused(
+        400, f"unknown {kind} {quoted(name)}; this endpoint takes {', '.join(sorted(known)) or 'none'}"
+    )
 
 
 @lru_cache(maxsize=64)

@@ -53,17 +53,24 @@ _CANCEL: _Refusals = {
 _DELAY: _Refusals = {**_CANCEL, Code.NOT_FOUND: (404, "delay not found")}
 
 
-class SubmitBody(msgspec.Struct):
+class SubmitBody(bodies.Fields):
     ffqn: str
     params: Annotated[msgspec.Raw, msgspec.Meta(extra_json_schema={"type": "array"})] = msgspec.field(
         default_factory=lambda: msgspec.Raw(b"[]")
     )
     paused: bool | None = None
     metadata: dict[str, str] | None = None
+    execution_id: str | None = None
+    idempotency_key: str | None = None
+
+
+class StubBody(bodies.Fields):
+    ok: msgspec.Raw = msgspec.Raw()
+    err: msgspec.Raw = msgspec.Raw()
 
 
 _SUBMISSION = msgspec.json.Decoder(SubmitBody)
-_STUB_ANSWER = msgspec.json.Decoder(dict[Arm, msgspec.Raw])
+_STUB_ANSWER = msgspec.json.Decoder(StubBody)
 
 
 def new_execution_id() -> str:
@@ -75,12 +82,13 @@ async def submit(request: web.Request) -> web.StreamResponse:
 
 
 async def submit_with_id(request: web.Request) -> web.StreamResponse:
-    execution_id = parameters.execution_id(request)
-    if not ids.is_top_level_id(execution_id):
+    return await _submit(request, _checked_new_id(request.match_info["id"]))
+
+
+def _checked_new_id(text: str) -> str:
+    if not ids.is_top_level_id(parameters.checked_execution_id(text)):
         raise Refused(400, "this is a child's id, and only its parent workflow can create a child")
-    if "Idempotency-Key" in request.headers:
-        raise Refused(400, "give either an execution id or an Idempotency-Key, not both")
-    return await _submit(request, execution_id)
+    return text
 
 
 async def _submit(request: web.Request, execution_id: str | None) -> web.StreamResponse:
@@ -95,8 +103,10 @@ async def _submit(request: web.Request, execution_id: str | None) -> web.StreamR
 async def _propose_submission(
     request: web.Request, execution_id: str | None, admitted: Pass
 ) -> tuple[str, int]:
-    key = _idempotency_key(request)
     body = await bodies.read_body(request, _SUBMISSION, admitted)
+    execution_id, key = _chosen_id(execution_id, body), _idempotency_key(request, body)
+    if execution_id is not None and key is not None:
+        raise Refused(400, "give either an execution id or an idempotency key, not both")
     value_limit = request.app[GATEWAY].value_limit
     params = intake.parse_value(body.params, "`params`", value_limit)
     if not isinstance(params, list):
@@ -119,9 +129,21 @@ async def _propose_submission(
     return event.id, 201 if is_new else 200
 
 
-def _idempotency_key(request: web.Request) -> str | None:
-    key = request.headers.get("Idempotency-Key")
-    return None if key is None else intake.checked_idempotency_key(key, "Idempotency-Key")
+def _chosen_id(in_path: str | None, body: SubmitBody) -> str | None:
+    if body.execution_id is None:
+        return in_path
+    if in_path not in (None, body.execution_id):
+        raise Refused(400, "`execution_id` names another execution than the path")
+    return _checked_new_id(body.execution_id)
+
+
+def _idempotency_key(request: web.Request, body: SubmitBody) -> str | None:
+    in_header = request.headers.get("Idempotency-Key")
+    if body.idempotency_key is None:
+        return None if in_header is None else intake.checked_idempotency_key(in_header, "Idempotency-Key")
+    if in_header not in (None, body.idempotency_key):
+        raise Refused(400, "`idempotency_key` and the Idempotency-Key header differ; give only one")
+    return intake.checked_idempotency_key(body.idempotency_key, "`idempotency_key`")
 
 
 async def answer_stub(request: web.Request) -> web.Response:
@@ -134,9 +156,10 @@ async def answer_stub(request: web.Request) -> web.Response:
 
 async def answer_from_body(request: web.Request, execution_id: str, admitted: Pass) -> web.Response:
     answer = await bodies.read_body(request, _STUB_ANSWER, admitted)
-    if len(answer) != 1:
+    if bool(answer.ok) == bool(answer.err):
         raise Refused(422, 'the body has the wrong shape: it must be either {"ok": value} or {"err": value}')
-    ((arm, raw),) = answer.items()
+    arm: Arm = "ok" if answer.ok else "err"
+    raw = answer.ok or answer.err
     name, value_limit = f"`{arm}`", request.app[GATEWAY].value_limit
     value = intake.stored_text(intake.parse_value(raw, name, value_limit), name, value_limit)
     await _propose(request, StubAnswered(execution_id, arm, value), _STUB)

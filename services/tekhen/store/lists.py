@@ -29,9 +29,20 @@ def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execut
         for _, execution_id in takewhile(lambda found: first_us <= found[0] <= last_us, candidates)
         if execution_id.startswith(query.id_prefix)
     )
-    return list(
-        islice((found for found in executions if indexes.group_of(found) in groups), query.page.length)
-    )
+    return first_page((found for found in executions if indexes.group_of(found) in groups), query.page.length)
+
+
+def first_page(nearest_first: Iterable[Execution], length: int) -> list[Execution]:
+    """The first `length`, and any more that share the last one's creation time.
+
+    Times can tie once the clock has stepped back, and the next page starts beyond the last time of this one.
+    """
+    page: list[Execution] = []
+    for execution in nearest_first:
+        if len(page) >= length and not (page and page[-1].created_us == execution.created_us):
+            break
+        page.append(execution)
+    return page
 
 
 def count_executions(store: PartitionStore, query: CountByDeployment) -> list[tuple[str, ListedState, int]]:

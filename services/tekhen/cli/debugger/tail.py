@@ -77,6 +77,7 @@ class Filter:
         self._client = client
         self._topic = topic
         self._ffqn = ffqn
+        self._is_whole_name = ffqn is not None and client.is_function(ffqn)
         self._types = set(types)
         self._function_of = lru_cache(maxsize=100_000)(self._ask_function)
         if topic == "inbox" and (unknown := self._types.difference(_INBOX_TYPES)):
@@ -90,7 +91,8 @@ class Filter:
             return False
         if self._ffqn is None:
             return True
-        return str((fields or {}).get("ffqn") or self._function_of(any_id)).startswith(self._ffqn)
+        ffqn = str((fields or {}).get("ffqn") or self._function_of(any_id))
+        return ffqn == self._ffqn if self._is_whole_name else ffqn.startswith(self._ffqn)
 
     def _ask_function(self, any_id: str) -> str:
         """Most events name only their execution. A delay counts as its workflow's."""

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from tekhen.gateway.declared_inputs import Inputs
 from tekhen.gateway.ui import files, forms, sign_in
 
 # These need no token. It travels in a header and never in a cookie, so no other site can use it.
@@ -14,3 +15,4 @@ ROUTES = [
     web.post("/ui/api/sign-in", sign_in.redeem),
     web.get("/ui/api/functions", forms.functions),
 ]
+INPUTS = {("GET", "/ui/api/functions"): Inputs(query=frozenset({"deployment_id"}))}
