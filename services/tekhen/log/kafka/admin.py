@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -18,8 +19,15 @@ from tekhen.log.protocol import StorageError, Unavailable
 
 _CONNECT_MS = 10_000
 _PATIENCE_S = 60
+_ELECTION_WITHIN_S = 15
+_NEWS_WITHIN_S = 3
+_POLL_S = 0.1
 _SET_ON_TOPIC = 1  # a setting's source
 _DENIED = (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError)
+
+
+class ReplicasRefused(StorageError):
+    """The cluster cannot give a new topic that many replicas."""
 
 
 @asynccontextmanager
@@ -83,7 +91,7 @@ async def _metadata(client: Any, topics: list[str]) -> Any:
 class Admin:
     def __init__(self, connection: Connection, client: Any, brokers: int, cluster_id: str) -> None:
         self.connection = connection
-        self.brokers = brokers
+        self.live_brokers = brokers  # The cluster may have more.
         self.is_redpanda = cluster_id.startswith("redpanda.")
         self._client = client
 
@@ -122,9 +130,19 @@ class Admin:
             NewTopic(self.connection.topic(name), partitions, replicas, topic_configs=settings)
             for name, (partitions, settings) in wanted.items()
         ]
+        await self._wait_for_controller()
         for topic, code, message in (await self._client.create_topics(new)).topic_errors:
             if code != errors.TopicAlreadyExistsError.errno:
                 _raise_for(code, "Create", topic, message)
+
+    async def _wait_for_controller(self) -> None:
+        """Redpanda names none during an election, and aiokafka then fails with an AttributeError."""
+        client, deadline = self._client._client, time.monotonic() + _ELECTION_WITHIN_S
+        while client.cluster.controller is None:
+            if time.monotonic() > deadline:
+                raise Unavailable("the brokers have elected no controller. Check that most of them run")
+            await asyncio.sleep(_POLL_S)
+            await client.force_metadata_update()
 
     async def replace_overrides(self, name: str, settings: Mapping[str, str]) -> None:
         resource = ConfigResource(ConfigResourceType.TOPIC, self.connection.topic(name), settings)
@@ -134,12 +152,25 @@ class Admin:
 
     async def enlarge(self, name: str, partitions: int) -> None:
         topic = self.connection.topic(name)
+        await self._wait_for_controller()
         try:
             await self._client.create_partitions({topic: NewPartitions(partitions)})
         except errors.InvalidPartitionsError:
             pass  # Another node got there first.
         except errors.BrokerResponseError as error:
-            _raise_for(error.errno, "Alter", topic, str(error))
+            # Redpanda says the same with a code that also has other causes.
+            if not (isinstance(error, errors.InvalidRequestError) and await self._grows_to(name, partitions)):
+                _raise_for(error.errno, "Alter", topic, str(error))
+
+    async def _grows_to(self, name: str, partitions: int) -> bool:
+        """The broker that answers may hear of a change later than the controller."""
+        deadline = time.monotonic() + _NEWS_WITHIN_S
+        while time.monotonic() < deadline:
+            found = (await self.describe([name])).get(name)
+            if found and found.partitions >= partitions:
+                return True
+            await asyncio.sleep(_POLL_S)
+        return False
 
 
 _UNKNOWN = errors.UnknownTopicOrPartitionError.errno
@@ -154,6 +185,11 @@ def _raise_for(code: int, operation: str, topic: str, message: str | None = None
         raise StorageError(
             f"this Kafka user lacks the ACL {operation} on the topic {topic}."
             f" Grant those that `tekhen topics show` lists{advice}"
+        )
+    if error is errors.InvalidReplicationFactorError:
+        raise ReplicasRefused(
+            f"Kafka refused {operation} on the topic {topic}: {(message or error.message).rstrip('.')}."
+            " Set kafka.replication_factor to a number that the brokers accept"
         )
     refusal = Unavailable if error.retriable else StorageError
     raise refusal(f"Kafka refused {operation} on the topic {topic}: {message or error.message}")

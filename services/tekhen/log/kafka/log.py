@@ -174,13 +174,14 @@ async def _first_contact(connection: Connection, settings: Settings) -> topics.L
     brokers = ", ".join(connection.brokers)
     try:
         return await topics.ensure(connection, settings)
-    except Unavailable:
-        log.warning("waiting for Kafka at %s", brokers)
+    except Unavailable as error:
+        reason = str(error)
+        log.warning("waiting for Kafka at %s: %s", brokers, reason)
     try:
         async with asyncio.timeout(_FIRST_CONTACT_WITHIN_S):
             return await until_answered(lambda: topics.ensure(connection, settings))
     except TimeoutError:
-        raise StorageError(f"no Kafka broker answers at {brokers}") from None
+        raise StorageError(f"gave up waiting for Kafka at {brokers}: {reason}") from None
 
 
 def _quieten_libraries() -> None:

@@ -1,15 +1,18 @@
 """Creates an app's topics, and refuses those that would lose data."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tekhen.deployment.settings import Settings
 from tekhen.log.kafka import topology
-from tekhen.log.kafka.admin import Admin, administer
+from tekhen.log.kafka.admin import Admin, ReplicasRefused, administer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.topology import Fault, Found
 from tekhen.log.protocol import StorageError
+
+log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 
@@ -28,6 +31,8 @@ async def ensure(connection: Connection, settings: Settings) -> Layout:
             if "processor" in settings.cluster.roles and not _faults(admin, settings, found):
                 await _enlarge(admin, "activities", found)
     _raise_for_faults(connection, _faults(admin, settings, found))
+    for warning in _warnings(admin, settings, found):
+        log.warning("%s", warning)
     return Layout(found["inbox"].partitions, int(found["inbox"].settings["max.message.bytes"]))
 
 
@@ -69,6 +74,8 @@ async def apply(connection: Connection, settings: Settings, report: Callable[[st
                 admin, name, found
             ):
                 report(f"Enlarged {topic} to {count} partitions.")
+        for warning in _warnings(admin, settings, {name: found[name] for name in found.keys() - before}):
+            report(f"Warning: {warning}.")
         return _faults(admin, settings, await admin.describe(topology.topics()))
 
 
@@ -104,21 +111,27 @@ async def _create_missing(admin: Admin, settings: Settings, found: dict[str, Fou
 async def _create(
     admin: Admin, settings: Settings, names: list[str], found: Mapping[str, Found]
 ) -> dict[str, Found]:
-    replicas = settings.kafka.replication_factor or min(admin.brokers, topology.SAFEST_REPLICAS)
     if "inbox" in found:
         count = found["inbox"].partitions
     else:
         existing = [actual.partitions for actual in found.values() if actual.partitions > 1]
         count = settings.kafka.partitions or max(existing, default=topology.DEFAULT_PARTITIONS)
-    wanted = {
-        name: (
-            topic.partitions or count,
-            topology.creation_settings(topic, settings, replicas, redpanda=admin.is_redpanda),
-        )
-        for name, topic in topology.topics().items()
-        if name in names
-    }
-    await admin.create(wanted, replicas)
+    choices = topology.replica_choices(settings, admin.live_brokers, redpanda=admin.is_redpanda)
+    for replicas in choices:
+        wanted = {
+            name: (
+                topic.partitions or count,
+                topology.creation_settings(topic, settings, replicas, redpanda=admin.is_redpanda),
+            )
+            for name, topic in topology.topics().items()
+            if name in names
+        }
+        try:
+            await admin.create(wanted, replicas)
+            break
+        except ReplicasRefused:
+            if replicas == choices[-1]:
+                raise
     return {name: await _wait_for(admin, name, lambda now: now.has_leaders) for name in names}
 
 
@@ -144,6 +157,20 @@ async def _wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Fo
 def _faults(admin: Admin, settings: Settings, found: Mapping[str, Found]) -> list[Fault]:
     missing = [_missing(name) for name in topology.topics() if name not in found]
     return missing + topology.faults(found, settings, redpanda=admin.is_redpanda)
+
+
+def _warnings(admin: Admin, settings: Settings, found: Mapping[str, Found]) -> list[str]:
+    # A cluster that is still forming knows of fewer brokers than its operator does.
+    brokers = max(admin.live_brokers, len(set(admin.connection.brokers)))
+    if brokers == 1 or settings.kafka.replication_factor == 1:
+        return []
+    odd_only = ", of which Redpanda takes only an odd number" if admin.is_redpanda else ""
+    return [
+        f"{admin.connection.topic(name)} has one replica on a cluster of {brokers} brokers, so losing one"
+        f" disk loses history. Give it more replicas{odd_only}, or set kafka.replication_factor = 1"
+        for name, topic in topology.topics().items()
+        if topic.durability == "required" and name in found and found[name].replicas == 1
+    ]
 
 
 def _missing(name: str) -> Fault:

@@ -104,6 +104,18 @@ def record_bytes(settings: Settings) -> int:
     return min(4 * settings.limits.max_persisted_value_size_bytes + (2 << 20), 2**31 - 1)
 
 
+def replica_choices(settings: Settings, live_brokers: int, *, redpanda: bool) -> list[int]:
+    """The counts to ask for in turn. Brokers that are down are not listed, but can be given replicas."""
+    if settings.kafka.replication_factor:
+        return [settings.kafka.replication_factor]
+    choices = []
+    for replicas in range(SAFEST_REPLICAS, 0, -2 if redpanda else -1):  # Redpanda refuses even counts.
+        choices.append(replicas)
+        if replicas <= live_brokers:
+            break
+    return choices
+
+
 def creation_settings(topic: Topic, settings: Settings, replicas: int, *, redpanda: bool) -> dict[str, str]:
     chosen = topic.initial | topic.required
     if topic.values:
