@@ -18,9 +18,10 @@ x-node: &node
 
 services:
   redpanda:
-    image: redpandadata/redpanda:v25.1.1
+    image: redpandadata/redpanda:v26.1.14
     restart: unless-stopped
-    # Not `--mode dev-container`, which acknowledges records before they are on disk.
+    # The image's own configuration has developer mode on. rpk then skips fsync and turns on write caching
+    # before it applies `--set`, so turning the mode off is not enough: each has to be undone by name.
     command:
       - redpanda
       - start
@@ -32,6 +33,10 @@ services:
       - --unsafe-bypass-fsync=false
       - --kafka-addr=internal://0.0.0.0:9092,external://0.0.0.0:19092
       - --advertise-kafka-addr=internal://redpanda:9092,external://127.0.0.1:19092
+      - --set
+      - redpanda.developer_mode=false
+      - --set
+      - redpanda.write_caching_default=false
       - --set
       - redpanda.auto_create_topics_enabled=false
     ports:

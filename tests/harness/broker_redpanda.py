@@ -1,4 +1,4 @@
-"""Redpanda in a container. It is not in `dev-container` mode, which would skip fsync."""
+"""Redpanda in a container. It is as durable as the one in compose.yaml."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.harness.ports import free_port
 from tests.harness.waiting import PATIENCE_S, eventually
 
-IMAGE = "redpandadata/redpanda:v25.1.1"
+IMAGE = "redpandadata/redpanda:v26.1.14"
 
 
 @cache
@@ -35,9 +35,11 @@ class Redpanda:
             self._docker.start()
         else:
             command = (
-                "redpanda start --smp=1 --memory=1G --reserve-memory=0M --overprovisioned --check=false"
+                "redpanda start --smp=1 --memory=2G --reserve-memory=0M --overprovisioned --check=false"
                 " --unsafe-bypass-fsync=false"
                 f" --kafka-addr=0.0.0.0:9092 --advertise-kafka-addr={self.address}"
+                " --set redpanda.developer_mode=false"
+                " --set redpanda.write_caching_default=false"
                 " --set redpanda.auto_create_topics_enabled=false"
                 " --set redpanda.group_initial_rebalance_delay=0"
                 " --set redpanda.group_min_session_timeout_ms=1000"

@@ -1,6 +1,7 @@
 """What can be said of compose.yaml and the Dockerfile without a Docker engine."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,14 @@ def test_the_broker_syncs_to_a_named_volume():
     assert broker["image"] == IMAGE
     assert "--unsafe-bypass-fsync=false" in broker["command"]
     assert "dev-container" not in " ".join(broker["command"])
+    chosen = dict(value.split("=") for flag, value in pairwise(broker["command"]) if flag == "--set")
+    assert chosen["redpanda.developer_mode"] == "false"
+    assert chosen["redpanda.write_caching_default"] == "false"
     assert broker["volumes"] == ["redpanda:/var/lib/redpanda/data"]
+
+
+def test_the_broker_is_of_a_series_that_acknowledges_with_the_append_time():
+    assert tuple(map(int, IMAGE.rpartition(":v")[2].split("."))) >= (26, 1)
 
 
 def test_replicas_share_no_port_name_or_data_folder():
