@@ -142,4 +142,4 @@ def test_skipping_fires_each_occurrence_of_a_cron(tekhen, manifest):
     calls = []
     engine = tekhen(manifest, activities={COUNT: lambda: calls.append(1) or 0}, crons=True)
     engine.skip(timedelta(days=7))
-    assert len(calls) == 1 + 7
+    assert len(calls) == 7

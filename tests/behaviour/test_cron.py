@@ -56,8 +56,27 @@ def test_entries_across_restarts_and_deployments(tmp_path):
 
         server.start("-d", everything)
         wait_for_more_ticks(engine, 1)
-        assert [len(runs(engine, each)) for each in (SEED, YEARLY, f"obelisk-cron-{TICK}")] == [1, 1, 1]
+        assert [len(runs(engine, each)) for each in (SEED, YEARLY, f"obelisk-cron-{TICK}")] == [1, 0, 1]
         assert engine.get(path_of(ticker_id, "status"))["deployment_id"] == seeded["deployment_id"]
+
+
+def test_an_edited_entry_stays_paused_on_whatever_partition(tmp_path, broker):
+    def deploy(number):
+        app = app_with()
+        app.table("cron", name="tick", ffqn=TICK, params=f'["{number}"]', schedule="@yearly")
+        return "-d", app.write(tmp_path / f"app-{number}")
+
+    def statuses():
+        return [driver["pending_state"]["status"] for driver in runs(engine, f"obelisk-cron-{TICK}")]
+
+    with Cluster(tmp_path, broker.address) as cluster:
+        engine = Engine(cluster.node().start(*deploy(0)).url)
+        (first,) = runs(engine, f"obelisk-cron-{TICK}")
+        assert engine.pause(first["execution_id"]).status == 200
+        for number in (1, 2):
+            cluster.node("gateway").start(*deploy(number)).stop()
+        eventually(lambda: statuses() == ["paused"] * 3, "the new drivers to be paused")
+        assert runs(engine, TICK) == []
 
 
 def test_each_occurrence_fires_once_in_a_kafka_cluster(tmp_path, broker):

@@ -73,7 +73,7 @@ def fleet(generation):
         {"generation": "u32"},
         "result<list<string>, string>",
     )
-    app.table("cron", name="reconcile", ffqn=RECONCILE, params=f"[{generation}]", schedule="@yearly")
+    app.table("cron", name="reconcile", ffqn=RECONCILE, params=f"[{generation}]", schedule="@once")
     app.activity(
         DOWNLOAD,
         """

@@ -1,16 +1,18 @@
 import itertools
 
+import pytest
 from msgspec.structs import replace
 
 from tekhen.core import crons, events, history, ids
 from tekhen.core.catalog import Cron
 from tekhen.core.events import Code
+from tekhen.core.stubs import as_refusal
 from tekhen.core.tables import EXECUTIONS, REQUESTS
 from tests.core.world import FUNCTIONS, START_MS, WORK, World
 
 
-def entry_on(partition):
-    entries = (Cron("job", WORK, "[]", "@hourly", f"sha256:{number}") for number in itertools.count())
+def entry_on(partition, edit=""):
+    entries = (Cron("job", WORK, "[]", "@hourly", f"sha256:{edit}{number}") for number in itertools.count())
     return next(each for each in entries if ids.partition_of(crons.driver_id(each), 3) == partition)
 
 
@@ -50,6 +52,64 @@ def test_two_owners_fire_an_occurrence_once():
     assert world.apply(first).code is Code.STALE
     assert world.apply(firing(world, world.now_ms + 1000)).code is Code.ACCEPTED
     assert len({request.id for request in world.rows(REQUESTS)}) == 2
+
+
+def timed(number, entry, first_ms):
+    return replace(activation(number, entry), activated_ms=START_MS, first_occurrences_ms={"job": first_ms})
+
+
+def deliver_requests(world):
+    while unanswered := world.rows(REQUESTS):
+        verdicts = [(request, world.apply(request)) for request in unanswered]
+        replies = [(request, verdict) for request, verdict in verdicts if verdict.code is not Code.EARLY]
+        assert replies, "they wait for each other"
+        for request, verdict in replies:
+            world.apply(
+                events.RequestAnswered(request.caller_id, request.caller_version, as_refusal(verdict))
+            )
+
+
+def test_a_new_entry_waits_for_its_first_occurrence():
+    world = World()
+    world.apply(timed(1, ENTRY, START_MS + 5000))
+    assert world.apply(firing(world)).code is Code.STALE
+    assert world.apply(events.TimerFired(DRIVER)).shortfall_ms == 5000
+
+
+def test_an_entry_that_returns_does_not_fire_what_it_missed():
+    world = World()
+    world.apply(timed(1, ENTRY, START_MS + 5000))
+    world.apply(activation(2))
+    world.now_ms += 6000
+    world.apply(events.TimerFired(DRIVER))
+    world.apply(timed(3, ENTRY, START_MS + 9000))
+    assert world.apply(firing(world)).code is Code.STALE
+    assert world.apply(events.TimerFired(DRIVER)).shortfall_ms == 3000
+
+
+def test_a_redeployment_leaves_an_unchanged_entry_due():
+    world = started(ENTRY)
+    world.apply(timed(2, ENTRY, START_MS + 9000))
+    assert world.apply(firing(world)).code is Code.ACCEPTED
+
+
+@pytest.mark.parametrize("paused", [True, False])
+@pytest.mark.parametrize("edits", ["b", "bc", "ba", "bab", "bcb"])
+def test_an_edited_entry_is_paused_if_it_was(edits, paused):
+    entries = {"a": ENTRY, "b": entry_on(1, "b"), "c": entry_on(1, "c")}
+    world = started(ENTRY)
+    if paused:
+        world.apply(events.PauseRequested(DRIVER))
+    for number, edit in enumerate(edits, 2):
+        world.apply(activation(number, entries[edit]))
+    newest = crons.driver_id(entries[edits[-1]])
+
+    def fires():
+        return world.apply(events.CronFired(newest, world.execution(newest).version, None, 100)).succeeded
+
+    assert not fires()  # It does not know yet.
+    deliver_requests(world)
+    assert (world.execution(newest).paused, fires()) == (paused, not paused)
 
 
 def test_only_the_newest_activation_counts_in_whatever_order_they_come():

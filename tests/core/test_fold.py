@@ -109,8 +109,12 @@ def test_the_stories_reach_every_kind_of_event():
         for (event, _), verdict in zip(world.inbox, world.verdicts, strict=True)
         if verdict.code is Code.ACCEPTED
     }
-    # Each `CloseContinued` takes a further step, so it has a test of its own.
-    assert set(get_args(events.TreeEvent)) - accepted == {events.CloseContinued}
+    # These have tests of their own.
+    assert set(get_args(events.TreeEvent)) - accepted <= {
+        events.CloseContinued,
+        events.CronTakeoverRequested,
+        events.TimerReset,
+    }
 
 
 INVALID = [
@@ -212,6 +216,35 @@ def test_a_worker_that_lost_its_lease_changes_nothing():
     before = dict(world.stored)
     assert world.apply(events.AttemptEnded(A, "lost", events.Returned(DONE))).code is Code.STALE
     assert (world.stored, world.execution(A).failures) == (before, 0)
+
+
+def lose_attempts(world, count, *, lost=True):
+    waits_ms = []
+    for number in range(count):
+        row = world.execution(A)
+        waits_ms.append(max(0, row.scheduled_us // 1000 - world.now_ms))
+        world.now_ms += waits_ms[-1] + 1
+        world.apply(events.TimerFired(A))
+        assert world.apply(events.AttemptStarted(A, row.version, Run("Exr_1", str(number)))).succeeded
+        world.apply(events.AttemptEnded(A, str(number), events.Interrupted("gone", lost)))
+    return waits_ms
+
+
+def test_an_attempt_that_always_takes_its_node_down_fails_in_the_end():
+    world = World()
+    world.apply(events.Submitted(A, WORK, "[]"))
+    waits_ms = lose_attempts(world, limits.LOST_ATTEMPTS)
+    assert (world.execution(A).outcome, world.execution(A).failures) == (None, 0)
+    assert not any(waits_ms[:11]) and len(set(waits_ms[11:])) > 10
+    lose_attempts(world, 2)  # It has one retry.
+    assert world.entries(A)[-1].result.reason == "its node went down during 32 of its attempts"
+
+
+def test_attempts_that_are_handed_back_in_good_order_are_not_counted():
+    world = World()
+    world.apply(events.Submitted(A, WORK, "[]"))
+    assert not any(lose_attempts(world, 2 * limits.LOST_ATTEMPTS, lost=False))
+    assert (world.execution(A).outcome, world.execution(A).failures) == (None, 0)
 
 
 def test_a_lane_that_outlasts_a_pause_locks_its_workflow_again():

@@ -12,6 +12,7 @@ from tekhen.core.catalog import Cron, Function
 from tekhen.core.effects import Effect, owed, timer_us
 from tekhen.core.fold import fold
 from tekhen.core.formats import FORMAT
+from tekhen.core.outputs import Delivery
 from tekhen.core.state import State
 from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS, PARTITION, REQUESTS, RESPONSES
 from tekhen.core.values import Err, LogLine, Ok, Run, When
@@ -31,6 +32,7 @@ RUN = Run("Exr_1", "Run_1")
 WEBHOOKS = [ids.derived_id(b"webhook", bytes([number])) for number in range(2)]
 HANDLER = events.WebhookHandler(RUN, "Dep_1", "hook", "digest", 30_000, 1 << 20)
 CRONS = tuple(Cron("job", WORK, "[]", "@hourly", f"sha256:{number}") for number in range(4))
+DAY_MS = 24 * 60 * 60 * 1000
 
 
 def activation(number):
@@ -44,10 +46,10 @@ def activation(number):
     return events.Activated(number, f"Dep_{number}", functions)
 
 
-def commit(stored, batch):
+def commit(stored, batch, format=FORMAT):
     """Folds (event, time) pairs as one batch, and returns their verdicts."""
     state = State(stored.get, 1, 3)
-    verdicts = [fold(state, events.Envelope(FORMAT, "", event), time_ms) for event, time_ms in batch]
+    verdicts = [fold(state, events.Envelope(format, "", event), time_ms) for event, time_ms in batch]
     for _, key, _, after, _ in list(state.changes()):
         if after is None:
             del stored[key]
@@ -64,9 +66,9 @@ class World:
         for run in workflows:
             self.apply(events.Submitted(run, CANCELLABLE, "[]"))
 
-    def apply(self, event):
+    def apply(self, event, format=FORMAT):
         self.inbox.append((event, self.now_ms))
-        self.verdicts += commit(self.stored, self.inbox[-1:])
+        self.verdicts += commit(self.stored, self.inbox[-1:], format)
         return self.verdicts[-1]
 
     def rows(self, table, name=None):
@@ -125,7 +127,7 @@ def _progress(world, random):
         elif effect is Effect.WATCH_LEASE:
             lines = (LogLine("info", "working"),)
             endings = [events.Returned(Ok("1", "u32")), events.Returned(Err()), events.TimedOut()]
-            ending = random.choice([*endings, events.Interrupted("stopped")])
+            ending = random.choice([*endings, events.Interrupted("stopped", lost=random.random() < 0.5)])
             yield events.AttemptLogged(row.id, row.run.run_id, 0, lines)
             yield events.AttemptEnded(row.id, row.run.run_id, ending, 0, lines)
     for request in world.rows(REQUESTS):
@@ -143,6 +145,8 @@ def _meddling(world, random):
     yield events.UnpauseRequested(random.choice(paused or rows).id)
     yield events.TimerFired(random.choice(timed or rows).id)
     yield events.StubAnswered(random.choice(stubs or rows).id, "ok", random.choice("12"))
+    guess = ids.child_id(random.choice(ROOTS), f"g:{random.randint(1, 2)}", 1)
+    yield events.StubAnswered(guess, "ok", "1", Delivery("fulfilments", 0, len(world.inbox), 0, b""))
     yield events.Submitted(random.choice(ROOTS), random.choice(list(KINDS)), "[]")
     yield random.choice(world.inbox)[0]
     yield random.choice([*_changes_of_code(world, random)])
@@ -163,7 +167,9 @@ def _report(webhook, number, random):
 
 def _changes_of_code(world, random):
     active = world.rows(PARTITION)[0]
-    yield replace(activation(active.active_control_offset + 2), crons=random.choice([CRONS, ()]))
+    yield replace(
+        activation(active.active_control_offset + 2), crons=random.choice([CRONS[:2], CRONS[2:], ()])
+    )
     for row in world.rows(EXECUTIONS):
         if row.kind != "workflow" or row.ending:
             continue

@@ -5,6 +5,7 @@ from contextlib import closing
 from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic, RecordsToDelete
 
+from tekhen.core import limits
 from tests.cli.harness import HOSTILE, is_harmless
 from tests.debugger.shop import PLACE, RESERVE, Operator
 from tests.harness import topics
@@ -28,10 +29,12 @@ def test_the_embedded_log_has_none(embedded):
     assert embedded.run("stream", "dead-letters", "--redrive").stdout.startswith("0 dead letters")
 
 
-def test_a_fulfilment_that_came_too_soon_is_redriven(kafka):
+def test_a_fulfilment_that_could_not_wait_is_redriven(kafka):
     workflow = kafka.engine.submit(PLACE, "soon", paused=True)
     stub = f"{workflow}.o:2-approve_1"
-    topics.write(kafka.cluster, "fulfilments", {"execution_id": stub, "result": {"ok": "yes"}})
+    answers = [{"execution_id": stub, "result": {"ok": 1}}] * limits.EARLY_ANSWERS
+    answers.append({"execution_id": stub, "result": {"ok": "yes"}})
+    topics.write(kafka.cluster, "fulfilments", *answers, partition=0)
     eventually(lambda: stub in [each["execution_id"] for each in kafka.engine.get("/v1/dead-letters")])
     kafka.engine.unpause(workflow)
     kafka.engine.wait_for(stub)

@@ -151,7 +151,7 @@ def test_bad_fulfilments_become_dead_letters_and_block_nothing(cluster):
         (answer(ok="a", err="b"), "wrong shape"),
         (answer("7", ok="a"), "not an execution id"),
         (answer(run, ok="a"), "cannot be a stub"),
-        (answer(f"E_{ULID()}.n:a_1", ok="a"), "there is no execution"),
+        (answer(f"{run}.n:a_1", ok="a"), "there is no execution"),
         (answer(ok=7), "does not fit"),
     ]
     records = [*(record for record, _ in reasons), answer(ok="yes"), answer(ok="yes"), answer(ok="no")]

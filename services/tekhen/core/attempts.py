@@ -1,8 +1,9 @@
 """An activity's attempts: their start, their log lines, and what their ending leads to."""
 
+import hashlib
 from typing import assert_never
 
-from tekhen.core import closing, history
+from tekhen.core import closing, history, limits
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import (
     ACCEPTED,
@@ -26,6 +27,8 @@ from tekhen.wit.codec import is_permanent
 
 _LONGEST_BACKOFF_MS = 24 * 60 * 60 * 1000
 _RETRY_DETAIL_CHARS = 1024
+_LOSSES_WITHOUT_WAIT = 10
+_FIRST_LOSS_WAIT_MS, _LONGEST_LOSS_WAIT_MS = 250, 20_000
 _NOT_RUNNING = Verdict(Code.STALE, "that attempt is no longer running")
 
 
@@ -71,6 +74,8 @@ def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
         tree.finish(activity, closing.CANCELLED, event.traces)
         return ACCEPTED
     match event.ending:
+        case Interrupted(reason, lost=True):
+            _count_loss(tree, activity, reason)
         case Interrupted(reason):
             tree.record(activity, history.Unlocked(reason))
             tree.make_pending(activity)
@@ -88,6 +93,22 @@ def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
     return ACCEPTED
 
 
+def _count_loss(tree: Tree, activity: Execution, reason: str) -> None:
+    activity.lost_attempts += 1
+    if activity.lost_attempts > limits.LOST_ATTEMPTS:
+        cause = f"its node went down during {activity.lost_attempts} of its attempts"
+        _retry_or_finish(tree, activity, Failure("uncategorized", cause), ())
+        return
+    retry_us = None
+    if (repeats := activity.lost_attempts - _LOSSES_WITHOUT_WAIT) > 0:
+        # Uneven waits part an attempt that brings its node down from those that only ran beside it.
+        longest_ms = min(backoff_ms(_FIRST_LOSS_WAIT_MS, repeats), _LONGEST_LOSS_WAIT_MS)
+        draw = hashlib.blake2b(f"{activity.id} {repeats}".encode(), digest_size=4).digest()
+        retry_us = tree.instant_us(When(in_ms=int.from_bytes(draw) % longest_ms))
+    tree.record(activity, history.Unlocked(reason, retry_us))
+    tree.make_pending(activity, retry_us, set_us=tree.now_us)
+
+
 def backoff_ms(first_ms: int, failures: int) -> int:
     return min(first_ms << min(failures - 1, 64), max(first_ms, _LONGEST_BACKOFF_MS))
 
@@ -102,7 +123,7 @@ def _retry_or_finish(
         return
     retry_us = tree.instant_us(When(in_ms=backoff_ms(function.retry_backoff_ms, activity.failures)))
     tree.record(activity, _temporary_failure(result, retry_us, traces))
-    tree.make_pending(activity, retry_us)
+    tree.make_pending(activity, retry_us, set_us=tree.now_us)
 
 
 def _temporary_failure(result: Result, retry_us: int, traces: tuple[HttpTrace, ...]) -> history.Entry:

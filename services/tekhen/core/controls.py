@@ -84,7 +84,7 @@ def fire_timer(tree: Tree, target: Execution | Delay) -> Verdict:
     if due_us is None:
         return Verdict(Code.STALE, f"{target.id} no longer waits for a time")
     if due_us > tree.now_us:
-        return Verdict(Code.EARLY, "it is not due yet", shortfall_ms=(due_us - tree.now_us + 999) // 1000)
+        return tree.too_early(due_us)
     if isinstance(target, Delay):
         tree.finish_delay(target, cancelled=False)
     else:

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from tekhen.core import closing, history, ids, limits, requests, stubs
+from tekhen.core import closing, early_answers, history, ids, limits, requests, stubs
 from tekhen.core.checks import checked_params
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import (
@@ -164,6 +164,8 @@ def _submit_child(tree: Tree, workflow: Execution, step: history.ChildRequest) -
         workflow.unconsumed += 1
     join_set.children += 1
     _record(tree, workflow, step)
+    if step.refusal is None:
+        early_answers.deliver(tree, child_id)
 
 
 def _submit_delay(tree: Tree, workflow: Execution, step: history.DelayRequest) -> None:
@@ -177,6 +179,7 @@ def _submit_delay(tree: Tree, workflow: Execution, step: history.DelayRequest) -
     join_set.members += 1
     workflow.unconsumed += 1
     delay = Delay(ids.delay_id(workflow.id, step.join_set, step.number), expires_us, workflow.version)
+    delay.set_us = tree.counted_from_us(step.when)
     tree.state.put(DELAYS, DELAYS.key(delay.id), delay)
     if expires_us <= tree.now_us:
         tree.finish_delay(delay, cancelled=False)

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from tekhen.core.rows import Delay, Execution
+from tekhen.core.rows import Delay, EarlyAnswers, Execution
 
 
 class Effect(Enum):
@@ -40,8 +40,17 @@ def _owed_to_workflow(workflow: Execution) -> Effect | None:
     return Effect.RUN_WORKFLOW if workflow.due or workflow.phase == "locked" else None
 
 
-def timer_us(row: Execution | Delay) -> int | None:
+def timer_us(row: Execution | Delay | EarlyAnswers) -> int | None:
     """When the owner owes this row a `TimerFired`."""
     if isinstance(row, Delay):
         return row.expires_us if row.state == "waiting" else None
+    if isinstance(row, EarlyAnswers):
+        return row.answers[0].expires_us
     return row.scheduled_us if row.phase == "pending" and not (row.due or row.paused) else None
+
+
+def timer_set_us(row: Execution | Delay) -> int:
+    """The time from which its timer was counted. 0 if it has none, or waits for a given instant."""
+    if timer_us(row) is None:
+        return 0
+    return row.set_us if isinstance(row, Delay) else row.timer_set_us

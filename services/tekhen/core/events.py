@@ -26,6 +26,8 @@ class Activated(_Event, frozen=True, tag="activated"):
     deployment_id: str
     functions: tuple[Function, ...]
     crons: tuple[Cron, ...] = ()
+    activated_ms: int = 0
+    first_occurrences_ms: dict[str, int] = {}  # after that, by name. A new entry without one fires at once.
 
 
 class Published(_Event, frozen=True, tag="published"):
@@ -33,6 +35,10 @@ class Published(_Event, frozen=True, tag="published"):
 
     topic: OutputTopic
     through: int
+
+
+class ClockCorrected(_Event, frozen=True, tag="clock_corrected"):
+    """The log's clock has been set back, and has stayed there. The trees' clocks may follow it."""
 
 
 class Submitted(_Event, frozen=True, tag="submitted"):
@@ -67,9 +73,22 @@ class UnpauseRequested(_Event, frozen=True, tag="unpause_requested"):
 
 
 class TimerFired(_Event, frozen=True, tag="timer_fired"):
-    """A delay has expired, or a scheduled or backing-off execution has fallen due."""
+    """A delay has expired, or a scheduled or backing-off execution has fallen due.
+
+    For the id of a stub that does not exist, its early answers have waited in vain.
+    """
 
     id: str
+
+
+class TimerReset(_Event, frozen=True, tag="timer_reset"):
+    """A timer was set at `set_us`, by a clock that was ahead."""
+
+    id: str
+    set_us: int
+    # For a cron driver, as in `CronFired`.
+    next_ms: int | None = None
+    after_ms: int = 0
 
 
 class Decided(_Event, frozen=True, tag="decided"):
@@ -150,6 +169,7 @@ class Interrupted(Struct, frozen=True, tag_field="type", tag="interrupted"):
     """The run was stopped through no fault of its code, so it spends no retry."""
 
     reason: str
+    lost: bool = False  # Its node vanished, which the code may have caused after all.
 
 
 Ending = Returned | TimedOut | Crashed | Interrupted
@@ -194,6 +214,7 @@ class CronFired(_Event, frozen=True, tag="cron_fired"):
     version: int  # of the driver when it was due, so that an occurrence fires once
     next_ms: int | None  # None: there is no further occurrence
     value_limit: int
+    after_ms: int = 0  # the time from which `next_ms` was looked up
 
 
 class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
@@ -208,6 +229,7 @@ class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
     scheduled_us: int
     value_limit: int
     paused: bool = False
+    set_us: int = 0  # the time from which `scheduled_us` was counted; 0 if it was given as an instant
 
 
 class StubAnswerRequested(_Event, frozen=True, tag="stub_answer_requested"):
@@ -220,7 +242,16 @@ class StubAnswerRequested(_Event, frozen=True, tag="stub_answer_requested"):
     value: str
 
 
-Request = ScheduleRequested | StubAnswerRequested
+class CronTakeoverRequested(_Event, frozen=True, tag="cron_takeover_requested"):
+    """The driver of an edited entry asks the one before it. A paused one refuses, which pauses the caller."""
+
+    id: str
+    caller_id: str
+    caller_version: int
+    control_offset: int  # of the activation that brought the edit
+
+
+Request = ScheduleRequested | StubAnswerRequested | CronTakeoverRequested
 
 
 class RequestAnswered(_Event, frozen=True, tag="request_answered"):
@@ -236,6 +267,7 @@ TreeEvent = (
     | PauseRequested
     | UnpauseRequested
     | TimerFired
+    | TimerReset
     | Decided
     | UpgradeTried
     | UpgradeRequested
@@ -248,13 +280,16 @@ TreeEvent = (
     | CronFired
     | ScheduleRequested
     | StubAnswerRequested
+    | CronTakeoverRequested
     | RequestAnswered
 )
-Event = Activated | Published | TreeEvent
+Event = Activated | Published | ClockCorrected | TreeEvent
 # These come only from what a partition already holds, so none is ever its first.
 FollowUp = (
     Published
+    | ClockCorrected
     | TimerFired
+    | TimerReset
     | Decided
     | UpgradeTried
     | CloseContinued

@@ -4,15 +4,19 @@ The same events give the same state on any node, however they are batched. `effe
 each changed row is owed.
 """
 
+from functools import partial
 from typing import assert_never
 
 from tekhen.core import (
     advances,
     attempts,
+    clocks,
     closing,
     controls,
     crons,
     decisions,
+    deliveries,
+    early_answers,
     events,
     requests,
     stubs,
@@ -23,9 +27,9 @@ from tekhen.core import (
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
 from tekhen.core.formats import Format
-from tekhen.core.outputs import DeadLetter, Delivery
+from tekhen.core.outputs import Delivery
 from tekhen.core.state import State
-from tekhen.core.tables import ACTIVATIONS, DELAYS, REFUSED_DELIVERIES
+from tekhen.core.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS
 from tekhen.core.tree import Tree
 
 
@@ -35,6 +39,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return _activate(state, event, time_ms, envelope.format)
     if isinstance(event, events.Published):
         return _mark(state, event)
+    if isinstance(event, events.ClockCorrected):
+        return clocks.correct(state, time_ms)
     tree = Tree(state, event.id, time_ms, envelope.format)
     if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
         verdict = _apply_delivered(tree, event, event.delivery)
@@ -52,11 +58,11 @@ def _activate(state: State, event: events.Activated, time_ms: int, format: Forma
         return REPEATED
     state.put(ACTIVATIONS, key, event.deployment_id)
     state.put_functions(event.deployment_id, event.functions)
+    crons.activate(state, event, time_ms, format)
     partition = state.partition
     if event.control_offset > partition.active_control_offset:
         partition.active_control_offset = event.control_offset
         partition.active_deployment_id = event.deployment_id
-    crons.create_drivers(state, event, time_ms, format)
     return ACCEPTED
 
 
@@ -69,15 +75,14 @@ def _mark(state: State, event: events.Published) -> Verdict:
 
 
 def _apply_delivered(tree: Tree, event: events.TreeEvent, delivery: Delivery) -> Verdict:
-    """A refused record stays refused when it is delivered again, and makes one dead letter."""
-    place = f"{delivery.topic} {delivery.partition} {delivery.offset} {delivery.time_ms}"
-    key = REFUSED_DELIVERIES.named(event.id, place)
-    if kept := tree.state.get(REFUSED_DELIVERIES, key):
+    if kept := deliveries.earlier_refusal(tree.state, event.id, delivery):
         return kept
-    verdict = _apply(tree, event)
+    if isinstance(event, events.StubAnswered) and tree.format >= 2:
+        verdict = early_answers.answer_or_keep(tree, event, delivery)
+    else:
+        verdict = _apply(tree, event)
     if not verdict.succeeded:
-        tree.state.put(REFUSED_DELIVERIES, key, verdict)
-        tree.state.emit("dead-letters", DeadLetter(delivery, verdict.message, event.id))
+        deliveries.refuse(tree.state, event.id, delivery, verdict)
     return verdict
 
 
@@ -90,17 +95,26 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
         case events.StubAnswered():
             return stubs.answer(tree, event.id, event.arm, event.value)
         case events.StubAnswerRequested():
-            return requests.answer_stub(tree, event)
+            answer = partial(stubs.answer, tree, event.id, event.arm, event.value)
+            return requests.decide_once(tree, event, answer)
+        case events.CronTakeoverRequested():
+            return requests.decide_once(tree, event, partial(crons.allow_takeover, tree, event))
         case events.WebhookReported():
             return webhooks.report(tree, event)
 
     execution = tree.state.execution(event.id)
     target = execution or tree.state.get(DELAYS, DELAYS.key(event.id))
     if target is None:
+        if isinstance(event, events.TimerFired) and (
+            waiting := tree.state.get(EARLY_ANSWERS, EARLY_ANSWERS.key(event.id))
+        ):
+            return early_answers.expire(tree, waiting)
         return Verdict(Code.NOT_FOUND, f"{event.id} does not exist")
     match event:
         case events.TimerFired():
             return controls.fire_timer(tree, target)
+        case events.TimerReset():
+            return clocks.reset_timer(tree, target, event)
         case events.CancelRequested():
             return controls.cancel(tree, target)
         case events.PauseRequested():
@@ -132,7 +146,10 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
         case events.CronFired():
             return crons.fire(tree, execution, event)
         case events.RequestAnswered():
-            return requests.take_reply(tree, execution, event)
+            request = requests.take_reply(tree, execution, event)
+            if isinstance(request, events.CronTakeoverRequested):
+                crons.finish_takeover(tree, execution, request, paused=event.refusal is not None)
+            return REPEATED if request is None else ACCEPTED
         case events.CloseContinued():
             if owed(execution) is not Effect.CONTINUE_CLOSE:
                 return Verdict(Code.STALE, "there is no close to continue")

@@ -125,6 +125,7 @@ class Locked(_Entry, frozen=True, tag="locked"):
 
 class Unlocked(_Entry, frozen=True, tag="unlocked"):
     reason: str
+    retry_us: int | None = None  # None: at once
 
 
 class TemporarilyFailed(_Entry, frozen=True, tag="temporarily_failed"):

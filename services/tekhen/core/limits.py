@@ -28,6 +28,16 @@ DECISION_BYTES = 256 << 10
 # Members and join sets that closing looks at in one event. The rest waits for the next.
 CLOSE_STEPS = 512
 
+# Attempts of one activity whose node may vanish under them. Each further one counts as a failed attempt.
+LOST_ATTEMPTS = 30
+
+# How many answers may wait for one stub that does not exist yet, and for how long.
+EARLY_ANSWERS = 16
+EARLY_ANSWER_MS = 24 * 60 * 60 * 1000
+
+# A time that is further ahead of the clock than this came from a clock that has since been set back.
+CLOCK_SLACK_MS = 20_000
+
 # 9999-12-31T23:59:59.999Z
 LATEST_TIME_MS = 253_402_300_799_999
 

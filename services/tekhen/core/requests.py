@@ -1,9 +1,11 @@
 """Requests between trees. The caller repeats one until it is answered, and the target decides once."""
 
-from tekhen.core import history, stubs
+from collections.abc import Callable
+
+from tekhen.core import history
 from tekhen.core.events import (
-    ACCEPTED,
     REPEATED,
+    Code,
     Request,
     RequestAnswered,
     ScheduleRequested,
@@ -31,23 +33,26 @@ def schedule(tree: Tree, caller: Execution, step: history.Schedule, params: str)
         params=params,
         scheduled_us=tree.instant_us(step.when),
         value_limit=caller.value_limit,
+        set_us=tree.counted_from_us(step.when),
     )
     send(tree, caller, request)
 
 
-def answer_stub(tree: Tree, request: StubAnswerRequested) -> Verdict:
+def decide_once(tree: Tree, request: Request, decide: Callable[[], Verdict]) -> Verdict:
     key = VERDICTS.numbered(request.caller_id, request.caller_version)
     if kept := tree.state.get(VERDICTS, key):
         return REPEATED if kept.succeeded else kept
-    verdict = stubs.answer(tree, request.id, request.arm, request.value)
-    tree.state.put(VERDICTS, key, verdict)
+    verdict = decide()
+    if verdict.code is not Code.EARLY:
+        tree.state.put(VERDICTS, key, verdict)
     return verdict
 
 
-def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Verdict:
+def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Request | None:
+    """The request that it answers. None if that has had its reply."""
     request = tree.state.take(REQUESTS, REQUESTS.numbered(caller.id, reply.version))
     if request is None:
-        return REPEATED
+        return None
     caller.requests_out -= 1
     if isinstance(request, StubAnswerRequested):
         caller.awaits_stub_verdict = False
@@ -55,7 +60,7 @@ def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Verdict
             tree, caller, history.StubAnswer(request.id, request.arm, request.value, reply.refusal)
         )
     tree.may_close.append(caller)
-    return ACCEPTED
+    return request
 
 
 def record_stub_answer(tree: Tree, workflow: Execution, step: history.StubAnswer) -> None:

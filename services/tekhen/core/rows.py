@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from tekhen.core.catalog import FunctionKind
 from tekhen.core.formats import Format
-from tekhen.core.outputs import OutputTopic
-from tekhen.core.values import FailureKind, LogLevel, Run, Stream
+from tekhen.core.outputs import Delivery, OutputTopic
+from tekhen.core.values import Arm, FailureKind, LogLevel, Run, Stream
 
 Phase = Literal["pending", "locked", "blocked", "finished"]
 Outcome = Literal["ok", "err"] | FailureKind
@@ -34,6 +34,7 @@ class Execution(Struct, array_like=True):
     first_scheduled_us: int
     scheduled_us: int
     format: Format  # as in `history.Created`
+    timer_set_us: int = 0  # the time from which `scheduled_us` was counted; 0 if it is a given instant
     requested_at_version: int = 0  # in the parent's history
     version: int = -1  # of the newest history entry
     responses: int = 0  # the newest response's cursor
@@ -51,6 +52,7 @@ class Execution(Struct, array_like=True):
 
     # Activities
     failures: int = 0
+    lost_attempts: int = 0
     # Lines stored for an activity's current attempt, or since a workflow's last step.
     lines_logged: int = 0
 
@@ -66,6 +68,9 @@ class Execution(Struct, array_like=True):
 
     # Webhooks
     reports: int = 0
+
+    # Cron drivers
+    fired_us: int = 0  # the occurrence that fired last
 
     @property
     def revision(self) -> int:
@@ -89,12 +94,36 @@ class Delay(Struct, array_like=True):
     requested_at_version: int
     state: Literal["waiting", "paused", "expired", "cancelled"] = "waiting"
     ended_us: int | None = None
+    set_us: int = 0  # the time from which `expires_us` was counted; 0 if it is a given instant
+
+
+class EarlyAnswer(Struct, frozen=True, array_like=True):
+    arm: Arm
+    value: str
+    delivery: Delivery
+    expires_us: int
+
+
+class EarlyAnswers(Struct, array_like=True):
+    """Those that wait for one stub, oldest first."""
+
+    id: str
+    answers: list[EarlyAnswer]
+
+
+class TreeClock(Struct, frozen=True, array_like=True):
+    now_us: int = 0
+    last_line_us: int = 0  # Log lines keep their order even when the time goes back.
+    corrections: int = 0  # the partition's count when it was last read
 
 
 class Partition(Struct, array_like=True):
     active_deployment_id: str = ""
     active_control_offset: int = -1
     last_created_us: int = 0
+    latest_us: int = 0  # the highest time of any tree, since the clock was last corrected
+    clock_corrections: int = 0
+    awaited_stubs: int = 0  # how many have early answers
     # By output topic: how many outputs there have been, and how many of them it has acknowledged.
     outputs: dict[OutputTopic, int] = {}
     marks: dict[OutputTopic, int] = {}

@@ -34,6 +34,7 @@ def submit(tree: Tree, event: Submitted) -> Verdict:
         params,
         event.value_limit,
         scheduled_us=None if event.when == NOW else tree.instant_us(event.when),
+        set_us=tree.counted_from_us(event.when),
         metadata=event.metadata,
         idempotency_key=event.idempotency_key,
     )
@@ -66,6 +67,7 @@ def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
         request.params,
         request.value_limit,
         scheduled_us=request.scheduled_us,
+        set_us=request.set_us,
         scheduled_by=request.caller_id,
     )
     if request.paused:

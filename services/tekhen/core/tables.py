@@ -9,7 +9,7 @@ from msgspec import json, msgpack
 from tekhen.core.catalog import Cron, Function
 from tekhen.core.events import Request, Verdict
 from tekhen.core.history import Entry, Response
-from tekhen.core.rows import Delay, Execution, JoinSet, Partition, StoredLine
+from tekhen.core.rows import Delay, EarlyAnswers, Execution, JoinSet, Partition, StoredLine, TreeClock
 from tekhen.core.values import Result
 
 Row = TypeVar("Row")
@@ -48,8 +48,10 @@ PARTITION: Table[Partition] = _packed(b"p", Partition)
 ACTIVATIONS: Table[str] = _packed(b"a", str)  # deployment ids by control offset
 FUNCTIONS: Table[Function] = _packed(b"f", Function)  # by deployment and FFQN
 CRONS: Table[Cron] = _packed(b"k", Cron)  # by deployment and driver
+CRON_DRIVERS: Table[str] = _packed(b"m", str)  # the newest driver's id, by its entry's name
+CRON_TAKEOVERS: Table[list[int]] = _packed(b"t", list[int])  # unanswered ones' control offsets, by driver
 
-CLOCKS: Table[int] = _packed(b"c", int)  # by root
+CLOCKS: Table[TreeClock] = _packed(b"c", TreeClock)  # by root
 EXECUTIONS: Table[Execution] = _packed(b"x", Execution)
 JOIN_SETS: Table[JoinSet] = _packed(b"j", JoinSet)  # by execution and join set
 DELAYS: Table[Delay] = _packed(b"d", Delay)
@@ -63,6 +65,7 @@ RESPONSES: Table[Response] = _as_json(b"r", Response)  # by execution and cursor
 LINES: Table[StoredLine] = _packed(b"l", StoredLine)  # by root and time
 OWN_LINES: Table[None] = _packed(b"o", None)  # by execution and time: an index into LINES
 
+EARLY_ANSWERS: Table[EarlyAnswers] = _packed(b"w", EarlyAnswers)  # by stub
 REFUSED_DELIVERIES: Table[Verdict] = _packed(b"z", Verdict)  # by target and place
 
 # Both by caller and version.

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tekhen.core import history, ids, limits
+from tekhen.core.events import Code, Verdict
 from tekhen.core.formats import Format
 from tekhen.core.outputs import EntryAt
-from tekhen.core.rows import Delay, Execution, JoinSet, StoredLine
+from tekhen.core.rows import Delay, Execution, JoinSet, StoredLine, TreeClock
 from tekhen.core.state import CorruptState, State
 from tekhen.core.tables import CLOCKS, ENTRIES, EXECUTIONS, JOIN_SETS, LINES, OWN_LINES, RESPONSES
 from tekhen.core.values import Err, Failure, HttpTrace, Logged, LogLine, Ok, Result, Run, When
@@ -18,6 +19,11 @@ LATEST_TIME_US = limits.LATEST_TIME_MS * 1000
 
 # Another tree's stamp that is further ahead than this came from a clock that has since been set back.
 _STAMP_LEAD_US = 1_000_000
+_NEW_CLOCK = TreeClock()
+
+
+def is_ahead(time_us: int, now_ms: int) -> bool:
+    return time_us > (now_ms + limits.CLOCK_SLACK_MS) * 1000
 
 
 class Tree:
@@ -26,11 +32,25 @@ class Tree:
         self.format = format  # of the record that is being folded
         self.root_id = ids.root_id(any_id)
         self._clock_key = CLOCKS.key(self.root_id)
-        self.now_us = max(time_ms * 1000, state.get(CLOCKS, self._clock_key) or 0)
+        clock = state.get(CLOCKS, self._clock_key) or _NEW_CLOCK
+        self.now_us = max(time_ms * 1000, clock.now_us)
+        if clock.corrections != state.partition.clock_corrections and is_ahead(clock.now_us, time_ms):
+            self.now_us = time_ms * 1000
+        self._last_line_us = clock.last_line_us
         self.may_close: deque[Execution] = deque()  # workflows whose close may be able to go on
 
     def keep_time(self) -> None:
-        self.state.put(CLOCKS, self._clock_key, self.now_us)
+        partition = self.state.partition
+        partition.latest_us = max(partition.latest_us, self.now_us)
+        clock = TreeClock(self.now_us, self._last_line_us, partition.clock_corrections)
+        self.state.put(CLOCKS, self._clock_key, clock)
+
+    def too_early(self, due_us: int) -> Verdict:
+        return Verdict(Code.EARLY, "it is not due yet", shortfall_ms=(due_us - self.now_us + 999) // 1000)
+
+    def counted_from_us(self, when: When) -> int:
+        """What a row notes beside `instant_us`, so that its timer can be reset if the clock was ahead."""
+        return self.now_us if when.at_ms is None else 0
 
     def instant_us(self, when: When) -> int:
         wanted_us = self.now_us + (when.in_ms or 0) * 1000 if when.at_ms is None else when.at_ms * 1000
@@ -65,6 +85,7 @@ class Tree:
         value_limit: int,
         *,
         scheduled_us: int | None = None,
+        set_us: int = 0,
         metadata: dict[str, str] | None = None,
         scheduled_by: str | None = None,
         idempotency_key: str | None = None,
@@ -84,6 +105,7 @@ class Tree:
             first_scheduled_us=scheduled_us,
             scheduled_us=scheduled_us,
             format=self.format,
+            timer_set_us=set_us,
             due=scheduled_us <= self.now_us,
         )
         self.state.put(EXECUTIONS, EXECUTIONS.key(execution_id), execution)
@@ -126,10 +148,10 @@ class Tree:
         )
         self.record(execution, locked)
 
-    def make_pending(self, execution: Execution, from_us: int | None = None) -> None:
+    def make_pending(self, execution: Execution, from_us: int | None = None, *, set_us: int = 0) -> None:
         execution.phase, execution.blocked_on = "pending", ""
         execution.scheduled_us = self.now_us if from_us is None else from_us
-        execution.due = execution.scheduled_us <= self.now_us
+        execution.due, execution.timer_set_us = execution.scheduled_us <= self.now_us, set_us
 
     def consume_or_block(self, workflow: Execution, name: str, join_set: JoinSet) -> None:
         if join_set.consumed < join_set.answered:
@@ -188,10 +210,11 @@ class Tree:
     def log(self, execution: Execution, run_id: str, lines: Sequence[Logged]) -> None:
         for line in lines:
             self.now_us += 1
+            at_us = self._last_line_us = max(self.now_us, self._last_line_us + 1)
             if isinstance(line, LogLine):
-                stored = StoredLine(self.now_us, execution.id, run_id, line.level, line.message)
+                stored = StoredLine(at_us, execution.id, run_id, line.level, line.message)
             else:
-                stored = StoredLine(self.now_us, execution.id, run_id, line.stream, "", line.payload)
-            self.state.put(LINES, LINES.numbered(self.root_id, self.now_us), stored)
-            self.state.put(OWN_LINES, OWN_LINES.numbered(execution.id, self.now_us), None)
+                stored = StoredLine(at_us, execution.id, run_id, line.stream, "", line.payload)
+            self.state.put(LINES, LINES.numbered(self.root_id, at_us), stored)
+            self.state.put(OWN_LINES, OWN_LINES.numbered(execution.id, at_us), None)
         execution.lines_logged += len(lines)

@@ -3,7 +3,7 @@
 The row stays locked from the first report to the last. Nothing closes its join sets, so children outlive it.
 """
 
-from tekhen.core import attempts, history, ids, requests
+from tekhen.core import attempts, early_answers, history, ids, requests
 from tekhen.core.catalog import Function
 from tekhen.core.checks import checked_params
 from tekhen.core.events import (
@@ -118,6 +118,7 @@ def _call(tree: Tree, webhook: Execution, ask: history.ChildRequest, function: F
     child.requested_at_version = webhook.version + 1
     tree.record(webhook, ask)
     tree.record(webhook, history.JoinNext(ask.join_set, ask.ffqn))
+    early_answers.deliver(tree, child.id)
 
 
 def _schedule(tree: Tree, webhook: Execution, ask: history.Schedule, params: str) -> None:

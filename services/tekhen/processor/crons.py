@@ -3,13 +3,29 @@
 from functools import partial
 
 from tekhen.core import crons
-from tekhen.core.events import CronFired
+from tekhen.core.events import Activated, CronFired
 from tekhen.core.rows import Execution
+from tekhen.core.tables import CLOCKS
 from tekhen.deployment.schedules import next_occurrence_ms
 from tekhen.log.clock import Clock
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.store.partition import PartitionStore
+from tekhen.store.registry import Activation
+
+
+def activation_event(activation: Activation) -> Activated:
+    """The same on every node, since the time is the control record's."""
+    stored, time_ms = activation.stored, activation.time_ms
+    first_ms = {cron.name: next_occurrence_ms(cron.schedule, time_ms) for cron in stored.crons}
+    return Activated(
+        activation.control_offset,
+        stored.deployment_id,
+        stored.functions,
+        stored.crons,
+        time_ms,
+        {name: at_ms for name, at_ms in first_ms.items() if at_ms is not None},
+    )
 
 
 class Crons:
@@ -35,7 +51,9 @@ class Crons:
         driver = self._store.execution(driver_id)
         if driver is None or (cron := crons.to_fire(self._store.state(), driver)) is None:
             return
-        # Never from before this occurrence, or a clock that is behind would fire it twice.
-        after_ms = max(self._clock.now_ms(), driver.scheduled_us // 1000)
+        # Never from before the log's time, or a node whose clock is behind would fire all that lies between.
+        after_ms = max(
+            self._clock.now_ms(), self._store.require(CLOCKS, CLOCKS.key(driver_id)).now_us // 1000
+        )
         next_ms = next_occurrence_ms(cron.schedule, after_ms)
-        await self._inbox.insist(CronFired(driver.id, driver.version, next_ms, self._value_limit))
+        await self._inbox.insist(CronFired(driver.id, driver.version, next_ms, self._value_limit, after_ms))

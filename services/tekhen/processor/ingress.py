@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from tekhen.core import ids
-from tekhen.core.events import Activated, Event, StubAnswered, Submitted
+from tekhen.core.events import Event, StubAnswered, Submitted
 from tekhen.core.intake import BadInput
 from tekhen.core.outputs import DeadLetter
 from tekhen.core.public_records import Incoming
 from tekhen.log import envelopes
 from tekhen.log.protocol import Log, Outlet
 from tekhen.log.retry import until_answered
+from tekhen.processor.crons import activation_event
 from tekhen.processor.output_records import dead_letter_record
 from tekhen.store.registry import Registry
 
@@ -61,11 +62,10 @@ class Ingress:
         """The owner may not be up yet, and a submission must not get there before its function."""
         while not self._registry.activations:
             await self._registry.wait_for_change()
-        offset, stored = self._registry.activations[-1]
-        if self._announced.get(partition) != offset:
-            activated = Activated(offset, stored.deployment_id, stored.functions, stored.crons)
-            await self._append(partition, activated)
-            self._announced[partition] = offset
+        newest = self._registry.activations[-1]
+        if self._announced.get(partition) != newest.control_offset:
+            await self._append(partition, activation_event(newest))
+            self._announced[partition] = newest.control_offset
 
     async def _append(self, partition: int, event: Event) -> None:
         payload = envelopes.encode(event)

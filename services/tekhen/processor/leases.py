@@ -39,7 +39,7 @@ class Leases:
             for lease in self._leases.values():
                 lease.sweeps_left -= 1
             lapsed = [
-                AttemptEnded(activity_id, lease.run_id, Interrupted("its worker went silent"))
+                AttemptEnded(activity_id, lease.run_id, Interrupted("its worker went silent", lost=True))
                 for activity_id, lease in self._leases.items()
                 if lease.sweeps_left <= 0
             ]

@@ -13,7 +13,6 @@ from typing import Any, cast
 from tekhen.core import attempts
 from tekhen.core.effects import Effect, owed
 from tekhen.core.events import (
-    Activated,
     Advanced,
     AttemptEnded,
     AttemptStarted,
@@ -48,8 +47,10 @@ from tekhen.core.tables import ACTIVATIONS
 from tekhen.log.protocol import Log, Moved, Owners, Unavailable
 from tekhen.log.retry import until_answered
 from tekhen.processor.backlog import Backlog
+from tekhen.processor.clock_watch import ClockWatch
 from tekhen.processor.courier import Courier
-from tekhen.processor.crons import Crons
+from tekhen.processor.crons import Crons, activation_event
+from tekhen.processor.early_answers import EarlyAnswerSweep
 from tekhen.processor.errands import Errands
 from tekhen.processor.inbox import Inbox
 from tekhen.processor.leases import HOLD_S, Leases
@@ -98,6 +99,8 @@ class Owner:
             else Crons(store, self._inbox, self._errands, cron_value_limit, log.clock)
         )
         self._timers = Timers(store, self._inbox, log.clock)
+        self._clock_watch = ClockWatch(store, self._inbox, log.clock)
+        self._early_answers = EarlyAnswerSweep(store, self._inbox, self._errands)
         self._offering = Offering(log.offers)
         self._leases = Leases(self._inbox)
         self._watchers = Watchers()
@@ -121,7 +124,8 @@ class Owner:
                 await self._take_charge()
                 for duty in (self._timers, self._offering, self._leases, self._errands, self._courier):
                     tasks.create_task(duty.serve())
-                tasks.create_task(self._backlog.serve())
+                for watch in (self._backlog, self._clock_watch, self._early_answers):
+                    tasks.create_task(watch.serve())
                 for publisher in self._publishers.values():
                     tasks.create_task(publisher.serve())
                 while True:
@@ -136,16 +140,15 @@ class Owner:
 
     async def _copy_activations(self) -> None:
         while (count := self._activations_copied) < len(self._registry.activations):
-            offset, stored = self._registry.activations[count]
-            if self._store.get(ACTIVATIONS, ACTIVATIONS.numbered("", offset)) is None:
-                activated = Activated(offset, stored.deployment_id, stored.functions, stored.crons)
-                await self._inbox.insist(activated)
+            activation = self._registry.activations[count]
+            if self._store.get(ACTIVATIONS, ACTIVATIONS.numbered("", activation.control_offset)) is None:
+                await self._inbox.insist(activation_event(activation))
             self._activations_copied = max(self._activations_copied, count + 1)
 
     async def _take_charge(self) -> None:
         """While catching up nothing was sent, so all that is owed is now derived from the state."""
         if not self._workers_survive:
-            interrupted = Interrupted("the server stopped")
+            interrupted = Interrupted("the server stopped", lost=True)
             ended = [
                 AttemptEnded(id_, run.run_id, interrupted) for id_, run in self._store.running_attempts()
             ]
@@ -177,6 +180,8 @@ class Owner:
             self._publishers[topic].wake()
         if committed.has_activation and self._crons:
             self._crons.follow_all()
+        if committed.has_early_answers:
+            self._early_answers.note(committed.executions)
         if committed.timers_us:
             self._timers.note(min(committed.timers_us))
 

@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 
 from tekhen.core import ids
 from tekhen.core.catalog import FunctionKind
-from tekhen.core.effects import timer_us
+from tekhen.core.effects import timer_set_us, timer_us
 from tekhen.core.queries import ListedState
 from tekhen.core.rows import Delay, Execution
 from tekhen.log.rocks import Rocks
@@ -24,6 +24,7 @@ _BY_GROUP = b"I"
 _BY_TREE = b"C"
 _OPEN_MEMBERS = b"W"
 TIMERS = b"T"
+TIMERS_BY_START = b"S"
 _QUEUED_KINDS = ("workflow", "activity")
 
 Write = tuple[bytes, bytes | None]
@@ -90,13 +91,20 @@ def scan_timed(
         yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
 
 
-def _timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
-    was_us, is_us = None if before is None else timer_us(before), timer_us(after)
+def moved_in_time(index: bytes, any_id: str, was_us: int | None, is_us: int | None) -> Iterator[Write]:
     if was_us != is_us:
         if was_us is not None:
-            yield timed_key(TIMERS, was_us, after.id), None
+            yield timed_key(index, was_us, any_id), None
         if is_us is not None:
-            yield timed_key(TIMERS, is_us, after.id), b""
+            yield timed_key(index, is_us, any_id), b""
+
+
+def _timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
+    was_us, is_us = None if before is None else timer_us(before), timer_us(after)
+    if was_us is not None or is_us is not None:
+        yield from moved_in_time(TIMERS, after.id, was_us, is_us)
+        was_set_us = 0 if before is None else timer_set_us(before)
+        yield from moved_in_time(TIMERS_BY_START, after.id, was_set_us or None, timer_set_us(after) or None)
 
 
 def _is_open(row: Execution | Delay) -> bool:

@@ -14,7 +14,7 @@ from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.core.queries import ListedState
 from tekhen.core.rows import Execution, Partition
 from tekhen.core.state import Catalog, CorruptState, State
-from tekhen.core.tables import ACTIVATIONS, DELAYS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
+from tekhen.core.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
 from tekhen.core.values import Run
 from tekhen.log.protocol import Record, Stream
 from tekhen.store import indexes
@@ -39,6 +39,7 @@ class Committed(Struct):
     timers_us: list[int] = []
     output_topics: set[OutputTopic] = set()
     has_activation: bool = False
+    has_early_answers: bool = False  # from this batch or before
 
 
 class PartitionStore:
@@ -59,7 +60,7 @@ class PartitionStore:
         return State(self.rocks.get, self.number, self._partitions, self._functions)
 
     def commit(self, state: State, last: Record) -> Committed:
-        committed = Committed(time_ms=last.time_ms)
+        committed = Committed(time_ms=last.time_ms, has_early_answers=state.partition.awaited_stubs > 0)
         writes: list[indexes.Write] = []
         if self._keeps_outputs:
             for topic, number, content in state.outputs:
@@ -78,6 +79,11 @@ class PartitionStore:
                     committed.earlier.append(cast("Execution | None", before))
             elif table is REQUESTS and row is not None:
                 committed.requests.append(row)
+            elif table is EARLY_ANSWERS:
+                was_us = None if stored is None else timer_us(table.decode(stored))
+                due_us = None if row is None else timer_us(row)
+                writes.extend(indexes.moved_in_time(indexes.TIMERS, key[1:].decode(), was_us, due_us))
+                committed.timers_us += [due_us] if due_us else []
             elif table is ACTIVATIONS:
                 committed.has_activation = True
             elif table is PARTITION and self._keeps_outputs:
@@ -110,6 +116,13 @@ class PartitionStore:
 
     def timers(self, from_us: int, below_us: int) -> Iterator[tuple[int, str]]:
         return indexes.scan_timed(self.rocks, indexes.TIMERS, from_us, below_us=below_us)
+
+    def timers_set_after(self, time_us: int) -> Iterator[tuple[int, str]]:
+        return indexes.scan_timed(self.rocks, indexes.TIMERS_BY_START, time_us + 1, below_us=2**63)
+
+    def awaited_stubs(self, id_prefix: str) -> list[str]:
+        """Those that do not exist and have early answers."""
+        return [key[1:].decode() for key, _ in self.rocks.scan(EARLY_ANSWERS.key(id_prefix))]
 
     def unanswered_requests(self) -> list[Request]:
         return [REQUESTS.decode(value) for _, value in self.rocks.scan(REQUESTS.letter)]

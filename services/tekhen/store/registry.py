@@ -41,6 +41,7 @@ _decode = json.Decoder(ControlRecord).decode
 class Activation(NamedTuple):
     control_offset: int
     stored: DeploymentStored
+    time_ms: int
 
 
 class Registry:
@@ -116,7 +117,7 @@ class Registry:
                 if self._changes_nothing(content):
                     return False
                 stored = self.stored[content.deployment_id]
-                self.activations.append(Activation(offset, stored))
+                self.activations.append(Activation(offset, stored, time_ms))
                 self.activated_ms[stored.deployment_id], self.enqueued_id = time_ms, None
                 self._ids_by_digest[stored.digest] = stored.deployment_id
         return True

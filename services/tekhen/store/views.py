@@ -182,7 +182,8 @@ def _event(execution: Execution, entry: history.Entry) -> events.EventContent:
         case history.Locked():
             return {"locked": _locked(execution, entry)}
         case history.Unlocked():
-            return {"unlocked": {"backoff_expires_at": format_time(entry.at_us), "reason": entry.reason}}
+            retry_at = format_time(entry.retry_us or entry.at_us)
+            return {"unlocked": {"backoff_expires_at": retry_at, "reason": entry.reason}}
         case history.TemporarilyFailed():
             return {"temporarily_failed": {**_retry(entry), "reason": entry.reason, "detail": entry.detail}}
         case history.TemporarilyTimedOut():

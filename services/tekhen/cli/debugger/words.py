@@ -34,7 +34,7 @@ def short(any_id: str) -> str:
 def verdict_text(event: events.TreeEvent, verdict: Verdict) -> str:
     match verdict.code:
         case Code.ACCEPTED:
-            return "accepted"
+            return f"accepted: {verdict.message}" if verdict.message else "accepted"
         case Code.REPEATED:
             return f"ignored as a duplicate: {_REPEATS.get(type(event), 'it has already taken effect')}"
         case Code.STALE:
@@ -67,6 +67,10 @@ def event_text(event: events.TreeEvent) -> str:
             return f"someone asks to unpause {name}"
         case events.TimerFired():
             return f"the timer of {name} fires"
+        case events.TimerReset():
+            return f"the timer of {name} starts anew, as it was set by a clock that was ahead"
+        case events.CronTakeoverRequested():
+            return f"{event.caller_id}, which drives the edited cron entry, asks whether this one is paused"
         case events.CronFired():
             return "the cron entry falls due"
         case events.Decided():
