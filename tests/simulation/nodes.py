@@ -19,6 +19,7 @@ from tekhen.log.protocol import Moved, Unavailable
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows import Workflows
 from tekhen.store.registry import Registry
+from tekhen.worker.attempt import _RENEW_PERMIT_WITHIN_S
 from tekhen.worker.service import Worker
 from tekhen.worker.slots import Slots
 from tests.simulation.disk import MemoryRocks
@@ -27,6 +28,22 @@ from tests.simulation.oracle import SOUND, Violation
 
 LOG_FOLDER = Path("log")
 CURRENT = contextvars.ContextVar("node", default=None)
+_WAITED_UNTIL_S = contextvars.ContextVar("when this attempt's turn came", default=0)
+
+
+def _now_s():
+    return asyncio.get_running_loop().time()
+
+
+class _WatchedSlots(Slots):
+    def __init__(self, *, v8):
+        super().__init__(v8=v8, process=None)
+
+    async def _take_turn(self, turns):
+        waits, has_turn = turns.locked(), await super()._take_turn(turns)
+        if waits:
+            _WAITED_UNTIL_S.set(_now_s())
+        return has_turn
 
 
 class Node:
@@ -61,8 +78,9 @@ class Node:
         )
         self.processor = Processor(Path(), log, self.registry, self._workflows, None)
         self.router = Router(self.partitions, self, self, self.processor)
-        slots = Slots(v8=chance.choice([1, 16]), process=None)
+        slots = _WatchedSlots(v8=chance.choice([1, 16]))
         self._worker = Worker(self, self.registry, log, self.router, self.name, slots=slots)
+        self.processor.observer.on_cancelling = self._worker.stop_attempt
         if chance.random() < 0.5:
             self._workflows.start_early = self._worker.start_early
 
@@ -117,7 +135,7 @@ class Node:
     def inbox(self, partition):
         return self._inboxes[partition]
 
-    def put(self, offer):
+    def put(self, offer, is_repeat=False):
         if self.connected.is_set():
             self.world.send_offer(offer)
 
@@ -147,9 +165,11 @@ class Node:
             raise Moved("the answer was lost", maybe_appended=True)
         return answer
 
-    async def run(self, activity_id, attempt, on_lines, traces):
+    async def run(self, activity_id, attempt, permit, on_lines, traces):
         if not self.is_dead:
-            self.world.oracle.check_attempt(activity_id)
+            # An answer from another node is out of date by the time that it took, which is bounded.
+            on_its_way_s = 0 if self.world.is_embedded else _RENEW_PERMIT_WITHIN_S
+            self.world.oracle.check_attempt(activity_id, max(_WAITED_UNTIL_S.get(), _now_s() - on_its_way_s))
         (number,) = json.loads(attempt.params)
         on_lines([LogLine("info", "working")])
         await asyncio.sleep(self.world.chance.choice([0.001, 0.001, 0.001, 0.2, 1.5, 7]))

@@ -1,6 +1,8 @@
 """Folds every record as it is appended, and checks the promises against what was stored."""
 
 import json
+import math
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -62,6 +64,7 @@ class Oracle:
         self._unanswered = defaultdict(set)
         self._due_us = {}
         self._attempts_run = Counter()
+        self._cancelled_s = {}
         self._publishes = publishes
         self._published = Counter()
 
@@ -94,6 +97,8 @@ class Oracle:
                 self._due_us[owner] = entry.scheduled_us if entry.scheduled_by else 0
             case history.TemporarilyFailed() | history.TemporarilyTimedOut():
                 self._due_us[owner] = entry.retry_us
+            case history.CancellationRequested():
+                self._cancelled_s[owner] = time.monotonic()
             case history.Locked():
                 was_cancelled = any(isinstance(each, history.CancellationRequested) for each in before)
                 require(not was_cancelled, CANCELLED, owner)
@@ -130,8 +135,10 @@ class Oracle:
         require(next_offset in self._digests[partition], DURABLE, f"{node} has stored offset {next_offset}")
         require(digest == self._digests[partition][next_offset], AGREED, f"{node}, {partition}:{next_offset}")
 
-    def check_attempt(self, activity_id):
-        """Code is about to run. The log must have accepted a start for it, which is never after a cancel."""
+    def check_attempt(self, activity_id, known_until_s):
+        """Code is about to run. It needs a start, and no cancellation that its worker could know of."""
+        was_cancelled = self._cancelled_s.get(activity_id, math.inf) < known_until_s
+        require(not was_cancelled, CANCELLED, f"the code of {activity_id} began")
         self._attempts_run[activity_id] += 1
         starts = sum(isinstance(entry, history.Locked) for entry in self.entries[activity_id])
         require(self._attempts_run[activity_id] <= starts, CANCELLED, f"{activity_id} ran without a start")

@@ -7,6 +7,7 @@ import pytest
 from tekhen.core import closing, controls, decisions, stubs
 from tekhen.processor import owner
 from tekhen.store import cache, indexes
+from tekhen.worker import service
 from tests.simulation import oracle
 from tests.simulation.world import World
 
@@ -32,6 +33,12 @@ PLANTED = {
         closing.cancel,
         'execution.phase != "locked"',
         'execution.kind != "activity"',
+        {oracle.CANCELLED},
+    ),
+    "a start is believed however late its answer comes": (
+        service.Worker._run,
+        "is_late or self._slots.must_wait(slot)",
+        "self._slots.must_wait(slot)",
         {oracle.CANCELLED},
     ),
     "a new owner forgets the requests that are out": (

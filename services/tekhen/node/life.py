@@ -103,6 +103,7 @@ class Node:
             await services.start(worker.serve())
             if processor is not None:
                 workflows.start_early = worker.start_early
+                processor.observer.on_cancelling = worker.stop_attempt
 
         def why_unready() -> str | None:
             if self.stopping.is_set():

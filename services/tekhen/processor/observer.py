@@ -1,10 +1,11 @@
-"""Counts and logs what happens on this node's partitions.
+"""Counts and logs what happens on this node's partitions, and tells its worker of cancellations.
 
 It is told only of what is folded while the node is in charge, so catching up repeats no count and no line.
 """
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 
 from tekhen.core.events import Code, Event, UpgradeTried, Verdict
 from tekhen.core.rows import Execution
@@ -36,6 +37,7 @@ class Observer:
         self.activity_waits = Histogram()  # from being due to being started
         self.lapsed_leases = 0
         self.failed_upgrades = 0
+        self.on_cancelling: Callable[[str], None] = lambda _run_id: None  # of an attempt that is locked
         self._is_verbose = logger.isEnabledFor(logging.DEBUG)
 
     def folded(self, event: Event, verdict: Verdict) -> None:
@@ -63,6 +65,8 @@ class Observer:
                 continue
             if row.kind == "activity":
                 counts.failed_attempts += row.failures - (before.failures if before else 0)
+                if row.cancelling and row.run is not None:
+                    self.on_cancelling(row.run.run_id)
                 if row.phase == "locked" and (before is None or before.run != row.run):
                     self.activity_waits.add(max(0, committed.time_ms / 1e3 - row.scheduled_us / 1e6))
             if row.phase == "finished":

@@ -80,6 +80,6 @@ class Offering:
                 for out in function.out.values():
                     if now - out.sent_at >= out.patience_s:
                         out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)
-                        self._offers.put(out.offer)
+                        self._offers.put(out.offer, is_repeat=True)
             if not self._functions:
                 self._has_offers_out.clear()

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from tekhen.core.events import Interrupted
 from tekhen.core.formats import FORMAT, Format
 from tekhen.core.history import Command
 from tekhen.core.values import Result
@@ -20,6 +21,7 @@ __all__ = [
     "HttpRequest",
     "HttpResponse",
     "Outcome",
+    "Permit",
     "WebhookJob",
     "WorkflowJob",
     "Yield",
@@ -84,6 +86,15 @@ class WorkflowJob:
     format: Format = FORMAT  # whose rules its code runs by
 
 
+class Permit(Protocol):
+    """Lets an attempt's code begin. It soon expires, since a cancellation may come during any wait."""
+
+    expires_s: float  # by `time.monotonic`, which all processes of a machine share
+
+    async def renew(self) -> Interrupted | None:
+        """None if the code may still begin."""
+
+
 @dataclass(slots=True)
 class ActivityJob:
     execution_id: str
@@ -94,6 +105,7 @@ class ActivityJob:
     value_limit: int
     host: Host | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # laid over the component's
+    permit: Permit | None = None
 
 
 @dataclass(frozen=True)

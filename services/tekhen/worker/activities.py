@@ -1,12 +1,13 @@
 """Runs the code of one attempt, of either kind, and keeps secrets out of what it leaves behind."""
 
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from tekhen.core.events import Attempt, Ending, Interrupted
 from tekhen.core.values import HttpTrace, Logged
 from tekhen.outbound import Outbound, Visit
 from tekhen.outbound.callbacks import Callbacks
-from tekhen.sandbox.jobs import ActivityJob, HttpRequest, HttpResponse
+from tekhen.sandbox.jobs import ActivityJob, HttpRequest, HttpResponse, Permit
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
 from tekhen.worker.exec_activity import run_exec
@@ -33,6 +34,7 @@ class Activities:
         self,
         activity_id: str,
         attempt: Attempt,
+        permit: Permit,
         on_lines: Callable[[Sequence[Logged]], None],
         traces: list[HttpTrace],
     ) -> Ending:
@@ -40,6 +42,8 @@ class Activities:
         if attempt.ffqn in self._stand_ins:
             return await self._stand_ins[attempt.ffqn](attempt)
         deployment = await self._registry.load(attempt.deployment_id)
+        if time.monotonic() > permit.expires_s and (refusal := await permit.renew()):
+            return refusal
         component = deployment.components[attempt.ffqn]
         # An offer is taken on what the node knew then, and the fold may have chosen other code.
         if not self._registry.can_run(attempt.deployment_id, component.function.component_name):
@@ -54,6 +58,7 @@ class Activities:
             value_limit=attempt.value_limit,
             host=_Host(visit, self._callbacks),
             env=visit.env,
+            permit=permit,
         )
         if component.script is not None:
             return await run_exec(job, component.script, on_lines)

@@ -1,19 +1,22 @@
 """One attempt of an activity, from its accepted start to its reported end."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
-from tekhen.core import ids
+from tekhen.core import attempts, ids
 from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
-from tekhen.core.queries import HoldLease
+from tekhen.core.queries import HoldLease, ReadExecution
 from tekhen.core.values import HttpTrace, Logged, LogLine
 from tekhen.log import envelopes
-from tekhen.log.protocol import Log, Owners
+from tekhen.log.protocol import Log, Owners, Unavailable
 from tekhen.log.retry import until_answered
 
 # Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
 _SHORT_ATTEMPT_S = 0.05
+# A slot is held meanwhile, so an attempt whose owner takes longer is handed back.
+_RENEW_PERMIT_WITHIN_S = 2.0
 _CHARS_PER_EVENT = 64 << 10
 _LINES_PER_EVENT = 500
 _STOPPED = Interrupted("its worker stopped it")
@@ -23,9 +26,13 @@ Code = Callable[[Callable[[Sequence[Logged]], None], list[HttpTrace]], Awaitable
 
 
 class RunningAttempt:
+    """It is also the `Permit` of its code."""
+
     def __init__(
         self, log: Log, owners: Owners, activity_id: str, run_id: str, tasks: asyncio.TaskGroup
     ) -> None:
+        self.expires_s = 0.0
+        self._is_log_shared = log.is_shared
         self._tasks = tasks
         self._chores: list[asyncio.Task[None]] = []
         self._interruption: asyncio.Timeout | None = None  # while the code runs
@@ -49,8 +56,23 @@ class RunningAttempt:
             self._interruption.reschedule(0)
         self._is_stopped = True
 
+    async def renew(self) -> Interrupted | None:
+        """Where no other node can be its owner, every cancellation arrives through `stop`."""
+        if self._is_log_shared and not self._is_stopped:
+            try:
+                async with asyncio.timeout(_RENEW_PERMIT_WITHIN_S):
+                    snapshot = await self._owners.ask(self._partition, ReadExecution(self._id))
+            except (TimeoutError, Unavailable):
+                return Interrupted("its worker could not learn whether it may still begin")
+            activity = snapshot.execution if snapshot else None
+            if activity is None or activity.cancelling or not attempts.holds_lock(activity, self._run_id):
+                return _STOPPED
+        self.expires_s = time.monotonic() + _SHORT_ATTEMPT_S
+        return _STOPPED if self._is_stopped else None
+
     async def carry_out(self, code: Code, on_code_ended: Callable[[], None]) -> None:
         """The lease is kept until the end is reported, or a slow log would get finished work repeated."""
+        self.expires_s = time.monotonic() + _SHORT_ATTEMPT_S
         slow = asyncio.get_running_loop().call_later(
             _SHORT_ATTEMPT_S, self._begin_chores, asyncio.current_task()
         )
@@ -65,6 +87,9 @@ class RunningAttempt:
             slow.cancel()
             for chore in self._chores:
                 chore.cancel()
+
+    async def hand_back(self, why: Interrupted) -> None:
+        await self._report(why, ())
 
     async def _run(self, code: Code, traces: list[HttpTrace]) -> Ending:
         if self._is_stopped:

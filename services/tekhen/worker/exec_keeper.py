@@ -9,6 +9,7 @@ import _thread
 import ctypes
 import marshal
 import os
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -22,6 +23,9 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with open(_CONTROL, "rb", closefd=False) as control:
         folder, content, arguments, env, stdin = marshal.load(control)
+    if select.select([_CONTROL], [], [], 0)[0]:  # It was told to stop while this process was starting.
+        _report("stopped", -signal.SIGKILL)
+        return
     try:
         os.mkdir(folder, 0o700)
         try:

@@ -9,10 +9,12 @@ from tekhen.core.values import HttpTrace, Logged
 from tekhen.log.protocol import Log, Offer, Owners
 from tekhen.log.retry import until_answered
 from tekhen.log.runs import new_runs
+from tekhen.sandbox.jobs import Permit
 from tekhen.store.registry import Registry
 from tekhen.worker.activities import Activities
 from tekhen.worker.attempt import RunningAttempt
-from tekhen.worker.slots import Slot, Slots
+from tekhen.worker.slots import NO_ROOM, Slot, Slots
+from tekhen.worker.starts import Starts
 
 # On an orderly stop, attempts get this long to end by themselves, and as long again to be reported.
 _DRAIN_S = 1.5
@@ -37,15 +39,15 @@ class Worker:
         self._slots = slots
         self._has_room = asyncio.Event()
         self._attempts: set[asyncio.Task[None]] = set()
-        self._running: set[RunningAttempt] = set()
+        self._starts = Starts(log.partitions, self._free_slot)
+        self._running: dict[str, RunningAttempt] = {}  # by run id
         self._is_serving = False
         self._draining = False
-        self._hands_back = False
         self._tasks = asyncio.TaskGroup()
 
     @property
     def attempts(self) -> int:
-        return len(self._attempts)
+        return len(self._attempts) - self._starts.overdue
 
     async def serve(self) -> None:
         async with self._tasks:
@@ -61,6 +63,11 @@ class Worker:
                         self._fill_slots()
             finally:
                 self._is_serving = False
+
+    def stop_attempt(self, run_id: str) -> None:
+        """Tells of a cancellation that this node has folded, sooner than the attempt's lease would."""
+        if running := self._running.get(run_id):
+            running.stop()
 
     def start_early(self, offer: Offer) -> None:
         """Asks to start an activity that this node is about to create, so that both events share a batch.
@@ -84,17 +91,19 @@ class Worker:
         self._log.offers.leave()  # or it would be offered what it hands back
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_DRAIN_S)
-        self._hands_back = True
-        for running in self._running:
+        for running in self._running.values():
             running.stop()
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_DRAIN_S)
 
     def _fill_slots(self) -> None:
-        for slot in () if self._draining else self._slots.fill():
+        for slot in self._slots.fill() if self._is_serving and not self._draining else ():
             self._begin(slot)
 
     def _begin(self, slot: Slot) -> None:
+        if self._starts.sets_aside(slot.offer):
+            self._slots.free(slot)
+            return
         task = self._tasks.create_task(self._attempt(slot))
         self._attempts.add(task)
         task.add_done_callback(self._attempts.discard)
@@ -107,26 +116,49 @@ class Worker:
     async def _attempt(self, slot: Slot) -> None:
         offer = slot.offer
         start = AttemptStarted(offer.id, offer.version, next(self._runs))
-        verdict = await until_answered(lambda: self._owners.propose(start))
-        if verdict.attempt is None:
-            self._free_slot(slot)
-            return
+        # Known from now on, since a cancellation can be folded before the start's verdict gets here.
         running = RunningAttempt(self._log, self._owners, offer.id, start.run.run_id, self._tasks)
-        if self._hands_back:  # Its start was accepted too late.
-            running.stop()
-        self._running.add(running)
+        self._running[start.run.run_id] = running
         try:
-            await running.carry_out(partial(self._run, slot, verdict.attempt), partial(self._free_slot, slot))
+            self._starts.add(slot)
+            attempt = (await until_answered(lambda: self._owners.propose(start))).attempt
+            if not self._starts.end_in_time(slot):
+                await self._go_on_late(offer, attempt, running)
+            elif attempt is None:
+                self._free_slot(slot)
+            else:
+                code = partial(self._run, slot, attempt, running, is_late=False)
+                await running.carry_out(code, partial(self._free_slot, slot))
         finally:
-            self._running.remove(running)
+            del self._running[start.run.run_id]
+
+    async def _go_on_late(self, offer: Offer, attempt: Attempt | None, running: RunningAttempt) -> None:
+        """The start has lost its slot, and its lease may have lapsed."""
+        slot = None if attempt is None else self._slots.take_now(offer)
+        for set_aside in self._starts.end_overdue(offer):
+            self._slots.add(set_aside)
+        self._fill_slots()
+        if attempt is not None and slot is not None:
+            code = partial(self._run, slot, attempt, running, is_late=True)
+            await running.carry_out(code, partial(self._free_slot, slot))
+        elif attempt is not None:
+            await running.hand_back(NO_ROOM)
 
     def _run(
         self,
         slot: Slot,
         attempt: Attempt,
+        permit: Permit,
         on_lines: Callable[[Sequence[Logged]], None],
         traces: list[HttpTrace],
+        *,
+        is_late: bool,
     ) -> Awaitable[Ending]:
-        return self._slots.in_turn(
-            slot, partial(self._activities.run, slot.offer.id, attempt, on_lines, traces)
-        )
+        code = partial(self._activities.run, slot.offer.id, attempt, permit, on_lines, traces)
+        if is_late or self._slots.must_wait(slot):
+            return self._slots.in_turn(slot, partial(_if_still_permitted, permit, code))
+        return self._slots.in_turn(slot, code)
+
+
+async def _if_still_permitted(permit: Permit, code: Callable[[], Awaitable[Ending]]) -> Ending:
+    return await permit.renew() or await code()

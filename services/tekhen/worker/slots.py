@@ -23,6 +23,7 @@ _BRIEF_S = 0.05
 _BRIEF_SHARE = 0.25
 # An attempt that has waited this long for its turn is handed back, since another worker may have room.
 _LONGEST_TURN_WAIT_S = 1.0
+NO_ROOM = Interrupted("its worker had no room for it")
 
 
 @dataclass(eq=False, slots=True)
@@ -80,12 +81,16 @@ class Slots:
         self._running[offer.ffqn] += 1
         return slot
 
+    def must_wait(self, slot: Slot) -> bool:
+        """Whether `in_turn` would."""
+        return slot.pool == "v8" and self._turns is not None and self._turns.locked()
+
     async def in_turn(self, slot: Slot, code: Callable[[], Awaitable[Ending]]) -> Ending:
         """Runs the code once fewer attempts are running than there are slots."""
         if slot.pool != "v8" or self._turns is None:
             return await code()
         if not await self._take_turn(self._turns):
-            return Interrupted("its worker had no room for it")
+            return NO_ROOM
         self._began_s[slot] = time.monotonic()
         try:
             return await code()

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -29,14 +30,17 @@ class TopicOffers:
         self._connection = connection
         self._topic = connection.topic("activities")
         self._session_timeout_ms = session_timeout_ms
+        self._partitions = partitions
         self._turns = itertools.cycle(range(partitions))
-        self._unsent: dict[str, Offer] = {}
+        self._unsent: dict[str, Outgoing] = {}  # by id
         self._has_unsent = asyncio.Event()
         self._received = LocalOffers()
         self._receiving: asyncio.Task[object] | None = None
 
-    def put(self, offer: Offer) -> None:
-        self._unsent[offer.id] = offer
+    def put(self, offer: Offer, *, is_repeat: bool = False) -> None:
+        # In turns, as many repeats as there are partitions would each go the same way every time.
+        partition = random.randrange(self._partitions) if is_repeat else next(self._turns)
+        self._unsent[offer.id] = Outgoing(json.encode(offer), partition)
         self._has_unsent.set()
 
     async def take(self) -> Offer:
@@ -52,11 +56,9 @@ class TopicOffers:
             while True:
                 await self._has_unsent.wait()
                 self._has_unsent.clear()
-                offers, self._unsent = self._unsent.values(), {}
+                offers, self._unsent = list(self._unsent.values()), {}
                 try:
-                    await sender.send(
-                        self._topic, [Outgoing(json.encode(each), next(self._turns)) for each in offers]
-                    )
+                    await sender.send(self._topic, offers)
                 except Unavailable:
                     await sender.close()
                     with suppress(Unavailable):
