@@ -1,6 +1,6 @@
 """A TOML file that is being checked: its values, and the mistakes found in it so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -9,8 +9,11 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import KeyAlreadyPresent, ParseError, TOMLKitError
 
-from tekhen.deployment.mistakes import Mistake, Mistakes
+from tekhen.deployment.mistakes import Mistake, Mistakes, did_you_mean
 from tekhen.deployment.toml_layout import KeyPath, Layout
+
+# Each compares a word with all that it could have meant, and nobody reads further than this.
+_SUGGESTIONS = 20
 
 
 class Document:
@@ -19,6 +22,9 @@ class Document:
         self.file, self.text = file, text
         self.mistakes: list[Mistake] = []
         self.warnings: list[Mistake] = []
+        # Against rules that an earlier release lacked. What it stored must still load.
+        self.mistakes_if_new: list[Mistake] = []
+        self._suggestions_left = _SUGGESTIONS
         self.origins: dict[KeyPath, str] = {}  # the variables that overrode values
         self._misshapen: set[KeyPath] = set()
         try:
@@ -50,6 +56,14 @@ class Document:
             if enclosing in self.layout.lines:
                 return Mistake(self.file, self.layout.lines[enclosing], key, message)
         return Mistake(self.file, None, key, message)
+
+    def may_suggest(self) -> bool:
+        """Counts one search for what was meant."""
+        self._suggestions_left -= 1
+        return self._suggestions_left >= 0
+
+    def did_you_mean(self, word: str, known: Iterable[str]) -> str:
+        return did_you_mean(word, known) if self.may_suggest() else ""
 
     def report_shape(self, path: KeyPath, message: str) -> None:
         """Checking goes on with a blank in the value's place, of which nothing more is reported."""

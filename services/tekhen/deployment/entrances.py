@@ -10,7 +10,7 @@ from tekhen.deployment.manifest import CronEntry, RouteEntry, WebhookJs
 from tekhen.deployment.mistakes import did_you_mean
 from tekhen.deployment.model import Route, digest_of
 from tekhen.deployment.routes import route_problem
-from tekhen.deployment.schedules import schedule_problem
+from tekhen.deployment.schedules import ambiguity, canonical, schedule_problem
 from tekhen.deployment.toml_layout import KeyPath
 from tekhen.wit.codec import TypeMismatch, check_params
 from tekhen.wit.quoting import quote
@@ -36,9 +36,12 @@ def read_routes(around: Surroundings, path: KeyPath, table: WebhookJs) -> tuple[
 def read_cron(document: Document, path: KeyPath, table: CronEntry, functions: Mapping[str, Function]) -> Cron:
     if problem := schedule_problem(table.schedule):
         document.report((*path, "schedule"), problem)
+    elif problem := ambiguity(table.schedule):
+        document.mistakes_if_new.append(document.mistake((*path, "schedule"), problem))
     target = functions.get(table.ffqn)
     if target is None:
-        message = f"no component exports {quote(table.ffqn, 200)}{did_you_mean(table.ffqn, functions)}"
+        hint = document.did_you_mean(table.ffqn, functions)
+        message = f"no component exports {quote(table.ffqn, 200)}{hint}"
         document.report((*path, "ffqn"), message)
     elif target.kind == "stub":
         document.report((*path, "ffqn"), f"{table.ffqn} is a stub, which only a workflow can submit")
@@ -48,4 +51,4 @@ def read_cron(document: Document, path: KeyPath, table: CronEntry, functions: Ma
         except TypeMismatch as mismatch:
             document.report((*path, "params"), f"the parameters do not fit {table.ffqn}: {mismatch}")
     digest = digest_of(f"{table.name}{table.ffqn}{table.params}{table.schedule}".encode())
-    return Cron(table.name, table.ffqn, table.params, table.schedule, digest)
+    return Cron(table.name, table.ffqn, table.params, canonical(table.schedule), digest)

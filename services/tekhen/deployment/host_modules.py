@@ -1,7 +1,8 @@
 """The modules that the engine offers to each kind of component, and what each exports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 from tekhen.core.catalog import Function
@@ -101,3 +102,19 @@ def host_specifiers(functions: Mapping[str, Function], importer: Importer) -> li
         for interface in interfaces
     ]
     return [*BUILTINS_OF[importer], *forms]
+
+
+class HostModules:
+    """Answers many questions about one deployment, each without a pass over all its functions."""
+
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        self._by_interface: dict[str, dict[str, Function]] = {}
+        for ffqn, function in functions.items():
+            self._by_interface.setdefault(ffqn.rpartition(".")[0], {})[ffqn] = function
+        self.exports = cache(self._exports)
+        self.specifiers = cache(partial(host_specifiers, functions))
+
+    def _exports(self, specifier: str, importer: Importer) -> Set[str] | None:
+        functions = self._by_interface.get(split_extension(specifier)[0], {})
+        exports = host_exports(specifier, functions, importer)
+        return None if exports is None else exports.keys()

@@ -8,6 +8,7 @@ from typing import Literal
 from tekhen.core.catalog import Cron, Function
 from tekhen.core.values import LogLevel
 from tekhen.deployment.access import Access
+from tekhen.deployment.mistakes import Mistake
 
 Forwarding = Literal["db", "stdout", "stderr", "none"]
 
@@ -101,6 +102,7 @@ class Deployment:
     grants: tuple[Grant, ...] = ()
     # By component name: the variables, secrets and grants that it needs and this node cannot give.
     lacks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    mistakes_if_new: tuple[Mistake, ...] = ()  # They refuse it unless its content is stored already.
 
     @cached_property
     def functions(self) -> dict[str, Function]:

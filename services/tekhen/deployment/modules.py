@@ -1,16 +1,17 @@
 """Gathers a component's JavaScript modules, and checks that what they import exists."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Set
+from dataclasses import replace
+from functools import cache
 
-from tekhen.core.catalog import Function
+from tekhen.deployment import races
 from tekhen.deployment.files import Unreadable, relative_path
 from tekhen.deployment.host_modules import (
     BUILTINS_OF,
     CALLBACK_MODULES,
     EXTENSIONS_OF,
+    HostModules,
     Importer,
-    host_exports,
-    host_specifiers,
 )
 from tekhen.deployment.js_syntax import Import, ModuleScan, is_relative, resolve
 from tekhen.deployment.manifest import Scripted, WebhookJs, WorkflowJs
@@ -37,6 +38,7 @@ class ModuleGraph:
         self._kind = _KINDS.get(type(table), "activity")
         self._is_inline = table.location is None
         self._modules: dict[str, str] = {}
+        self._exports = cache(self._gather_exports)
         self._entry = self._read_entry(table, name)
         self.code = Code(self._entry, self._modules)
         pending = list(self._modules)
@@ -86,14 +88,14 @@ class ModuleGraph:
                     self._report(importer, imported.line, f"{shown} {error}")
         return found
 
-    def check_imports(self, functions: Mapping[str, Function], suppress_type_errors: bool) -> None:
+    def check_imports(self, hosted: HostModules, suppress_type_errors: bool) -> None:
         for importer, source in self._modules.items():
             for imported in self._scan(source).imports:
                 is_call = self._kind != "activity" and _names_an_interface(imported.specifier)
                 told = (
                     self._document.warnings if is_call and suppress_type_errors else self._document.mistakes
                 )
-                for message in self._faults(importer, imported, functions):
+                for message in self._faults(importer, imported, hosted):
                     told.append(self._mistake(importer, imported.line, message))
         entry = self._scan(self._modules[self._entry]) if self._entry in self._modules else None
         if entry and not entry.errors and "default" not in entry.exports:
@@ -101,10 +103,17 @@ class ModuleGraph:
             message = f"{self._entry} has no default export, so every execution of it will fail"
             self._document.warn((*self._sources.path, key), message)
 
-    def _faults(self, importer: str, imported: Import, functions: Mapping[str, Function]) -> list[str]:
+    def check_races(self, read_flow: Callable[[str, str], races.ModuleFlow]) -> None:
+        if self._kind == "workflow" and self._sources.is_complete:
+            for race in races.find_races(self._modules, read_flow):
+                mistake = self._mistake(race.module, race.line, races.MESSAGE.format(race.method))
+                self._document.mistakes_if_new.append(replace(mistake, remedy=races.PATTERN))
+
+    def _faults(self, importer: str, imported: Import, hosted: HostModules) -> list[str]:
         specifier, shown = imported.specifier, quote(imported.specifier, 200)
+        exports: Set[str] | None
         if is_relative(specifier):
-            exports = self._exports(resolve(importer, specifier), functions) if imported.names else None
+            exports = self._exports(resolve(importer, specifier), hosted) if imported.names else None
         elif (
             not specifier.startswith("obelisk:")
             and specifier not in CALLBACK_MODULES
@@ -117,19 +126,20 @@ class ModuleGraph:
                 else did_you_mean(specifier, BUILTINS_OF[self._kind])
             )
             return [f"{shown} is not a ./ or ../ path, an interface or an obelisk: module{hint}"]
-        elif (hosted := host_exports(specifier, functions, self._kind)) is not None:
-            exports = set(hosted)
+        elif (offered := hosted.exports(specifier, self._kind)) is not None:
+            exports = offered
         elif self._is_refused(specifier):
             return [_REFUSALS[self._kind].format(shown)]
         elif specifier.startswith("obelisk:"):
             return [f"{self._kind}s have no module {shown}{did_you_mean(specifier, BUILTINS_OF[self._kind])}"]
         else:
-            hint = did_you_mean(specifier, host_specifiers(functions, self._kind))
+            hint = self._document.did_you_mean(specifier, hosted.specifiers(self._kind))
             return [f"no component of the deployment exports the interface {shown}{hint}"]
         if exports is None:
             return []
         return [
-            f"{shown} has no export {quote(name)}{_hint(name, specifier, exports, functions, self._kind)}"
+            f"{shown} has no export {quote(name)}"
+            + (_hint(name, specifier, exports, hosted, self._kind) if self._document.may_suggest() else "")
             for name in imported.names
             if name not in exports
         ]
@@ -140,7 +150,7 @@ class ModuleGraph:
             return True
         return split_extension(specifier)[1] not in EXTENSIONS_OF[self._kind]
 
-    def _exports(self, start: str | None, functions: Mapping[str, Function]) -> set[str] | None:
+    def _gather_exports(self, start: str | None, hosted: HostModules) -> set[str] | None:
         """None if a mistake that is reported elsewhere hides some of them."""
         names: set[str] = set()
         pending, seen = [start], {start}
@@ -155,9 +165,9 @@ class ModuleGraph:
             names |= module.exports if path == start else module.exports - {"default"}
             for specifier in module.star_exports:
                 if not is_relative(specifier):
-                    if (hosted := host_exports(specifier, functions, self._kind)) is None:
+                    if (offered := hosted.exports(specifier, self._kind)) is None:
                         return None
-                    names.update(hosted)
+                    names.update(offered)
                 elif (target := resolve(path, specifier)) not in seen:
                     seen.add(target)
                     pending.append(target)
@@ -182,12 +192,10 @@ def _names_an_interface(specifier: str) -> bool:
         return False
 
 
-def _hint(
-    name: str, specifier: str, exports: set[str], functions: Mapping[str, Function], kind: Importer
-) -> str:
+def _hint(name: str, specifier: str, exports: Set[str], hosted: HostModules, kind: Importer) -> str:
     if not is_relative(specifier):
-        for other in host_specifiers(functions, kind):
-            if _same_family(specifier, other, kind) and name in (host_exports(other, functions, kind) or ()):
+        for other in hosted.specifiers(kind):
+            if _same_family(specifier, other, kind) and name in (hosted.exports(other, kind) or ()):
                 return f'; did you mean to import it from "{other}"?'
     return did_you_mean(name, exports)
 

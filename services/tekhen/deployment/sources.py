@@ -39,6 +39,8 @@ class Sources:
         try:
             self.used[path] = self.files.read(path)
         except Missing as error:
+            if not self.document.may_suggest():
+                raise
             folder, name = posixpath.split(path)
             siblings = {posixpath.basename(sibling) for sibling in self.files.matching(folder, "*")}
             meant = f"{name}.js" if f"{name}.js" in siblings else name

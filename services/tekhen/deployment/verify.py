@@ -21,6 +21,7 @@ from tekhen.deployment.files import (
     decode,
     read_file,
 )
+from tekhen.deployment.host_modules import HostModules
 from tekhen.deployment.js_syntax import scan
 from tekhen.deployment.manifest import (
     ActivityExec,
@@ -37,6 +38,7 @@ from tekhen.deployment.model import Code, Component, Deployment, Grant, Package,
 from tekhen.deployment.modules import ModuleGraph
 from tekhen.deployment.policy import Policy
 from tekhen.deployment.provisions import Provisions
+from tekhen.deployment.races import ModuleFlow
 from tekhen.deployment.scripts import read_script, runnable
 from tekhen.deployment.settings import DEFAULT_FILE_BYTES
 from tekhen.deployment.signatures import read_signature
@@ -72,19 +74,24 @@ class Options:
         return replace(self, max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
 
 
-def load(manifest_path: Path, options: Options) -> Deployment:
-    """Reads a manifest and the files it uses from its folder. Raises InvalidDeployment."""
+def load(manifest_path: Path, options: Options, *, may_be_stored: bool = False) -> Deployment:
+    """Reads a manifest and the files it uses from its folder. Raises InvalidDeployment.
+
+    With `may_be_stored`, the rules for new deployments are left to the registry, which knows.
+    """
     try:
         text = decode(read_file(manifest_path, max(options.max_file_bytes, DEFAULT_FILE_BYTES)))
     except Unreadable as error:
         raise InvalidDeployment([Mistake(str(manifest_path), None, None, f"the file {error}")]) from None
     files = FolderFiles(manifest_path.parent, options.max_file_bytes)
     verifier = _Verifier(str(manifest_path), text, files, options)
+    if not (may_be_stored or options.is_stored):
+        verifier.document.mistakes += verifier.document.mistakes_if_new
     return verifier.deployment(verifier.document.layout.with_entries(verifier.missing_digests))
 
 
 def verify(package: Package, options: Options) -> Deployment:
-    """Checks a package as `load` checks a folder. Raises InvalidDeployment."""
+    """Checks a package as `load` checks a folder that may be stored. Raises InvalidDeployment."""
     files = PackageFiles(package.files, options.max_file_bytes)
     verifier = _Verifier(_STORED_NAME, clean_text(package.manifest), files, options)
     # Otherwise the package's digest would not stand for its code.
@@ -133,14 +140,18 @@ class _Verifier:
             read_cron(self.document, ("cron", index), table, functions)
             for index, table in enumerate(manifest.cron)
         )
+        hosted, read_flow = HostModules(functions), cache(ModuleFlow)
         for graph in self._graphs:
-            graph.check_imports(functions, options.suppress_type_checking_errors)
+            graph.check_imports(hosted, options.suppress_type_checking_errors)
+            graph.check_races(read_flow)
 
     def deployment(self, manifest: str) -> Deployment:
         document = self.document
         if document.mistakes:
             raise InvalidDeployment(in_reading_order(document.mistakes, document.file))
-        warnings = tuple(map(str, in_reading_order(document.warnings, document.file)))
+        warnings = tuple(
+            map(str, in_reading_order(document.warnings + document.mistakes_if_new, document.file))
+        )
         return Deployment(
             Package(manifest, self._used),
             self._components,
@@ -150,6 +161,7 @@ class _Verifier:
             frozenset(self._around.secret_values - {""}),
             tuple(self._grants),
             {name: tuple(given.lacks) for name, given in self._provisions.items() if given.lacks},
+            tuple(in_reading_order(document.mistakes_if_new, document.file)),
         )
 
     def _add(self, path: KeyPath, kind: FunctionKind, table: Declared) -> None:

@@ -235,8 +235,10 @@ class Registry:
         *,
         only_new_content: bool = False,
     ) -> None:
-        """Raises InvalidDeployment if it is too large. Another node may take the id first."""
+        """Raises InvalidDeployment if it is too large or may not be new. Another node may take the id."""
         package = deployment.package
+        if deployment.mistakes_if_new and self.id_of(package) is None:
+            raise InvalidDeployment(deployment.mistakes_if_new)
         stored = DeploymentStored(
             format=FORMAT,
             deployment_id=deployment_id,
