@@ -7,8 +7,10 @@ from tekhen.wit.codec import TypeMismatch, check_params
 
 def size_refusal(what: str, text: str, limit: int) -> Verdict | None:
     size = len(text.encode())
-    if size <= limit:
-        return None
+    return None if size <= limit else too_large(what, size, limit)
+
+
+def too_large(what: str, size: int, limit: int) -> Verdict:
     message = f"{what}: {size} bytes is over the limit of {limit} (limits.max_persisted_value_size_bytes)"
     return Verdict(Code.TOO_LARGE, message)
 

@@ -1,14 +1,18 @@
 """Bounds a user's JSON value before it reaches the log, whichever way it came in."""
 
 import re
-from itertools import accumulate
+from collections.abc import Iterator
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
 
 from tekhen.core import limits
 
-_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"'))
+_PIECE_BYTES = 1 << 16
+# For what stands around a value in a request or a record.
+_ENVELOPE_PUNCTUATION = 1 << 20
 _UP_TO_LONE_SURROGATE = re.compile(
     rb"(?:[^\\]++|\\ud[89ab]..\\ud[c-f]..|\\[^u]|\\u[^d]|\\ud[^89a-f])*+(?=\\ud[89a-f])", re.IGNORECASE
 )
@@ -50,7 +54,8 @@ def parse_value(raw: msgspec.Raw, name: str, value_limit: int) -> Any:
     except RecursionError:
         raise TooDeep(name) from None
     # The slack is for a schedule's first parameter, which is not stored.
-    if len(compact) > _LONGEST_ESCAPE * (value_limit + 100):
+    room = value_limit + 100
+    if len(compact) > _LONGEST_ESCAPE * room or has_more_punctuation(compact, room):
         raise TooLarge(name, value_limit)
     if compact.count(b"[") + compact.count(b"{") > limits.VALUE_DEPTH < _depth(compact):
         raise TooDeep(name)
@@ -61,8 +66,31 @@ def parse_value(raw: msgspec.Raw, name: str, value_limit: int) -> Any:
 
 
 def _depth(json_text: bytes) -> int:
-    brackets = _ALL_BUT_BRACKETS.sub(b"", json_text)
+    brackets = chain.from_iterable(piece.translate(None, b',:"') for piece in _punctuation(json_text))
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0)
+
+
+def check_envelope(content: bytes | bytearray, name: str, value_limit: int) -> None:
+    """Call it before parsing what carries a value, since its other fields can be long lists too."""
+    if has_more_punctuation(content, value_limit + _ENVELOPE_PUNCTUATION):
+        raise TooLarge(name, value_limit)
+
+
+def has_more_punctuation(json_text: bytes | bytearray, limit: int) -> bool:
+    """Punctuation has no shorter spelling, and the memory that parsing takes follows its amount."""
+    return len(json_text) > limit and any(
+        size > limit for size in accumulate(map(len, _punctuation(json_text)))
+    )
+
+
+def _punctuation(json_text: bytes | bytearray) -> Iterator[bytes]:
+    """The text without its scalars, but for their quotes. In pieces, since each split costs an object."""
+    marks = json_text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
+    in_string = 0
+    for start in range(0, len(marks), _PIECE_BYTES):
+        parts = marks[start : start + _PIECE_BYTES].split(b'"')
+        yield b'""'.join(parts[in_string::2])
+        in_string = (in_string + len(parts) - 1) % 2
 
 
 def stored_text(value: object, name: str, value_limit: int) -> str:

@@ -55,7 +55,7 @@ class Incoming(NamedTuple):
 
 def read_submission(incoming: Incoming, value_limit: int) -> Submitted:
     """Raises BadInput."""
-    record = _decode(incoming, Submission)
+    record = _decode(incoming, Submission, value_limit)
     execution_id, key = record.execution_id, record.idempotency_key
     if execution_id is not None and key is not None:
         raise BadInput("give either `execution_id` or `idempotency_key`, not both")
@@ -83,7 +83,7 @@ def read_submission(incoming: Incoming, value_limit: int) -> Submitted:
 
 def read_fulfilment(incoming: Incoming, value_limit: int) -> StubAnswered:
     """Raises BadInput."""
-    record = _decode(incoming, Fulfilment)
+    record = _decode(incoming, Fulfilment, value_limit)
     if not ids.is_execution_id(record.execution_id):
         raise BadInput("`execution_id` is not an execution id")
     ((arm, raw),) = record.result.items()
@@ -100,7 +100,7 @@ def read_source_record(ffqn: str, key_pointer: str | None, incoming: Incoming, v
         params = intake.stored_text([incoming.value.decode()], "the record, as a parameter", value_limit)
     except UnicodeDecodeError as error:
         raise BadInput(f"the record is not UTF-8 text: byte {error.start} is invalid") from None
-    key = None if key_pointer is None else _key_at(key_pointer, _decode(incoming, object))
+    key = None if key_pointer is None else _key_at(key_pointer, _decode(incoming, object, value_limit))
     execution_id = incoming.derived_id(ffqn.encode()) if key is None else ids.idempotent_id(ffqn, key)
     return Submitted(
         execution_id, ffqn, params, value_limit, idempotency_key=key, delivery=incoming.delivery()
@@ -116,9 +116,10 @@ def _key_at(pointer: str, value: object) -> str:
     return intake.checked_idempotency_key(str(value), f"the idempotency key at {pointer}")
 
 
-def _decode(incoming: Incoming, shape: type[_Shape]) -> _Shape:
+def _decode(incoming: Incoming, shape: type[_Shape], value_limit: int) -> _Shape:
     if incoming.value is None:
         raise BadInput("the record's value is null")
+    intake.check_envelope(incoming.value, "the record", value_limit)
     try:
         return msgspec.json.decode(incoming.value.removeprefix(codecs.BOM_UTF8), type=shape)
     except msgspec.ValidationError as error:

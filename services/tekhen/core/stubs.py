@@ -1,11 +1,11 @@
 """Answering a stub, whoever the answer comes from."""
 
 from tekhen.core import ids
-from tekhen.core.checks import size_refusal
+from tekhen.core.checks import size_refusal, too_large
 from tekhen.core.events import ACCEPTED, REPEATED, Code, Verdict
 from tekhen.core.tree import Tree
 from tekhen.core.values import Arm, Err, Failure, Ok, Refusal
-from tekhen.wit.codec import TypeMismatch, normalise
+from tekhen.wit.codec import Oversized, TypeMismatch, normalise
 
 
 def answer(tree: Tree, stub_id: str, arm: Arm, value: str) -> Verdict:
@@ -22,9 +22,11 @@ def answer(tree: Tree, stub_id: str, arm: Arm, value: str) -> Verdict:
     if arm_type is None and value != "null":
         return Verdict(Code.TYPE_MISMATCH, f"the {arm} arm of {stub.ffqn} has no type, so it takes null")
     try:
-        normalised = value if arm_type is None else normalise(arm_type, value)
+        normalised = value if arm_type is None else normalise(arm_type, value, stub.value_limit)
     except TypeMismatch as mismatch:
         return Verdict(Code.TYPE_MISMATCH, f"the {arm} value does not fit {stub.ffqn}: {mismatch}")
+    except Oversized as oversized:
+        return too_large(f"the {arm} value", oversized.size, stub.value_limit)
     if refusal := size_refusal(f"the {arm} value", normalised, stub.value_limit):
         return refusal
 

@@ -7,7 +7,7 @@ from tekhen.core.rows import Execution
 from tekhen.core.tree import Tree
 from tekhen.core.values import NOW
 from tekhen.core.versions import Deployed, for_new_execution
-from tekhen.wit.codec import TypeMismatch, normalise_params
+from tekhen.wit.codec import TypeMismatch, are_equal_params
 
 
 def submit(tree: Tree, event: Submitted) -> Verdict:
@@ -49,8 +49,7 @@ def _asks_the_same(tree: Tree, existing: Execution, event: Submitted) -> bool:
         return False
     signature = tree.state.function_of(existing).signature
     try:
-        stored = normalise_params(signature, tree.created(existing).params)
-        return stored == normalise_params(signature, event.params)
+        return are_equal_params(signature, tree.created(existing).params, event.params)
     except TypeMismatch:
         return False
 

@@ -67,6 +67,7 @@ async def _read_bytes(request: web.Request, admitted: Pass) -> bytearray:
             admitted.add_bytes(len(chunk))
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise Refused(400, "the body is cut short, or does not match its stated encoding") from None
+    intake.check_envelope(content, "the body", gateway.value_limit)
     return content
 
 

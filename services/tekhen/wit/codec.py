@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from tekhen.wit.converters import Convert, Misfit, converter, describe
+from tekhen.wit.converters import Convert, ExponentFloat, Misfit, Sparse, converter, describe
 from tekhen.wit.signature import Signature
 from tekhen.wit.types import parse_type
 
@@ -27,20 +27,30 @@ class TypeMismatch(ValueError):
     """The message names the place in the value, what was expected there and what was found."""
 
 
+class Oversized(ValueError):
+    def __init__(self, size: int) -> None:
+        super().__init__(f"{size} bytes")
+        self.size = size
+
+
 def check_params(signature: Signature, text: str) -> str:
     """Compact JSON that keeps the submitted spelling and order of names, and omits what was omitted."""
-    return _convert_params(signature, _param_converters(signature, False), text)
+    return _dump(_convert_params(signature, False, text), None)
 
 
-def normalise_params(signature: Signature, text: str) -> str:
-    """Equal parameters give equal text."""
-    return _convert_params(signature, _param_converters(signature, True), text)
+def normalise_params(signature: Signature, text: str, limit: int | None = None) -> str:
+    """Equal parameters give equal text. Raises Oversized for more than `limit` bytes."""
+    return _dump(_convert_params(signature, True, text), limit)
 
 
-def normalise(type_text: str, text: str) -> str:
-    """Equal values of the type give equal text."""
+def are_equal_params(signature: Signature, one: str, other: str) -> bool:
+    return _convert_params(signature, True, one) == _convert_params(signature, True, other)
+
+
+def normalise(type_text: str, text: str, limit: int | None = None) -> str:
+    """Equal values of the type give equal text. Raises Oversized for more than `limit` bytes."""
     try:
-        return orjson.dumps(_normaliser(type_text)(_load(text))).decode()
+        return _dump(_normaliser(type_text)(_load(text)), limit)
     except Misfit as misfit:
         raise TypeMismatch(f"value{misfit.place}: {misfit}" if misfit.place else str(misfit)) from None
 
@@ -63,8 +73,8 @@ def _param_converters(signature: Signature, canonical: bool) -> tuple[Convert, .
     return tuple(converter(parse_type(param.type), canonical) for param in signature.params)
 
 
-def _convert_params(signature: Signature, converters: tuple[Convert, ...], text: str) -> str:
-    values = _load(text)
+def _convert_params(signature: Signature, canonical: bool, text: str) -> list[Any]:
+    values, converters = _load(text), _param_converters(signature, canonical)
     if type(values) is not list:
         raise TypeMismatch(f"expected an array of parameters, got {describe(values)}")
     if len(values) != len(converters):
@@ -77,7 +87,27 @@ def _convert_params(signature: Signature, converters: tuple[Convert, ...], text:
         except Misfit as misfit:
             name = signature.params[index].name
             raise TypeMismatch(f"parameter {index + 1} ({name}){misfit.place}: {misfit}") from None
-    return orjson.dumps(values).decode()
+    return values
+
+
+def _dump(value: Any, limit: int | None) -> str:
+    omitted_bytes = 0
+
+    def as_given(part: Sparse | ExponentFloat) -> object:
+        nonlocal omitted_bytes
+        if isinstance(part, ExponentFloat):
+            return _in_full(part)
+        omitted_bytes += part.omitted_bytes()
+        return part.given
+
+    written = orjson.dumps(value, default=as_given)
+    if limit is not None and len(written) + omitted_bytes > limit:
+        raise Oversized(len(written) + omitted_bytes)
+    return (orjson.dumps(value, default=_in_full) if omitted_bytes else written).decode()
+
+
+def _in_full(part: Sparse | ExponentFloat) -> object:
+    return part.filled() if isinstance(part, Sparse) else orjson.Fragment(repr(part))
 
 
 def _load(text: str) -> Any:

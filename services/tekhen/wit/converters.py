@@ -30,6 +30,33 @@ class Misfit(Exception):
         return self
 
 
+class Sparse:
+    """A canonical record that was given without some of its options.
+
+    Filling them in can make a value thousands of times larger, so that waits until its size is known.
+    """
+
+    __slots__ = ("_blank", "_blank_bytes", "given")
+
+    def __init__(self, blank: dict[str, None], blank_bytes: int, given: dict[str, Any]) -> None:
+        self._blank, self._blank_bytes, self.given = blank, blank_bytes, given
+
+    def omitted_bytes(self) -> int:
+        return self._blank_bytes - len(orjson.dumps(dict.fromkeys(self.given)))
+
+    def filled(self) -> dict[str, Any]:
+        return self._blank | self.given
+
+    def __eq__(self, other: object) -> bool:
+        return self.filled() == other
+
+
+class ExponentFloat(float):
+    """Versions of orjson spell exponents differently, so it is written in Python's fixed spelling."""
+
+    __slots__ = ()
+
+
 def describe(value: Any) -> str:
     match value:
         case None | bool():
@@ -112,8 +139,7 @@ def _float(of: Type, canonical: bool) -> Convert:
             raise _expected(of, value, f", which an {of} cannot hold exactly")
         if 1e-4 <= size <= SAFE_INTEGER or not size:
             return number if canonical else value
-        # Versions of orjson spell exponents differently; Python's spelling is fixed.
-        return orjson.Fragment(repr(number))
+        return ExponentFloat(number)
 
     return convert
 
@@ -171,6 +197,7 @@ def _record(of: Type, canonical: bool) -> Convert:
     fields = {name: converter(member, canonical) for name, member in members.items()}
     required = [name for name, member in members.items() if member and member.kind != "option"]
     blank = dict.fromkeys(fields)
+    blank_bytes = len(orjson.dumps(blank))
 
     def convert(value: Any) -> Any:
         if type(value) is not dict:
@@ -190,6 +217,8 @@ def _record(of: Type, canonical: bool) -> Convert:
             for name in required:
                 if name not in given:
                     raise Misfit(f"the field {name} is missing")
+            if canonical:
+                return Sparse(blank, blank_bytes, given)
         return blank | given if canonical else dict(zip(value, given.values(), strict=True))
 
     return convert
