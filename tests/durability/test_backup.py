@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from rocksdict import Options, Rdict
 
-from tekhen.log import copying
+from tekhen.log import copying, recovery
 from tekhen.log.rocks import Rocks
 from tests.cli.harness import REPO, Account, shell_blocks
 from tests.harness.server import TOKEN, Server
@@ -22,11 +22,11 @@ def account(tmp_path):
 
 def write_log(data_dir, offsets):
     with closing(Rocks(data_dir / "log", is_truth=True)) as rocks:
-        rocks.write((b"inbox-0\0" + offset.to_bytes(8), b"record") for offset in offsets)
+        rocks.write((b"inbox-0\0" + offset.to_bytes(8), bytes(8) + b"record") for offset in offsets)
 
 
 def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(account, tmp_path):
-    back_up, restore = shell_blocks(REPO / "docs" / "backup.md")
+    back_up, restore, _ = shell_blocks(REPO / "docs" / "backup.md")
     with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app")) as server:
         with Workload([server.start().url], seed=1) as load:
             load.wait_for_progress(20)
@@ -56,13 +56,13 @@ def test_a_flush_while_the_log_is_being_opened_loses_nothing(tmp_path, monkeypat
     with closing(Rdict(str(tmp_path / "log"), Options(raw_mode=True))) as writer:
         pending = list(range(flushes))
 
-        def open_after_a_flush(folder, **options):
+        def open_after_a_flush(folder, acknowledged):
             if pending:
-                writer[b"inbox-0\0" + pending.pop(0).to_bytes(8)] = b"record"
+                writer[b"inbox-0\0" + pending.pop(0).to_bytes(8)] = bytes(8) + b"record"
                 writer.flush()
-            return Rocks(folder, **options)
+            return recovery.open_to_read(folder, acknowledged)
 
-        monkeypatch.setattr(copying, "Rocks", open_after_a_flush)
+        monkeypatch.setattr(copying, "open_to_read", open_after_a_flush)
         assert copying.copy_log(tmp_path / "log", tmp_path / "copy") == flushes
 
 

@@ -60,7 +60,7 @@ class OnMemory(Rocks):
 
     find = MemoryRocks
 
-    def __init__(self, folder, *, is_truth):
+    def __init__(self, folder, *, is_truth=True):
         self.folder, self.memory = folder, OnMemory.find(folder)
 
     def get(self, key):

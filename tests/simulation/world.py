@@ -124,7 +124,7 @@ class World:
         yield patch.object(OnMemory, "find", open_rocks)
         yield patch("tekhen.store.cache.BufferedRocks", BufferedOnMemory)
         yield patch("tekhen.store.buffered._BUFFER_KEYS", self.chance.choice([1, 1, 40, 2000]))
-        yield patch("tekhen.log.embedded.Rocks", OnMemory)
+        yield patch("tekhen.log.embedded.LogRocks", OnMemory)
         yield patch("tekhen.log.embedded._QUICK_SYNC_S", self.chance.choice([0, 0.001]))
         yield patch("tekhen.store.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]])
         yield patch("tekhen.store.registry.ULID", lambda: ids.derived_id(random_bytes())[2:])

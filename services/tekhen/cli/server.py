@@ -125,10 +125,11 @@ def verify_server(skip_db: bool, **local: Any) -> None:
 
 @server.command("backup")
 @click.argument("dest", type=_PATH)
+@click.option("--salvage", is_flag=True, help="Of a damaged log, copy what comes before the damage.")
 @_data_dir_option
 @_server_config_option
 @app_config_option
-def back_up_server(dest: Path, **local: Any) -> None:
+def back_up_server(dest: Path, salvage: bool, **local: Any) -> None:
     """Copy the history into the new data folder DEST.
 
     The server may be running. To restore, run a server with `--data-dir DEST`.
@@ -136,7 +137,7 @@ def back_up_server(dest: Path, **local: Any) -> None:
     from tekhen.cli import engine
 
     with engine.prepared(None, **local, suppress_type_checking_errors=False, only_code=True) as setup:
-        engine.back_up(setup, dest)
+        engine.back_up(setup, dest, salvage=salvage)
 
 
 @click.group()

@@ -10,9 +10,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tekhen.log import layout
 from tekhen.log.clock import Clock
 from tekhen.log.local_offers import LocalOffers
 from tekhen.log.protocol import Record, StorageError, Unavailable
+from tekhen.log.recovery import LogRocks
 from tekhen.log.rocks import Rocks
 
 _READ_BYTES = 1 << 20
@@ -26,16 +28,13 @@ _UNHURRIED_S = 0.01
 
 
 class EmbeddedLog:
-    """A key is a stream's name and an offset. A value is the append time and the payload."""
-
-    # One process gains nothing from more, and this way one fsync and one batch cover all that is waiting.
-    partitions = 1
+    partitions = layout.PARTITIONS
     is_shared = False
     outlet = None
 
     def __init__(self, folder: Path, clock: Clock | None = None) -> None:
         self.clock = clock or Clock()
-        self._rocks = Rocks(folder, is_truth=True)
+        self._rocks = LogRocks(folder)
         self._syncer = ThreadPoolExecutor(1, thread_name_prefix="fsync")
         self._unwritten: list[tuple[bytes, bytes]] = []
         self._waiting: list[tuple[_Stream, int, asyncio.Future[int]]] = []
@@ -45,8 +44,8 @@ class EmbeddedLog:
         self._fault: StorageError | None = None
         self._usual_sync_s = 0.0
         self.offers = LocalOffers()
-        self.control = _Stream(self, self._rocks, "control")
-        self._inboxes = [_Stream(self, self._rocks, f"inbox-{number}") for number in range(self.partitions)]
+        self.control = _Stream(self, self._rocks, layout.CONTROL)
+        self._inboxes = [_Stream(self, self._rocks, name) for name in layout.INBOXES]
         self._streams = (self.control, *self._inboxes)
 
     def inbox(self, partition: int) -> "_Stream":
@@ -148,9 +147,8 @@ class _Stream:
         self.name = f"{name} in {rocks.folder}"
         self._log = log
         self._rocks = rocks
-        self._prefix = name.encode() + b"\0"
-        last = next(rocks.scan(self._prefix, backwards=True), None)
-        self.durable_end = self.next_offset = int.from_bytes(last[0][-8:]) + 1 if last else 0
+        self._stream = name
+        self.durable_end = self.next_offset = layout.end_of(rocks, name)
         self._readable_end = self.durable_end
         self._grown = asyncio.Event()
         self._newest: list[Record] = []  # what a reader that keeps up will ask for next
@@ -164,7 +162,7 @@ class _Stream:
 
     def _add(self, payload: bytes) -> Record:
         record = Record(self.next_offset, self._log.clock.now_ms(), payload)
-        self._log.add(self._prefix + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + payload)
+        self._log.add(*layout.row_of(self._stream, record))
         self.next_offset += 1
         return record
 
@@ -214,11 +212,10 @@ class _Stream:
 
     def _stored(self, first: int, end: int) -> list[Record]:
         records, size = [], 0
-        for key, value in self._rocks.scan(self._prefix, self._prefix + first.to_bytes(8)):
-            offset = int.from_bytes(key[-8:])
-            records.append(Record(offset, int.from_bytes(value[:8]), value[8:]))
-            size += len(value)
-            if size >= _READ_BYTES or offset + 1 >= end:
+        for record in layout.records_from(self._rocks, self._stream, first):
+            records.append(record)
+            size += len(record.payload)
+            if size >= _READ_BYTES or record.offset + 1 >= end:
                 break
         return records
 

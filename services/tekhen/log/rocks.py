@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -25,11 +26,28 @@ from tekhen.log.protocol import StorageError
 
 _BLOCK_CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 8 << 20
+# A node opens a folder for each partition, and needs most of its descriptors for connections.
+_SHARE_OF_OPEN_FILES = 32
+_FEWEST_OPEN_FILES, _MOST_OPEN_FILES = 20, 4096
+
+
+class Damaged(StorageError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(f"{folder} is damaged: {cause}")
+        self.cause = cause
 
 
 @cache
 def _shared_block_cache() -> Cache:
     return Cache(_BLOCK_CACHE_BYTES)
+
+
+def _open_files() -> int:
+    """Left to itself, RocksDB keeps every table open."""
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if allowed == resource.RLIM_INFINITY:
+        return _MOST_OPEN_FILES
+    return min(max(allowed // _SHARE_OF_OPEN_FILES, _FEWEST_OPEN_FILES), _MOST_OPEN_FILES)
 
 
 def _explained(error: Exception, folder: Path) -> StorageError:
@@ -38,6 +56,8 @@ def _explained(error: Exception, folder: Path) -> StorageError:
             f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
             f"free some space and start again ({error})"
         )
+    if str(error).startswith(("Corruption", "IO error: No such file")):
+        return Damaged(folder, str(error))
     return StorageError(f"cannot use {folder}: {error}")
 
 
@@ -51,7 +71,7 @@ def storage_errors(folder: Path) -> Iterator[None]:
 
 class Rocks:
     def __init__(self, folder: Path, *, is_truth: bool, read_only: bool = False) -> None:
-        """With `is_truth`, damage is an error. A cache instead opens as it was before the damage.
+        """With `is_truth`, damage to the journal is an error. Otherwise it opens as it was before that.
 
         With `read_only` it stays as it was when opened, while another process may go on writing.
         """
@@ -63,6 +83,8 @@ class Rocks:
         options.set_block_based_table_factory(table)
         options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
         options.set_compression_type(DBCompressionType.lz4())
+        options.set_max_open_files(_open_files())
+        options.set_table_cache_num_shard_bits(0)  # Each shard would keep a table open, whatever the limit.
         options.set_keep_log_file_num(2)
         options.set_stats_dump_period_sec(0)
         options.set_stats_persist_period_sec(0)

@@ -81,6 +81,6 @@ async def open_fabric(
         raise StartError("[[kafka.source]] needs Kafka: name the brokers with --kafka or kafka.brokers")
     else:
         this_node = Member(listeners.url_of(api) if api else None, tuple(sorted(settings.cluster.roles)))
-        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.log, clock))), this_node)
+        fabric = Alone(services.enter_context(closing(EmbeddedLog(folder.embedded_log(), clock))), this_node)
     await services.start(fabric.log.serve())
     return fabric

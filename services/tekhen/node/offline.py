@@ -21,19 +21,19 @@ async def check_code(deployment: Deployment) -> None:
 async def load_stored(data_dir: Path, options: Options) -> Deployment | None:
     """Verifies the deployment that is active in an embedded engine's data folder."""
     folder = DataFolder(data_dir)
-    if not folder.log.exists():
+    if not folder.log.exists() and not folder.state.exists():
         return None
     async with open_services() as services:
         services.enter_context(folder.locked())
-        embedded = services.enter_context(closing(EmbeddedLog(folder.log)))
+        embedded = services.enter_context(closing(EmbeddedLog(folder.embedded_log())))
         registry = services.enter_context(closing(Registry(folder.control_state, embedded, options)))
         await services.start(registry.serve())
         await registry.catch_up()
         return None if registry.active_id is None else verify(registry.package(registry.active_id), options)
 
 
-def back_up(data_dir: Path, target: Path) -> int:
-    return DataFolder(data_dir).back_up(target)
+def back_up(data_dir: Path, target: Path, *, salvage: bool = False) -> int:
+    return DataFolder(data_dir).back_up(target, salvage=salvage)
 
 
 def erase(data_dir: Path) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from tekhen.log.rocks import Rocks
+from tekhen.log.rocks import Rocks, storage_errors
 
 _BUFFER_KEYS = 2000
 _BUFFER_BYTES = 4 << 20
@@ -17,6 +17,10 @@ _BUFFER_BYTES = 4 << 20
 
 class BufferedRocks(Rocks):
     def __init__(self, folder: Path) -> None:
+        # A power cut can take one journal's end and spare the next, which RocksDB would apply regardless.
+        with storage_errors(folder):
+            for later in sorted(folder.glob("*.log"), key=lambda journal: int(journal.stem))[1:]:
+                later.unlink()
         super().__init__(folder, is_truth=False)
         self.before_flush: list[Callable[[], None]] = []  # These may `add` rows.
         self.may_flush: Callable[[], bool] = lambda: True

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tekhen.log.copying import copy_log
+from tekhen.log.files import make_folder_durably, sync_path, write_durably
 from tekhen.log.protocol import StorageError
+from tekhen.log.recovery import holds_log
 from tekhen.log.rocks import storage_errors
 
 _KEY_BYTES = 32
@@ -41,7 +43,7 @@ class DataFolder:
         """Made on first use. Call it with the folder locked."""
         with storage_errors(self.path):
             if not self._callback_key.exists():
-                _write_durably(self._callback_key, secrets.token_bytes(_KEY_BYTES))
+                write_durably(self._callback_key, secrets.token_bytes(_KEY_BYTES))
             key = self._callback_key.read_bytes()
         if len(key) != _KEY_BYTES:
             raise StorageError(
@@ -55,7 +57,7 @@ class DataFolder:
         if self.path.is_file():
             raise StorageError(f"the data folder {self.path} is a file. Choose a folder with --data-dir")
         with storage_errors(self.path):
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder_durably(self.path, 0o700)
             lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             try:
@@ -69,16 +71,26 @@ class DataFolder:
             with storage_errors(self.path):
                 os.pwrite(lock, b"%-16d" % os.getpid(), 0)
                 for private in (self.log, self.state):
-                    private.mkdir(mode=0o700, exist_ok=True)
+                    make_folder_durably(private, 0o700)
             yield
         finally:
             os.close(lock)
 
-    def back_up(self, target: Path) -> int:
-        """Needs no lock. After a crash `target` is whole or absent. Returns the number of records."""
+    def embedded_log(self) -> Path:
+        """Where to open it. A log is made before its state, so a state with no log has lost it."""
         with storage_errors(self.path):
-            has_log = (self.log / "CURRENT").exists()
-        if not has_log:
+            has_state = self.state.is_dir() and any(self.state.glob("*/CURRENT"))
+        if has_state and not holds_log(self.log):
+            raise StorageError(
+                f"{self.log} is not the log that {self.state} was built from: it ends before offset 1. "
+                "It was deleted, or this folder belongs to a node on Kafka. Put it back or restore a backup. "
+                f"To start with no history, delete {self.state} too"
+            )
+        return self.log
+
+    def back_up(self, target: Path, *, salvage: bool = False) -> int:
+        """Needs no lock. After a crash `target` is whole or absent. Returns the number of records."""
+        if not holds_log(self.log):
             raise StorageError(
                 f"{self.path} holds no embedded log. Name the server's folder with --data-dir; "
                 "on Kafka, the history is in the topics"
@@ -86,19 +98,19 @@ class DataFolder:
         if os.path.lexists(target):
             raise StorageError(f"{target} already exists. Name a new folder for the backup")
         with storage_errors(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
+            make_folder_durably(target.parent)
             draft = DataFolder(Path(tempfile.mkdtemp(".partial", f"{target.name}.", target.parent)))
         try:
-            records = copy_log(self.log, draft.log)
+            records = copy_log(self.log, draft.log, salvage=salvage)
             # Read after the log, so that it is there for every callback URL in the copy.
             key = self.callback_key() if self._callback_key.exists() else None
             with storage_errors(target):
                 if key is not None:
-                    _write_durably(draft._callback_key, key)
+                    write_durably(draft._callback_key, key)
                 for path in (*draft.log.iterdir(), draft.log, draft.path):
-                    _sync(path)
+                    sync_path(path)
                 draft.path.rename(target)
-                _sync(target.parent)
+                sync_path(target.parent)
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
         return records
@@ -109,22 +121,3 @@ class DataFolder:
             shutil.rmtree(self.state)
             shutil.rmtree(self.log)
             self._callback_key.unlink(missing_ok=True)
-
-
-def _write_durably(path: Path, content: bytes) -> None:
-    """After a crash the file is whole or absent. Only its owner can read it."""
-    draft = path.with_suffix(".new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
