@@ -7,15 +7,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tekhen.core import limits
-from tekhen.core.events import TimedOut
-from tekhen.core.values import Err, LogLine, Ok
+from tekhen.core.events import Crashed, TimedOut
+from tekhen.core.values import Err, Failure, LogLine, Ok
 from tekhen.sandbox.supervisor import Sandbox
-from tests.sandbox.running import activity, run, text
+from tests.sandbox.running import activity, function, run, text
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 SLEEP = "const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));"
 CYCLE = "const cycle = {}; cycle.self = cycle;"
+VARIANT = "variant { busy(string), permanent-no(string), execution-failed }"
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -55,7 +56,6 @@ def examples(count):
         ("return 'x'.repeat(2 ** 24)", {"ok": None}, Ok()),
         (CYCLE + "throw cycle", {"err": None}, Err()),
         ("setTimeout(() => { throw 'late' }); await new Promise(() => {})", {}, Err('"late"', "string")),
-        ("Promise.reject('unhandled'); return 'a'", {}, text("a")),
     ],
 )
 async def test_result(sandbox, body, types, expected):
@@ -67,16 +67,12 @@ async def test_result(sandbox, body, types, expected):
     [
         ("export default () => 7", {}, "the returned value does not fit string"),
         ("export default () => ({ ok: 'a' })", {}, "the returned value does not fit string"),
-        ("export default () => { throw null }", {}, "the thrown value does not fit string"),
         ("export default () => 2 ** 53", {"ok": "u64"}, "does not fit u64"),
         ("export default () => () => {}", {}, "cannot be written as JSON"),
         (CYCLE + "export default () => cycle", {}, "circular"),
         ("export default () => new Promise(() => {})", {}, "can never settle"),
         ("await new Promise(() => {}); export default () => 'a'", {}, "can never settle"),
-        ("throw new Error('early'); export default () => 'a'", {}, "failed to load: Error: early"),
-        ("await null; throw 'early'; export default () => 'a'", {}, "failed to load: early"),
         ("export default 7", {}, "is not a function"),
-        ("export default () => /(/", {}, "failed to load: SyntaxError"),
         ("import './missing.js'; export default () => 'a'", {}, "failed to load"),
     ],
 )
@@ -84,6 +80,34 @@ async def test_failure(sandbox, source, types, reason):
     failure = await run(sandbox, activity(source=source, **types))
     assert failure.kind == "uncategorized"
     assert reason in failure.reason
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (function("throw null"), "the thrown value does not fit variant"),
+        (function("await fetch('http://a.test')"), "HttpRequestDenied"),
+        (function("throw new Error('permanent')"), "does not fit"),
+        (function("throw { busy: 7 }"), "does not fit"),
+        (function("throw { busy: 'x'.repeat(2 ** 24) }"), "larger than the limit"),
+        (function(CYCLE + "throw cycle"), "cannot be written as JSON"),
+        (function("throw Symbol()"), "cannot be written as JSON"),
+        ("throw new Error('early'); export default () => 'a'", "failed to load: Error: early"),
+        ("await null; throw 'early'; export default () => 'a'", "failed to load: early"),
+        ("export default () => /(/", "failed to load: SyntaxError"),
+    ],
+)
+async def test_a_throw_that_gives_no_err_ends_the_attempt_for_a_retry(sandbox, source, reason):
+    ending = await run(sandbox, activity(source=source, err=VARIANT))
+    assert isinstance(ending, Crashed)
+    assert reason in ending.failure.reason
+
+
+@pytest.mark.parametrize(
+    "thrown", ["'permanent-no'", "{ permanent_no: 7 }", "{ permanent_no: 'x'.repeat(2 ** 24) }"]
+)
+async def test_a_permanent_case_with_a_wrong_payload_is_still_final(sandbox, thrown):
+    assert isinstance(await run(sandbox, activity(f"throw {thrown}", err=VARIANT)), Failure)
 
 
 async def test_the_value_limit_counts_bytes(sandbox):
@@ -122,9 +146,10 @@ async def test_a_thrown_error_leaves_its_stack_in_the_log(sandbox):
 
 
 async def test_a_failure_has_the_users_stack_and_bounded_text(sandbox):
-    failure = await run(sandbox, activity("\n  throw new Error('no');", err="u8"))
+    failure = (await run(sandbox, activity("\n  throw new Error('no');", err="u8"))).failure
     assert failure.detail == "Error: no\n    at main (main.js:2:9)"
-    failure = await run(sandbox, activity(source="throw new Error('\\ud800'.repeat(1e6)); export default 1"))
+    source = "throw new Error('\\ud800'.repeat(1e6)); export default 1"
+    failure = (await run(sandbox, activity(source=source))).failure
     assert len(failure.reason) == len(failure.detail) == limits.FAILURE_TEXT_CHARS
     assert failure.reason.endswith("\ufffd")
 
@@ -137,7 +162,7 @@ async def test_console(sandbox):
     lines = []
     await run(sandbox, activity(CYCLE + body, ok=None, min_log_level="info"), lines)
     assert lines == [
-        LogLine("info", 'a 1 {"b":2} undefined [object Object] %s \ufffd'),
+        LogLine("info", 'a 1 {"b":2} undefined {"self":"[circular]"} %s \ufffd'),
         LogLine("warn", ""),
         LogLine("error", "x" * limits.LOG_LINE_CHARS),
     ]

@@ -157,7 +157,7 @@ async def test_aborting_makes_room_for_queued_requests(sandbox):
     host = ScriptedHost(lambda request: echo(request) if request.url.endswith("last") else Hang()())
     body = f"""
         const controller = new AbortController();
-        for (let i = 0; i < {2 * FETCHES_IN_FLIGHT}; i++) fetch("http://a.test", controller);
+        for (let i = 0; i < {2 * FETCHES_IN_FLIGHT}; i++) caught(() => fetch("http://a.test", controller));
         setTimeout(() => controller.abort());
         return (await fetch("http://a.test/last")).status"""
     assert await value_of(sandbox, hosted(body, host)) == 200
@@ -167,8 +167,13 @@ async def test_the_end_of_a_run_cancels_its_requests(sandbox):
     hang = Hang()
     host = ScriptedHost(hang, callback_url=lambda _: hang.started.wait())
     body = "fetch('http://a.test'); return callbacks.callbackUrl('id')"
-    assert await value_of(sandbox, hosted(body, host, imports=CALLBACKS)) is True
+    lines = []
+    job = hosted(body, host, imports=CALLBACKS, time_limit_ms=2000)
+    assert (await run(sandbox, job, lines)).value == '"true"'
     assert hang.cancelled.is_set()
+    assert [line.message for line in lines] == [
+        "The code returned without awaiting 1 of its requests, which are cancelled."
+    ]
 
 
 @pytest.mark.parametrize(

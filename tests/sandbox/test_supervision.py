@@ -14,6 +14,7 @@ import pytest
 from tekhen.core.events import Crashed, Interrupted, TimedOut
 from tekhen.core.history import Unlocked
 from tekhen.core.values import Err, Ok
+from tekhen.sandbox.guests import OUT_OF_MEMORY
 from tekhen.sandbox.placement import SOLITARY_PROCESSES
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
 from tests.sandbox.running import (
@@ -88,6 +89,38 @@ async def test_an_activity_that_hoards_between_sleeps_is_found_out(sandbox):
         const kept = [];
         for (;;) await new Promise((wake) => setTimeout(wake, 20, kept.push(new ArrayBuffer(2 ** 26))));"""
     assert isinstance(await run_until_settled(sandbox, activity(body)), Crashed)
+
+
+@pytest.mark.parametrize(
+    "bomb",
+    [
+        BUFFER_BOMB,
+        "await null; const kept = []; for (;;) kept.push(new Uint8Array(50000).fill(1));",
+        "const kept = []; for (;;) kept.push(new ArrayBuffer(2 ** 24));",
+        "return `${new Uint8Array(400 << 20).length}`",
+        "const b = new ArrayBuffer(0, { maxByteLength: 2 ** 32 }); for (let n = 0; ; ) b.resize(n += 1e6);",
+    ],
+)
+async def test_too_many_buffers_do_not_even_interrupt_a_neighbour(sandbox, bomb):
+    busy = "console.log(); for (;;) await new Promise((wake) => setTimeout(wake, 10, new Uint8Array(1e5)))"
+    neighbour = await spinning(sandbox, activity(busy))
+    for _ in range(3):
+        assert await run(sandbox, activity(f"try {{ {bomb} }} catch {{ return 'caught' }}")) == OUT_OF_MEMORY
+    assert await run(sandbox, activity("return 'a'")) == text("a")
+    assert not neighbour.done()
+    neighbour.cancel()
+    await asyncio.wait([neighbour])
+
+
+async def test_buffers_that_are_garbage_do_not_count(sandbox):
+    body = "let kept; for (let i = 0; i < 100; i++) kept = new Uint8Array(12 << 20); return 'a'"
+    assert await run(sandbox, activity(body)) == text("a")
+
+
+async def test_a_workflow_of_format_1_keeps_the_buffers_that_it_could_have(sandbox):
+    job = workflow("globalThis.kept = new Uint8Array(64 << 20); return echo('a')")
+    assert await run(sandbox, replace(job, format=1)) == text("a")
+    assert await run(sandbox, job) == OUT_OF_MEMORY
 
 
 async def test_a_history_may_be_larger_than_the_memory_limit(sandbox):
@@ -184,7 +217,7 @@ async def test_a_spinning_lane_loses_priority_and_others_carry_on(sandbox):
 
 @linux_only
 async def test_promise_jobs_left_after_the_result_are_stopped(sandbox):
-    job = activity("(async () => { for (;;) await null })(); return 'a'")
+    job = activity("return { toJSON() { (async () => { for (;;) await null })(); return 'a' } }")
     assert await run(sandbox, job) == text("a")
     [process] = sandbox_processes("activity")
     await until(lambda: set(of_each_thread(process, psutil.Process.status)) == {"sleeping"})

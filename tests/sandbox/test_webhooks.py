@@ -216,7 +216,7 @@ async def test_500_handlers_can_wait_at_once(sandbox):
 
 async def test_an_endpoint_that_crashed_the_process_runs_apart_from_the_others():
     async with Sandbox(webhook_memory_bytes=32 << 20) as sandbox:
-        greedy = webhook("const kept = []; for (;;) kept.push(new Uint8Array(1 << 24).fill(1))")
+        greedy = webhook("'x'.repeat(2 ** 28).split('')")
         assert isinstance(await serve(sandbox, greedy), Interrupted)
 
         hang, waiting = Hang(), webhook("obelisk.get('E_1')")

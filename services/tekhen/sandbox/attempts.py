@@ -150,7 +150,13 @@ class ActivityAttempt(_Attempt[Ending]):
         except LinkError as error:
             return Returned(load_failure(error))
         start = messages.StartActivity(
-            self._stay.number, catalog.deployment, job.ffqn, job.params, job.value_limit, dict(job.env)
+            run=self._stay.number,
+            deployment=catalog.deployment,
+            ffqn=job.ffqn,
+            params=job.params,
+            value_limit=job.value_limit,
+            env=dict(job.env),
+            time_limit_ms=job.time_limit_ms,
         )
         try:
             return await self._run(placement, (catalog, program), start)
@@ -163,6 +169,8 @@ class ActivityAttempt(_Attempt[Ending]):
             case messages.Running() if self._time_limit is None and not self._ending.done():
                 loop = asyncio.get_running_loop()
                 self._time_limit = loop.call_later(self._job.time_limit_ms / 1000, self._end, TimedOut())
+            case messages.Ended(result=Failure() as failure, is_retryable=True):
+                self._end(Crashed(failure))
             case messages.Ended():
                 self._end(Returned(report.result))
             case _:

@@ -87,6 +87,7 @@ class StartActivity(_Message, frozen=True):
     params: str
     value_limit: int
     env: dict[str, str]
+    time_limit_ms: int
 
 
 class StartWebhook(_Message, frozen=True):
@@ -199,6 +200,7 @@ class Ended(_Message, frozen=True):
     run: int
     result: Result
     commands: bytes = b"[]"
+    is_retryable: bool = False  # a failure that stands for a thrown value, which could not become an err
 
 
 class OutOfMemory(_Message, frozen=True):

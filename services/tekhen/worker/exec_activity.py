@@ -11,7 +11,7 @@ from tekhen.core.events import Crashed, Ending, Returned, TimedOut
 from tekhen.core.values import Arm, Failure, Logged, Result
 from tekhen.deployment.model import Component, Script
 from tekhen.outbound.scrubbing import Scrubber
-from tekhen.sandbox.child.results import checked_result
+from tekhen.sandbox.child.results import checked_result, names_permanent_case
 from tekhen.sandbox.jobs import ActivityJob
 from tekhen.worker.exec_output import Output
 from tekhen.worker.exec_process import KeeperLost, run_script
@@ -45,11 +45,18 @@ async def run_exec(job: ActivityJob, script: Script, on_lines: Callable[[Sequenc
     except KeeperLost:
         return Crashed(Failure("uncategorized", "the script's keeper process was killed"))
     except OSError as error:
-        hint = f"; {_START_HINTS[error.errno]}" if error.errno in _START_HINTS else ""
-        return Returned(Failure("uncategorized", f"the script cannot be started: {error.strerror}{hint}"))
+        reason = f"the script cannot be started: {error.strerror}"
+        if error.errno in _START_HINTS:
+            return Returned(Failure("uncategorized", f"{reason}; {_START_HINTS[error.errno]}"))
+        return Crashed(Failure("uncategorized", reason))  # Processes, files or disk space may come free.
     await stdout.end()
     await stderr.end()
-    return scrubber.ending(Returned(_result(job, script, code, bytes(stdout.kept), scrubber)))
+    result = _result(job, script, code, bytes(stdout.kept), scrubber)
+    if code != 0 and isinstance(result, Failure):
+        signature = job.deployment.functions[job.ffqn].signature
+        if not names_permanent_case(signature, stdout.kept.decode(errors="replace")):
+            return scrubber.ending(Crashed(result))
+    return scrubber.ending(Returned(result))
 
 
 def _inputs(params: str, component: Component, script: Script) -> tuple[list[str], bytes]:

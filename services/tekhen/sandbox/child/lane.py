@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from queue import Empty
 
 from tekhen.sandbox import messages
+from tekhen.sandbox.child.buffers import BufferLimit
 from tekhen.sandbox.child.mailbox import Mailbox
 from tekhen.sandbox.child.memory import MemoryGuard
 from tekhen.sandbox.child.prelude import prelude
+from tekhen.sandbox.child.rejections import Rejections
 from tekhen.sandbox.child.results import failure
 from tekhen.sandbox.child.runs import Halt, Run
 from tekhen.sandbox.child.v8 import Isolate
+from tekhen.sandbox.child.v8_api import api_of
 
 # What a turn returns. Anything else means that the isolate is unfit for another run.
 _ANOTHER_TURN, _CLEAN = 0, 1
@@ -55,7 +58,7 @@ class Lane:
         self._over = False  # the run has ended or halted, though promise jobs may be left
         self._cancelled = False
         self._retired = False
-        self._bytes_at_start = 0
+        self._bytes_at_start = self._set_aside_bytes = 0
         self._thread_id: int | None = None
         self._cpu_clock = time.CLOCK_MONOTONIC
         # A phase lasts until the lane next makes a host call, wakes, ends its run or retires. So a lane
@@ -65,6 +68,7 @@ class Lane:
 
         around.memory.count_isolates(+1)
         self._isolate = Isolate(around.v8, around.heap_limit_bytes)
+        self._isolate.call_inside(self._hook)
         source = prelude(around.kind, frozen=frozen)
         self._mailbox = Mailbox(self._isolate.install(source, self._on_bell, self._on_turn_ended))
         if frozen:
@@ -82,6 +86,9 @@ class Lane:
     def start(self, run: Run) -> None:
         self.run, self._over = run, False
         self.untidy_runs += 1
+        # A workflow that began under format 1 may have got past both, and has to again.
+        self._rejections.begin_run(is_tracked=run.format > 1)
+        self._buffers.is_enforced = run.format > 1
         self._bytes_at_start = max(0, self._around.memory.used_bytes)
         self._next_phase()
         self._isolate.queue_turn()
@@ -135,16 +142,18 @@ class Lane:
         self._around.send(message)
 
     def end(self, message: messages.Ended | messages.Responded) -> None:
+        self._buffers.check()
         if self._over or self._retired:
             return
         self._over = True
         self._next_phase()
-        out_of_memory = self._isolate.is_out_of_memory()
+        out_of_memory = self._buffers.is_exceeded or self._isolate.is_out_of_memory()
         self._around.send(messages.OutOfMemory(message.run) if out_of_memory else message)
 
     def wait(self, report: messages.Report | None, timeout_s: float | None = None) -> messages.Reply | None:
         """Sends the report and parks until the server replies. Raises `Halt` if it stops the run instead."""
         run = self._current_run()
+        self._buffers.check()
         with self._lock:
             self._halt_if_stopped(run)
             self._parked = True  # before the report, so that an eviction in reply to it spares the isolate
@@ -159,6 +168,19 @@ class Lane:
             self._next_phase()
             self._halt_if_stopped(run)
         return message
+
+    def _hook(self) -> None:
+        api, limit_bytes = api_of(self._around.v8), self._around.heap_limit_bytes or sys.maxsize
+        self._rejections = Rejections(api)
+        self._buffers = BufferLimit(api, limit_bytes, self._on_buffers_exceeded)
+        self._around.memory.buffer_limits.add(self._buffers)
+
+    def _on_buffers_exceeded(self) -> None:
+        self._set_aside_bytes = self._buffers.excess_bytes()
+        self._around.memory.set_aside(self._set_aside_bytes)
+        if self.run is not None:
+            self._fail("the code ran out of memory")
+            self.retire()
 
     def _on_bell(self) -> None:
         if self._thread_id is None:
@@ -239,6 +261,12 @@ class Lane:
                 os.setpriority(os.PRIO_PROCESS, self._thread_id, os.nice(0) + _SPIN_NICENESS)
 
     def _close(self) -> None:
+        self._buffers.stop_counting()
         self._isolate.close()
+        self._rejections.forget()
+        self._buffers.forget()
+        self._around.memory.buffer_limits.remove(self._buffers)
+        if self._set_aside_bytes:
+            self._around.memory.set_aside(-self._set_aside_bytes)
         self._around.memory.count_isolates(-1)
         self._around.on_done(self)

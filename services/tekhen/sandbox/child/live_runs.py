@@ -103,6 +103,10 @@ class _LiveRun(Run):
 class ActivityRun(_LiveRun):
     def __init__(self, start: messages.StartActivity, loaded: LoadedProgram) -> None:
         super().__init__(start, loaded, start.params)
+        self._time_limit_ms = start.time_limit_ms
+
+    def _begin(self, lane: LaneServices) -> dict[str, object]:
+        return super()._begin(lane) | {"deadline_ms": time.monotonic() * 1000 + self._time_limit_ms}
 
 
 class WebhookRun(_LiveRun):

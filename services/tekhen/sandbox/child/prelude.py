@@ -13,7 +13,15 @@ _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "js")
 _SCRIPT_NAME = "tekhen:prelude"
 _LIBRARY_FOLDERS = ("calls", "web")
 
-_FIRST_SCRIPTS = ("mailbox.js", "json.js", "stacks.js", "console.js", "library.js")
+_FIRST_SCRIPTS = (
+    "mailbox.js",
+    "json.js",
+    "stacks.js",
+    "describe.js",
+    "console.js",
+    "rejections.js",
+    "library.js",
+)
 _REALM_SCRIPTS = {
     "workflow": ("clock.js", "workflow_realm.js"),
     "activity": ("timers.js", "activity_realm.js"),

@@ -1,9 +1,14 @@
 """Turns what the code returned or threw into a result."""
 
+import re
+
 from tekhen.core import limits
 from tekhen.core.values import Arm, Err, Failure, FailureKind, Ok, Result
-from tekhen.wit.codec import TypeMismatch, normalise
+from tekhen.wit.codec import TypeMismatch, is_permanent, normalise
 from tekhen.wit.signature import Signature
+from tekhen.wit.types import parse_type
+
+_LEADING_NAME = re.compile(r'\s*(?:\{\s*)?"([\w-]+)"')
 
 
 def failure(kind: FailureKind, reason: str | None, detail: str | None = None) -> Failure:
@@ -30,3 +35,11 @@ def checked_result(signature: Signature, arm: Arm, value: str, stack: str, value
     if len(normalised.encode()) > value_limit:
         return too_large(value_limit)
     return make(normalised, type_text)
+
+
+def names_permanent_case(signature: Signature, thrown: str) -> bool:
+    """Whether JSON that does not fit the err type still opens with one of its permanent cases."""
+    if signature.err is None or not (name := _LEADING_NAME.match(thrown)):
+        return False
+    case = name[1].replace("_", "-")
+    return case in parse_type(signature.err).labels and is_permanent(signature.err, f'"{case}"')

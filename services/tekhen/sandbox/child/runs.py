@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, json
 
 from tekhen.core.catalog import Function
 from tekhen.core.formats import FORMAT, Format
-from tekhen.core.values import LOG_LEVELS, Arm, FailureKind, Result
+from tekhen.core.values import LOG_LEVELS, Arm, Failure, FailureKind, Result
 from tekhen.sandbox import messages
 from tekhen.sandbox.child import results, utilities
 from tekhen.sandbox.child.mailbox import Answer, Call
@@ -71,7 +71,8 @@ class LoadedProgram:
 
 class _Outcome(Struct, array_like=True):
     arm: Arm
-    value: str | None  # None: too large to hand over
+    value: str
+    is_cut: bool  # too large to hand over whole
     stack: str
     commands: str
 
@@ -81,6 +82,7 @@ class _Failed(Struct, array_like=True):
     reason: str
     detail: str
     commands: str
+    was_thrown: bool = False
 
 
 _decode_outcome = json.Decoder(_Outcome).decode
@@ -113,12 +115,12 @@ class Run:
                 return json.encode(self.loaded.program.scripts).decode()
             case Call.END:
                 outcome = _decode_outcome(request)
-                lane.end(messages.Ended(self.number, self._result(outcome), outcome.commands.encode()))
+                lane.end(self._ended(outcome))
                 return ""
             case Call.FAIL:
                 failed = _decode_failed(request)
                 failure = results.failure(failed.kind, failed.reason, failed.detail)
-                lane.end(messages.Ended(self.number, failure, failed.commands.encode()))
+                lane.end(messages.Ended(self.number, failure, failed.commands.encode(), failed.was_thrown))
                 raise Halt
         return utilities.answer(call, request, attached)
 
@@ -126,13 +128,21 @@ class Run:
         """Returns what this kind of run adds to its job."""
         raise NotImplementedError
 
-    def _result(self, outcome: _Outcome) -> Result:
-        if outcome.value is None:
-            return results.too_large(self._value_limit)
+    def _ended(self, outcome: _Outcome) -> messages.Ended:
         signature = self.loaded.program.signature
         if signature is None:
             raise ValueError("a webhook has no result")
-        return results.checked_result(signature, outcome.arm, outcome.value, outcome.stack, self._value_limit)
+        arm, value, limit = outcome.arm, outcome.value, self._value_limit
+        if outcome.is_cut:
+            result: Result = results.too_large(limit)
+        else:
+            result = results.checked_result(signature, arm, value, outcome.stack, limit)
+        is_retryable = (
+            arm == "err"
+            and isinstance(result, Failure)
+            and not results.names_permanent_case(signature, value)
+        )
+        return messages.Ended(self.number, result, outcome.commands.encode(), is_retryable)
 
 
 class WorkflowRun(Run):

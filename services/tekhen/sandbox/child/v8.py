@@ -30,7 +30,7 @@ _SIGNATURES = {
     "mr_hard_memory_limit_reached": (c_bool, [c_uint64]),
 }
 _INTEGER, _STRING, _FIRST_EXCEPTION = 3, 5, 200
-_ANSWER, _BELL, _TURN_ENDED, _CLOSING = range(4)
+_ANSWER, _BELL, _TURN_ENDED, _CLOSING, _INSIDE = range(5)
 
 
 class _Value(ctypes.Structure):
@@ -87,6 +87,12 @@ class Isolate:
             return self._answer()
         finally:
             self._v8.mr_free_value(self._context, text)
+
+    def call_inside(self, function: Callable[[], None]) -> None:
+        """Calls it on the isolate's thread, where V8's own interface can be used, and waits for that."""
+        self._inside = function
+        self._v8.mr_eval(self._context, self._string("0"), _INSIDE)
+        self._answer()
 
     def install(
         self, source: str, on_bell: Callable[[], None], on_turn_ended: Callable[[int | None], None]
@@ -154,6 +160,9 @@ class Isolate:
 
     def _on_callback(self, reason: int, handle: int) -> None:
         if reason == _ANSWER:
+            self._answers.put(handle)
+        elif reason == _INSIDE:
+            vars(self).pop("_inside")()
             self._answers.put(handle)
         elif reason == _CLOSING:
             if self._thread == threading.get_ident():

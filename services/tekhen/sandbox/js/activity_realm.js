@@ -6,8 +6,12 @@
   const LOG_CHARS = 4 * 2 ** 20;
   const LOG_FULL =
     `Further lines are dropped: one attempt may log ${LOG_LINES} lines or ${LOG_CHARS} characters.`;
+  // Not for longer: a request may be one that lost a race against a timeout.
+  const LAST_ANSWERS_MS = 2000;
 
   let timers;
+  let deadlineMs; // of an attempt. A webhook's response waits for nothing.
+  let lastAnswersDueMs;
   let library;
   let lines;
   let chars;
@@ -33,6 +37,8 @@
     open(job, onUncaught) {
       lines = chars = 0;
       isLogFull = false;
+      deadlineMs = job.setup.deadline_ms;
+      lastAnswersDueMs = undefined;
       timers = createTimers(onUncaught);
       library = parts.openLibrary({ __proto__: null, timers, onUncaught, askHost, plainErrorOf });
       return { process: { env: assign(job.program.env, job.setup.env) }, ...timers.globals };
@@ -51,6 +57,15 @@
     },
     errPayload: () => undefined,
     runNextTask: () => timers.runNext(),
+    runLastTask(logWarning) {
+      const { listeners, now, takeAnswer } = timers;
+      if (listeners.size === 0) return false;
+      const spareMs = deadlineMs === undefined ? 0 : (deadlineMs - now()) / 2;
+      lastAnswersDueMs ??= now() + (spareMs < LAST_ANSWERS_MS ? spareMs : LAST_ANSWERS_MS);
+      for (let left; (left = lastAnswersDueMs - now()) > 0;) if (takeAnswer(left)) return true;
+      logWarning(`The code returned without awaiting ${listeners.size} of its requests, which are cancelled.`);
+      return false;
+    },
     finish: () => "[]",
     close() {
       timers = library = undefined;

@@ -1,21 +1,4 @@
-({ toJson, cut, logLevels, logLineChars }) => {
-  const toText = String;
-
-  function describe(value) {
-    if (typeof value === "string") return value;
-    try {
-      const json = toJson(value);
-      if (json !== undefined) return json;
-    } catch {
-      // A cycle, say.
-    }
-    try {
-      return toText(value);
-    } catch {
-      return "[unprintable]";
-    }
-  }
-
+({ describe, cut, logLevels, logLineChars }) => {
   // `write(level, message)` gets the lines at or above the level with index `minLevel`.
   function createConsole(minLevel, write) {
     const method = (index) => {
@@ -32,5 +15,5 @@
     return console;
   }
 
-  return { createConsole, describe };
+  return { createConsole };
 };

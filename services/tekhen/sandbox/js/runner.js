@@ -6,25 +6,27 @@
 //   log, hostModule       back the console and host imports
 //   errPayload(thrown)    the err JSON of a thrown value that carries its own
 //   runNextTask()         waits for a task and runs it, or returns false if none can come
+//   runLastTask(warn)     optional: the same, for the few tasks that may still run once the code has returned
 //   finish(cause)         the JSON of the run's last commands, given what ended it unless it returned
 //   handler               for webhooks: `request()` is the one parameter, and `respond(value)` ends the run
 (parts) => {
-  const { Call, callHost, realm, instantiate, stackOf, describe } = parts;
+  const { Call, callHost, realm, instantiate, stackOf, describe, isErrorLike, takeRejections } = parts;
   const { toJson, fromJson, parse, tuple, cut } = parts;
   const [ANOTHER_TURN, CLEAN, SOILED] = [0, 1, 2];
   const CACHED_PROGRAMS = 64;
+  const LOGGED_REJECTIONS = 10;
 
   const evaluate = eval;
-  const BaseError = Error;
-  const { isError } = Error;
   const failureText = (text) => cut(text, parts.failureTextChars);
-  const isErrorLike = (value) => isError(value) || value instanceof BaseError;
+  const traceOf = (thrown) => (isErrorLike(thrown) ? describe(thrown) : stackOf(thrown));
 
   const factoriesByProgram = new Map();
   let job;
   let hasEnded;
   let isLoading;
+  let outcome; // of the default export, while the promise jobs that it left are drained
   let logError;
+  let logWarning;
 
   function factoriesOf({ key }) {
     if (!factoriesByProgram.has(key)) {
@@ -46,30 +48,33 @@
     }
   }
 
-  function fail(reason, detail = "") {
+  function fail(reason, detail = "", wasThrown = false) {
     if (hasEnded) return;
     hasEnded = true;
     const commands = realm.finish(failureText(`${reason}\n${detail}`));
-    callHost(Call.FAIL, tuple("uncategorized", failureText(reason), failureText(detail), commands));
+    callHost(Call.FAIL, tuple("uncategorized", failureText(reason), failureText(detail), commands, wasThrown));
   }
 
   function end(arm, serialise, stack = "") {
     if (hasEnded) return;
     let json = "null";
+    let isCut = false;
     if (job.program.typed[arm]) {
-      const what = arm === "ok" ? "the returned value" : "the thrown value";
+      const wasThrown = arm === "err";
+      const unwritable = `the ${wasThrown ? "thrown" : "returned"} value cannot be written as JSON`;
       try {
         json = serialise();
       } catch (error) {
-        return fail(`${what} cannot be written as JSON: ${explain(error)}`, stack || stackOf(error));
+        return fail(`${unwritable}: ${explain(error)}`, stack || traceOf(error), wasThrown);
       }
-      if (json === undefined) return fail(`${what} cannot be written as JSON`, stack);
+      if (json === undefined) return fail(unwritable, stack, wasThrown);
       // The host applies the limit, to the normalised text. Normalising shrinks none by this much.
-      if (json.length > 8 * job.valueLimit + 1024) json = null;
+      isCut = json.length > 8 * job.valueLimit + 1024;
+      if (isCut) json = failureText(json);
     }
     hasEnded = true;
     const commands = realm.finish(arm === "err" && failureText(`it threw ${stack || json}`));
-    callHost(Call.END, tuple(arm, json, failureText(stack), commands));
+    callHost(Call.END, tuple(arm, json, isCut, failureText(stack), commands));
   }
 
   function returned(value) {
@@ -83,10 +88,10 @@
     }
   }
 
-  function threw(thrown) {
+  function threw(thrown, isLogged = false) {
     if (hasEnded) return;
-    const stack = stackOf(thrown);
-    if (isLoading) return fail(`the module failed to load: ${explain(thrown)}`, stack);
+    const stack = traceOf(thrown);
+    if (isLoading) return fail(`the module failed to load: ${explain(thrown)}`, stack, true);
     if (realm.handler) return fail(explain(thrown), stack);
     let serialise;
     try {
@@ -95,15 +100,33 @@
         serialise = () => payload;
       } else if (isErrorLike(thrown)) {
         // The err keeps the message alone, so this is the only trace of where it came from.
-        if (stack) logError(stack);
+        if (!isLogged) logError(stack);
         serialise = () => toJson(`${thrown.message}`.toWellFormed());
       } else {
         serialise = () => toJson(thrown ?? null);
       }
     } catch (error) {
-      return fail(`the thrown value cannot be read: ${explain(error)}`, stackOf(error));
+      return fail(`the thrown value cannot be read: ${explain(error)}`, traceOf(error), true);
     }
     end("err", serialise, stack);
+  }
+
+  function settled(hasThrown, value) {
+    // Format 1 ends a run at once, and its histories lack the steps of the jobs that were left.
+    if (job.format > 1) outcome = { hasThrown, value };
+    else if (hasThrown) threw(value);
+    else returned(value);
+  }
+
+  // No promise job is left by now, so a rejection that still has no handler counts as thrown.
+  function advance() {
+    const reasons = takeRejections(LOGGED_REJECTIONS);
+    for (let i = 0; i < reasons.length; i++) logError("Unhandled rejection:", reasons[i]);
+    if (outcome?.hasThrown) threw(outcome.value);
+    else if (reasons.length > 0) threw(reasons[0], true);
+    else if (outcome === undefined) {
+      if (!realm.runNextTask()) fail("the code waits for a promise that can never settle");
+    } else if (!realm.runLastTask?.(logWarning)) returned(outcome.value);
   }
 
   // Without an `await`, this runs to its end inside the first turn, where it is cheapest to evict.
@@ -120,9 +143,9 @@
       value = main(...params);
       if (typeof value?.then === "function") value = await value;
     } catch (thrown) {
-      return threw(thrown);
+      return settled(true, thrown);
     }
-    returned(value);
+    settled(false, value);
   }
 
   function begin() {
@@ -132,7 +155,7 @@
     const console = parts.createConsole(job.program.minLogLevel, (level, message) => {
       if (!hasEnded) realm.log(level, message);
     });
-    logError = console.error;
+    ({ error: logError, warn: logWarning } = console);
     Object.assign(globalThis, realm.open(job, threw), { console });
     // Clears RegExp.$1 and its kin.
     /(?:)/.exec("");
@@ -140,7 +163,8 @@
   }
 
   function cleanUp() {
-    job = logError = undefined;
+    job = outcome = logError = logWarning = undefined;
+    takeRejections(0);
     realm.close();
     parts.closeLibrary();
     parts.resetStacks();
@@ -151,7 +175,7 @@
     if (parts.beginTurn()) return cleanUp();
     if (job === undefined) begin();
     else if (hasEnded) return cleanUp();
-    else if (!realm.runNextTask()) fail("the code waits for a promise that can never settle");
+    else advance();
     return ANOTHER_TURN;
   }
 

@@ -127,7 +127,7 @@
         invokeLater(callback);
       },
     };
-    return { globals, listeners, runNext, setTimeout: globals.setTimeout };
+    return { globals, listeners, runNext, takeAnswer, now, setTimeout: globals.setTimeout };
   }
 
   return { createTimers };
