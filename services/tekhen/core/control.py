@@ -49,4 +49,12 @@ class SourceStarted(_Record, frozen=True, tag="source"):
     first_offsets: dict[int, int]  # by partition
 
 
-ControlRecord = SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+class InboxBegun(_Record, frozen=True, tag="inbox"):
+    """Tells these partitions of the inbox from any that replace them. For each, the first counts."""
+
+    first_record_ms: dict[int, int]  # the append time of offset 0, by partition
+
+
+ControlRecord = (
+    InboxBegun | SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+)

@@ -19,6 +19,7 @@ from tekhen.log.protocol import Owners
 from tekhen.log.retry import until_answered
 from tekhen.node import listeners
 from tekhen.node.config import StartError
+from tekhen.node.continuity import Continuity
 from tekhen.node.services import Services
 from tekhen.processor.ingress import Ingress
 from tekhen.processor.service import Processor
@@ -52,6 +53,16 @@ class Cluster:
                 f"the running nodes ({', '.join(refusing)}) do not accept this one. It needs the same "
                 "TEKHEN_CLUSTER_SECRET, and a clock within 5 minutes of theirs"
             )
+
+    async def verify_log(self, registry: Registry) -> None:
+        await until_answered(Continuity(self.log, registry).verify)
+
+    async def protect_log(self, registry: Registry) -> None:
+        continuity = Continuity(self.log, registry)
+        await continuity.protect()
+        for number in range(self.log.partitions):
+            self.log.inbox(number).appender.on_first_record = continuity.protect
+        await self._services.start(continuity.serve())
 
     async def connect(self, processor: Processor | None) -> Owners:
         await self._services.start(self._reach.serve())

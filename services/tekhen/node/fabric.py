@@ -27,6 +27,12 @@ class Fabric(Protocol):
     @property
     def inspector(self) -> Inspector: ...
 
+    async def verify_log(self, registry: Registry) -> None:
+        """Raises StorageError if part of the log has been replaced. It writes nothing."""
+
+    async def protect_log(self, registry: Registry) -> None:
+        """From now on, records what `verify_log` goes by, and stops the node if that no longer holds."""
+
     async def connect(self, processor: Processor | None) -> Owners:
         """The way to every partition's owner."""
 
@@ -47,6 +53,12 @@ class Alone:
     def __init__(self, log: EmbeddedLog, this_node: Member) -> None:
         self.log = log
         self.inspector = EmbeddedInspector(log, this_node)
+
+    async def verify_log(self, registry: Registry) -> None:
+        """Its streams are in one database."""
+
+    async def protect_log(self, registry: Registry) -> None:
+        """Its streams are in one database."""
 
     async def connect(self, processor: Processor | None) -> Owners:
         if processor is None:

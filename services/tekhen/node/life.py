@@ -78,7 +78,10 @@ class Node:
         log = fabric.log
         registry = services.enter_context(closing(Registry(folder.control_state, log, config.options)))
         await services.start(registry.serve())
+        await fabric.verify_log(registry)
         await until_answered(lambda: self._deploy(log, registry, sandbox))
+        # Only now: what it writes stops the nodes of an earlier format, and this start might have failed.
+        await fabric.protect_log(registry)
 
         processor = worker = None
         if "processor" in self._roles:

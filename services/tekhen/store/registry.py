@@ -17,6 +17,7 @@ from tekhen.core.control import (
     DeploymentEnqueued,
     DeploymentStored,
     FilePartStored,
+    InboxBegun,
     SourceStarted,
 )
 from tekhen.core.formats import FORMAT
@@ -34,7 +35,7 @@ _FILE_PART_BYTES = 512 << 10
 _FILE_PARTS = b"f"
 _RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
 
-_Kept = SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+_Kept = InboxBegun | SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
 _decode = json.Decoder(ControlRecord).decode
 
 
@@ -62,6 +63,7 @@ class Registry:
         self._loaded: dict[str, Deployment] = {}
         self._declined: set[tuple[str, str]] = set()  # deployment ids and component names
         self.source_starts: dict[str, dict[int, int]] = {}
+        self.inbox_began_ms: dict[int, int] = {}  # by partition
         self._changed = asyncio.Event()
         for key, kept in self._cache.rocks.scan(_RECORDS):
             self._accept(int.from_bytes(key[1:]), int.from_bytes(kept[:8]), json.decode(kept[8:], type=_Kept))
@@ -100,6 +102,8 @@ class Registry:
 
     def _accept(self, offset: int, time_ms: int, content: _Kept) -> bool:
         match content:
+            case InboxBegun():
+                self.inbox_began_ms = content.first_record_ms | self.inbox_began_ms
             case SourceStarted():
                 if content.group in self.source_starts:
                     return False

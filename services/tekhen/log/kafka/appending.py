@@ -1,6 +1,7 @@
 """Appending to one partition. What is appended in one turn of the event loop is sent together."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from aiokafka import TopicPartition
 
@@ -14,6 +15,8 @@ _Batch = list[tuple[bytes, asyncio.Future[int]]]
 
 class Appender:
     def __init__(self, place: TopicPartition, sender: Sender, reader: Reader) -> None:
+        # Awaited before the append of the partition's first record resolves. It may fail that append.
+        self.on_first_record: Callable[[], Awaitable[None]] | None = None
         self._place = place
         self._sender = sender
         self._reader = reader
@@ -45,6 +48,8 @@ class Appender:
         try:
             with self._reader.appending(self._place, len(batch)):
                 acks = await self._sender.send(self._place.topic, outgoing)
+            if acks[0].offset == 0 and self.on_first_record is not None:
+                await self.on_first_record()
         except asyncio.CancelledError:
             _fail(batch, Unavailable("the log is closed"))
             raise

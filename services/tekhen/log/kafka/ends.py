@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from typing import TypeVar
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
@@ -10,6 +11,8 @@ from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import lost_records
 from tekhen.log.protocol import Unavailable
+
+T = TypeVar("T")
 
 _OFFSETS_WITHIN_S = 5.0
 
@@ -50,11 +53,15 @@ class Ends:
         if truncated := [place for place, first in beginnings.items() if first]:
             raise lost_records(truncated)
 
-    async def any_written(self, places: list[TopicPartition]) -> bool:
-        return any((await _answered(self.consumer.end_offsets(places))).values())
+    async def of_all(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+        return dict(await _answered(self.consumer.end_offsets(places)))
+
+    async def oldest(self, places: list[TopicPartition]) -> dict[TopicPartition, object]:
+        """For each, a value that changes with its first record. Brokers differ in the time that it names."""
+        return dict(await _answered(self.consumer.offsets_for_times(dict.fromkeys(places, 0))))
 
 
-async def _answered(offsets: Awaitable[dict[TopicPartition, int]]) -> dict[TopicPartition, int]:
+async def _answered(offsets: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(_OFFSETS_WITHIN_S):
             return await offsets

@@ -79,13 +79,10 @@ class KafkaLog:
                 raise lost_records(TopicPartition(topic, 0) for topic in gone) from None
             raise
 
-    async def require_original(self) -> None:
-        """A node with an empty data folder has no position by which to notice a recreated inbox."""
-        inboxes = [stream.place for stream in self._inboxes]
-        history = [TopicPartition(self.connection.topic("history"), place.partition) for place in inboxes]
-        # In this order, since history follows from the inbox.
-        if await self.ends.any_written(history) and not await self.ends.any_written(inboxes):
-            raise lost_records(inboxes)
+    async def has_history(self) -> bool:
+        """Whether any execution's events were ever published. Expiry does not lower an end offset."""
+        places = [TopicPartition(self.connection.topic("history"), n) for n in range(self.partitions)]
+        return any((await self.ends.of_all(places)).values())
 
     async def _watch(self) -> None:
         """Says once that the brokers are gone, and once that they are back."""
@@ -165,7 +162,6 @@ async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
         for stream in (kafka.control, *map(kafka.inbox, range(kafka.partitions))):
             stack.callback(stream.appender.close)
         await until_answered(kafka.require_whole)
-        await until_answered(kafka.require_original)
         yield kafka
 
 

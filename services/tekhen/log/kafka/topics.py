@@ -87,7 +87,12 @@ def explain(connection: Connection, fault: Fault) -> str:
 async def _survey(admin: Admin) -> dict[str, Found]:
     """The topics that exist. Raises StorageError if one that held history is gone."""
     found = await admin.describe(topology.topics())
-    for lost, kept in (("inbox", "control"), ("control", "inbox")):
+    for lost, kept in (
+        ("inbox", "control"),
+        ("control", "inbox"),
+        ("inbox", "history"),
+        ("control", "history"),
+    ):
         if lost not in found and kept in found and await admin.has_records(kept, found[kept].partitions):
             # Since the first look, another node may have created both and begun to write.
             found = await admin.describe(topology.topics())
