@@ -45,7 +45,7 @@ async def report_growth(function: str, size: int) -> bool:
     small, large = costs
     ratio = large.wall_s / small.wall_s
     cpu_ratio = f"{large.cpu_s / small.cpu_s:.1f}" if small.cpu_s else "unknown"
-    return _judge(f"{function} ratio: {ratio:.1f}, of CPU {cpu_ratio}", ratio, _LARGEST_RATIO)
+    return judge(f"{function} ratio: {ratio:.1f}, of CPU {cpu_ratio}", ratio, _LARGEST_RATIO)
 
 
 async def report_sleepers(count: int, idle_s: float) -> bool:
@@ -64,11 +64,11 @@ async def report_sleepers(count: int, idle_s: float) -> bool:
         pss_mb, cpu_s = server.pss_mb(), server.cpu_s()
         await asyncio.sleep(idle_s)
         percent = 100 * (server.cpu_s() - cpu_s) / idle_s
-    fits = _judge(f"{count:,} sleeping workflows: {pss_mb:.0f} MB PSS", pss_mb, _LARGEST_PSS_MB)
-    return _judge(f"idle beside them: {percent:.2f} % of a core", percent, _LARGEST_IDLE_PERCENT) and fits
+    fits = judge(f"{count:,} sleeping workflows: {pss_mb:.0f} MB PSS", pss_mb, _LARGEST_PSS_MB)
+    return judge(f"idle beside them: {percent:.2f} % of a core", percent, _LARGEST_IDLE_PERCENT) and fits
 
 
-def _judge(line: str, value: float, limit: float) -> bool:
+def judge(line: str, value: float, limit: float) -> bool:
     print(f"{line} ({'within' if value <= limit else 'OVER'} {limit})", flush=True)
     return value <= limit
 

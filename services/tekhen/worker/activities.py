@@ -3,10 +3,13 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from tekhen.core.events import Attempt, Ending, Interrupted
-from tekhen.core.values import HttpTrace, Logged
+from msgspec.structs import replace
+
+from tekhen.core.events import Attempt, Ending, Interrupted, Returned
+from tekhen.core.values import Failure, HttpTrace, Logged
 from tekhen.outbound import Outbound, Visit
 from tekhen.outbound.callbacks import Callbacks
+from tekhen.sandbox import parameters
 from tekhen.sandbox.jobs import ActivityJob, HttpRequest, HttpResponse, Permit
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.store.registry import Registry
@@ -39,12 +42,15 @@ class Activities:
         traces: list[HttpTrace],
     ) -> Ending:
         """Fills `traces`, also when it is cancelled."""
-        if attempt.ffqn in self._stand_ins:
-            return await self._stand_ins[attempt.ffqn](attempt)
         deployment = await self._registry.load(attempt.deployment_id)
         if time.monotonic() > permit.expires_s and (refusal := await permit.renew()):
             return refusal
         component = deployment.components[attempt.ffqn]
+        params = parameters.for_code(component.function.signature, attempt.params, attempt.value_limit)
+        if isinstance(params, Failure):
+            return Returned(params)
+        if attempt.ffqn in self._stand_ins:
+            return await self._stand_ins[attempt.ffqn](replace(attempt, params=params))
         # An offer is taken on what the node knew then, and the fold may have chosen other code.
         if not self._registry.can_run(attempt.deployment_id, component.function.component_name):
             return Interrupted("its worker lacks a variable, a secret or a grant that it needs")
@@ -53,7 +59,7 @@ class Activities:
             execution_id=activity_id,
             deployment=deployment,
             ffqn=attempt.ffqn,
-            params=attempt.params,
+            params=params,
             time_limit_ms=attempt.time_limit_ms,
             value_limit=attempt.value_limit,
             host=_Host(visit, self._callbacks),
