@@ -20,7 +20,7 @@ _LARGEST_RATIO = 12
 _LARGEST_MEMORY_RATIO = 2  # of the server's peak after a refusal to that before
 _BODIES = {
     "params": '{"ffqn":"bench:scaling/flow.nap","params":[%s[]]}',
-    "metadata": '{"ffqn":"bench:scaling/flow.nap","metadata":{%s"":""}}',
+    "metadata": '{"ffqn":"bench:scaling/flow.nap","params":[0],"metadata":{%s"":""}}',
 }
 
 

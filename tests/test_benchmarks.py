@@ -74,3 +74,14 @@ def test_the_failover_benchmark_reports_every_figure(broker):
     done = run("failover --stored 12 --queued 30 --children 30 --idle-seconds 0.1 --kafka", broker.address)
     names = ["kill -9", "freeze", "orderly stop", "refold", "idle node", "rolling restart", "fan-out"]
     assert re.findall(r"^([^:]+): \d", done.stdout, re.MULTILINE) == names, done.stderr
+
+
+def test_the_refusals_benchmark_reports_every_figure():
+    done = run("refusals --imports 1 --size 30")
+    assert done.stderr == ""
+    assert re.findall(r"^(.+?): \d", done.stdout, re.MULTILINE) == [
+        "10 misspelt imports",
+        "100 misspelt imports",
+        *(f"{field} of {size} bytes" for field in ("params", "metadata") for size in (30, 300)),
+    ]
+    assert done.returncode == ("OVER" in done.stdout)

@@ -63,8 +63,8 @@ class Setup:
         folder = "server" if app == Settings().app_name else f"server-{app}"
         return self.data_dir or platformdirs.user_data_path("tekhen") / folder
 
-    def load(self, manifest: Path) -> Deployment:
-        return _warned(verification.load(manifest, self.options))
+    def load(self, manifest: Path, *, may_be_stored: bool = False) -> Deployment:
+        return _warned(verification.load(manifest, self.options, may_be_stored=may_be_stored))
 
 
 @contextmanager
@@ -149,7 +149,7 @@ def serve(
     start_logging(console.level if console.enabled else "off", as_json=console.style == "json")
     if setup.settings.log.file is not None and setup.settings.log.file.enabled:
         _lifecycle.warning("log.file has no effect: send standard error to a file instead")
-    deployment = setup.load(setup.manifest) if setup.manifest else None
+    deployment = setup.load(setup.manifest, may_be_stored=not erase) if setup.manifest else None
     if empty:
         deployment = verification.verify(Package(""), setup.options)
     if erase:
