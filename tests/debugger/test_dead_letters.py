@@ -35,10 +35,15 @@ def test_a_fulfilment_that_could_not_wait_is_redriven(kafka):
     answers = [{"execution_id": stub, "result": {"ok": 1}}] * limits.EARLY_ANSWERS
     answers.append({"execution_id": stub, "result": {"ok": "yes"}})
     topics.write(kafka.cluster, "fulfilments", *answers, partition=0)
-    eventually(lambda: stub in [each["execution_id"] for each in kafka.engine.get("/v1/dead-letters")])
+
+    def letters():
+        return [each["execution_id"] for each in kafka.engine.get("/v1/dead-letters")].count(stub)
+
+    eventually(lambda: letters() == 1, "the answer that found no room")
     kafka.engine.unpause(workflow)
-    kafka.engine.wait_for(stub)
-    assert f"{stub} accepted\n" in kafka.run("stream", "dead-letters", "--redrive", "-e", workflow).stdout
+    eventually(lambda: letters() == len(answers), "those of the wrong type")
+    redriven = kafka.run("stream", "dead-letters", "--redrive", "-e", workflow, code=1).stdout
+    assert (redriven.count(f"{stub} accepted\n"), redriven.count("still refused")) == (1, len(answers) - 1)
     assert kafka.engine.result(workflow) == {"ok": "yes"}
 
 

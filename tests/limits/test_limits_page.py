@@ -56,6 +56,7 @@ FIXED = {
     "Log of an attempt or a webhook request": [attempt_limit("LOG_LINES"), attempt_limit("LOG_CHARS")],
     "Each output stream of an exec attempt": [exec_output._FORWARDED_BYTES],
     "A failure's reason or detail": [limits.FAILURE_TEXT_CHARS],
+    "Early answers that wait for one stub": [limits.EARLY_ANSWERS, limits.EARLY_ANSWER_MS // 3_600_000],
     "Record kept in a dead letter": [limits.DEAD_LETTER_BYTES],
     "All files of a deployment, unless one file may be larger": [limits.DEPLOYMENT_BYTES],
     "Files of an uploaded deployment": [limits.DEPLOYMENT_FILES],
