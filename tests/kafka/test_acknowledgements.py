@@ -1,7 +1,7 @@
 """A record that is read from its acknowledgement has to be the very record that others fetch."""
 
 import asyncio
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -10,10 +10,12 @@ from aiokafka.admin import NewTopic
 from aiokafka.errors import NotLeaderForPartitionError
 
 from tekhen.log.kafka.appending import Appender
+from tekhen.log.kafka.log import _Stream
 from tekhen.log.kafka.reading import Reader
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.protocol import Misread, StorageError
 from tekhen.log.retry import until_answered
+from tekhen.store.cache import FoldCache
 from tests.harness.broker import admin_client
 
 
@@ -135,6 +137,82 @@ async def test_a_misstated_time_that_was_folded_stops_the_node(broker, place, mo
         await owner.append(b"late")
         with pytest.raises(Misread, match=f"offset {count} .* another time"):
             await owner.fetch_until(count + 1)
+
+
+@pytest.mark.parametrize("ending", ["crash", "handover", "handover without fetches", "full buffer"])
+async def test_no_row_of_a_misread_record_is_stored(broker, place, tmp_path, monkeypatch, ending):
+    """A later record is read right, so the check of the last one at the next start would not tell."""
+    async with folding(broker, place, tmp_path) as owner:
+        with monkeypatch.context() as patch:
+            misstate_times(owner.sender, patch)
+            await owner.append(b"misread")
+        await owner.append(b"x" * (900 << 10) if ending == "full buffer" else b"right")
+        if ending == "crash":
+            owner.cache.rocks.flush()  # as any scan does
+            owner.cache.rocks.may_flush = lambda: False
+        elif ending != "handover without fetches":
+            owner.fetch()
+            if ending == "handover":
+                owner.task.cancel()
+            with pytest.raises(Misread):
+                await owner.task
+    assert stored_offsets(tmp_path) == [0]
+
+
+@pytest.mark.parametrize("ending", ["handover", "full buffer"])
+async def test_rows_are_stored_once_the_fetch_has_agreed(broker, place, tmp_path, ending):
+    async with folding(broker, place, tmp_path) as owner:
+        await owner.append(b"x" * (900 << 10) if ending == "full buffer" else b"right")
+        owner.fetch()
+        if ending == "full buffer":
+            await owner.append(b"only folded after the flush")
+            owner.cache.rocks.may_flush = lambda: False
+    assert stored_offsets(tmp_path) == [0, 1]
+
+
+def stored_offsets(folder):
+    with closing(FoldCache(folder, None)) as cache:
+        return [int(key[4:]) for key, _ in cache.rocks.scan(b"row ")]
+
+
+@asynccontextmanager
+async def folding(broker, place, folder):
+    """It trusts acknowledgements, has stored one record, and fetches no more until `fetch` is called."""
+    connection = SimpleNamespace(options=lambda: {"bootstrap_servers": broker.address})
+    sender, reader = Sender(connection, 1 << 20), Reader(connection)
+    stream = _Stream(SimpleNamespace(sender=sender, reader=reader), place)
+    reader._trials_left, folded, tasks = 0, asyncio.Queue(), []
+    await until_answered(lambda: sender.send(place.topic, [Outgoing(b"first", 0)]))
+    await reader.consumer.start()
+
+    async def fold():
+        async with aclosing(cache.unfolded()) as batches:
+            async for records in batches:
+                cache.commit([(b"row %d" % each.offset, each.payload * 5) for each in records], records[-1])
+                folded.put_nowait(None)
+
+    async def append(payload):
+        await stream.append(payload)
+        await folded.get()
+
+    def fetch():
+        tasks.append(asyncio.create_task(reader.serve()))
+
+    with closing(FoldCache(folder, stream)) as cache:
+        tasks.append(asyncio.create_task(fold()))
+        try:
+            fetch()
+            await folded.get()
+            tasks.pop().cancel()
+            cache.rocks.flush()
+            yield SimpleNamespace(append=append, fetch=fetch, sender=sender, cache=cache, task=tasks[0])
+        finally:
+            for task in tasks:
+                task.cancel()
+                with suppress(asyncio.CancelledError, Misread):
+                    await task
+            await sender.close()
+            await reader.consumer.stop()
 
 
 async def test_an_oversized_record_fails_alone(broker, place):

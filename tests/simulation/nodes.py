@@ -216,7 +216,9 @@ class _Link:
     async def settle(self, end):
         pass
 
-    def is_durable(self, end):
+    confirm = settle
+
+    def is_confirmed(self, end):
         return True
 
     async def read(self, offset):

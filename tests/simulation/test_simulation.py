@@ -67,7 +67,7 @@ PLANTED = {
     ),
     "state is stored ahead of the sync": (
         cache.FoldCache.unfolded,
-        "self.stream.is_durable(self.next_offset)",
+        "self.stream.is_confirmed(self.next_offset)",
         "True",
         {oracle.DURABLE},
     ),

@@ -188,7 +188,9 @@ class _Stream:
         if end > self.durable_end:
             await self._log.when_durable(self, end - 1)
 
-    def is_durable(self, end: int) -> bool:
+    confirm = settle
+
+    def is_confirmed(self, end: int) -> bool:
         return end <= self.durable_end
 
     async def read(self, offset: int) -> AsyncGenerator[list[Record]]:

@@ -55,8 +55,11 @@ class Stream(Protocol):
     async def settle(self, end: int) -> None:
         """Returns once the records below `end`, which have been read, are durable."""
 
-    def is_durable(self, end: int) -> bool:
-        """Whether `settle` would return at once."""
+    async def confirm(self, end: int) -> None:
+        """As `settle`, and every later reader is then sure to get those records as they were read here."""
+
+    def is_confirmed(self, end: int) -> bool:
+        """Whether `confirm` would return at once."""
 
     def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         """Batches of records from `offset` on, without end."""

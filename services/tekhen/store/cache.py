@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct, msgpack
 
-from tekhen.log.protocol import Misread, Record, StorageError, Stream
+from tekhen.log.protocol import Record, StorageError, Stream
 from tekhen.log.retry import until_answered
 from tekhen.store.buffered import BufferedRocks
 
@@ -54,25 +54,18 @@ class FoldCache:
         """Batches of the records after the stored position. Commit each before asking for the next."""
         await self.verify()
         self._matches_stream.set()
-        # After a crash, the stored rows must not be the fold of records that were lost.
-        self.rocks.may_flush = lambda: self.stream.is_durable(self.next_offset)
+        # After a crash, the stored rows must not be the fold of records that were lost or misread.
+        self.rocks.may_flush = lambda: self.stream.is_confirmed(self.next_offset)
         expected = self.next_offset
-        try:
-            async with aclosing(self.stream.read(expected)) as batches:
-                async for records in batches:
-                    if (records[0].offset, records[-1].offset) != (expected, expected + len(records) - 1):
-                        raise StorageError(
-                            f"{self.stream.name} has lost records at or after offset {expected}"
-                        )
-                    expected += len(records)
-                    yield records
-                    if self.rocks.is_full:
-                        await until_answered(self.settle)
-                        self.rocks.flush()
-        except Misread:
-            self.rocks.write([(_LAYOUT_KEY, b"void")])
-            self.rocks.flush()
-            raise
+        async with aclosing(self.stream.read(expected)) as batches:
+            async for records in batches:
+                if (records[0].offset, records[-1].offset) != (expected, expected + len(records) - 1):
+                    raise StorageError(f"{self.stream.name} has lost records at or after offset {expected}")
+                expected += len(records)
+                yield records
+                if self.rocks.is_full:
+                    await until_answered(lambda: self.stream.confirm(self.next_offset))
+                    self.rocks.flush()
 
     async def verify(self) -> None:
         """Raises StorageError unless the stream still holds the record that was folded last."""

@@ -123,8 +123,11 @@ class _Stream:
     async def settle(self, end: int) -> None:
         """Kafka gives out only what is durable."""
 
-    def is_durable(self, end: int) -> bool:
-        return True
+    async def confirm(self, end: int) -> None:
+        await self._kafka.reader.confirm(self.place, end)
+
+    def is_confirmed(self, end: int) -> bool:
+        return self._kafka.reader.is_confirmed(self.place, end)
 
     def read(self, offset: int) -> AsyncGenerator[list[Record]]:
         return self._kafka.reader.read(self.place, offset)

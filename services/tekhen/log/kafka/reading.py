@@ -2,6 +2,7 @@
 
 A record that this node has appended is read from its acknowledgement, if it is the next one. That has the
 offset and the append time, and comes sooner than a fetch. The fetch follows, and has to agree.
+Only then is the record *confirmed*, and may what was made of it be stored.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ _PAUSE_AFTER_ERROR_S = 0.2
 _TRIAL_BATCHES = 20
 # While no other node has appended for `_ALONE_S`, fetches bring nothing new and can be this far apart.
 _FETCH_PAUSE_S, _ALONE_S = 0.025, 5.0
+_LAST_FETCH_WITHIN_S = 0.5
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Subscription:
     has_records: asyncio.Event = field(default_factory=asyncio.Event)
     acknowledged_ms: dict[int, int] = field(default_factory=dict)  # by offset, until fetched
     misread_offset: int | None = None
+    has_fetched: asyncio.Event = field(default_factory=asyncio.Event)
 
     def add(self, record: Record) -> None:
         if record.offset >= self.next_offset:
@@ -55,6 +58,7 @@ class Reader:
             fetch_max_wait_ms=FETCH_WAIT_MS,
         )
         self._subscriptions: dict[TopicPartition, _Subscription] = {}
+        self._confirmed_ends: Counter[TopicPartition] = Counter()  # They outlast the subscriptions.
         self._has_subscriptions = asyncio.Event()
         self._appending: Counter[TopicPartition] = Counter()
         self._trials_left: float = _TRIAL_BATCHES
@@ -83,26 +87,42 @@ class Reader:
 
     async def read(self, place: TopicPartition, offset: int) -> AsyncGenerator[list[Record]]:
         subscription = self._subscriptions[place] = _Subscription(offset)
+        self._confirmed_ends[place] = offset
         self._reassign()
         try:
             while True:
                 await subscription.has_records.wait()
                 subscription.has_records.clear()
                 if subscription.misread_offset is not None:
-                    raise Misread(
-                        f"offset {subscription.misread_offset} of partition {place.partition} "
-                        f"of {place.topic} was acknowledged with another time than it is stored with. "
-                        "The next start rebuilds that partition's state from the log"
-                    )
+                    raise _misread(place, subscription.misread_offset)
                 records, subscription.buffered = subscription.buffered, []
                 if subscription.buffered_bytes >= _BUFFER_BYTES:
                     self.consumer.resume(place)
                 subscription.buffered_bytes = 0
                 yield records
+        except asyncio.CancelledError:
+            # Otherwise an owner that leaves in good order would have to drop its newest rows.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.confirm(place, subscription.next_offset), _LAST_FETCH_WITHIN_S)
+            raise
         finally:
             if self._subscriptions.get(place) is subscription:
                 del self._subscriptions[place]
                 self._reassign()
+
+    def is_confirmed(self, place: TopicPartition, end: int) -> bool:
+        return end <= self._confirmed_ends[place]
+
+    async def confirm(self, place: TopicPartition, end: int) -> None:
+        """Call it while reading."""
+        while not self.is_confirmed(place, end):
+            subscription = self._subscriptions[place]
+            if subscription.misread_offset is not None:
+                raise _misread(place, subscription.misread_offset)
+            self._is_behind.set()
+            self.consumer.resume(place)  # A full buffer is not emptied meanwhile.
+            subscription.has_fetched.clear()
+            await subscription.has_fetched.wait()
 
     def _reassign(self) -> None:
         """An assignment forgets every position."""
@@ -147,8 +167,18 @@ class Reader:
             elif self._trials_left and acknowledged_ms not in (None, self._last_trial_ms):
                 self._trials_left, self._last_trial_ms = self._trials_left - 1, message.timestamp
             subscription.add(Record(message.offset, message.timestamp, message.value or b""))
+        if subscription.misread_offset is None:
+            self._confirmed_ends[place] = max(self._confirmed_ends[place], messages[-1].offset + 1)
+        subscription.has_fetched.set()
         if subscription.buffered_bytes >= _BUFFER_BYTES:
             self.consumer.pause(place)
+
+
+def _misread(place: TopicPartition, offset: int) -> Misread:
+    return Misread(
+        f"offset {offset} of partition {place.partition} of {place.topic} was acknowledged with another "
+        "time than it is stored with. Nothing that was made of it is stored, so the node can be started again"
+    )
 
 
 def lost_records(places: Iterable[TopicPartition]) -> StorageError:
