@@ -97,15 +97,18 @@ def test_sources_start_where_they_are_told_and_skip_nothing_after(cluster):
 
 
 def test_a_latest_source_skips_nothing_of_a_recreated_topic(cluster):
-    write(cluster, *map(order, range(3)), partition=0)
+    for partition in (0, 1):
+        write(cluster, *map(order, range(3)), partition=partition)
     given = arguments(cluster.folder, cluster.sample)
     node = cluster.node().start(*given)
     node.stop()
     topics.administer(cluster, lambda admin: admin.delete_topics([cluster.topic("orders")]))
     create_orders(cluster)
     write(cluster, order("first"), partition=0)
+    longer = [order(f"new {number}") for number in range(5)]
+    write(cluster, *longer, partition=1)
     node.start(*given)
-    wait_for_outcomes(cluster, TAKE, [order("first")])
+    wait_for_outcomes(cluster, TAKE, [order("first"), *longer])
 
 
 def test_odd_records_run_once_among_nodes_with_different_sources(cluster):

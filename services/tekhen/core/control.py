@@ -47,6 +47,8 @@ class SourceStarted(_Record, frozen=True, tag="source"):
 
     group: str
     first_offsets: dict[int, int]  # by partition
+    # The offset and time of each partition's oldest record then, which a recreated topic does not have.
+    oldest_records: dict[int, tuple[int, int]] = {}
 
 
 class InboxBegun(_Record, frozen=True, tag="inbox"):

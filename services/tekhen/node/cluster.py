@@ -110,11 +110,12 @@ class Cluster:
                 )
         reader = SourceReader(self.log.connection, source, self._settings.kafka.session_timeout.total_ms)
         ends = await until_answered(reader.ends)
-        first_offsets = {}
-        if source.start == "latest":
-            first_offsets = await until_answered(partial(registry.start_source, reader.group, ends))
+        if source.start == "latest" and reader.group not in registry.source_starts:
+            now = await until_answered(partial(reader.start_at, ends))
+            await until_answered(partial(registry.start_source, now))
+        start = registry.source_starts[reader.group] if source.start == "latest" else None
         read = partial(read_source_record, source.ffqn, source.idempotency_key)
-        await self._services.start(reader.serve(first_offsets, partial(ingress.take, read)))
+        await self._services.start(reader.serve(start, partial(ingress.take, read)))
 
     def why_unready(self) -> str | None:
         return None if self.log.is_reachable else "Kafka does not answer"

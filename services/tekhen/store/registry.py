@@ -62,7 +62,7 @@ class Registry:
         self._ids_by_digest: dict[str, str] = {}
         self._loaded: dict[str, Deployment] = {}
         self._declined: set[tuple[str, str]] = set()  # deployment ids and component names
-        self.source_starts: dict[str, dict[int, int]] = {}
+        self.source_starts: dict[str, SourceStarted] = {}
         self.inbox_began_ms: dict[int, int] = {}  # by partition
         self._changed = asyncio.Event()
         for key, kept in self._cache.rocks.scan(_RECORDS):
@@ -107,7 +107,7 @@ class Registry:
             case SourceStarted():
                 if content.group in self.source_starts:
                     return False
-                self.source_starts[content.group] = content.first_offsets
+                self.source_starts[content.group] = content
             case DeploymentStored():
                 is_known = content.only_new_content and content.digest in self._ids_by_digest
                 if is_known or content.deployment_id in self.stored:
@@ -288,12 +288,10 @@ class Registry:
         await self._append(DeploymentEnqueued(FORMAT, deployment_id))
         await self.catch_up()
 
-    async def start_source(self, group: str, first_offsets: dict[int, int]) -> dict[int, int]:
-        """Returns the offsets that count, which are these only the first time."""
-        if group not in self.source_starts:
-            await self._append(SourceStarted(FORMAT, group, first_offsets))
-            await self.catch_up()
-        return self.source_starts[group]
+    async def start_source(self, start: SourceStarted) -> None:
+        """Only the first for its group counts."""
+        await self._append(start)
+        await self.catch_up()
 
     async def _append(self, content: ControlRecord) -> None:
         await self._cache.stream.append(json.encode(content))

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 
+from tekhen.core.control import SourceStarted
+from tekhen.core.formats import FORMAT
 from tekhen.core.public_records import Incoming
 from tekhen.deployment.settings import Source
 from tekhen.log.kafka.connection import Connection
@@ -52,8 +54,31 @@ class SourceReader:
             raise Unavailable(f"cannot look at {self._topic}: {error}") from error
         return {place.partition: end for place, end in ends.items()}
 
-    async def serve(self, first_offsets: Mapping[int, int], handle: Handler) -> None:
-        """Commits only what `handle` has returned for. Without a commit, it starts at `first_offsets`."""
+    async def start_at(self, ends: dict[int, int]) -> SourceStarted:
+        oldest = {number: (end, 0) for number, end in ends.items() if end}
+        unread = {TopicPartition(self._topic, number) for number in oldest}
+        try:
+            async with OutsideConsumer(**self._options, auto_offset_reset="earliest") as consumer:
+                consumer.assign(list(unread))
+                while unread:
+                    fetched = await consumer.getmany(*unread, timeout_ms=FETCH_WAIT_MS)
+                    for place in list(unread):
+                        if place in fetched:
+                            oldest[place.partition] = _identity(fetched[place][0])
+                        # Its records may all be aborted or expired.
+                        if place in fetched or await consumer.position(place) >= ends[place.partition]:
+                            unread.remove(place)
+                            consumer.pause(place)
+        except _DENIED:
+            raise self._denied() from None
+        except KafkaError as error:
+            raise Unavailable(f"cannot read {self._topic}: {error}") from error
+        return SourceStarted(FORMAT, self.group, ends, oldest)
+
+    async def serve(self, start: SourceStarted | None, handle: Handler) -> None:
+        """Commits only what `handle` has returned for. Without a commit, it begins at `start`."""
+        first_offsets = dict(start.first_offsets) if start else {}
+        oldest = start.oldest_records if start else {}
         consumer = OutsideConsumer(
             self._topic,
             **self._options,
@@ -67,30 +92,40 @@ class SourceReader:
             await consumer.start()
             while True:
                 try:
-                    await _take_some(consumer, first_offsets, handle)
+                    await _take_some(consumer, first_offsets, oldest, handle)
                 except _DENIED:
                     raise
                 except KafkaError as error:
                     log.debug("reading %s failed", self._topic, exc_info=error)
                     await asyncio.sleep(_PAUSE_S)
         except _DENIED:
-            raise StorageError(
-                f"this node may not read {self._topic} in the group {self.group}."
-                " Grant the ACLs that `tekhen topics show` lists for the role source"
-            ) from None
+            raise self._denied() from None
         finally:
             await consumer.stop()
 
+    def _denied(self) -> StorageError:
+        return StorageError(
+            f"this node may not read {self._topic} in the group {self.group}."
+            " Grant the ACLs that `tekhen topics show` lists for the role source"
+        )
 
-async def _take_some(consumer: Consumer, first_offsets: Mapping[int, int], handle: Handler) -> None:
+
+def _identity(record: ConsumerRecord) -> tuple[int, int]:
+    return record.offset, record.timestamp or 0
+
+
+async def _take_some(
+    consumer: Consumer, first_offsets: dict[int, int], oldest: Mapping[int, tuple[int, int]], handle: Handler
+) -> None:
     fetched = await consumer.getmany(timeout_ms=10_000, max_records=_RECORDS_AT_ONCE)
+    for place, (first, *_) in fetched.items():
+        # Expiry and compaction only ever move the oldest record on.
+        known = oldest.get(place.partition)
+        is_another = known is not None and first.offset <= known[0] and _identity(first) != known
+        if is_another or consumer.highwater(place) < first_offsets.get(place.partition, 0):
+            first_offsets.pop(place.partition, None)  # It has been recreated, so all that it holds is new.
     starts = {place: first_offsets.get(place.partition, 0) for place in fetched}
-    # A partition that ends before its start has been recreated since, so all that it holds is new.
-    early = [
-        place
-        for place, start in starts.items()
-        if fetched[place][0].offset < start <= consumer.highwater(place)
-    ]
+    early = [place for place, start in starts.items() if fetched[place][0].offset < start]
     try:
         too_old = [place for place in early if await consumer.committed(place) is None]
     except KafkaError:
