@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -68,6 +69,13 @@ def published(token: str, host: str, port: int) -> Iterator[None]:
         for path in paths:
             with suppress(OSError):
                 path.unlink()
+
+
+def published_file(api_url: str) -> Path | None:
+    """None if the token could not be saved."""
+    address = urlsplit(api_url)
+    path = _path(address.hostname or "", address.port or 80)
+    return path if os.access(path, os.R_OK) else None
 
 
 def find_token(connection: socket.socket) -> str | None:

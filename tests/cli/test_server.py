@@ -31,16 +31,16 @@ def same_address(server):
     return {"OBELISK__API__LISTENING_ADDR": urlsplit(server.url).netloc}
 
 
-def test_the_start_token_is_printed_and_kept_private_and_configured_ones_are_neither(account):
+def test_the_start_token_is_kept_private_and_configured_ones_are_written_nowhere(account):
     config = account.home / "server.toml"
     config.touch()
     hashed = account.json("generate", "token", "-s", config)["token"]
     server = account.serve(
         "--empty", "-s", config, "--api-token", "by-flag", env={"OBELISK__API__TOKEN": "by-variable"}
     )
-    start_token = server.expect(r"token: ([0-9a-f]{64})\n")[1]
     (token_file,) = account.token_files()
-    assert (token_file.read_text(), stat.S_IMODE(token_file.stat().st_mode)) == (start_token, 0o600)
+    start_token = token_file.read_text()
+    assert stat.S_IMODE(token_file.stat().st_mode) == 0o600
 
     account.run(*LIST)
     account.run("--api-token", start_token, *LIST)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.harness.ports import free_port
+from tests.harness.terminal import terminal_into
 from tests.harness.waiting import PATIENCE_S, eventually
 
 TOKEN = "token-of-the-tests"
@@ -16,11 +17,12 @@ TOKEN = "token-of-the-tests"
 class Server:
     """Keeps its data, home and output under `folder`. After a restart it listens on the same port."""
 
-    def __init__(self, folder: Path, *arguments, env=None, python=sys.executable):
+    def __init__(self, folder: Path, *arguments, env=None, python=sys.executable, on_terminal=False):
         self.folder = folder
         self.data_dir = folder / "data"
         self.arguments = arguments
         self.python = python
+        self.on_terminal = on_terminal
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder / "home"),
@@ -38,7 +40,8 @@ class Server:
         """Starts the process without waiting for it."""
         self._starts += 1
         command = [self.python, "-m", "tekhen", "server", "run", "--data-dir", self.data_dir]
-        with self._output_file.open("wb") as output:
+        file = self._output_file
+        with terminal_into(file) if self.on_terminal else file.open("wb") as output:
             self.process = subprocess.Popen(
                 [*command, *self.arguments, *arguments],
                 env=self.env,

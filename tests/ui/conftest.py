@@ -119,7 +119,7 @@ def bank():
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, bank):
     folder = tmp_path_factory.mktemp("ui")
-    with Server(folder, "-d", shop(bank.url).write(folder / "app")) as running:
+    with Server(folder, "-d", shop(bank.url).write(folder / "app"), on_terminal=True) as running:
         yield running.start()
 
 

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.harness.engine import Engine
 from tests.harness.hooks import Hooks
 from tests.harness.server import TOKEN, Server
+from tests.harness.terminal import terminal_into
 from tests.harness.waiting import eventually
 from tests.ui.conftest import ORDER, button, printed_link, shop, visit
 
@@ -73,8 +74,8 @@ def test_the_printed_link_signs_in_once(stranger, server, engine):
 def test_a_single_run_prints_a_link_to_its_execution(stranger, bank, tmp_path):
     manifest, output = shop(bank.url).write(tmp_path / "app"), tmp_path / "output"
     command = [sys.executable, "-m", "tekhen", "run", "-d", manifest, ORDER, '["mug", 1]']
-    with output.open("w") as file:
-        run = subprocess.Popen(command, env={"HOME": str(tmp_path)}, stdout=file, stderr=file)
+    with terminal_into(output) as file:
+        run = subprocess.Popen(command, env={"HOME": str(tmp_path), "TERM": "dumb"}, stdout=file, stderr=file)
     try:
         eventually(lambda: "waits for an answer" in output.read_text())
         stranger.goto(printed_link(output.read_text()))

@@ -62,7 +62,7 @@ def connect(subject: str | None = None) -> Iterator[Client]:
     except Refused as error:
         if error.status == HTTPStatus.UNAUTHORIZED:
             advice = (
-                "Give the token that the server printed at its start, with --api-token or OBELISK_API_TOKEN."
+                "Give a token with --api-token or OBELISK_API_TOKEN. The server's log says how to get one."
             )
             raise Problem(f"{client.url}: {error}\n{advice}") from None
         raise Problem(f"{subject}: {error}" if subject else str(error)) from None

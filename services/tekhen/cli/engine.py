@@ -18,6 +18,7 @@ import platformdirs
 import uvloop
 
 from tekhen import node, tokens
+from tekhen.cli import signing_in
 from tekhen.cli.environment import forget_secrets
 from tekhen.cli.json_logs import JsonFormatter
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
@@ -171,11 +172,11 @@ def serve(
 
     async def announce(api_url: str | None, deployment_id: str | None) -> None:
         if api_url and start_token:
-            _lifecycle.info("API startup token: %s", start_token)
+            _lifecycle.info("%s", signing_in.token_line(start_token, api_url))
         elif api_url:
             _lifecycle.warning("The API asks for no token: whoever reaches it can run code here")
         if api_url and "gateway" in setup.settings.cluster.roles:
-            _lifecycle.info("Web UI: %s", ticket.link(api_url) if ticket else tokens.ui_url(api_url))
+            _lifecycle.info("%s", signing_in.ui_line(ticket, api_url))
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
         # What the start has loaded stays, and most of what follows is freed by its count alone.

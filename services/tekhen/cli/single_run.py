@@ -16,7 +16,7 @@ import platformdirs
 from msgspec.structs import replace
 
 from tekhen import node, tokens
-from tekhen.cli import engine
+from tekhen.cli import engine, signing_in
 from tekhen.cli.connection import given_token
 from tekhen.cli.follow import outcome_text
 from tekhen.cli.generate import new_execution_id
@@ -127,7 +127,7 @@ class _SingleRun:
             call = call_text(self._function.ffqn, request["params"])
             narrator.headline("Resuming" if interrupted else "Running", f"{call} as {execution_id}")
             self._mention_others(client, narrator, execution_id)
-            narrator.remark(f"Web UI: {ticket.link(client.url, f'/executions/{execution_id}')}")
+            narrator.remark(signing_in.ui_line(ticket, client.url, f"/executions/{execution_id}"))
             if interrupted:
                 self._recall(interrupted, reader, narrator)
             else:

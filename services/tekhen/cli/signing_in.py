@@ -1,0 +1,31 @@
+"""What a starting node says about its token. A log has readers who may not have its rights."""
+
+import sys
+
+from tekhen import tokens
+
+
+def _is_on_terminal() -> bool:
+    return sys.stderr.isatty()
+
+
+def token_line(token: str, api_url: str) -> str:
+    if _is_on_terminal():
+        return f"API startup token: {token}"
+    return (
+        f"The API startup token is shown only on a terminal{_whereabouts(api_url)}. For a lasting token, set "
+        "OBELISK_API_TOKEN, or run `tekhen generate token -s server.toml` and start with -s server.toml"
+    )
+
+
+def ui_line(ticket: tokens.Ticket | None, api_url: str, page: str = "") -> str:
+    if ticket and _is_on_terminal():
+        return f"Web UI: {ticket.link(api_url, page)}"
+    line = f"Web UI: {tokens.ui_url(api_url)}{page and '#'}{page}"
+    path = tokens.published_file(api_url) if ticket else None
+    return f"{line} (sign in with the token in {path})" if path else line
+
+
+def _whereabouts(api_url: str) -> str:
+    path = tokens.published_file(api_url)
+    return f". It is in {path}, where this account's commands find it" if path else ""
