@@ -159,8 +159,10 @@ async def test_an_error_quotes_neither_the_filled_url_nor_the_answer(outbound, m
 
 
 async def test_another_components_secret_is_masked_and_an_exposed_one_is_not(outbound, mock):
-    mock.respond = lambda _: reply(b"of-another, exposed-to-it")
-    visit = visit_under(outbound, entry(mock.url), others=["of-another"], exposed={"SIGN": "exposed-to-it"})
+    mock.respond = lambda _: reply(b"of-another-4eC39Hq, exposed-to-it")
+    visit = visit_under(
+        outbound, entry(mock.url), others=["of-another-4eC39Hq"], exposed={"SIGN": "exposed-to-it"}
+    )
     assert (await fetch(visit, mock.url)).body == b"[secret], exposed-to-it"
 
 

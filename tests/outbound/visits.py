@@ -19,9 +19,11 @@ def entry(pattern, methods="*", regex=None, secrets=("KEY",), places=PLACES):
     )
 
 
-def visit_under(outbound, *entries, operator=None, key=KEY, others=(), exposed=None):
+def visit_under(outbound, *entries, operator=None, key=KEY, others=(), exposed=None, lines=None):
     access = Access(entries, operator, {"KEY": key}, exposed or {})
-    return outbound.visit(access, {key, *others, *access.exposed.values()})
+    return outbound.visit(
+        access, {key, *others, *access.exposed.values()}, ([] if lines is None else lines).extend
+    )
 
 
 async def fetch(visit, url, method="GET", headers=(), body=b""):

@@ -1,7 +1,7 @@
 """What a component may reach: hosts and secrets."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -111,3 +111,8 @@ class Access:
     # Values by name. The code gets placeholders for `secrets`, and `exposed` as they are.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     exposed: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The values that went into those, as that of `TOKEN` does into "Bearer ${TOKEN}".
+    parts: frozenset[str] = field(default=frozenset(), repr=False)
+
+    def with_parts(self, values: Iterable[str]) -> frozenset[str]:
+        return frozenset(each for value in values for each in (value, *self.parts) if each and each in value)

@@ -159,17 +159,19 @@ class SecretLookup(Lookup):
         if is_engine_setting(variable) and variable not in API_TOKEN_VARIABLES:
             self._refuse_setting(variable)
         elif policy.mode == "open":
-            value = read_secret(self._around.environ, variable)
-            if value and is_text(value):
-                self._around.secret_values.add(value)
-            return value
+            return self._noted(read_secret(self._around.environ, variable))
         elif name is None:
             self._undeclared.append(f"{cut(variable)} is not in [secrets] of {policy.file}")
         elif self._only not in (None, name):
             self._undeclared.append(f"the secret {cut(name)} must keep the name that {policy.file} gives it")
         else:
-            return policy.secrets[name].value
+            return self._noted(policy.secrets[name].value)
         return ""
+
+    def _noted(self, value: str | None) -> str | None:
+        if value and is_text(value):
+            self._around.secret_values.add(value)
+        return value
 
     def _name(self, variable: str) -> str | None:
         own = self._policy.secrets.get(self._only or "")

@@ -60,7 +60,8 @@ class Provisions:
         source_digest: str,
     ) -> None:
         self.lacks: list[str] = []
-        around = replace(around, lacks=self.lacks)
+        all_secret_values = around.secret_values
+        around = replace(around, lacks=self.lacks, secret_values=set())
         self._around, self._path = around, path
         self._env_keys = {key_of(entry) for entry in table.env_vars}
         self._bound: dict[str, str] = {}
@@ -73,10 +74,11 @@ class Provisions:
         exposed = self._exposed(table.exposed_secrets)
         if isinstance(table, ActivityExec):
             exposed = _present(self._read((*path, "secrets"), table.secrets)) | exposed
-            self.access = Access(exposed=exposed)
-            return
-        hosts = tuple(self._hosts(table))
-        self.access = Access(hosts, around.policy.hosts, self._bound, exposed)
+            access = Access(exposed=exposed)
+        else:
+            access = Access(tuple(self._hosts(table)), around.policy.hosts, self._bound, exposed)
+        self.access = replace(access, parts=frozenset(around.secret_values))
+        all_secret_values |= around.secret_values
 
     def passes_exec_gate(self) -> bool:
         policy, grant = self._around.policy, self.grant

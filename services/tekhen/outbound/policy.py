@@ -1,7 +1,7 @@
 """Judges a request's target. The URL that is judged is the one that is then requested."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import ada_url
 
@@ -52,10 +52,13 @@ class Permit:
         self._matching = [_matching(entries, target) for entries in lists]
         if target.method == "CONNECT" or not all(self._matching):
             raise HostError("denied", DENIED)
-
-    @property
-    def secrets(self) -> set[str]:
-        return {name for place in get_args(SecretPlace) for name in self.secrets_for(place)}
+        # The secrets that this server may be sent, by any method and on any path.
+        self.secrets = {
+            name
+            for entry in access.allowed_hosts
+            if entry.replace_in and entry.pattern.matches(target.scheme, target.host, target.port)
+            for name in entry.secrets & self._known
+        }
 
     def secrets_for(self, place: SecretPlace) -> set[str]:
         granted = (

@@ -7,11 +7,19 @@ from functools import lru_cache
 
 from tekhen.outbound.spellings import TELLING_BYTES
 
-# A word may also start right after an escape, such as %20 or \n.
-_WORD = rb"%b(?![0-9A-Za-z])(?:(?<![0-9A-Za-z].{%d})|(?<=%%[0-9A-Fa-f]{2}.{%d})|(?<=\\[a-z].{%d}))"
-_CONTEXT_BYTES = 3
+# A word may also start right after an escape, such as %20, %2520, \n or \u0022.
+_ESCAPES = (rb"%[0-9A-Fa-f]{2}", rb"%25[0-9A-Fa-f]{2}", rb"\\[a-z]", rb"\\u[0-9A-Fa-f]{4}")
+_CONTEXT_BYTES = 6
 
 Substitutes = Mapping[bytes, bytes]
+
+
+class Word(bytes):
+    """A spelling that counts only as a whole word, as every short one does."""
+
+
+def _is_word(spelling: bytes) -> bool:
+    return len(spelling) < TELLING_BYTES or isinstance(spelling, Word)
 
 
 def replaced(content: bytes, substitutes: Substitutes, limit: float = float("inf")) -> bytes:
@@ -29,7 +37,7 @@ def _unfinished(content: bytes, substitutes: Substitutes) -> int:
     """Where the end of the content starts to look like a spelling. Its length, if it does not."""
     earliest = len(content)
     for spelling in substitutes:
-        start = max(0, len(content) - len(spelling) + (len(spelling) >= TELLING_BYTES))
+        start = max(0, len(content) - len(spelling) + (not _is_word(spelling)))
         while (start := content.find(spelling[0], start, earliest)) >= 0:
             if spelling.startswith(content[start:]):
                 earliest = start
@@ -95,7 +103,7 @@ def _occurrences(content: bytes, spelling: bytes, start: int) -> Iterator[tuple[
 
 
 def _find(content: bytes, spelling: bytes, start: int) -> int:
-    if len(spelling) >= TELLING_BYTES:
+    if not _is_word(spelling):
         return content.find(spelling, start)
     word = _as_word(spelling).search(content, start)
     return word.start() if word else -1
@@ -103,4 +111,6 @@ def _find(content: bytes, spelling: bytes, start: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _as_word(spelling: bytes) -> re.Pattern[bytes]:
-    return re.compile(_WORD % (re.escape(spelling), *[len(spelling)] * 3), re.DOTALL)
+    itself = b".{%d}" % len(spelling)
+    starts = [b"(?<![0-9A-Za-z]%b)" % itself, *(b"(?<=%b%b)" % (each, itself) for each in _ESCAPES)]
+    return re.compile(b"%b(?![0-9A-Za-z])(?:%b)" % (re.escape(spelling), b"|".join(starts)), re.DOTALL)

@@ -1,6 +1,7 @@
 """Reads one run's responses: bounded in size, decompressed, and without the secrets that they echo."""
 
 import asyncio
+from collections.abc import Callable
 
 import aiohttp
 
@@ -19,7 +20,9 @@ class Responses:
     def __init__(self) -> None:
         self._arriving_bytes = 0
 
-    async def read(self, response: aiohttp.ClientResponse, url: str, echoes: Substitutes) -> HttpResponse:
+    async def read(
+        self, response: aiohttp.ClientResponse, url: str, echoes: Substitutes, on_rewrite: Callable[[], None]
+    ) -> HttpResponse:
         encodings = [value.lower() for value in response.headers.getall("Content-Encoding", ())]
         is_undone = encodings in _UNDONE
         body = await self._body(response)
@@ -30,8 +33,13 @@ class Responses:
         ):
             raise _failed("the response's content-encoding is not one of gzip and deflate")
 
+        is_rewritten = False
+
         def text(content: bytes) -> str:
-            return _hidden(content, echoes).decode("latin-1")
+            nonlocal is_rewritten
+            hidden = _hidden(content, echoes)
+            is_rewritten |= hidden != content
+            return hidden.decode("latin-1")
 
         headers = [
             (text(name).lower(), text(value))
@@ -46,6 +54,8 @@ class Responses:
         if len(hidden) != len(body):  # The true length would tell the secret's.
             headers = [(name, str(len(hidden)) if name == "content-length" else was) for name, was in headers]
         reason = text((response.reason or "").encode(errors="surrogateescape"))
+        if is_rewritten or hidden != body:
+            on_rewrite()
         return HttpResponse(response.status, reason, headers, hidden, url.partition("#")[0])
 
     async def _body(self, response: aiohttp.ClientResponse) -> bytes:

@@ -3,7 +3,7 @@
 import builtins
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from os.path import commonprefix
 
@@ -12,11 +12,15 @@ from msgspec.structs import replace
 from tekhen.core import limits
 from tekhen.core.events import Crashed, Ending, Returned
 from tekhen.core.values import Failure, LogLine, Result
+from tekhen.deployment.access import Access
 from tekhen.outbound.replacing import ReplacedStream, Substitutes, replaced
-from tekhen.outbound.spellings import TELLING_BYTES, spellings
+from tekhen.outbound.spellings import TELLING_BYTES, is_distinctive, spellings
 from tekhen.wit.codec import TypeMismatch, normalise
 
+OnLines = Callable[[list[LogLine]], None]
+
 _MASK = b"[secret]"
+_LOGGED_REWRITES = 100  # in one run, besides that of its result
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*:)?|[-0-9][-+.0-9eE]*')
 _FIELD_NAME = re.compile(r'"[a-z_-]+"\s*:')
 _NAME_IN_TYPE = re.compile(r"(?<=[{,] )\w+")
@@ -37,9 +41,41 @@ def masks(values: frozenset[str]) -> Substitutes:
     }
 
 
+@lru_cache(maxsize=64)
+def distinctive(values: frozenset[str]) -> frozenset[str]:
+    return frozenset(filter(is_distinctive, values))
+
+
 class Scrubber:
-    def __init__(self, values: Iterable[str]) -> None:
+    """A mask in a log line speaks for itself. Every rewrite of data is told to `on_lines`."""
+
+    def __init__(self, values: Iterable[str], on_lines: OnLines = lambda _: None) -> None:
         self._masks = masks(frozenset(values))
+        self._on_lines = on_lines
+        self._rewrites = 0
+
+    @classmethod
+    def for_run(cls, access: Access, secret_values: frozenset[str], on_lines: OnLines) -> "Scrubber":
+        """A secret that can match by chance is looked for only if the code has its value."""
+        return cls(distinctive(secret_values) | access.with_parts(access.exposed.values()), on_lines)
+
+    def log_rewrite(self, place: str) -> None:
+        self._rewrites += 1
+        if self._rewrites <= _LOGGED_REWRITES:
+            self._log(place)
+        elif self._rewrites == _LOGGED_REWRITES + 1:
+            self._log("further data of this run, which is not listed")
+
+    def _log(self, place: str) -> None:
+        self._on_lines([LogLine("warn", f"a secret was replaced in {place}")])
+
+    def data(self, place: str, json_text: str, type_text: str = "") -> str:
+        if (scrubbed := self.json(json_text, type_text)) != json_text:
+            self.log_rewrite(place)
+        return scrubbed
+
+    def stub_answer(self, json_text: str) -> str:
+        return self.data("the answer to a stub", json_text)
 
     def bytes(self, content: builtins.bytes) -> builtins.bytes:
         return replaced(content, self._masks)
@@ -103,9 +139,14 @@ class Scrubber:
     def ending(self, ending: Ending) -> Ending:
         if not self._masks:
             return ending
+        scrubbed = ending
         if isinstance(ending, Returned):
-            return Returned(self._result(ending.result))
-        return Crashed(self._failure(ending.failure)) if isinstance(ending, Crashed) else ending
+            scrubbed = replace(ending, result=self._result(ending.result))
+        elif isinstance(ending, Crashed):
+            scrubbed = replace(ending, failure=self._failure(ending.failure))
+        if scrubbed != ending:
+            self._log("the result")
+        return scrubbed
 
     def _result(self, result: Result) -> Result:
         if isinstance(result, Failure):

@@ -28,6 +28,13 @@ def utf8(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def is_distinctive(secret: str) -> bool:
+    """Whether data that holds this text has it from the secret. A word or a number may just coincide."""
+    core = secret.strip()
+    is_mixed = bool(re.search("[A-Za-z]", core) and re.search("[0-9]", core))
+    return len(core) >= (16 if is_mixed else 32)
+
+
 @lru_cache(maxsize=1024)
 def spellings(secret: str) -> frozenset[bytes]:
     core = secret.strip() or secret  # Servers trim header values, and files end in a line break.
@@ -35,6 +42,7 @@ def spellings(secret: str) -> frozenset[bytes]:
     # The second is how most servers read a header, and the third is JSON that is quoted within JSON.
     plain = {core, raw.decode("latin-1"), json.dumps(core, ensure_ascii=False)[1:-1]}
     texts = plain | _in_urls(raw) | {spelling for text in plain for spelling in _in_json(text)}
+    texts |= _in_urls(utf8(json.dumps(core, ensure_ascii=False)[1:-1]))
     texts |= {html.escape(core), html.escape(core).replace("&#x27;", "&#39;"), html.escape(core, quote=False)}
     if len(raw) >= TELLING_BYTES:
         texts |= {raw.hex(), raw.hex().upper()}

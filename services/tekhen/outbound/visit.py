@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Self
 
 import aiohttp
@@ -11,16 +12,19 @@ from yarl import URL
 from tekhen.core import limits
 from tekhen.core.values import HttpTrace
 from tekhen.deployment.access import Access
+from tekhen.outbound.filling import Filling
 from tekhen.outbound.placeholders import Placeholders
 from tekhen.outbound.policy import Permit, Target
 from tekhen.outbound.replacing import Substitutes
+from tekhen.outbound.resending import Resending, reuse_tracing
 from tekhen.outbound.responses import Responses
-from tekhen.outbound.scrubbing import Scrubber, masks
-from tekhen.outbound.spellings import TELLING_BYTES
+from tekhen.outbound.scrubbing import OnLines, Scrubber, distinctive, masks
 from tekhen.sandbox.http import HOP_BY_HOP, MESSAGE_BYTES, size_of
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
 
 _HEADER_BYTES = 64 << 10
+# Many servers close an idle connection after 5 s, and a write that crosses with that cannot be repeated.
+_IDLE_S = 4
 # The connection and the framing are the server's. So is the encoding: one it cannot undo would hide an echo.
 _OWN_HEADERS = HOP_BY_HOP | {"accept-encoding", "content-length", "host"}
 
@@ -41,27 +45,31 @@ class Outbound:
         """It has no cookies, proxy or timeout of its own. Runs bound their requests in number and time."""
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_S),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),
                 headers={"User-Agent": "tekhen", "Accept-Encoding": "gzip, deflate"},
                 skip_auto_headers=["Content-Type"],
                 max_line_size=_HEADER_BYTES,
                 max_field_size=_HEADER_BYTES,
+                trace_configs=[reuse_tracing()],
             )
         return self._session
 
-    def visit(self, access: Access, secret_values: Iterable[str]) -> "Visit":
-        return Visit(self, access, frozenset(secret_values))
+    def visit(self, access: Access, secret_values: Iterable[str], on_lines: OnLines) -> "Visit":
+        """`on_lines` takes what the execution's log is told of rewritten data."""
+        return Visit(self, access, frozenset(secret_values), on_lines)
 
 
 class Visit:
-    def __init__(self, outbound: Outbound, access: Access, secret_values: frozenset[str]) -> None:
-        self.scrubber = Scrubber(secret_values)
+    def __init__(
+        self, outbound: Outbound, access: Access, secret_values: frozenset[str], on_lines: OnLines
+    ) -> None:
+        self.scrubber = Scrubber.for_run(access, secret_values, on_lines)
         self.traces: list[HttpTrace] = []
         self._outbound = outbound
         self._access = access
-        self._secret_values = secret_values
+        self._distinctive = distinctive(secret_values)
         self._responses = Responses()
         self._placeholders = Placeholders(access.secrets)
         self.env = {**self._placeholders.by_name, **access.exposed}
@@ -88,7 +96,7 @@ class Visit:
     async def _exchange(self, request: HttpRequest) -> HttpResponse:
         target = Target.parse(request.method, request.url)
         permit = Permit(self._access, target)
-        fill = self._placeholders.filling(MESSAGE_BYTES - size_of(request))
+        fill = Filling(self._placeholders, MESSAGE_BYTES - size_of(request))
         in_headers = permit.secrets_for("headers")
         headers = [
             (name, _header_text(fill.header(name, value.encode("latin-1"), in_headers)))
@@ -101,6 +109,8 @@ class Visit:
         if in_body := permit.secrets_for("body"):
             content_type = next((value for name, value in headers if name.lower() == "content-type"), "")
             body = fill.body(body, content_type, in_body)
+        resending = Resending()
+        on_rewrite = partial(self.scrubber.log_rewrite, f"the response from {self._traced(target.authority)}")
         try:
             # Built from its parts, so that no second parser gets to read it another way.
             url = URL.build(
@@ -111,24 +121,34 @@ class Visit:
                 encoded=True,
             )
             async with self._outbound.session.request(
-                target.method, url, headers=headers, data=body or None, allow_redirects=False
+                target.method,
+                url,
+                headers=headers,
+                data=body or None,
+                allow_redirects=False,
+                middlewares=[resending],
+                trace_request_ctx=resending,
             ) as response:
-                return await self._responses.read(response, request.url, self._substitutes(permit))
+                return await self._responses.read(
+                    response, request.url, self._substitutes(permit), on_rewrite
+                )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise HostError("network", f"fetch failed: {target.authority}: {_cause(error)}") from None
 
     def _substitutes(self, permit: Permit) -> Substitutes:
         """A server may also give back what it got earlier, or from another component.
 
-        A short secret is looked for only where it can have been sent: elsewhere it is a word like any other.
+        A secret that can match by chance is looked for only where it may be sent.
         """
-        own, exposed = self._access.secrets, masks(frozenset(self._access.exposed.values()))
-        known = {**masks(self._secret_values), **self._placeholders.echoes(own)}
-        return {
-            each: substitute
-            for each, substitute in known.items()
-            if len(each) >= TELLING_BYTES and each not in exposed
-        } | self._placeholders.echoes(permit.secrets)
+        access, own = self._access, self._access.secrets
+        permitted = {own[name] for name in permit.secrets}
+        known = {
+            **masks(self._distinctive | (access.with_parts(permitted) - permitted)),
+            **self._placeholders.echoes(name for name in own if own[name] in self._distinctive),
+        }
+        exposed = masks(frozenset(access.exposed.values()))
+        echoes = self._placeholders.echoes(permit.secrets)
+        return {each: substitute for each, substitute in known.items() if each not in exposed} | echoes
 
 
 def _header_text(value: bytes) -> str:

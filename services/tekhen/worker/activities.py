@@ -54,7 +54,7 @@ class Activities:
         # An offer is taken on what the node knew then, and the fold may have chosen other code.
         if not self._registry.can_run(attempt.deployment_id, component.function.component_name):
             return Interrupted("its worker lacks a variable, a secret or a grant that it needs")
-        visit = self._outbound.visit(component.access, deployment.secret_values)
+        visit = self._outbound.visit(component.access, deployment.secret_values, on_lines)
         job = ActivityJob(
             execution_id=activity_id,
             deployment=deployment,
@@ -87,4 +87,4 @@ class _Host:
         return await self._visit.fetch(request)
 
     async def call(self, name: str, arguments: str) -> str:
-        return await self._callbacks.call(name, arguments, self._visit.scrubber.json)
+        return await self._callbacks.call(name, arguments, self._visit.scrubber.stub_answer)

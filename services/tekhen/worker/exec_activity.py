@@ -28,7 +28,8 @@ async def run_exec(job: ActivityJob, script: Script, on_lines: Callable[[Sequenc
     """Cancelling this kills the script, and completes once all its processes are gone."""
     if not script.is_allowed:  # It is retried, since another node may allow it.
         return Crashed(Failure("uncategorized", "allowed_exec_activities does not list this script here"))
-    component, scrubber = job.deployment.components[job.ffqn], Scrubber(job.deployment.secret_values)
+    component = job.deployment.components[job.ffqn]
+    scrubber = Scrubber.for_run(component.access, job.deployment.secret_values, on_lines)
     if any("\0" in value for value in component.env.values()):
         return Returned(Failure("uncategorized", "the script cannot be started: env_vars holds a NUL"))
     id_, keep_bytes = job.execution_id, script.max_output_bytes + 1

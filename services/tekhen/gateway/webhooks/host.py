@@ -73,7 +73,7 @@ class WebhookHost:
         if name == "get_status":
             return _json(_status((await self._read(ReadExecution(_id_in(arguments)))).execution))
         self.has_acted |= name == "fulfil"
-        return await self._callbacks.call(name, arguments, self._visit.scrubber.json)
+        return await self._callbacks.call(name, arguments, self._visit.scrubber.stub_answer)
 
     async def _call(self, ffqn: str, params: str) -> Outcome:
         checked = self._checked("call", history.ChildRequest("", 1, ffqn, params))
@@ -86,7 +86,8 @@ class WebhookHost:
         if function is None:
             raise HostError("refused", f"{name} failed: FunctionNotFound: there is no {quoted(ask.ffqn)}")
         types = " ".join(param.type for param in function.signature.params)
-        scrubbed = replace(ask, params=self._visit.scrubber.json(ask.params, types))
+        place = f"the parameters for {ask.ffqn}"
+        scrubbed = replace(ask, params=self._visit.scrubber.data(place, ask.params, types))
         params = webhooks.checked_ask(function, scrubbed, self._gateway.value_limit)
         if isinstance(params, Verdict):
             cause = f"{_CAUSES[params.code]}: " if params.code in _CAUSES else ""

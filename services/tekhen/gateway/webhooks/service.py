@@ -86,7 +86,7 @@ class Webhooks:
             value_limit=self.gateway.value_limit,
         )
         recording = Recording(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
-        visit = self._outbound.visit(webhook.access, deployment.secret_values)
+        visit = self._outbound.visit(webhook.access, deployment.secret_values, recording.add_lines)
         host = WebhookHost(self.gateway, self.callbacks, deployment, visit, recording)
         job = WebhookJob(
             execution_id=recording.id,

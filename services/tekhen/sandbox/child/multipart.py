@@ -18,11 +18,15 @@ class Part(Struct):
     end: int
 
 
-def find_parts(content_type: str, body: bytes) -> list[Part] | None:
-    """None if the body is malformed."""
+def boundary_of(content_type: str) -> str | None:
     message = Message()
     message["content-type"] = content_type
-    if not (boundary := message.get_boundary()):
+    return message.get_boundary()
+
+
+def find_parts(content_type: str, body: bytes) -> list[Part] | None:
+    """None if the body is malformed."""
+    if not (boundary := boundary_of(content_type)):
         return None
     delimiter = rb"(?:\A|\r\n)--%b(?:(--)|[ \t]*\r\n)" % re.escape(boundary.encode())
     parts: list[Part] = []
