@@ -24,7 +24,8 @@ from tekhen.worker.service import Worker
 from tekhen.worker.slots import Slots
 from tests.simulation.disk import MemoryRocks
 from tests.simulation.lanes import FakeSandbox
-from tests.simulation.oracle import SOUND, Violation
+from tests.simulation.programs import POISON
+from tests.simulation.promises import SOUND, Violation
 
 LOG_FOLDER = Path("log")
 CURRENT = contextvars.ContextVar("node", default=None)
@@ -76,7 +77,9 @@ class Node:
         self._workflows = Workflows(
             FakeSandbox(self.world.weather), self.registry, self.name, lanes=lanes, keep_parked=keep_parked
         )
-        self.processor = Processor(Path(), log, self.registry, self._workflows, None)
+        self.processor = Processor(
+            Path(), log, self.registry, self._workflows, self.world.cron_value_limit, self.world.max_backlog
+        )
         self.router = Router(self.partitions, self, self, self.processor)
         slots = _WatchedSlots(v8=chance.choice([1, 16]))
         self._worker = Worker(self, self.registry, log, self.router, self.name, slots=slots)
@@ -171,6 +174,9 @@ class Node:
             on_its_way_s = 0 if self.world.is_embedded else _RENEW_PERMIT_WITHIN_S
             self.world.oracle.check_attempt(activity_id, max(_WAITED_UNTIL_S.get(), _now_s() - on_its_way_s))
         (number,) = json.loads(attempt.params)
+        if attempt.params == POISON and not self.is_dead:
+            asyncio.get_running_loop().call_soon(self.world.restart, self, context=contextvars.Context())
+            await asyncio.Event().wait()
         on_lines([LogLine("info", "working")])
         await asyncio.sleep(self.world.chance.choice([0.001, 0.001, 0.001, 0.2, 1.5, 7]))
         endings = [Returned(Ok(str(number + 1), "u32")), Returned(Err('"no"', "string")), TimedOut()]

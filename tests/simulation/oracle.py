@@ -6,28 +6,31 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tekhen.core import history, ids
+from tekhen.core import events, history, ids, limits, webhooks
 from tekhen.core.fold import fold
 from tekhen.core.tables import ENTRIES, RESPONSES
 from tekhen.core.values import Failure
 from tekhen.log import envelopes
 from tekhen.sandbox.jobs import WorkflowJob
 from tekhen.store.partition import PartitionStore
+from tests.simulation.answer_oracle import AnswerOracle
+from tests.simulation.cron_oracle import CronOracle
 from tests.simulation.lanes import Lane
-from tests.simulation.programs import DEPLOYMENTS
-
-ONCE = "each acknowledged submission exists once"
-FINAL = "a finished result never changes"
-ANSWERED = "each member gets exactly one response"
-NESTED = "no child outlives its parent"
-REPLAYS = "every history replays"
-CANCELLED = "no attempt starts after its cancellation"
-PUNCTUAL = "no timer fires early"
-AGREED = "all nodes agree on the state at an offset"
-DURABLE = "nothing is told or stored before its event is durable"
-LIVE = "once faults stop, everything finishes"
-PUBLISHED = "every event is published, first copies in order"
-SOUND = "no node breaks"
+from tests.simulation.programs import DEPLOYMENTS, POISON
+from tests.simulation.promises import (
+    AGREED,
+    ANSWERED,
+    BLAMELESS,
+    CANCELLED,
+    DURABLE,
+    FINAL,
+    NESTED,
+    ONCE,
+    PUBLISHED,
+    PUNCTUAL,
+    REPLAYS,
+    require,
+)
 
 # Creation times and log lines are kept unique by running a tree's clock a few microseconds ahead.
 _STAMP_SLACK_US = 1000
@@ -38,22 +41,14 @@ _BY_DIGEST = {
 }
 
 
-class Violation(Exception):
-    def __init__(self, promise, detail):
-        super().__init__(f"broken: {promise}: {detail}")
-        self.promise = promise
-
-
-def require(holds, promise, detail):
-    if not holds:
-        raise Violation(promise, detail)
-
-
 class Oracle:
     def __init__(self, partitions, *, publishes):
         self.entries = defaultdict(list)
         self.unfinished = {}  # FFQNs by id
         self.results = {}
+        self.drivers = []
+        self.crons = CronOracle()
+        self.answers = AnswerOracle(self.entries)
         self.seen = Counter()  # how often each kind of event met each verdict
         self._stores = [
             PartitionStore(Path("oracle", str(n)), None, n, partitions, keeps_outputs=publishes)
@@ -63,6 +58,7 @@ class Oracle:
         self._latest_us = [0] * partitions
         self._unanswered = defaultdict(set)
         self._due_us = {}
+        self._durations_us = {}
         self._attempts_run = Counter()
         self._cancelled_s = {}
         self._publishes = publishes
@@ -72,6 +68,7 @@ class Oracle:
         store, event = self._stores[partition], envelopes.decode(record.payload).event
         self._latest_us[partition] = max(self._latest_us[partition], record.time_ms * 1000)
         state = store.state()
+        self.answers.before(event, record.time_ms)
         verdict = fold(state, envelopes.decode(record.payload), record.time_ms)
         self.seen[type(event).__name__, verdict.code.value] += 1
         for table, key, _, _, row in state.changes():
@@ -79,10 +76,28 @@ class Oracle:
                 owner = key[1:-9].decode()
                 require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
                 (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
+        self.answers.after(state.outputs, self._latest_us[partition] // 1000)
+        if verdict.code is events.Code.ACCEPTED:
+            self.crons.accepted(partition, event, self._latest_us[partition] // 1000)
+            self._follow_clock(partition, event, record.time_ms * 1000)
         store.commit(state, record)
         store.rocks.flush()
         self._digests[partition][record.offset + 1] = store.rocks.memory.digest
         return event, verdict
+
+    def _follow_clock(self, partition, event, now_us):
+        if isinstance(event, events.TimerReset):
+            self._due_us[event.id] = now_us + self._durations_us.get(event.id, 0)
+        elif isinstance(event, events.ClockCorrected):
+            for any_id, due_us in self._due_us.items():  # It may have fallen due, and not have started yet.
+                is_here = ids.partition_of(any_id, len(self._stores)) == partition
+                if (
+                    is_here
+                    and any_id.startswith("E_")
+                    and due_us <= self._latest_us[partition] + _STAMP_SLACK_US
+                ):
+                    self._due_us[any_id] = 0
+            self._latest_us[partition] = now_us + limits.CLOCK_SLACK_MS * 1000
 
     def _require_due(self, any_id, partition):
         early_us = self._due_us.pop(any_id, 0) - self._latest_us[partition]
@@ -91,7 +106,12 @@ class Oracle:
     def _add_entry(self, owner, entry, partition):
         require(owner not in self.results, FINAL, f"{owner} had finished, and got {entry}")
         before = self.entries[owner]
+        is_webhook = bool(before) and before[0].ffqn == webhooks.FFQN
         match entry:
+            case history.Created() if entry.ffqn.startswith("obelisk-cron-"):
+                self.drivers.append(owner)
+            case _ if owner in self.drivers:
+                self.crons.add_entry(owner, entry)
             case history.Created():
                 self.unfinished[owner] = entry.ffqn
                 self._due_us[owner] = entry.scheduled_us if entry.scheduled_by else 0
@@ -109,6 +129,11 @@ class Oracle:
                 delay = ids.delay_id(owner, entry.join_set, entry.number)
                 self._unanswered[owner].add(delay)
                 self._due_us[delay] = entry.at_us + entry.when.in_ms * 1000 if entry.when.in_ms else 0
+                self._durations_us[delay] = entry.when.in_ms * 1000
+            case history.Finished(result) if is_webhook or "node went down" in str(entry.result):
+                require(is_webhook or before[0].params == POISON, BLAMELESS, f"{owner} ended as {result}")
+                self.results[owner] = result
+                del self.unfinished[owner]
             case history.Finished(result):
                 children = [each for each in self.unfinished if each.startswith(f"{owner}.")]
                 require(not children, NESTED, f"{owner} finished before {children}")

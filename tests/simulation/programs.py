@@ -10,6 +10,8 @@ from tekhen.deployment.verify import Options, verify
 
 FLOW, CANCELLABLE = "sim:app/flow.run", "sim:app/flow.run-cancellable"
 WORK, REPLY = "sim:app/work.do", "sim:app/person.reply"
+POISON = "[99999]"  # With these parameters, an attempt brings its node down.
+CRON_PERIODS_S = {"*/3 * * * * *": 3, "*/4 * * * * *": 4}
 _DEEPEST = 2
 
 _WORKFLOW = """
@@ -35,13 +37,15 @@ max_retries = 2
 ffqn = "{REPLY}"
 return_type = "result<u32, string>"
 """
+_CRON = f'[[cron]]\nname = "tick"\nffqn = "{WORK}"\nparams = "[1]"\nschedule = "{{}}"\n'
+_CRONS = [*map(_CRON.format, CRON_PERIODS_S), ""]
 
 DEPLOYMENTS = [
     verify(
-        Package("".join(_WORKFLOW.format(ffqn=f, version=n) for f in (FLOW, CANCELLABLE)) + _OTHERS),
+        Package("".join(_WORKFLOW.format(ffqn=f, version=n) for f in (FLOW, CANCELLABLE)) + _OTHERS + cron),
         Options(),
     )
-    for n in range(3)
+    for n, cron in enumerate(_CRONS)
 ]
 VERSIONS = {deployment.package.digest: number for number, deployment in enumerate(DEPLOYMENTS)}
 

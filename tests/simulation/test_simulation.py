@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from tekhen.core import closing, controls, decisions, stubs
+from tekhen.core import attempts, clocks, closing, controls, crons, decisions, early_answers, stubs
 from tekhen.processor import owner
 from tekhen.store import cache, indexes
 from tekhen.worker import service
-from tests.simulation import oracle
+from tests.simulation import promises
 from tests.simulation.world import World
 
 QUICK_SEEDS = range(60)
@@ -19,57 +19,82 @@ PLANTED = {
         decisions.apply,
         "decision.previous != workflow.head",
         "False",
-        {oracle.REPLAYS},
+        {promises.REPLAYS},
     ),
-    "a timer is believed": (controls.fire_timer, "due_us > tree.now_us", "False", {oracle.PUNCTUAL}),
+    "a timer is believed": (controls.fire_timer, "due_us > tree.now_us", "False", {promises.PUNCTUAL}),
     "a workflow finishes without closing its sets": (
         closing._close_next_set_or_finish,
         "if workflow.unconsumed:",
         "if False:",
-        {oracle.NESTED, oracle.ANSWERED},
+        {promises.NESTED, promises.ANSWERED},
     ),
-    "a stub can be answered twice": (stubs.answer, 'stub.phase != "finished"', "True", {oracle.FINAL}),
+    "a stub can be answered twice": (stubs.answer, 'stub.phase != "finished"', "True", {promises.FINAL}),
     "a queued activity outlasts its cancellation": (
         closing.cancel,
         'execution.phase != "locked"',
         'execution.kind != "activity"',
-        {oracle.CANCELLED},
+        {promises.CANCELLED},
     ),
     "a start is believed however late its answer comes": (
         service.Worker._run,
         "is_late or self._slots.must_wait(slot)",
         "self._slots.must_wait(slot)",
-        {oracle.CANCELLED},
+        {promises.CANCELLED},
+    ),
+    "an answer does not wait for its stub": (
+        early_answers.answer_or_keep,
+        "not may_come(tree.state, event.id)",
+        "True",
+        {promises.EARLY_ANSWER},
+    ),
+    "a new cron entry fires at once": (crons._create, "first_ms is None", "True", {promises.CRON_WAITS}),
+    "an edited cron entry is not paused": (
+        crons.finish_takeover,
+        "paused and not driver.paused",
+        "False",
+        {promises.CRON_HELD},
+    ),
+    "timers stay with a clock that was ahead": (
+        clocks.reset_timer,
+        "due_us is None",
+        "True",
+        {promises.LIVE},
+    ),
+    "lost attempts are not capped": (
+        attempts._count_loss,
+        "activity.lost_attempts > limits.LOST_ATTEMPTS",
+        "False",
+        {promises.LIVE},
     ),
     "a new owner forgets the requests that are out": (
         owner.Owner._take_charge,
         "self._store.unanswered_requests()",
         "()",
-        {oracle.LIVE},
+        {promises.LIVE},
     ),
     "a restart forgets the sizes of the indexes": (
         indexes.Indexes.__init__,
         "rocks.scan(_GROUP_SIZES)",
         "()",
-        {oracle.AGREED},
+        {promises.AGREED},
     ),
     "a verdict does not wait for the sync": (
         owner.Owner.propose,
         "await self._store.cache.settle()",
         "pass",
-        {oracle.ONCE, oracle.CANCELLED, oracle.FINAL},
+        {promises.ONCE, promises.CANCELLED, promises.FINAL},
     ),
     "a read does not wait for the sync": (
         owner.Owner.ask,
         "await self._store.cache.settle()",
         "pass",
-        {oracle.DURABLE},
+        {promises.DURABLE},
     ),
     "state is stored ahead of the sync": (
         cache.FoldCache.unfolded,
         "self.stream.is_confirmed(self.next_offset)",
         "True",
-        {oracle.DURABLE},
+        {promises.DURABLE},
     ),
 }
 
@@ -89,6 +114,11 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
         ("CloseContinued", "accepted"),
         ("CancelRequested", "accepted"),
         ("PauseRequested", "accepted"),
+        ("CronFired", "accepted"),
+        ("CronTakeoverRequested", "accepted"),
+        ("WebhookReported", "accepted"),
+        ("ClockCorrected", "accepted"),
+        ("TimerReset", "accepted"),
         ("UpgradeTried", "accepted"),
         ("ScheduleRequested", "repeated"),
         ("StubAnswerRequested", "conflict"),
@@ -102,7 +132,7 @@ def test_a_seed_always_tells_the_same_story():
 
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    function, right, wrong, promises = PLANTED[bug]
+    function, right, wrong, expected = PLANTED[bug]
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(right) == 1
     planted = {}
@@ -110,6 +140,6 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(function, "__code__", planted[function.__name__].__code__)
 
     seed, world = next((seed, world) for seed in range(500) if (world := World(seed).run()).violation)
-    assert world.violation.promise in promises, world.report(seed)
+    assert world.violation.promise in expected, world.report(seed)
     assert f"--first {seed} " in world.report(seed)
     print(f"{bug}: seed {seed}: {world.violation.promise}")

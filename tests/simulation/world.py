@@ -1,24 +1,28 @@
 """One simulated run: clients, faults, and then calm."""
 
 import asyncio
+import itertools
 import random
 import time
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from tekhen.core import events, ids, limits
+from tekhen.core import events, history, ids, limits
+from tekhen.core.outputs import Delivery
 from tekhen.core.queries import AwaitExecution
+from tekhen.core.values import Ok, Run
 from tekhen.log.protocol import Record, Unavailable
 from tekhen.log.retry import until_answered
-from tests.simulation import oracle
+from tests.simulation import oracle, promises
 from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.nodes import CURRENT, LOG_FOLDER, LoneNode, Node
-from tests.simulation.programs import CANCELLABLE, DEPLOYMENTS, FLOW, REPLY, VERSIONS
+from tests.simulation.programs import CANCELLABLE, DEPLOYMENTS, FLOW, POISON, REPLY, VERSIONS, WORK
 
 _EPOCH_S = 1_900_000_000
 _ACTIONS = 24
 _CALM_S = 600
+_DAY_S = 24 * 60 * 60
 
 
 class Weather:
@@ -54,7 +58,7 @@ class Stream:
             try:
                 event, verdict = world.oracle.append(self._partition, record)
                 world.note(f"{self._partition}:{record.offset}", event, verdict.code.value, verdict.message)
-            except oracle.Violation as violation:
+            except promises.Violation as violation:
                 world.note(f"{self._partition}:{record.offset}", payload.decode())
                 world.fail(violation)
         return record.offset
@@ -69,6 +73,8 @@ class World:
         self.is_embedded = self.chance.random() < 0.25
         self.partitions = 1 if self.is_embedded else self.chance.randint(1, 3)
         self._new_node = LoneNode if self.is_embedded else Node
+        self.cron_value_limit = self.chance.choice([None, limits.DEFAULT_VALUE_BYTES])  # None: none fire
+        self.max_backlog = self.chance.choice([limits.DEFAULT_BACKLOG] * 3 + [4])
         self.log_clock_offset_s = 0.0
         self.trace = []
         self.violation = None
@@ -76,6 +82,7 @@ class World:
         self._loop = VirtualLoop()
         self._paused = []
         self._roots = 0
+        self._deliveries = itertools.count()
         self._is_over = False
 
     def wall_s(self, offset_s):
@@ -102,7 +109,7 @@ class World:
             self._unwind()
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        if error is not None and not isinstance(error, oracle.Violation):
+        if error is not None and not isinstance(error, promises.Violation):
             raise error
         self.violation, self.trace = self.violation or error, trace
         return self
@@ -153,14 +160,31 @@ class World:
         await asyncio.sleep(0.1)
         self.weather.is_stormy = True
 
-        actions = [self._submit, self._answer, self._cancel, self._pause, self._deploy, self._watch]
-        faults = [self._crash, self._cut_off, self._overlap, self._jump_clock]
+        weights = {
+            self._submit: 3,
+            self._answer: 3,
+            self._answer_on_topic: 2,
+            self._cancel: 3,
+            self._pause: 2,
+            self._pause_cron: 0.5,
+            self._deploy: 1.5,
+            self._watch: 2,
+            self._serve_webhook: 1,
+            self._crash: 3,
+            self._cut_off: 1,
+            self._overlap: 2,
+            self._jump_clock: 1,
+            self._run_a_day_ahead: 0.3,
+            self._submit_poison: 0.03,
+        }
         async with asyncio.TaskGroup() as clients:
             for count in range(_ACTIONS):
-                action = self.chance.choices(actions + faults, [3, 4, 3, 2, 1, 2, 3, 1, 2, 1])[0]
+                action = self.chance.choices(list(weights), weights.values())[0]
                 clients.create_task((action if count else self._submit)())
                 await asyncio.sleep(self.chance.choice([0.005, 0.05, 0.5]) * self.chance.random())
             self._calm_down()
+        await self._see_the_cron_go_on()
+        await self._deploy(DEPLOYMENTS[-1])  # It has none.
         await self._see_everything_finish()
         self.oracle.check_replays()
 
@@ -169,13 +193,29 @@ class World:
         self.weather.is_stormy = False
         self._rebalance()
 
+    async def _see_the_cron_go_on(self):
+        deadline, firings = self._loop.time() + _CALM_S, self.oracle.crons.firings
+        if self.cron_value_limit is not None:
+            await self._deploy(self.chance.choice(DEPLOYMENTS[:-1]))
+            await asyncio.sleep(self.chance.choice([0, 5]))
+            while self.oracle.crons.firings == firings:
+                promises.require(self._loop.time() < deadline, promises.LIVE, "the cron entry")
+                for driver in list(self.oracle.crons.paused):
+                    await self._ask(events.UnpauseRequested(driver))
+                await asyncio.sleep(1)
+
     async def _see_everything_finish(self):
         for paused in self._paused:
             await self._ask(events.UnpauseRequested(paused))
         deadline = self._loop.time() + _CALM_S
-        while left := [*self.oracle.unfinished, *self.oracle.unpublished()]:
-            promise = oracle.LIVE if self.oracle.unfinished else oracle.PUBLISHED
-            oracle.require(self._loop.time() < deadline, promise, left)
+        while left := [
+            *self.oracle.unfinished,
+            *self.oracle.unpublished(),
+            *self.oracle.answers.waiting_in_vain(),
+        ]:
+            promise = promises.PUBLISHED if self.oracle.unpublished() else promises.EARLY_ANSWER
+            promise = promises.LIVE if self.oracle.unfinished else promise
+            promises.require(self._loop.time() < deadline, promise, left)
             await asyncio.sleep(1)
             if self._loop.time() % 10 < 1:  # A pause that was thought lost may have landed since.
                 for paused in self._paused:
@@ -212,12 +252,23 @@ class World:
     async def _ask(self, event):
         return await self._through_a_node(lambda node: node.router.propose(event))
 
-    async def _submit(self):
+    def _new_root(self):
         self._roots += 1
-        root = f"E_{self._roots:026}"
-        params = f'[{self.chance.randrange(10_000)},0,""]'
-        verdict = await self._ask(events.Submitted(root, self.chance.choice([FLOW, CANCELLABLE]), params))
-        oracle.require(verdict.succeeded and self.oracle.entries.get(root), oracle.ONCE, f"{root}: {verdict}")
+        return f"E_{self._roots:026}"
+
+    async def _submit_poison(self):
+        await self._submit(WORK, POISON)
+
+    async def _submit(self, ffqn=None, params=None):
+        root, params = self._new_root(), params or f'[{self.chance.randrange(10_000)},0,""]'
+        verdict = await self._ask(
+            events.Submitted(root, ffqn or self.chance.choice([FLOW, CANCELLABLE]), params)
+        )
+        if verdict.code is events.Code.OVERLOADED:
+            return
+        promises.require(
+            verdict.succeeded and self.oracle.entries.get(root), promises.ONCE, f"{root}: {verdict}"
+        )
 
     def _pick(self, *ffqns):
         fitting = [key for key, ffqn in self.oracle.unfinished.items() if not ffqns or ffqn in ffqns]
@@ -227,7 +278,38 @@ class World:
         stub, value = self._pick(REPLY), str(self.chance.randrange(2))
         if (await self._ask(events.StubAnswered(stub, "ok", value))).succeeded:
             kept = getattr(self.oracle.results.get(stub), "value", None)
-            oracle.require(kept == value, oracle.FINAL, f"{stub} was answered {value}, and has {kept}")
+            promises.require(kept == value, promises.FINAL, f"{stub} was answered {value}, and has {kept}")
+
+    async def _answer_on_topic(self):
+        """It guesses at a stub of a run that is under way, or is the next to be submitted."""
+        root = f"E_{self._roots + self.chance.randrange(2):026}"
+        stub, value = ids.child_id(root, f"g:{self.chance.randint(1, 2)}", 1), str(self.chance.randrange(2))
+        answer = events.StubAnswered(
+            stub, "ok", value, Delivery("fulfilments", 0, next(self._deliveries), 0, b"")
+        )
+        await self._ask(answer)
+        await asyncio.sleep(self.weather.long_delay_s())
+        await self._ask(answer)
+
+    async def _serve_webhook(self):
+        """Its handler calls an activity, and then responds or is never heard of again."""
+        root, function = self._new_root(), DEPLOYMENTS[0].functions[WORK]
+        deployment_id = self._some_node().registry.active_id
+        if deployment_id is None:
+            return
+        handler = events.WebhookHandler(
+            Run("gateway", root), deployment_id, "hook", function.component_digest, 30_000, 1000
+        )
+        call = history.ChildRequest("o:1", 1, WORK, "[1]")
+        if (await self._ask(events.WebhookReported(root, 1, handler, ask=call))).succeeded:
+            promises.require(self.oracle.entries.get(f"{root}.o:1_1"), promises.ONCE, f"the call of {root}")
+            await asyncio.sleep(self.weather.long_delay_s())
+            if self.chance.random() < 0.7:
+                await self._ask(events.WebhookReported(root, 2, handler, result=Ok()))
+
+    async def _pause_cron(self):
+        if self.oracle.drivers:
+            await self._ask(events.PauseRequested(self.chance.choice(self.oracle.drivers)))
 
     async def _watch(self):
         target = self._pick()
@@ -244,8 +326,8 @@ class World:
         await asyncio.sleep(self.weather.long_delay_s())
         await self._ask(events.UnpauseRequested(target))
 
-    async def _deploy(self):
-        deployment = self.chance.choice(DEPLOYMENTS)
+    async def _deploy(self, deployment=None):
+        deployment = deployment or self.chance.choice(DEPLOYMENTS)
 
         async def apply(node):
             await node.registry.catch_up()
@@ -256,8 +338,12 @@ class World:
     async def _crash(self):
         for _ in range(self.chance.randrange(8)):  # to land between any two steps of the others
             await asyncio.sleep(0)
-        name = self._some_node().name
-        disk = self.nodes[name].crash()
+        self.restart(self._some_node())
+
+    def restart(self, node):
+        if node.is_dead:
+            return
+        name, disk = node.name, node.crash()
         is_wiped = self.chance.random() < 0.3
         self.note(name, "loses its disk" if is_wiped else "crashes")
         kept = {path: rocks for path, rocks in disk.items() if path == LOG_FOLDER or not is_wiped}
@@ -287,6 +373,18 @@ class World:
         else:
             node.clock_offset_s += jump_s
         self.note("a clock jumps", round(jump_s, 3))
+
+    async def _run_a_day_ahead(self):
+        """The log's clock does, or one node's, or both."""
+        node, (log_s, node_s) = (
+            self._some_node(),
+            self.chance.choice([(_DAY_S, 0), (0, _DAY_S), (_DAY_S, _DAY_S)]),
+        )
+        for sign in (1, -1):
+            self.note("clocks jump", sign * log_s, sign * node_s)
+            self.log_clock_offset_s += sign * log_s
+            node.clock_offset_s += sign * node_s
+            await asyncio.sleep(12 if sign > 0 else 0)
 
     def report(self, seed, lines=60):
         steps = [f"{at_s:9.3f}  {' '.join(map(str, parts))}"[:240] for at_s, parts in self.trace[-lines:]]

@@ -1,0 +1,40 @@
+"""Checks what becomes of the answers that came from a topic before their stubs."""
+
+from tekhen.core import events, history, ids, limits
+from tekhen.core.outputs import DeadLetter
+from tests.simulation.programs import REPLY
+from tests.simulation.promises import EARLY_ANSWER, require
+
+
+class AnswerOracle:
+    def __init__(self, entries):
+        self._entries = entries
+        self._waiting = {}  # the value and the time of arrival, by stub and delivery
+        self._given_up = set()  # stubs that were said to be unable to come
+        self._lettered = set()
+
+    def before(self, event, time_ms):
+        is_delivered = isinstance(event, events.StubAnswered) and event.delivery is not None
+        if is_delivered and not self._entries.get(event.id) and event.delivery not in self._lettered:
+            self._waiting.setdefault((event.id, event.delivery), (event.value, time_ms))
+
+    def after(self, outputs, latest_ms):
+        letters = [content for _, _, content in outputs if isinstance(content, DeadLetter)]
+        for stub in {stub for stub, _ in self._waiting if self._entries.get(stub)}:
+            value, _ = next(answer for key, answer in self._waiting.items() if key[0] == stub)
+            created, *later = self._entries[stub]
+            results = [entry.result.value for entry in later if isinstance(entry, history.Finished)]
+            require(created.ffqn != REPLY or results == [value], EARLY_ANSWER, f"{stub} has {results}")
+            self._waiting = {key: answer for key, answer in self._waiting.items() if key[0] != stub}
+        for letter in letters:
+            require(letter.delivery not in self._lettered, EARLY_ANSWER, f"a second letter: {letter}")
+            self._lettered.add(letter.delivery)
+            _, arrived_ms = self._waiting.pop((letter.execution_id, letter.delivery), (None, None))
+            if arrived_ms is not None and latest_ms - arrived_ms < limits.EARLY_ANSWER_MS:
+                self._given_up.add(letter.execution_id)
+        came = [stub for stub in self._given_up if self._entries.get(stub)]
+        require(not came, EARLY_ANSWER, f"{came} came after all")
+
+    def waiting_in_vain(self):
+        """Call it once every execution has finished."""
+        return [stub for stub, _ in self._waiting if self._entries.get(ids.root_id(stub))]

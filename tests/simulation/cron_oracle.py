@@ -1,0 +1,54 @@
+"""Checks when the one cron entry of the simulated deployments fires."""
+
+import itertools
+
+from tekhen.core import crons, events, history
+from tests.simulation.programs import CRON_PERIODS_S
+from tests.simulation.promises import CRON_HELD, CRON_WAITS, require
+
+
+class CronOracle:
+    def __init__(self):
+        self.paused = {}  # since which tick, by driver
+        self.firings = 0
+        self._ticks = itertools.count()
+        self._periods_s = {}
+        self._newest = {}  # the control offset, the active driver and the last driver, by partition
+        self._counted_from_ms = {}
+        self._takeovers = {}  # the predecessor and the tick, by partition and driver
+
+    def accepted(self, partition, event, latest_ms):
+        match event:
+            case events.Activated():
+                self._activate(partition, event)
+            case events.TimerReset():
+                self._counted_from_ms[partition, event.id] = event.after_ms
+            case events.UnpauseRequested():
+                self._takeovers.pop((partition, event.id), None)
+            case events.CronFired():
+                self._fire(partition, event, latest_ms)
+
+    def add_entry(self, driver_id, entry):
+        if isinstance(entry, history.Paused):
+            self.paused[driver_id] = next(self._ticks)
+        elif isinstance(entry, history.Unpaused):
+            del self.paused[driver_id]
+
+    def _activate(self, partition, event):
+        offset, active, last = self._newest.get(partition, (-1, None, None))
+        driver = next(map(crons.driver_id, event.crons), None)
+        if event.control_offset > offset:
+            self._newest[partition] = event.control_offset, driver, driver or last
+            if driver not in (None, active):
+                self._periods_s[driver] = CRON_PERIODS_S[event.crons[0].schedule]
+                self._counted_from_ms[partition, driver] = event.activated_ms
+                if last not in (None, driver):
+                    self._takeovers[partition, driver] = last, next(self._ticks)
+
+    def _fire(self, partition, event, latest_ms):
+        self.firings += 1
+        period_ms, from_ms = self._periods_s[event.id] * 1000, self._counted_from_ms[partition, event.id]
+        require(latest_ms // period_ms > from_ms // period_ms, CRON_WAITS, f"{event.id} fired at {latest_ms}")
+        self._counted_from_ms[partition, event.id] = event.after_ms
+        predecessor, tick = self._takeovers.pop((partition, event.id), (None, 0))
+        require(self.paused.get(predecessor, tick) >= tick, CRON_HELD, f"{event.id} after {predecessor}")

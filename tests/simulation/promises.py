@@ -1,0 +1,29 @@
+"""What the simulator checks."""
+
+ONCE = "each acknowledged submission exists once"
+FINAL = "a finished result never changes"
+ANSWERED = "each member gets exactly one response"
+NESTED = "no child outlives its parent"
+REPLAYS = "every history replays"
+CANCELLED = "no attempt starts after its cancellation"
+PUNCTUAL = "no timer fires early"
+AGREED = "all nodes agree on the state at an offset"
+DURABLE = "nothing is told or stored before its event is durable"
+LIVE = "once faults stop, everything finishes"
+PUBLISHED = "every event is published, first copies in order"
+SOUND = "no node breaks"
+EARLY_ANSWER = "an early answer reaches its stub, or is one dead letter when that cannot come"
+CRON_WAITS = "a cron entry fires only when an occurrence has come"
+CRON_HELD = "a paused cron entry stays paused when it is edited"
+BLAMELESS = "only an attempt that brings its node down fails for it"
+
+
+class Violation(Exception):
+    def __init__(self, promise, detail):
+        super().__init__(f"broken: {promise}: {detail}")
+        self.promise = promise
+
+
+def require(holds, promise, detail):
+    if not holds:
+        raise Violation(promise, detail)
