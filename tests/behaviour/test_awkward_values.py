@@ -25,7 +25,7 @@ REFUSED = {
     "proto-key": 'unknown field "__proto__"',
     "too-wide": "outside 0 to 18446744073709551615",
     "vast-integer": "a number is too large",
-    "nan": "expected f64, got null",
+    "nan": ".real, got NaN",
     "cycle": "circular structure",
     "cyclic-to-json": "Maximum call stack size exceeded",
     "throwing-to-json": "no\0\ufffd",
@@ -60,8 +60,9 @@ def check_views(engine, run):
     """Every view answers, and no text form passes a control character on."""
     paths = [path_of(run, view) for view in ("status", "events", "responses", "events-and-responses", "logs")]
     for path in [*paths, "/v1/executions"]:
-        engine.get(path, length=200)
-        reply = engine.request("GET", path, headers={"Accept": "text/plain"}, length=200)
+        query = {} if path.endswith("status") else {"length": 200}
+        engine.get(path, **query)
+        reply = engine.request("GET", path, headers={"Accept": "text/plain"}, **query)
         assert reply.status == 200, (path, reply)
         assert not {"\0", "\x1b", "\u2028"} & set(reply.text), path
 

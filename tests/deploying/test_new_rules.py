@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tekhen.client import Client
+from tekhen.deployment.races import PATTERN
 from tekhen.deployment.verify import Options, load
 from tekhen.http_client import Refused
 from tekhen.log.embedded import EmbeddedLog
@@ -54,3 +55,19 @@ def test_a_stored_deployment_runs_and_its_edit_is_refused(tmp_path):
         package = load(new, Options().lenient()).package
         with pytest.raises(Refused, match=r"(?s)as in Obelisk.*Promise.race cannot"):
             Client(server.url, TOKEN).submit_deployment(package.manifest, package.files)
+
+
+def test_the_timeout_that_a_refusal_suggests_works(tmp_path):
+    app = App()
+    app.stub("t:rules/never.step")
+    app.activity("t:rules/quick.step", "export default () => 'done'")
+    for name in ("never", "quick"):
+        pattern = "\n".join(PATTERN).replace("seconds", "milliseconds" if name == "never" else "seconds")
+        imports = f"""import {{ stepSubmit }} from "t:rules-obelisk-ext/{name}";
+            import {{ createJoinSet }} from "obelisk:workflow@1.0.0";"""
+        body = f"{pattern} return isLate ? 'late' : first;"
+        app.workflow(f"t:rules/flow.{name}", f"{imports} export default (...args) => {{ {body} }}")
+    with Server(tmp_path) as server:
+        engine = Engine(server.start("-d", app.write(tmp_path / "app")).url)
+        assert engine.run("t:rules/flow.never") == {"ok": "late"}
+        assert engine.run("t:rules/flow.quick") == {"ok": "done"}

@@ -95,7 +95,7 @@ def test_the_cron_page(app):
     (entry,) = app.load(*blocks("cron.md", "toml")).crons
     assert (entry.name, entry.params) == ("nightly", '["harbour"]')
     examples = rows("cron.md", r"^\| `(.+?)` \|.*\| (20.+) \|$")
-    assert len(examples) == 8
+    assert len(examples) == 11
     for schedule, first in examples:
         assert next_occurrence_ms(schedule, ms("2026-01-01 12:00:00")) == ms(first)
         assert (

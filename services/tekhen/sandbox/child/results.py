@@ -2,9 +2,9 @@
 
 import re
 
-from tekhen.core import limits
+from tekhen.core import intake, limits
 from tekhen.core.values import Arm, Err, Failure, FailureKind, Ok, Result
-from tekhen.wit.codec import TypeMismatch, is_permanent, normalise
+from tekhen.wit.codec import Oversized, TypeMismatch, is_permanent, normalise
 from tekhen.wit.signature import Signature
 from tekhen.wit.types import parse_type
 
@@ -27,14 +27,15 @@ def checked_result(signature: Signature, arm: Arm, value: str, stack: str, value
     make, type_text = (Ok, signature.ok) if arm == "ok" else (Err, signature.err)
     if type_text is None:
         return make()
+    if intake.has_more_punctuation(value.encode(), value_limit):
+        return too_large(value_limit)
     try:
-        normalised = normalise(type_text, value)
+        return make(normalise(type_text, value, value_limit), type_text)
+    except Oversized:
+        return too_large(value_limit)
     except TypeMismatch as mismatch:
         verb = "returned" if arm == "ok" else "thrown"
         return failure("uncategorized", f"the {verb} value does not fit {type_text}: {mismatch}", stack)
-    if len(normalised.encode()) > value_limit:
-        return too_large(value_limit)
-    return make(normalised, type_text)
 
 
 def names_permanent_case(signature: Signature, thrown: str) -> bool:

@@ -55,7 +55,7 @@
     callHost(Call.FAIL, tuple("uncategorized", failureText(reason), failureText(detail), commands, wasThrown));
   }
 
-  function end(arm, serialise, stack = "") {
+  function end(arm, serialise, stack = "", isPermanent = false) {
     if (hasEnded) return;
     let json = "null";
     let isCut = false;
@@ -65,7 +65,7 @@
       try {
         json = serialise();
       } catch (error) {
-        return fail(`${unwritable}: ${explain(error)}`, stack || traceOf(error), wasThrown);
+        return fail(`${unwritable}: ${explain(error)}`, stack || traceOf(error), wasThrown && !isPermanent);
       }
       if (json === undefined) return fail(unwritable, stack, wasThrown);
       // The host applies the limit, to the normalised text. Normalising shrinks none by this much.
@@ -94,6 +94,7 @@
     if (isLoading) return fail(`the module failed to load: ${explain(thrown)}`, stack, true);
     if (realm.handler) return fail(explain(thrown), stack);
     let serialise;
+    let isPermanent = false; // The host sees that for itself, unless the value cannot be written.
     try {
       const payload = realm.errPayload(thrown);
       if (payload !== undefined) {
@@ -103,12 +104,13 @@
         if (!isLogged) logError(stack);
         serialise = () => toJson(`${thrown.message}`.toWellFormed());
       } else {
+        isPermanent = typeof thrown === "object" && /permanent/.test(Object.keys(thrown ?? {})[0]);
         serialise = () => toJson(thrown ?? null);
       }
     } catch (error) {
       return fail(`the thrown value cannot be read: ${explain(error)}`, traceOf(error), true);
     }
-    end("err", serialise, stack);
+    end("err", serialise, stack, isPermanent);
   }
 
   function settled(hasThrown, value) {
@@ -150,6 +152,7 @@
 
   function begin() {
     job = parse(callHost(Call.JOB));
+    parts.setFormat(job.format);
     hasEnded = false;
     isLoading = true;
     const console = parts.createConsole(job.program.minLogLevel, (level, message) => {
