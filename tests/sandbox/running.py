@@ -63,21 +63,22 @@ def answers(commands):
     return [msgspec.json.encode(response) for response in responses]
 
 
-async def drive(lane, commands=None):
-    """Answers every step. Returns the result, or how the lane was lost."""
+async def drive(lane, commands=None, responses=()):
+    """Answers every step that `responses` has not. Returns the result, or how the lane was lost."""
     while isinstance(step := await lane.next_yield(), Yield):
         if commands is not None:
             commands.extend(step.commands)
         if step.result is not None:
             return step.result
-        lane.resume(answers(step.commands), None)
+        responses = [*responses, *answers(step.commands)]
+        lane.resume(responses, None)
     return step
 
 
 async def run(sandbox, job, output=None):
     """`output` collects an activity's lines or a workflow's commands."""
     if isinstance(job, WorkflowJob):
-        return await drive(sandbox.start_workflow(job), output)
+        return await drive(sandbox.start_workflow(job), output, job.responses)
     ending = await sandbox.run_activity(job, ([] if output is None else output).extend)
     return ending.result if isinstance(ending, Returned) else ending
 

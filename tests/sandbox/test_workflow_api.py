@@ -34,6 +34,10 @@ async def sandbox():
         yield running
 
 
+def drawn(steps):
+    return [step for step in steps if isinstance(step, history.Persist)]
+
+
 @dataclass
 class Log:
     """Stands for the fold: children echo, delays end at once, and every stub answer conflicts."""
@@ -46,6 +50,7 @@ class Log:
     lines: list = field(default_factory=list)
     lines_logged: int = 0
     yields: list = field(default_factory=list)
+    draws: list = field(default_factory=list)
     unconsumed: Counter = field(default_factory=Counter)
 
     @property
@@ -60,6 +65,7 @@ class Log:
             history=[msgspec.json.encode(entry) for entry in self.entries],
             responses=list(self.responses),
             lines_logged=self.lines_logged,
+            previewed_draws=tuple(self.draws[len(drawn(self.steps)) :]),
         )
         return self.sandbox.start_workflow(job)
 
@@ -75,7 +81,7 @@ class Log:
         responses = answers([command for command in commands if not getattr(command, "refusal", None)])
         self.responses += responses
         asked_stub = commands and isinstance(commands[-1], history.StubAnswer)
-        return responses, msgspec.json.encode(self.entries[-1]) if asked_stub else None
+        return list(self.responses), msgspec.json.encode(self.entries[-1]) if asked_stub else None
 
     def entries_for(self, command):
         match command:
@@ -140,8 +146,9 @@ EVERY_STEP = """
 
 
 async def test_eviction_at_every_yield_changes_nothing(sandbox):
-    parked, evicted = Log(sandbox, value_limit=1900), Log(sandbox, value_limit=1900)
+    parked = Log(sandbox, value_limit=1900)
     seen = await parked.value(EVERY_STEP)
+    evicted = Log(sandbox, value_limit=1900, draws=[step.value for step in drawn(parked.steps)])
     assert await evicted.value(EVERY_STEP, evict=True) == seen
     assert evicted.entries == parked.entries
     assert evicted.lines == parked.lines == ["before", "between", "after"]
@@ -323,16 +330,48 @@ async def test_times_are_recorded_as_asked(log, time, when):
     assert log.steps[1].when == when
 
 
-async def test_generated_values_depend_on_the_execution_id_alone(sandbox):
-    body = """return [Math.random(), `${obelisk.randomU64Inclusive(0, 2n ** 64n - 1n)}`,
-      obelisk.randomString(8, 9), obelisk.executionIdGenerate()];"""
-    values = await Log(sandbox).value(body)
-    # Stored histories hold these values, so a different generator would fail their replay.
-    assert values == [0.7919188113593938, "2179721041787059212", "aztgqTmP", "E_01HF7YAT009A0WTNZ91P9QS3XK"]
+DRAWS = """return [Math.random(), `${obelisk.randomU64Inclusive(0, 2n ** 64n - 1n)}`,
+  obelisk.randomString(8, 9), obelisk.executionIdGenerate()];"""
+
+
+async def test_generated_values_are_new_in_every_run_and_the_same_on_replay(sandbox):
+    log = Log(sandbox)
+    values = await log.value(DRAWS)
     assert ids.is_top_level_id(values[3])
     assert ULID.from_str(values[3][2:]).milliseconds == RECORDED_MS
-    others = await Log(sandbox, execution_id=f"{ID}.g:1_1").value(body)
-    assert not set(values) & set(others)
+    assert await log.value(DRAWS) == values
+    assert not set(values) & set(await Log(sandbox).value(DRAWS))
+
+
+async def test_values_that_the_first_release_derived_from_the_id_replay(log):
+    values = [0.7919188113593938, "2179721041787059212", "aztgqTmP", "E_01HF7YAT009A0WTNZ91P9QS3XK"]
+    log.entries += [
+        history.Persist("random_u64", str(int(values[0] * 2**53)), max=str(2**53 - 1)),
+        history.Persist("random_u64", values[1], max=str(2**64 - 1)),
+        history.Persist("random_string", values[2], "8", "9"),
+        history.Persist("execution_id", values[3]),
+    ]
+    assert await log.value(DRAWS) == values
+
+
+@pytest.mark.parametrize(
+    ("draw", "possible", "impossible"),
+    [
+        ("randomU64(10, 2n ** 64n)", "17", ["9", "017", "-17", "x", "9" * 5000, ""]),
+        ("randomString(8, 9)", "abcdEFG7", ["abcdEFG", "abcdEFG78", "abcdEFG-", "abcdEFGé"]),
+        ("executionIdGenerate()", ID, [OTHER_STUB, "17"]),
+    ],
+)
+async def test_a_previewed_value_is_repeated_only_if_it_could_be_drawn(sandbox, draw, possible, impossible):
+    for value in (possible, *impossible):
+        seen = await Log(sandbox, draws=[value]).value(f"return `${{obelisk.{draw}}}`;")
+        assert (seen == value) == (value == possible)
+
+
+async def test_random_text_has_every_character_equally_often(log):
+    counts = Counter(await log.value("return obelisk.randomString(620_000, 620_001);"))
+    # Taking a plain remainder of each byte would give eight of them 12,100 times.
+    assert len(counts) == 62 and all(9300 < count < 10_700 for count in counts.values())
 
 
 async def test_a_range_that_does_not_divide_the_generator_is_even(log):
@@ -340,7 +379,7 @@ async def test_a_range_that_does_not_divide_the_generator_is_even(log):
     body = """const thirds = [0, 0, 0];
       for (let i = 0; i < 1500; i++) thirds[BigInt(obelisk.randomU64(0, 3n << 62n)) >> 62n]++;
       return thirds;"""
-    assert all(440 < count < 560 for count in await log.value(body))
+    assert all(380 < count < 620 for count in await log.value(body))
 
 
 async def test_arguments_may_call_host_functions(log):
@@ -386,6 +425,7 @@ async def test_patched_built_ins_do_not_disturb_the_steps(sandbox):
     plain, patched = Log(sandbox, value_limit=1900), Log(sandbox, value_limit=1900)
     result = await plain.run(body)
     assert isinstance(result, Ok)
+    patched.draws = [step.value for step in drawn(plain.steps)]
     assert await patched.run(body, imports=IMPORTS + patches, evict=True) == result
     assert patched.entries == plain.entries
 

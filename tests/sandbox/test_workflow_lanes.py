@@ -29,9 +29,12 @@ def replay_of(job, commands):
 async def test_many_lanes_are_parked_and_resumed_independently(sandbox):
     job = workflow("return echo(input) + echo('!')", params=["string"])
     lanes = [sandbox.start_workflow(replace(job, params=f'["{n}"]')) for n in range(30)]
-    for lane, step in zip(lanes, [await lane.next_yield() for lane in lanes], strict=True):
-        lane.resume(answers(step.commands), None)
-    assert await asyncio.gather(*map(drive, lanes)) == [text(f"{n}!") for n in range(30)]
+    firsts = {lane: answers((await lane.next_yield()).commands) for lane in lanes}
+    for lane, responses in firsts.items():
+        lane.resume(responses, None)
+    assert await asyncio.gather(*(drive(lane, responses=firsts[lane]) for lane in lanes)) == [
+        text(f"{n}!") for n in range(30)
+    ]
 
 
 async def test_a_history_of_several_chunks_replays(sandbox):

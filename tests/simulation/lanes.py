@@ -29,13 +29,15 @@ class Lane:
         self._responses = defaultdict(deque)
         self._numbers = Counter()
         self._unconsumed = Counter()
+        self._response_count = 0
         self.resume(job.responses, None)
         version = VERSIONS[job.deployment.package.digest]
         self._code = Program(self, version, *json.loads(job.params)).run()
 
     def resume(self, responses, stub_answer):
-        for response in map(RESPONSES.decode, responses):
+        for response in map(RESPONSES.decode, responses[self._response_count :]):
             self._responses[response.join_set].append(response)
+        self._response_count = len(responses)
         self._stub_answer = stub_answer and ENTRIES.decode(stub_answer)
 
     def run(self):

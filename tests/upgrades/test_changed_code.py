@@ -178,8 +178,17 @@ def test_stepping_through_a_paused_run(site):
 
     assert advance(writes[:1])[1]["pending_state"]["status"] == "paused"
     assert advance(writes[:1])[1]["type"] == "version_mismatch"
+    # The new id is random, and an advance records the one that its replay showed.
+    child, delay, drawn, schedule, _ = put(site, run, "replay").json["captured_writes"]
+    step = drawn["event"]["event"]["history_event"]["event"]
+    for value in ([300], ["x"], [255], list(b"no id"), None):
+        edited = {**drawn, "event": {"event": {"history_event": {"event": step | {"value": value}}}}}
+        assert advance([child, delay, edited]) == (422, {"type": "replay_mismatch"})
+    child["child_requests"][0]["paused"] = schedule["child_requests"][0]["paused"] = True
+    delay["event"]["event"]["history_event"]["event"]["request"]["paused"] = True
+    assert advance([child, delay, drawn, schedule])[1]["type"] == "in_progress"
     assert site.user.run("execution", "advance", run, "-p").stdout == "success, current state: Paused\n"
-    scheduled = writes[4]["child_requests"][0]["execution_id"]
+    scheduled = schedule["child_requests"][0]["execution_id"]
     for held in (f"{run}.g:1_1", f"{run}.o:1-echo_1", scheduled):
         engine.wait_for(held, "paused")
     assert "it is blocked" in site.user.run("execution", "advance", run, code=1).stderr

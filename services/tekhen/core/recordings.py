@@ -1,6 +1,7 @@
 """All that a replay of one workflow needs. Users keep these as files, so they are a stored format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableSequence, Sequence
+from typing import cast
 
 from msgspec import Struct
 
@@ -29,25 +30,27 @@ class Recording(Struct):
     run: RecordedRun
     # As the run's deployment has them: the functions that these entries call, and every stub.
     functions: dict[str, Function]
-    entries: list[history.Entry]
-    responses: list[history.Response]
+    entries: Sequence[history.Entry]
+    responses: Sequence[history.Response]
 
     @property
     def is_whole(self) -> bool:
         return (len(self.entries), len(self.responses)) == (self.run.entry_count, self.run.response_count)
 
     def extend(self, page: "Recording") -> None:
-        """Adds the next page, without what has happened since the first."""
-        self.entries += page.entries[: self.run.entry_count - len(self.entries)]
-        self.responses += page.responses[: self.run.response_count - len(self.responses)]
+        """Adds the next page, without what has happened since the first. Its sequences need `extend`."""
+        entries = cast("MutableSequence[history.Entry]", self.entries)
+        responses = cast("MutableSequence[history.Response]", self.responses)
+        entries.extend(page.entries[: self.run.entry_count - len(entries)])
+        responses.extend(page.responses[: self.run.response_count - len(responses)])
         self.functions = page.functions | self.functions
 
 
 def record(
     workflow: Execution,
     deployed: dict[str, Function],
-    entries: list[history.Entry],
-    responses: list[history.Response],
+    entries: Sequence[history.Entry],
+    responses: Sequence[history.Response],
 ) -> Recording:
     """`deployed` holds the functions of the workflow's deployment."""
     run = RecordedRun(

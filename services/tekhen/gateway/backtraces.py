@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, TypedDict
 from aiohttp import web
 
 from tekhen.core import history
+from tekhen.core.sequences import appended
 from tekhen.core.values import Failure
 from tekhen.gateway import parameters
 from tekhen.gateway.context import GATEWAY
@@ -52,13 +53,12 @@ async def backtrace(request: web.Request) -> web.Response:
     number = None if end in ("first", "last") else parameters.number(request, "version")
     if gateway.sandbox is None:
         raise Refused(503, "this node has no sandbox")
-    async with gateway.replay_slots:
-        workflow, recording = await whole_recording(gateway, workflow_id)
+    async with whole_recording(gateway, workflow_id) as (workflow, recording):
         versions = [version for version, entry in enumerate(recording.entries) if _is_from_code(entry)]
         if not versions or (number is not None and number not in versions):
             raise Refused(404, "backtrace not found: the workflow's code took no such step")
         version = versions[0 if end == "first" else -1] if number is None else number
-        recording.entries[version:] = [_IMPOSSIBLE_STEP]
+        recording.entries = appended(recording.entries[:version], _IMPOSSIBLE_STEP)
         deployment = await gateway.deployments.load(workflow.deployment_id)
         replayed = await replay(gateway.sandbox, recording, deployment)
     if not (replayed.fault and replayed.fault.step == version and isinstance(replayed.result, Failure)):

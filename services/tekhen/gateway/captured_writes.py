@@ -1,5 +1,6 @@
 """What a replay would write next, in the pieces that `advance` can apply."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
@@ -216,6 +217,18 @@ def _essence(value: object) -> object:
         for key, item in value.items()
         if key not in _FREE_KEYS
     }
+
+
+def drawn_values(given: list[dict[str, Any]]) -> tuple[str, ...]:
+    """The random values that a replay showed in these writes, which may have any shape."""
+    found = []
+    for write in given:
+        match write:
+            case {"event": {"event": {"history_event": {"event": {"value": list(value), "kind": kind}}}}}:
+                with suppress(TypeError, ValueError, KeyError):  # It is then no echo either.
+                    is_number = kind["type"] == "random_u64"
+                    found.append(str(int.from_bytes(value)) if is_number else bytes(value).decode())
+    return tuple(found)
 
 
 def ids_to_pause(given: dict[str, Any]) -> list[str]:

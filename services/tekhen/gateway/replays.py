@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
@@ -16,13 +18,23 @@ from tekhen.core.events import Advanced, Code, Decided, UpgradeRequested
 from tekhen.core.queries import Page, ReadExecution
 from tekhen.core.recordings import Recording
 from tekhen.core.rows import Execution
+from tekhen.core.tables import ENTRIES, RESPONSES
 from tekhen.core.values import Result, Run
 from tekhen.deployment.model import Deployment
 from tekhen.gateway import bodies, parameters
-from tekhen.gateway.captured_writes import CapturedWrite, Preview, Write, ids_to_pause, is_echo_of, writes_of
+from tekhen.gateway.captured_writes import (
+    CapturedWrite,
+    Preview,
+    Write,
+    drawn_values,
+    ids_to_pause,
+    is_echo_of,
+    writes_of,
+)
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.replay_text import replay_lines
 from tekhen.gateway.replies import JSON, Refused, json_reply, lines_reply, message_reply, prefers_text, quoted
+from tekhen.gateway.spool import Spool
 from tekhen.sandbox.replay import Replay, try_upgrade
 from tekhen.store import views
 
@@ -95,12 +107,19 @@ def _require_workflow(execution: Execution) -> Execution:
     return execution
 
 
-async def whole_recording(gateway: Gateway, workflow_id: str) -> tuple[Execution, Recording]:
-    workflow, recording = await _page(gateway, workflow_id, 0, 0)
-    while not recording.is_whole:
-        _, page = await _page(gateway, workflow_id, len(recording.entries), len(recording.responses))
-        recording.extend(page)
-    return workflow, recording
+@asynccontextmanager
+async def whole_recording(gateway: Gateway, workflow_id: str) -> AsyncIterator[tuple[Execution, Recording]]:
+    """It takes one of the slots for replays, and can be read until the block ends."""
+    async with gateway.replay_slots:
+        with closing(Spool(ENTRIES)) as entries, closing(Spool(RESPONSES)) as responses:
+            workflow, page = await _page(gateway, workflow_id, 0, 0)
+            recording = replace(page, entries=entries, responses=responses)
+            recording.extend(page)
+            while not recording.is_whole:
+                _, page = await _page(gateway, workflow_id, len(entries), len(responses))
+                recording.extend(page)
+            del page
+            yield workflow, recording
 
 
 async def _active_code(gateway: Gateway, workflow: Execution) -> tuple[str, Function] | None:
@@ -112,35 +131,38 @@ async def _active_code(gateway: Gateway, workflow: Execution) -> tuple[str, Func
     return (active_id, function) if function and function.kind == "workflow" else None
 
 
-async def _try(gateway: Gateway, recording: Recording, deployment: Deployment) -> Replay:
+async def _try(
+    gateway: Gateway, recording: Recording, deployment: Deployment, draws: tuple[str, ...] = ()
+) -> Replay:
     if gateway.sandbox is None:
         raise Refused(503, "this node has no sandbox")
-    return await try_upgrade(gateway.sandbox, recording, deployment)
+    return await try_upgrade(gateway.sandbox, recording, deployment, draws=draws)
 
 
 @dataclass(frozen=True)
 class _DryRun:
     workflow: Execution
-    recording: Recording
+    step_count: int
+    recorded_result: Result | None
     deployment_id: str
     replayed: Replay
     writes: list[Write]
     shown: list[CapturedWrite]
 
 
-async def _dry_run(gateway: Gateway, workflow_id: str) -> _DryRun:
+async def _dry_run(gateway: Gateway, workflow_id: str, draws: tuple[str, ...] = ()) -> _DryRun:
     """On the active code. A workflow that has that already, or was removed, keeps its own deployment."""
-    async with gateway.replay_slots:
-        workflow, recording = await whole_recording(gateway, workflow_id)
+    async with whole_recording(gateway, workflow_id) as (workflow, recording):
         active = await _active_code(gateway, workflow)
         differs = active is not None and active[1].component_digest != workflow.component_digest
         deployment_id = active[0] if active and differs else workflow.deployment_id
         deployment = await gateway.deployments.load(deployment_id)
-        replayed = await _try(gateway, recording, deployment)
+        replayed = await _try(gateway, recording, deployment, draws)
+        step_count, recorded = sum(map(history.is_step, recording.entries)), _recorded_result(recording)
     writes = [] if workflow.ending or workflow.awaits_stub_verdict else writes_of(replayed)
     stubs = await _answered_stubs(gateway, workflow, deployment, replayed)
     preview = Preview(workflow, deployment_id, deployment.functions, stubs, time.time_ns() // 1000)
-    return _DryRun(workflow, recording, deployment_id, replayed, writes, preview.views(writes))
+    return _DryRun(workflow, step_count, recorded, deployment_id, replayed, writes, preview.views(writes))
 
 
 async def _answered_stubs(
@@ -163,11 +185,11 @@ async def replay(request: web.Request) -> web.Response:
     run = await _dry_run(request.app[GATEWAY], parameters.execution_id(request))
     answer = ReplayAnswer(
         type="blocked",
-        replayed_event_count=sum(map(history.is_step, run.recording.entries)),
+        replayed_event_count=run.step_count,
         replay_duration_ms=round((time.monotonic() - began) * 1000),
         replay_version=run.workflow.version + 1,
     )
-    recorded = _recorded_result(run.recording)
+    recorded = run.recorded_result
     if run.replayed.fault is not None and (recorded is None or recorded != run.replayed.result):
         answer["type"], answer["error"] = "replay_failed", str(run.replayed.fault)
         answer["captured_writes"] = run.shown
@@ -196,7 +218,7 @@ async def advance(request: web.Request) -> web.Response:
         raise Refused(400, "`captured_writes` is empty; give the first writes of a replay, or all of them")
     if not all(isinstance(write, dict) and "version" in write for write in given):
         raise Refused(422, "the body has the wrong shape: `captured_writes` must hold a replay's writes")
-    run = await _dry_run(gateway, workflow_id)
+    run = await _dry_run(gateway, workflow_id, drawn_values(given))
     if given[0]["version"] != run.workflow.version + 1:
         return _version_mismatch(run.workflow)
     if not run.workflow.paused:
@@ -269,8 +291,7 @@ async def _justified_upgrade(
     if workflow.component_digest != body.old:
         raise Refused(422, f"it runs on {workflow.component_digest}, not on {quoted(body.old)}")
     if not (body.skip_determinism_check or workflow.ending):
-        async with gateway.replay_slots:
-            workflow, recording = await whole_recording(gateway, workflow_id)
+        async with whole_recording(gateway, workflow_id) as (workflow, recording):
             fault = (await _try(gateway, recording, await gateway.deployments.load(active[0]))).fault
         if fault is not None:
             raise Refused(422, f"replay failed: {fault}")

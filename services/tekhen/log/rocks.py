@@ -132,13 +132,14 @@ class Rocks:
         with storage_errors(self.folder):
             cursor.status()
 
-    def values(self, prefix: bytes, start: bytes, count: int) -> list[bytes]:
+    def values(self, prefix: bytes, start: bytes, count: int) -> Iterator[bytes]:
         """Of `count` rows that are known to lie under `prefix`. Several times quicker than a scan."""
         with storage_errors(self.folder):
-            values: list[bytes] = list(islice(self._db.values(from_key=start), count))
-        if len(values) < count:
+            for value in islice(self._db.values(from_key=start), count):
+                count -= 1
+                yield value
+        if count:
             raise StorageError(f"cannot read {self.folder}: rows under {prefix!r} are missing")
-        return values
 
     def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         """Atomically puts rows, and deletes those without a value. Only `sync` makes that durable."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -126,14 +126,14 @@ class Stay:
             created_ms=workflow.created_us // 1000,
             value_limit=workflow.value_limit,
             history=entries,
-            responses=self._undelivered_responses(),
+            responses=self._deliver_responses(),
             lines_logged=workflow.lines_logged,
             format=workflow.format,
         )
 
-    def _undelivered_responses(self) -> list[bytes]:
-        first, self._responses_delivered = self._responses_delivered + 1, self.workflow.responses
-        return self.home.store.encoded(RESPONSES, self.workflow.id, first, self.workflow.responses)
+    def _deliver_responses(self) -> Sequence[bytes]:
+        self._responses_delivered = self.workflow.responses
+        return self.home.store.encoded(RESPONSES, self.workflow.id, 1, self.workflow.responses)
 
     async def _next_yield(self, lane: WorkflowLane, on_long: Callable[["Stay"], None]) -> Yield | None:
         loop = asyncio.get_running_loop()
@@ -197,7 +197,7 @@ class Stay:
             stub_answer = self.home.store.rocks.get(
                 ENTRIES.numbered(self.workflow.id, self.workflow.stub_version)
             )
-        lane.resume(self._undelivered_responses(), stub_answer)
+        lane.resume(self._deliver_responses(), stub_answer)
 
 
 def _only_polled_in_vain(yielded: Yield) -> bool:

@@ -2,6 +2,7 @@
 
 from tekhen.core import recordings, upgrades
 from tekhen.core.events import UpgradeTried
+from tekhen.core.sequences import mapped
 from tekhen.core.tables import ENTRIES, RESPONSES
 from tekhen.processor.stay import Stay
 from tekhen.sandbox.replay import try_upgrade
@@ -16,9 +17,9 @@ async def upgrade_if_due(stay: Stay, sandbox: Sandbox, registry: Registry) -> bo
     if target is None:
         return False
     own, offered = await registry.load(workflow.deployment_id), await registry.load(target.deployment_id)
-    entries = map(ENTRIES.decode, store.encoded(ENTRIES, workflow.id, 0, workflow.version))
-    responses = map(RESPONSES.decode, store.encoded(RESPONSES, workflow.id, 1, workflow.responses))
-    recording = recordings.record(workflow, own.functions, list(entries), list(responses))
+    entries = mapped(ENTRIES.decode, store.encoded(ENTRIES, workflow.id, 0, workflow.version))
+    responses = mapped(RESPONSES.decode, store.encoded(RESPONSES, workflow.id, 1, workflow.responses))
+    recording = recordings.record(workflow, own.functions, entries, responses)
     try:
         fault = (await try_upgrade(sandbox, recording, offered)).fault
     except SandboxUnavailable:

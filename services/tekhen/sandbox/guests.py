@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 
 from msgspec import MsgspecError, json
 
@@ -30,13 +31,26 @@ def load_failure(error: LinkError) -> Failure:
     return _failure(f"the module failed to load: {error}")
 
 
+def _chunk(records: Sequence[bytes], size: int | None = None) -> bytes:
+    """A JSON array of the first records, which ends with the one that reaches the size."""
+    taken, room = [], min(size or _CHUNK_BYTES, _CHUNK_BYTES)
+    for record in records:
+        taken.append(record)
+        room -= len(record)
+        if room <= 0:
+            break
+    return b"[%b]" % b",".join(taken)
+
+
 class WorkflowLane:
     """One stay of a workflow in a lane: it alternates between yielding and being resumed."""
 
     def __init__(self, job: WorkflowJob, programs: Programs, placement: Placement) -> None:
         self._placement = placement
         self._stay = Stay(self, job.execution_id)
-        self._unsent = {"history": deque(job.history), "responses": deque(job.responses)}
+        self._history = job.history
+        self._responses = job.responses
+        self._wanted: messages.ChunkWanted | None = None
         self._yields: deque[Yield] = deque()
         self._last: Yield | Crashed | Interrupted | None = None
         self._changed = asyncio.Event()
@@ -54,10 +68,13 @@ class WorkflowLane:
             value_limit=job.value_limit,
             execution_id=job.execution_id,
             created_ms=job.created_ms,
-            history=self._next_chunk("history"),
-            responses=self._next_chunk("responses"),
+            history=_chunk(job.history),
+            responses=_chunk(job.responses),
+            entry_count=len(job.history),
+            response_count=len(job.responses),
             lines_logged=job.lines_logged,
             format=job.format,
+            previewed_draws=job.previewed_draws,
         )
         placement.admit(self._stay)
 
@@ -66,12 +83,18 @@ class WorkflowLane:
             if self._last is not None:
                 return self._last
             self._changed.clear()
+            self._send_wanted()  # Here, so that a failure to read reaches the caller.
             await self._changed.wait()
         return self._yields.popleft()
 
-    def resume(self, responses: list[bytes], stub_answer: bytes | None) -> None:
-        """Call it once after each `Yield` without a result. If the lane is lost, `next_yield` tells."""
-        self._placement.reply(self._stay, messages.Resume(self._stay.number, responses, stub_answer))
+    def resume(self, responses: Sequence[bytes], stub_answer: bytes | None) -> None:
+        """Call it once after each `Yield` without a result, with all responses so far, old ones too.
+
+        If the lane is lost, `next_yield` tells.
+        """
+        new, self._responses = responses[len(self._responses) :], responses
+        resume = messages.Resume(self._stay.number, _chunk(new), len(responses), stub_answer)
+        self._placement.reply(self._stay, resume)
 
     def evict(self) -> None:
         """Ends the run, running or parked, so that no `catch` or `finally` has any effect."""
@@ -93,7 +116,8 @@ class WorkflowLane:
     def receive(self, report: messages.Report) -> None:
         match report:
             case messages.ChunkWanted():
-                self._placement.reply(self._stay, self._next_chunk(report.of))
+                self._wanted = report
+                self._changed.set()
             case messages.Yielded():
                 self._yield(report.commands, None)
             case messages.Ended():
@@ -104,12 +128,12 @@ class WorkflowLane:
     def lose(self, ending: Crashed | Interrupted) -> None:
         self._end(ending)
 
-    def _next_chunk(self, of: messages.Records) -> messages.Chunk:
-        unsent, records, size = self._unsent[of], [], 0
-        while unsent and size < _CHUNK_BYTES:
-            records.append(unsent.popleft())
-            size += len(records[-1])
-        return messages.Chunk(self._stay.number, b"[%b]" % b",".join(records), is_last=not unsent)
+    def _send_wanted(self) -> None:
+        wanted, self._wanted = self._wanted, None
+        if wanted is not None:
+            records = self._history if wanted.of == "history" else self._responses
+            chunk = messages.Chunk(self._stay.number, _chunk(records[wanted.first :], wanted.size))
+            self._placement.reply(self._stay, chunk)
 
     def _yield(self, commands_json: bytes, result: Result | None) -> None:
         try:

@@ -1,6 +1,6 @@
 """What the sandbox is asked to run, what runs may ask of their caller, and what they hand back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -80,10 +80,12 @@ class WorkflowJob:
     params: str
     created_ms: int
     value_limit: int
-    history: list[bytes]  # JSON of `core.history.Entry`, as stored
-    responses: list[bytes]  # JSON of `core.history.Response`, as stored
+    # The lane reads both a slice at a time, and may read a response again, so they can be `Lazy`.
+    history: Sequence[bytes]  # JSON of `core.history.Entry`, as stored
+    responses: Sequence[bytes]  # JSON of `core.history.Response`, as stored
     lines_logged: int | None  # since its last step. None asks for every line, replayed ones too.
     format: Format = FORMAT  # whose rules its code runs by
+    previewed_draws: tuple[str, ...] = ()  # its first new random values, if a replay has shown them
 
 
 class Permit(Protocol):

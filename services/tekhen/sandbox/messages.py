@@ -59,11 +59,10 @@ class Forget(_Message, frozen=True):
 
 
 class Chunk(_Message, frozen=True):
-    """The next records of a workflow's history or responses, which may be too long to hold at once."""
+    """Answers `ChunkWanted`."""
 
     run: int
     records: bytes  # a JSON array
-    is_last: bool
 
 
 class StartWorkflow(_Message, frozen=True):
@@ -74,10 +73,14 @@ class StartWorkflow(_Message, frozen=True):
     value_limit: int
     execution_id: str
     created_ms: int
-    history: Chunk
-    responses: Chunk
+    # JSON arrays of the first records. The rest may be too much to hold, so the run asks for it.
+    history: bytes
+    responses: bytes
+    entry_count: int
+    response_count: int
     lines_logged: int | None
     format: Format
+    previewed_draws: tuple[str, ...]
 
 
 class StartActivity(_Message, frozen=True):
@@ -107,7 +110,8 @@ class StartCheck(_Message, frozen=True):
 
 class Resume(_Message, frozen=True):
     run: int
-    responses: list[bytes]
+    responses: bytes  # a JSON array of the first of the new ones
+    response_count: int  # old and new
     stub_answer: bytes | None
 
 
@@ -161,8 +165,12 @@ class Logged(_Message, frozen=True):
 
 
 class ChunkWanted(_Message, frozen=True):
+    """Records from the index `first` on, until they hold `size` bytes or as much as the server sees fit."""
+
     run: int
     of: Records
+    first: int
+    size: int | None
 
 
 class FetchWanted(_Message, frozen=True):

@@ -5,8 +5,11 @@ Upgrades, the REST API and the command line all come through here, so they agree
 
 import asyncio
 import re
+from array import array
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 from msgspec import Struct, json
@@ -15,6 +18,7 @@ from msgspec.structs import replace
 from tekhen.core import history, recordings, upgrades
 from tekhen.core.events import Crashed, Interrupted
 from tekhen.core.recordings import Recording
+from tekhen.core.sequences import mapped, selected
 from tekhen.core.values import Failure, LogLine, Result
 from tekhen.deployment.host_modules import host_exports
 from tekhen.deployment.model import Code, Deployment
@@ -61,12 +65,17 @@ class Replay:
 
 
 async def try_upgrade(
-    sandbox: Sandbox, recording: Recording, deployment: Deployment, *, with_old_lines: bool = False
+    sandbox: Sandbox,
+    recording: Recording,
+    deployment: Deployment,
+    *,
+    with_old_lines: bool = False,
+    draws: tuple[str, ...] = (),
 ) -> Replay:
     """The workflow may move to this deployment if there is no fault. Raises `SandboxUnavailable`."""
     if difference := type_obstacle(recording, deployment):
         return Replay(fault=Fault("types", difference))
-    return await replay(sandbox, recording, deployment, with_old_lines=with_old_lines)
+    return await replay(sandbox, recording, deployment, with_old_lines=with_old_lines, draws=draws)
 
 
 def type_obstacle(recording: Recording, deployment: Deployment) -> str | None:
@@ -74,10 +83,10 @@ def type_obstacle(recording: Recording, deployment: Deployment) -> str | None:
     own, now = recording.run.function, deployment.functions
     if difference := upgrades.type_difference(own, now.get(own.ffqn)):
         return difference
-    names = recordings.called(recording.entries)
+    called = cache(partial(recordings.called, recording.entries))  # It reads the whole history.
     for ffqn, function in sorted(recording.functions.items()):
         difference = upgrades.type_difference(function, now.get(ffqn))
-        if difference and ffqn in names:
+        if difference and ffqn in called():
             return f"{difference}, and the history calls it"
         if difference and ffqn in _stubs_answered(deployment, own.ffqn):
             return f"{difference}, and the code may have to answer one from before"
@@ -98,15 +107,26 @@ def _stubs_answered(deployment: Deployment, ffqn: str) -> set[str]:
 
 
 async def replay(
-    sandbox: Sandbox, recording: Recording, deployment: Deployment, *, with_old_lines: bool = False
+    sandbox: Sandbox,
+    recording: Recording,
+    deployment: Deployment,
+    *,
+    with_old_lines: bool = False,
+    draws: tuple[str, ...] = (),
 ) -> Replay:
-    """`with_old_lines` adds what the code logs on its way through history. Raises `SandboxUnavailable`."""
+    """Raises `SandboxUnavailable`.
+
+    `with_old_lines` adds what the code logs on its way through history. `draws` are the random values
+    that an earlier replay drew past the end of history, for this one to repeat.
+    """
     entries, responses = _seen_by_code(recording)
-    replayed = await _run(sandbox, _job(recording, deployment, entries, responses, with_old_lines))
+    replayed = await _run(sandbox, _job(recording, deployment, entries, responses, with_old_lines, draws))
     step = replayed.fault.step if replayed.fault else None
     if step is not None and recording.run.has_ended and all(map(_may_follow_the_end, entries[step:])):
         # The engine closed these sets after the code had ended, so they bind no code that goes further.
-        return await _run(sandbox, _job(recording, deployment, entries[:step], responses, with_old_lines))
+        return await _run(
+            sandbox, _job(recording, deployment, entries[:step], responses, with_old_lines, draws)
+        )
     return replayed
 
 
@@ -114,35 +134,45 @@ def _may_follow_the_end(entry: history.Entry) -> bool:
     return entry.closing if isinstance(entry, history.JoinNext) else not history.is_step(entry)
 
 
-def _seen_by_code(recording: Recording) -> tuple[list[history.Entry], list[history.Response]]:
+def _seen_by_code(recording: Recording) -> tuple[Sequence[history.Entry], Sequence[history.Response]]:
     """Cancelled code never ran again, so its replay stops where it last waited."""
-    kinds = [type(entry) for entry in recording.entries]
-    if history.CancellationRequested not in kinds:
+    cancellation = _cancellation(recording) if recording.run.has_ended else None
+    if cancellation is None:
         return recording.entries, recording.responses
-    entries = recording.entries[: kinds.index(history.CancellationRequested)]
-    steps = list(filter(history.is_step, entries))
-    if steps and isinstance(steps[-1], history.JoinNext):
-        steps.pop()
-    consumed = Counter(
-        step.join_set
-        for step in steps
-        if isinstance(step, history.JoinNext)
-        or (isinstance(step, history.JoinNextTry) and step.outcome == "found")
-    )
-    responses = []
-    for response in recording.responses:
-        consumed[response.join_set] -= 1
-        if consumed[response.join_set] >= 0:
-            responses.append(response)
-    return entries, responses
+    version, consumed = cancellation
+    seen = array("Q")
+    for index, response in enumerate(recording.responses):
+        if consumed[response.join_set] > 0:
+            consumed[response.join_set] -= 1
+            seen.append(index)
+    return recording.entries[:version], selected(recording.responses, seen)
+
+
+def _cancellation(recording: Recording) -> tuple[int, Counter[str]] | None:
+    """Its version, and how many responses the code had taken from each join set by then."""
+    consumed: Counter[str] = Counter()
+    last_step = None
+    for version, entry in enumerate(recording.entries):
+        if isinstance(entry, history.CancellationRequested):
+            if isinstance(last_step, history.JoinNext):
+                consumed[last_step.join_set] -= 1
+            return version, consumed
+        if history.is_step(entry):
+            last_step = entry
+        if isinstance(entry, history.JoinNext) or (
+            isinstance(entry, history.JoinNextTry) and entry.outcome == "found"
+        ):
+            consumed[entry.join_set] += 1
+    return None
 
 
 def _job(
     recording: Recording,
     deployment: Deployment,
-    entries: list[history.Entry],
-    responses: list[history.Response],
+    entries: Sequence[history.Entry],
+    responses: Sequence[history.Response],
     with_old_lines: bool,
+    draws: tuple[str, ...],
 ) -> WorkflowJob:
     run, created = recording.run, entries[0]
     if not isinstance(created, history.Created):
@@ -154,10 +184,11 @@ def _job(
         params=created.params,
         created_ms=run.created_ms,
         value_limit=run.value_limit,
-        history=list(map(json.encode, entries)),
-        responses=list(map(json.encode, responses)),
+        history=mapped(json.encode, entries),
+        responses=mapped(json.encode, responses),
         lines_logged=None if with_old_lines else run.lines_logged,
         format=created.format,
+        previewed_draws=draws,
     )
 
 
@@ -169,7 +200,7 @@ async def _run(sandbox: Sandbox, job: WorkflowJob) -> Replay:
         lane = sandbox.start_workflow(job)
         try:
             async with asyncio.timeout(limit_s):
-                outcome = await _preview(lane, commands, with_old_lines=job.lines_logged is None)
+                outcome = await _preview(lane, job, commands)
         except TimeoutError:
             message = f"the code took more than {limit_s:.0f} s to replay and reach its next step"
             return Replay(tuple(commands), fault=Fault("timeout", message))
@@ -185,16 +216,16 @@ async def _run(sandbox: Sandbox, job: WorkflowJob) -> Replay:
 
 
 async def _preview(
-    lane: WorkflowLane, commands: deque[history.Command], *, with_old_lines: bool
+    lane: WorkflowLane, job: WorkflowJob, commands: deque[history.Command]
 ) -> Result | Interrupted | None:
-    decisions = 0
+    decisions, with_old_lines = 0, job.lines_logged is None
     while isinstance(outcome := await lane.next_yield(), Yield):
         commands += outcome.commands
         decisions += 1
         only_logged = outcome.commands and all(isinstance(each, LogLine) for each in outcome.commands)
         if outcome.result or not only_logged or (decisions == _PREVIEWED_DECISIONS and not with_old_lines):
             return outcome.result
-        lane.resume([], None)
+        lane.resume(job.responses, None)
     return outcome.failure if isinstance(outcome, Crashed) else outcome
 
 

@@ -1,7 +1,5 @@
 """The Python half of the workflow API: a run's settings, and the checks that need the catalog."""
 
-import hashlib
-import struct
 from collections.abc import Mapping
 from typing import Literal
 
@@ -38,6 +36,8 @@ class WorkflowChecks(msgspec.Struct, frozen=True, kw_only=True):
     execution_id: str
     created_ms: int
     value_limit: int
+    entry_count: int
+    response_count: int
     lines_logged: int | None
     format: Format
     functions: Mapping[str, Function]
@@ -49,7 +49,8 @@ class WorkflowChecks(msgspec.Struct, frozen=True, kw_only=True):
             {
                 "execution_id": self.execution_id,
                 "created_ms": self.created_ms,
-                "seed": struct.unpack_from(">4i", hashlib.sha256(self.execution_id.encode()).digest()),
+                "entry_count": self.entry_count,
+                "response_count": self.response_count,
                 "lines_logged": self.lines_logged,
                 "format": self.format,
                 "imports_base_module": WORKFLOW_MODULE in self.host_imports,

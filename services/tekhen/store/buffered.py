@@ -54,10 +54,10 @@ class BufferedRocks(Rocks):
         )
         return heapq.merge(present, (row for row in stored if row[0] not in newer), reverse=backwards)
 
-    def values(self, prefix: bytes, start: bytes, count: int) -> list[bytes]:
+    def values(self, prefix: bytes, start: bytes, count: int) -> Iterator[bytes]:
         self.flush()
         if self._buffer:
-            return [value for _, value in islice(self.scan(prefix, start), count)]
+            return (value for _, value in islice(self.scan(prefix, start), count))
         return super().values(prefix, start, count)
 
     def add(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:

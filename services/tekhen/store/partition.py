@@ -1,6 +1,7 @@
 """One partition's state in RocksDB."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import cast
@@ -13,6 +14,7 @@ from tekhen.core.events import Request
 from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.core.queries import ListedState
 from tekhen.core.rows import Execution, Partition
+from tekhen.core.sequences import Lazy
 from tekhen.core.state import Catalog, CorruptState, State
 from tekhen.core.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
 from tekhen.core.values import Run
@@ -96,7 +98,10 @@ class PartitionStore:
         return None if stored is None else table.decode(stored)
 
     def require(self, table: Table[Row], key: bytes) -> Row:
-        row = self.get(table, key)
+        return table.decode(self._require(key))
+
+    def _require(self, key: bytes) -> bytes:
+        row = self.rocks.get(key)
         if row is None:
             raise CorruptState(f"the row {key!r} is missing from {self.rocks.folder}")
         return row
@@ -104,12 +109,14 @@ class PartitionStore:
     def execution(self, execution_id: str) -> Execution | None:
         return self.get(EXECUTIONS, EXECUTIONS.key(execution_id))
 
-    def encoded(self, table: Table[Row], name: str, first: int, last: int) -> list[bytes]:
-        """The numbered rows `first` to `last` of one execution, as they are stored."""
-        if last - first < _FEW_ROWS:  # A scan would have to flush the buffer.
-            keys = (table.numbered(name, number) for number in range(first, last + 1))
-            return [value for key in keys if (value := self.rocks.get(key))]
-        return self.rocks.values(table.prefix(name), table.numbered(name, first), last - first + 1)
+    def encoded(self, table: Table[Row], name: str, first: int, last: int) -> Sequence[bytes]:
+        """The numbered rows `first` to `last` of one execution, as stored. They are read when used."""
+        return Lazy(partial(self._encoded, table, name), range(first, last + 1))
+
+    def _encoded(self, table: Table[Row], name: str, start: int, stop: int) -> Iterator[bytes]:
+        if stop - start <= _FEW_ROWS:  # A scan would have to flush the buffer.
+            return (self._require(table.numbered(name, number)) for number in range(start, stop))
+        return self.rocks.values(table.prefix(name), table.numbered(name, start), stop - start)
 
     def output(self, topic: OutputTopic, number: int) -> EntryAt | DeadLetter:
         return self.require(_OUTPUTS, _OUTPUTS.numbered(topic, number))

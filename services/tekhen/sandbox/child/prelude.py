@@ -32,7 +32,7 @@ _CALL_SCRIPTS = ("calls/builtins.js", "calls/outcomes.js", "calls/arguments.js",
 _API_SCRIPTS = {
     "workflow": (
         *_CALL_SCRIPTS,
-        "workflow/generator.js",
+        "workflow/responses.js",
         "workflow/steps.js",
         "workflow/journal.js",
         "workflow/workflow.js",

@@ -87,6 +87,7 @@ class _Failed(Struct, array_like=True):
 
 _decode_outcome = json.Decoder(_Outcome).decode
 _decode_failed = json.Decoder(_Failed).decode
+_decode_slice = json.Decoder(tuple[int, int | None]).decode
 
 
 class Run:
@@ -147,11 +148,13 @@ class Run:
 
 class WorkflowRun(Run):
     def __init__(self, start: messages.StartWorkflow, loaded: LoadedProgram) -> None:
-        # Imported here so that a process for activities starts without it.
+        # Imported here so that a process for activities starts without them.
+        from tekhen.sandbox.draws import Draws
         from tekhen.sandbox.workflow_checks import WorkflowChecks
 
         super().__init__(start, loaded, start.params)
-        self._chunks: dict[messages.Records, messages.Chunk | None] = {
+        self._draws = Draws(start.created_ms, start.previewed_draws)
+        self._first_chunks: dict[messages.Records, bytes] = {
             "history": start.history,
             "responses": start.responses,
         }
@@ -159,6 +162,8 @@ class WorkflowRun(Run):
             execution_id=start.execution_id,
             created_ms=start.created_ms,
             value_limit=start.value_limit,
+            entry_count=start.entry_count,
+            response_count=start.response_count,
             lines_logged=start.lines_logged,
             format=start.format,
             functions=loaded.functions,
@@ -170,24 +175,28 @@ class WorkflowRun(Run):
         match call:
             case Call.YIELD:
                 resume = _ask(lane, messages.Yielded(self.number, request.encode()), messages.Resume)
-                responses, stub_answer = b",".join(resume.responses), resume.stub_answer or b"null"
-                return (b'{"responses":[%b],"stubAnswer":%b}' % (responses, stub_answer)).decode()
+                fields = resume.responses, resume.response_count, resume.stub_answer or b"null"
+                return (b'{"records":%b,"responseCount":%d,"stubAnswer":%b}' % fields).decode()
+            case Call.RANDOM:
+                kind, low, high = request.split(" ")
+                return self._draws.draw(kind, int(low), int(high))
             case Call.ASK:
                 return self._checks.answer(request.encode()).decode()
             case Call.HISTORY:
-                return self._next_chunk(lane, "history")
+                return self._chunk(lane, "history", request)
             case Call.RESPONSES:
-                return self._next_chunk(lane, "responses")
+                return self._chunk(lane, "responses", request)
         return super().answer(lane, call, request, attached)
 
     def _begin(self, lane: LaneServices) -> object:
-        empty = {of: chunk is not None and chunk.records == b"[]" for of, chunk in self._chunks.items()}
-        return {"api": Raw(self._checks.setup()), "isEmpty": empty}
+        return Raw(self._checks.setup())
 
-    def _next_chunk(self, lane: LaneServices, of: messages.Records) -> str:
-        chunk = self._chunks[of] or _ask(lane, messages.ChunkWanted(self.number, of), messages.Chunk)
-        self._chunks[of] = messages.Chunk(self.number, b"[]", is_last=True) if chunk.is_last else None
-        return chunk.records.decode()
+    def _chunk(self, lane: LaneServices, of: messages.Records, request: str) -> str:
+        first, size = _decode_slice(request)
+        records = self._first_chunks.pop(of, b"[]")
+        if first or records == b"[]":
+            records = _ask(lane, messages.ChunkWanted(self.number, of, first, size), messages.Chunk).records
+        return (b'{"records":%b}' % records).decode()
 
 
 def _ask(lane: LaneServices, question: messages.Report, reply_type: type[_Reply]) -> _Reply:

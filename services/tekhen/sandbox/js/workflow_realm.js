@@ -6,14 +6,15 @@
   for (const script of parts.apiScripts) Object.assign(api, script(api));
 
   let run;
-  let isEmpty;
 
   const failureText = (text) => cut(`${text ?? ""}`, parts.failureTextChars);
+  const parseSized = (text) => ({ ...parse(text), chars: text.length });
   const host = {
-    history: () => (isEmpty.history ? [] : callHostOnce(Call.HISTORY, "", parse)),
-    responses: () => (isEmpty.responses ? [] : callHostOnce(Call.RESPONSES, "", parse)),
+    history: (first) => callHostOnce(Call.HISTORY, `[${first},null]`, parse).records,
+    responses: (first, bytes = null) => callHostOnce(Call.RESPONSES, `[${first},${bytes}]`, parseSized),
+    draw: ({ kind, min, max }) => callHost(Call.RANDOM, `${kind} ${min} ${max}`),
     ask: (request) => parse(callHost(Call.ASK, stringify(request))),
-    yield: (commands) => callHostOnce(Call.YIELD, commands, parse),
+    yield: (commands) => callHostOnce(Call.YIELD, commands, parseSized),
     fail(commands, kind, reason, detail) {
       callHostOnce(Call.FAIL, parts.tuple(kind, failureText(reason), failureText(detail), commands), parse);
     },
@@ -28,8 +29,7 @@
     shared: Object.values(api.shared),
     open(job) {
       parts.openLibrary();
-      ({ isEmpty } = job.setup);
-      run = api.startWorkflow(job.setup.api, host);
+      run = api.startWorkflow(job.setup, host);
       return { obelisk: run.obelisk };
     },
     log: (level, message) => run.log(level, message),

@@ -28,7 +28,6 @@
       keys: Object.keys,
       stringify: JSON.stringify,
       ceil: Math.ceil,
-      imul: Math.imul,
       round: Math.round,
       trunc: Math.trunc,
       charCodeAt: uncurry(String.prototype.charCodeAt),

@@ -1,8 +1,8 @@
-// A run's link to the log: stored steps to replay, responses to consume, and commands not yet sent.
+// A run's link to the log: stored steps to replay, and commands not yet sent.
 (parts) => {
   "use strict";
   const { builtins, steps } = parts;
-  const { PrivateMap, optional, stringify } = builtins;
+  const { optional, stringify } = builtins;
   const { cut, describe, make, matches } = steps;
 
   const EMPTY_POLLS_PER_YIELD = 32;
@@ -22,14 +22,12 @@
   class Journal {
     #host;
     #limits;
+    #responses;
 
     #stored = []; // {entry, version} of the steps in the history chunk at hand
     #position = 0;
     #entriesRead = 0;
-    #moreHistory = true;
-
-    #queues = new PrivateMap(); // join set id → linked list of its unconsumed responses, never empty
-    #moreResponses = true;
+    #entryCount;
 
     #commands = "";
     #commandCount = 0;
@@ -40,9 +38,11 @@
     #logChars = 0;
     #isLogFull = false;
 
-    constructor(setup, host) {
+    constructor(setup, host, responses) {
       this.#host = host;
       this.#limits = setup.limits;
+      this.#responses = responses;
+      this.#entryCount = setup.entry_count;
       this.#linesToSkip = setup.lines_logged;
     }
 
@@ -51,14 +51,14 @@
     /** The unmatched step `ahead` places after the next one, if history has it. */
     peek(ahead = 0) {
       while (this.#position + ahead >= this.#stored.length) {
-        if (!this.#moreHistory) return undefined;
+        if (this.#entriesRead === this.#entryCount) return undefined;
         this.#readHistory();
       }
       return this.#stored[this.#position + ahead].entry;
     }
 
     #readHistory() {
-      const chunk = this.#host.history();
+      const chunk = this.#host.history(this.#entriesRead);
       const stored = [];
       for (let i = this.#position; i < this.#stored.length; i++) stored[stored.length] = this.#stored[i];
       for (let i = 0; i < chunk.length; i++) {
@@ -68,7 +68,6 @@
       this.#stored = stored;
       this.#position = 0;
       this.#entriesRead += chunk.length;
-      this.#moreHistory = chunk.length > 0;
     }
 
     /** Consumes and returns the next stored step if it matches. */
@@ -94,9 +93,10 @@
     }
 
     // The request says more than the name of its one-off join set does.
-    #divergeAtOneOff(create, request) {
-      const ahead = matches(this.peek(), create) && this.peek(1) !== undefined ? 1 : 0;
-      this.#diverge(ahead, `asked for ${describe(request)}`);
+    #divergeAtOneOff(group) {
+      let ahead = 0;
+      while (matches(this.peek(ahead), group[ahead]) && this.peek(ahead + 1) !== undefined) ahead += 1;
+      this.#diverge(ahead, `asked for ${describe(group[ahead || 1])}`);
     }
 
     #diverge(ahead, action) {
@@ -123,10 +123,9 @@
     }
 
     #yield() {
-      while (this.#moreResponses) this.#readResponses(); // they are older than any in the answer
       this.#emptyPolls = 0;
       const answer = this.#host.yield(this.#takeCommands());
-      this.#deliver(answer.responses);
+      this.#responses.announce(answer.responseCount, answer);
       return answer;
     }
 
@@ -155,7 +154,7 @@
 
     /** Records new steps together, and waits for the fold's answer. */
     send(group) {
-      if (group.length > 1 && this.peek() !== undefined) this.#divergeAtOneOff(group[0], group[1]);
+      if (group.length > 1 && this.peek() !== undefined) this.#divergeAtOneOff(group);
       this.requireLive(group[0]);
       for (let i = 0; i < group.length; i++) this.#append(group[i]);
       return this.#yield();
@@ -190,39 +189,10 @@
       return this.#takeCommands();
     }
 
-    // Responses
-
-    #readResponses() {
-      const chunk = this.#host.responses();
-      this.#moreResponses = chunk.length > 0;
-      this.#deliver(chunk);
-    }
-
-    #deliver(responses) {
-      for (let i = 0; i < responses.length; i++) {
-        const link = { response: responses[i], next: undefined };
-        const queue = this.#queues.get(link.response.join_set);
-        if (queue === undefined) this.#queues.set(link.response.join_set, { first: link, last: link });
-        else queue.last = queue.last.next = link;
-      }
-    }
-
-    hasResponse(joinSet) {
-      while (!this.#queues.has(joinSet)) {
-        if (!this.#moreResponses) return false;
-        this.#readResponses();
-      }
-      return true;
-    }
-
-    /** Consumes the set's oldest response, waiting for one if need be. */
-    takeResponse(joinSet) {
-      while (!this.hasResponse(joinSet)) this.#yield();
-      const queue = this.#queues.get(joinSet);
-      const { response, next } = queue.first;
-      if (next === undefined) this.#queues.delete(joinSet);
-      else queue.first = next;
-      return response;
+    /** Consumes the set's oldest response, waiting for one if need be, and returns its index. */
+    awaitResponse(joinSet) {
+      while (!this.#responses.has(joinSet)) this.#yield();
+      return this.#responses.take(joinSet);
     }
   }
 

@@ -20,7 +20,7 @@
   }
 
   const make = {
-    persist: (kind, value, min, max) => ({ __proto__: null, type: "persist", kind, value, min, max }),
+    persist: (kind, min, max) => ({ __proto__: null, type: "persist", kind, min, max }),
     create: (joinSet) => new Step("join_set_create", joinSet),
     child(joinSet, number, ffqn, params) {
       const step = new Step("child_request", joinSet);
@@ -85,7 +85,6 @@
       case "persist":
         return (
           entry.kind === step.kind &&
-          entry.value === step.value &&
           (optional(entry, "min") ?? "0") === step.min &&
           (optional(entry, "max") ?? "0") === step.max
         );
@@ -118,7 +117,7 @@
     switch (step.type) {
       case "persist": {
         const bounds = `(${optional(step, "min") ?? 0}, ${optional(step, "max") ?? 0})`;
-        return `${step.kind}${step.kind === "execution_id" ? "" : bounds} = ${excerpt(step.value)}`;
+        return `${step.kind}${step.kind === "execution_id" ? "" : bounds}`;
       }
       case "child_request":
         return `${step.join_set}_${step.number} ${step.ffqn} ${excerpt(step.params)}`;

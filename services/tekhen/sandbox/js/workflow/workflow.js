@@ -1,8 +1,8 @@
 // What each host function does in one run, once its arguments have been read.
 (parts) => {
   "use strict";
-  const { builtins, outcomes, steps, Generator, Journal } = parts;
-  const { Error, Number, PrivateMap, fits, lastIndexOf, optional, reserveStack, slice } = builtins;
+  const { builtins, outcomes, steps, Journal, Responses } = parts;
+  const { BigInt, Error, PrivateMap, fits, lastIndexOf, optional, reserveStack, slice } = builtins;
   const { JoinSetExhaustedError, cancelledDelayError, childOutcome } = outcomes;
   const { cut, make, quote, withinLimit } = steps;
 
@@ -27,18 +27,18 @@
     #setup;
     #host;
     #journal;
-    #generator;
+    #responses;
     #generatedSets = 0;
     #oneOffSets = 0;
     #unconsumed = 0; // over all join sets
     #usedNames = new PrivateMap();
-    #consumed = new PrivateMap(); // child id → its response
+    #consumed = new PrivateMap(); // the end of a child's id → the index of its response
 
     constructor(setup, host) {
       this.#setup = setup;
       this.#host = host;
-      this.#journal = new Journal(setup, host);
-      this.#generator = new Generator(setup.seed);
+      this.#responses = new Responses(setup.response_count, host);
+      this.#journal = new Journal(setup, host, this.#responses);
     }
 
     log(level, message) {
@@ -112,11 +112,12 @@
         this.#journal.send(group);
       }
       this.#oneOffSets += 1;
-      const response = this.#journal.takeResponse(joinSet);
-      const childId = this.#childId(joinSet, 1);
-      // Only an error tells the code this id, so a long chain need not keep its values.
-      if (response.result.is !== "ok") this.#consumed.set(childId, response);
-      return childOutcome(childId, response);
+      const index = this.#journal.awaitResponse(joinSet);
+      const response = this.#responses.read(index);
+      // Only an error tells the code this id, so a long chain need not remember its children.
+      if (response.result.is === "ok") this.#responses.release(index);
+      else this.#consumed.set(`${joinSet}_1`, index);
+      return childOutcome(this.#childId(joinSet, 1), response);
     }
 
     /** Returns the recorded expiry, in milliseconds. */
@@ -127,7 +128,9 @@
       const joinSet = `o:${++this.#oneOffSets}-${name}`;
       const group = [make.create(joinSet), make.delay(joinSet, 1, when), make.next(joinSet)];
       if (!this.#journal.replayAll(group)) this.#journal.send(group);
-      const response = this.#journal.takeResponse(joinSet);
+      const index = this.#journal.awaitResponse(joinSet);
+      const response = this.#responses.read(index);
+      this.#responses.release(index);
       if (optional(response, "cancelled")) throw cancelledDelayError("Sleep was cancelled");
       return response.expires_ms;
     }
@@ -151,37 +154,44 @@
     }
 
     getResult(childId) {
-      const response = this.#consumed.get(childId);
-      if (response === undefined) {
+      reserveStack();
+      const prefix = `${this.#setup.execution_id}.`;
+      const isOwn = slice(childId, 0, prefix.length) === prefix;
+      const index = isOwn ? this.#consumed.get(slice(childId, prefix.length)) : undefined;
+      if (index === undefined) {
         throw new Error(`getResult failed: ${quote(childId)} is not a child whose response was consumed`);
       }
-      return childOutcome(childId, response);
+      return childOutcome(childId, this.#responses.read(index));
     }
 
     // Generated values
 
-    #persist(kind, value, min, max) {
-      this.#journal.replayOrRecord(make.persist(kind, `${value}`, `${min}`, `${max}`));
-      return value;
+    /** The text of the value that history has here, or of a new one. */
+    #persist(kind, min, max) {
+      const step = make.persist(kind, `${min}`, `${max}`);
+      const entry = this.#journal.replay(step);
+      if (entry !== undefined) return entry.value;
+      step.value = this.#host.draw(step);
+      this.#journal.record(step);
+      return step.value;
     }
 
     generateId() {
       reserveStack();
-      return this.#persist("execution_id", `E_${this.#generator.ulid(this.#setup.created_ms)}`, 0, 0);
+      return this.#persist("execution_id", 0, 0);
     }
 
     /** A BigInt in [min, max]. */
     randomU64(min, max) {
       reserveStack();
       if (min > max) this.#journal.fail("uncategorized", "the range of a random number is empty");
-      return this.#persist("random_u64", this.#generator.between(min, max), min, max);
+      return BigInt(this.#persist("random_u64", min, max));
     }
 
     randomString(min, maxExclusive) {
       reserveStack();
       if (min >= maxExclusive) this.#journal.fail("uncategorized", "the range of a random length is empty");
-      const length = Number(this.#generator.between(min, maxExclusive - 1n));
-      return this.#persist("random_string", this.#generator.alphanumeric(length), min, maxExclusive);
+      return this.#persist("random_string", min, maxExclusive);
     }
 
     // Join sets
@@ -229,7 +239,7 @@
       }
       const step = make.next(set.id, ffqn);
       if (this.#journal.replay(step) === undefined) {
-        if (this.#journal.hasResponse(set.id)) this.#journal.record(step);
+        if (this.#responses.has(set.id)) this.#journal.record(step);
         else this.#journal.send([step]);
       }
       return this.#consume(set, ffqn);
@@ -244,7 +254,7 @@
         step = entry;
       } else {
         if (set.unconsumed === 0) step.outcome = "all_processed";
-        else step.outcome = this.#journal.hasResponse(set.id) ? "found" : "pending";
+        else step.outcome = this.#responses.has(set.id) ? "found" : "pending";
         this.#journal.record(step);
       }
       if (step.outcome === "all_processed") throw new JoinSetExhaustedError();
@@ -252,12 +262,14 @@
     }
 
     #consume(set, expectedFfqn) {
-      const response = this.#journal.takeResponse(set.id);
+      const index = this.#journal.awaitResponse(set.id);
+      const response = this.#responses.read(index);
       const isChild = response.type === "child";
       const id = isChild ? this.#childId(set.id, response.number) : this.#delayId(set.id, response.number);
       this.#count(set, -1);
       set.lastId = id;
-      if (isChild) this.#consumed.set(id, response);
+      if (isChild) this.#consumed.set(`${set.id}_${response.number}`, index);
+      else this.#responses.release(index);
 
       const unexpected = !isChild || (this.#setup.imports_base_module && response.ffqn !== expectedFfqn);
       if (expectedFfqn !== undefined && unexpected) {
@@ -278,7 +290,9 @@
         this.#journal.requireLive(step);
         if (replayed === 0) this.#journal.send([make.close(set.id)]);
       }
-      for (; set.unconsumed > 0; this.#count(set, -1)) this.#journal.takeResponse(set.id);
+      for (; set.unconsumed > 0; this.#count(set, -1)) {
+        this.#responses.release(this.#journal.awaitResponse(set.id));
+      }
       set.closed = true;
       set.lastId = undefined;
     }
