@@ -251,8 +251,12 @@ ENDINGS = [
     ),
     (activity("no-retries", "throw 'no';", max_retries=0), {"err": "no"}, None),
     (activity("wrong-return", "return 7;"), "uncategorized", None),
-    (activity("wrong-throw", "throw 7;"), "uncategorized", None),
-    (APP.activity("t:cast/tries.unloadable", "throw 'no'; export default () => ''"), "uncategorized", None),
+    (activity("wrong-throw", "throw 7;", **ONE_RETRY), "uncategorized", "temporarily_failed"),
+    (
+        APP.activity("t:cast/tries.unloadable", "throw 'no'; export default () => ''", **ONE_RETRY),
+        "uncategorized",
+        "temporarily_failed",
+    ),
     (APP.activity("t:cast/tries.uncallable", "const no = 7; export default no"), "uncategorized", None),
     (activity("busy", "for (;;);", **BRIEFLY), "timed_out", "temporarily_timed_out"),
     (

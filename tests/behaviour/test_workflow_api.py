@@ -411,5 +411,5 @@ def test_each_line_is_logged_once(engine, flow):
         ("error", "last"),
         ("info", '%s a {"b":[1]} undefined'),
         ("info", "null"),
-        ("warn", ",2"),
+        ("warn", '["[circular]",2]'),
     ]

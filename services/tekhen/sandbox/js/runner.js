@@ -18,7 +18,6 @@
 
   const evaluate = eval;
   const failureText = (text) => cut(text, parts.failureTextChars);
-  const traceOf = (thrown) => (isErrorLike(thrown) ? describe(thrown) : stackOf(thrown));
 
   const factoriesByProgram = new Map();
   let job;
@@ -45,6 +44,14 @@
       return isErrorLike(thrown) ? `${thrown}` : describe(thrown);
     } catch {
       return "[unprintable]";
+    }
+  }
+
+  function traceOf(thrown) {
+    try {
+      return isErrorLike(thrown) ? describe(thrown) : stackOf(thrown);
+    } catch {
+      return ""; // A revoked proxy, say.
     }
   }
 
