@@ -26,7 +26,18 @@ AT_US, AT, T = 1_893_553_445_678_901, "2030-01-02T03:04:05.678901Z", "2030-01-02
 RUN, LOCK = Run("Exr_1", "Run_1"), {"executor_id": "Exr_1", "run_id": "Run_1"}
 COMPONENT = {"component_type": "workflow", "name": "main", "component_digest": "sha256:0"}
 EXECUTION = Execution(
-    ID, "a:b/c.d", "workflow", "Dep_1", "sha256:0", 100, AT_US, AT_US, AT_US, version=7, lock_expires_us=AT_US
+    ID,
+    "a:b/c.d",
+    "workflow",
+    "Dep_1",
+    "sha256:0",
+    100,
+    AT_US,
+    AT_US,
+    AT_US,
+    format=2,
+    version=7,
+    lock_expires_us=AT_US,
 )
 PENDING = {"scheduled_at": AT, "last_lock": None}
 LOCKED = {"locked_by": LOCK, "lock_expires_at": AT}

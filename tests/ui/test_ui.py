@@ -54,7 +54,7 @@ def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page,
     card.get_by_label("limit").fill(str(U64_MAX))
     shoot("stubs")
     card.get_by_role("button").click()
-    expect(card).to_have_count(0)
+    expect(card).to_contain_text("Your answer was accepted.")
 
     page.goto(address)
     expect(sentence).to_contain_text("Finished after")
@@ -102,7 +102,7 @@ def test_typing_while_a_submission_is_under_way_still_leads_to_its_page(page):
 def test_a_running_activity_can_be_cancelled_but_not_paused(page, engine):
     visit(page, "executions/" + engine.wait_for(engine.submit("shop:orders/steps.wait"), "locked"))
     expect(button(page, "Cancel")).to_be_visible()
-    expect(button(page, "Pause")).to_have_count(0)
+    expect(button(page, "Pause")).to_be_disabled()
     page.once("dialog", lambda dialog: dialog.accept())
     button(page, "Cancel").click()
     expect(page.get_by_role("status")).to_contain_text("Cancelled after")

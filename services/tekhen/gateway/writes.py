@@ -162,8 +162,10 @@ async def answer_from_body(request: web.Request, execution_id: str, admitted: Pa
     raw = answer.ok or answer.err
     name, value_limit = f"`{arm}`", request.app[GATEWAY].value_limit
     value = intake.stored_text(intake.parse_value(raw, name, value_limit), name, value_limit)
-    await _propose(request, StubAnswered(execution_id, arm, value), _STUB)
-    return message_reply("stubbed", as_text=False)
+    reply = message_reply("stubbed", as_text=False)
+    if await _propose(request, StubAnswered(execution_id, arm, value), _STUB) is Code.REPEATED:
+        reply.headers["Idempotent-Replayed"] = "true"
+    return reply
 
 
 async def cancel(request: web.Request) -> web.Response:

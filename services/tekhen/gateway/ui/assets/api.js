@@ -35,7 +35,7 @@ export async function redeem(ticket) {
   token.set(await response.json());
 }
 
-export async function requestText(method, path, query = {}, body = undefined, accept = "application/json") {
+export async function request(method, path, query = {}, body = undefined, accept = "application/json") {
   const headers = { Accept: accept, "Content-Type": "application/json" };
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
   let response;
@@ -44,12 +44,13 @@ export async function requestText(method, path, query = {}, body = undefined, ac
   } catch {
     throw new Refused(0, "The server does not answer.");
   }
+  if (response.ok) return response;
   const text = await response.text();
-  if (response.ok) return text;
   const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
   throw new Refused(response.status, (isJson && JSON.parse(text).err) || text);
 }
 
+export const requestText = async (...parts) => (await request(...parts)).text();
 export const get = async (path, query) => parseExactly(await requestText("GET", path, query));
 export const send = async (method, path, body) => parseExactly(await requestText(method, path, {}, body));
 

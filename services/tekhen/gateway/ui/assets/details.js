@@ -1,8 +1,8 @@
 // The selected step: its actions, its tabs, and the line that made it.
+import { answerForm } from "./answers.js";
 import { get, pathOf, requestText, send } from "./api.js";
 import { attempt, fill, h, link } from "./dom.js";
 import { sourceOf } from "./source.js";
-import { answerForm } from "./stubs.js";
 import { section, TABS, tabsOf } from "./tabs.js";
 import { isOver, membership, nameOf } from "./tree.js";
 import { badge, outcomeOf } from "./words.js";
@@ -22,6 +22,7 @@ export class Details {
   #tab = "Values";
   #cursor = "";
   #bar;
+  #form;
   #visit;
   #topId;
 
@@ -42,6 +43,7 @@ export class Details {
     const isNew = bar.id !== this.#bar?.id;
     this.#bar = bar;
     if (isNew) {
+      this.#form = undefined;
       for (const part of [this.#content, this.#source, this.#answer]) fill(part);
       // An action that is still under way reports into the old element.
       this.#outcome.replaceWith((this.#outcome = h("div")));
@@ -56,9 +58,13 @@ export class Details {
 
   #showAnswerForm(bar) {
     const isOpen = bar.kind === "stub" && !isOver(bar);
-    const form = async () =>
-      section("Answer", await answerForm(await get(`${pathOf(bar.id)}/status`), this.#visit));
-    this.#put(this.#answer, `${bar.id} ${isOpen}`, async () => isOpen && form());
+    const form = async () => {
+      const made = get(`${pathOf(bar.id)}/status`).then((stub) => answerForm(stub, this.#visit));
+      this.#form = made.catch(() => undefined);
+      return section("Answer", (await made).element);
+    };
+    this.#put(this.#answer, bar.id, async () => isOpen && form());
+    if (!isOpen) this.#form?.then((made) => made?.settle());
   }
 
   #showSource({ id, version, blocked_at_version }) {
@@ -114,27 +120,29 @@ export class Details {
 
   #actions(bar) {
     const path = pathOf(bar.id);
-    const button = (name, action, question) => {
+    const button = (name, action, isEnabled, question) => {
       const onclick = async ({ target }) => {
         if (question && !confirm(question)) return;
         await attempt(target, this.#outcome, action);
         this.#visit.refreshNow();
       };
-      return h("button", { onclick, class: question && "danger", "data-key": name }, name);
+      return h("button", { onclick, disabled: !isEnabled, class: question && "danger", "data-key": name }, name);
     };
     const put = (verb) => async () => void (await send("PUT", `${path}/${verb}`));
     const replay = async () =>
       section("Replay", h("pre", await requestText("PUT", `${path}/replay`, {}, undefined, "text/plain")));
-    const isOpen = !isOver(bar) && bar.state !== "cancelling";
+    const [isOpen, isPaused] = [!isOver(bar), bar.state === "paused"];
+    const isCancelling = bar.state === "cancelling";
     const isRunningActivity = bar.kind === "activity" && bar.state === "locked";
-    const mayPause = isOpen && !["stub", "webhook"].includes(bar.kind) && !isRunningActivity;
+    const mayPause = isOpen && !["stub", "webhook"].includes(bar.kind);
     const isCancellable = ["activity", "stub", "delay"].includes(bar.kind) || bar.ffqn.endsWith("-cancellable");
     const mayCancel = isOpen && isCancellable && bar.kind !== "cron";
+    // Each action has a place of its own, so that a click never turns into its opposite.
     return [
-      bar.kind === "workflow" && button("Replay", replay),
-      mayPause &&
-        (bar.state === "paused" ? button("Unpause", put("unpause")) : button("Pause", put("pause"))),
-      mayCancel && button("Cancel", put("cancel"), `Cancel ${nameOf(bar)}? This cannot be undone.`),
+      mayPause && button("Pause", put("pause"), !(isPaused || isCancelling || isRunningActivity)),
+      mayPause && button("Unpause", put("unpause"), isPaused),
+      mayCancel && button("Cancel", put("cancel"), !isCancelling, `Cancel ${nameOf(bar)}? This cannot be undone.`),
+      bar.kind === "workflow" && button("Replay", replay, true),
     ];
   }
 }

@@ -1,5 +1,6 @@
 // Building elements. Strings only ever become text nodes, so no value can act as markup.
 import { queryOf } from "./api.js";
+import { changeSteadily } from "./pointer.js";
 
 // Control characters, and those that reorder the text around them.
 const UNPRINTABLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
@@ -31,9 +32,18 @@ export function h(tag, ...children) {
 export function fill(element, ...children) {
   const draft = element.cloneNode();
   draft.append(...nodesOf(children));
-  if (draft.isEqualNode(element)) return;
+  if (draft.isEqualNode(element)) return changeSteadily(element);
+  const nodes = [...draft.childNodes];
+  changeSteadily(element, () => {
+    const before = [...element.childNodes];
+    replaceChildren(element, nodes);
+    return () => replaceChildren(element, before);
+  });
+}
+
+function replaceChildren(element, nodes) {
   const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  element.replaceChildren(...draft.childNodes);
+  element.replaceChildren(...nodes);
   if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 

@@ -1,6 +1,7 @@
 // The list of executions. Its filters and its page are in the address, so it can be shared.
 import { get } from "./api.js";
 import { addressOf, fill, h, link, table } from "./dom.js";
+import { functionFilter } from "./names.js";
 import { badge, dayAndTime, duration, shortName, stateOf, STATES } from "./words.js";
 
 const PAGE_LENGTH = 50;
@@ -27,6 +28,7 @@ function filterForm(visit, filters) {
     event.preventDefault();
     const given = Object.fromEntries(new FormData(event.target));
     for (const name of ["from", "to"]) given[name] &&= new Date(given[name]).toISOString();
+    given.function = given.function.trim();
     if (given.function === filters.function) given.exact = filters.exact;
     location.hash = addressOf("executions", null, { ...given, id: given.id.trim(), state: filters.state });
   };
@@ -67,10 +69,7 @@ function row(execution) {
 export function executionsPage(visit, query) {
   const { cursor, direction, ...filters } = Object.fromEntries(query);
   const [counts, list, pager] = ["counts", "card", "pager"].map((name) => h("div", { class: name }));
-  const scope = {
-    [filters.exact ? "function" : "ffqn_prefix"]: filters.function,
-    show_derived: !!(filters.children || filters.id),
-  };
+  const named = functionFilter(filters.function, filters.exact);
   const pageLink = (text, more) =>
     h("a", { href: addressOf("executions", null, { ...filters, ...more }), "data-key": text }, text);
   const only = {
@@ -81,12 +80,13 @@ export function executionsPage(visit, query) {
   };
 
   visit.keepFresh(async () => {
+    const scope = { ...(await named()), show_derived: !!(filters.children || filters.id) };
     const page = { cursor, direction, length: PAGE_LENGTH };
     const [byState, found] = await Promise.all([
       get("/v1/execution-counts", scope),
       get("/v1/executions", { ...scope, ...page, ...only }),
     ]);
-    const isFull = found.length === PAGE_LENGTH;
+    const isFull = found.length >= PAGE_LENGTH;
     const whenEmpty = query.size ? "No execution matches." : "Nothing has been submitted yet.";
     const isNarrower = filters.id || filters.from || filters.to;
     fill(counts, countLinks(byState, filters), isNarrower && h("small", "Counted over all ids and times"));

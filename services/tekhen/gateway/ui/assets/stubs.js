@@ -1,32 +1,15 @@
 // The stubs that wait for an answer, each with a form built from its type.
-import { get, pathOf, send } from "./api.js";
-import { addressOf, attempt, fill, h, json } from "./dom.js";
-import { fieldFor } from "./fields.js";
+import { answerForm } from "./answers.js";
+import { get, pathOf } from "./api.js";
+import { addressOf, fill, h, json } from "./dom.js";
+import { functionFilter } from "./names.js";
+import { changeSteadily } from "./pointer.js";
 import { membership } from "./tree.js";
 import { dayAndTime, shortName } from "./words.js";
 
 const PAGE_LENGTH = 25;
+const MOST_CARDS = 200;
 const UNANSWERED = ["pending", "scheduled", "paused"];
-
-const functionsByDeployment = new Map();
-
-export async function answerForm({ execution_id, ffqn, deployment_id }, visit) {
-  if (!functionsByDeployment.has(deployment_id)) {
-    functionsByDeployment.set(deployment_id, await get("/ui/api/functions", { deployment_id }));
-  }
-  const { returns } = functionsByDeployment.get(deployment_id).find((each) => each.ffqn === ffqn);
-  const [field, outcome] = [fieldFor(returns, "answer"), h("div")];
-  const onsubmit = (event) => {
-    event.preventDefault();
-    attempt(button, outcome, async () => {
-      await send("PUT", `${pathOf(execution_id)}/stub`, field.read());
-      visit.refreshNow();
-      return h("p", "Answered.");
-    });
-  };
-  const button = h("button", { class: "primary" }, "Send answer");
-  return h("form", { onsubmit }, field.element, button, outcome);
-}
 
 async function card(stub, params, visit) {
   const id = stub.execution_id;
@@ -37,50 +20,68 @@ async function card(stub, params, visit) {
     h("p", { class: "facts" }, h("a", { href, class: "id" }, id), `Since ${dayAndTime(stub.created_at)}`),
     params.length > 0 && [h("h3", "Parameters"), json(params)],
   );
-  return h("section", { class: "card columns" }, about, await answerForm(stub, visit));
+  const { element, settle } = await answerForm(stub, visit);
+  return { element: h("section", { class: "card columns" }, about, element), settle };
 }
 
 export function stubsPage(visit, query) {
   const [list, cards] = [h("div"), new Map()];
-  const [facts, pager] = [h("p", { class: "facts" }), h("div", { class: "pager" })];
-  const empty = h("p", { class: "card empty", hidden: true }, "No stub waits for an answer.");
-  const { cursor, function: ffqn_prefix } = Object.fromEntries(query);
-  const scope = { component_type: "activity_stub", show_derived: true, ffqn_prefix };
+  const [facts, pager, end] = [h("p", { class: "facts" }), h("div", { class: "pager" }), h("div")];
+  const { cursor, function: name } = Object.fromEntries(query);
+  const named = functionFilter(name);
   const page = { cursor, direction: "newer", length: PAGE_LENGTH, state: UNANSWERED };
   const pageLink = (text, from) =>
-    h(
-      "a",
-      { href: addressOf("stubs", null, { function: ffqn_prefix, cursor: from }), "data-key": text },
-      text,
-    );
+    h("a", { href: addressOf("stubs", null, { function: name, cursor: from }), "data-key": text }, text);
 
-  // Cards come and go one by one, so that a half-filled form stays as it is.
+  // Cards are only added at the end, so that none moves and a half-filled form stays as it is.
+  function appendCards() {
+    const added = [...cards.values()].map(({ element }) => element).filter((each) => !each.parentNode);
+    list.append(...added);
+    return () => added.forEach((each) => each.remove());
+  }
+  function clearAnswered() {
+    for (const [id, { element }] of cards) {
+      if (element.querySelector(".settled") && cards.delete(id)) element.remove();
+    }
+    clear.disabled = true;
+    visit.refreshNow();
+  }
+
   visit.keepFresh(async () => {
+    const scope = { component_type: "activity_stub", show_derived: true, ...(await named()) };
     const [counts, stubs] = await Promise.all([
       get("/v1/execution-counts", scope),
       get("/v1/executions", { ...scope, ...page }),
     ]);
     const waiting = stubs.reverse().map((stub) => stub.execution_id);
-    for (const [id, element] of cards) if (!waiting.includes(id) && cards.delete(id)) element.remove();
-    const fresh = stubs.filter(({ execution_id }) => !cards.has(execution_id));
+    const gone = [...cards].filter(([id]) => !waiting.includes(id));
+    for (const [, { settle }] of gone) settle();
+    clear.disabled = gone.length === 0;
+    const fresh = stubs.filter(({ execution_id }) => !cards.has(execution_id)).slice(0, MOST_CARDS - cards.size);
     const read = ({ execution_id }) =>
       get(`${pathOf(execution_id)}/events`, { including_cursor: true, length: 1 });
     for (const [index, { events }] of (await Promise.all(fresh.map(read))).entries()) {
-      const element = await card(fresh[index], events[0].event.created.params, visit);
-      cards.set(fresh[index].execution_id, list.appendChild(element));
+      cards.set(fresh[index].execution_id, await card(fresh[index], events[0].event.created.params, visit));
+      changeSteadily(list, appendCards);
     }
     const count = UNANSWERED.reduce((sum, state) => sum + counts[state], 0);
-    empty.hidden = stubs.length > 0;
-    fill(facts, count > 0 && `${count.toLocaleString()} unanswered, longest waiting first`);
-    const mayHaveMore = stubs.length === PAGE_LENGTH && count > PAGE_LENGTH;
+    const note = (text) => h("p", { class: "card empty" }, text);
+    fill(
+      end,
+      cards.size === 0 && note("No stub waits for an answer."),
+      cards.size === MOST_CARDS && note("This page is full. Clear the answered cards to see more."),
+    );
+    fill(facts, `${count.toLocaleString()} unanswered, longest waiting first`);
+    const mayHaveMore = stubs.length >= PAGE_LENGTH && count > stubs.length && cards.size < MOST_CARDS;
     fill(pager, cursor && pageLink("Oldest"), mayHaveMore && pageLink("Newer", stubs.at(-1).created_at));
   });
-  const input = h("input", { value: ffqn_prefix, class: "wide", placeholder: "Any" });
+  const input = h("input", { value: name, class: "wide", placeholder: "Any" });
   const onsubmit = (event) => {
     event.preventDefault();
     location.hash = addressOf("stubs", null, { function: input.value.trim() });
   };
   const label = h("label", { class: "field" }, "Function", input);
-  const filter = h("form", { class: "filters", onsubmit }, label, h("button", "Filter"), facts);
-  return h("div", h("h1", "Pending stubs"), filter, empty, list, pager);
+  const clear = h("button", { type: "button", disabled: true, onclick: clearAnswered }, "Clear answered");
+  const filter = h("form", { class: "filters", onsubmit }, label, h("button", "Filter"), clear, facts);
+  return h("div", h("h1", "Pending stubs"), filter, list, end, pager);
 }

@@ -3,12 +3,12 @@ import { get, pathOf, send } from "./api.js";
 import { addressOf, attempt, fill, h } from "./dom.js";
 import { sequence } from "./fields.js";
 
-function form(functions, wanted) {
+function form(functions, wanted, visit) {
   const [place, outcome, paused] = [h("div"), h("div"), h("input", { type: "checkbox" })];
   const button = h("button", { class: "primary" }, "Submit");
   let fields;
-  // The id is kept until the form changes, so that sending again after a lost answer starts nothing twice.
-  let id;
+  // The same content keeps its id, so that sending again after a lost answer starts nothing twice.
+  const ids = new Map();
   const onchange = () => {
     const { params } = functions[select.selectedIndex];
     fields = sequence(
@@ -22,16 +22,17 @@ function form(functions, wanted) {
   const onsubmit = (event) => {
     event.preventDefault();
     attempt(button, outcome, async () => {
-      const sentId = (id ??= await get("/v1/execution-id"));
-      await send("PUT", pathOf(sentId), { ffqn: select.value, params: fields.read(), paused: paused.checked });
-      location.hash = addressOf("executions", sentId);
+      const body = { ffqn: select.value, params: fields.read(), paused: paused.checked };
+      const content = JSON.stringify(body);
+      if (!ids.has(content)) ids.set(content, await get("/v1/execution-id"));
+      await send("PUT", pathOf(ids.get(content)), body);
+      if (!visit.isOver) location.hash = addressOf("executions", ids.get(content));
     });
   };
   onchange();
   const choice = h("div", { class: "field" }, "Function", select);
   const option = h("p", h("label", paused, " Start paused"));
-  const oninput = () => (id = undefined);
-  return h("form", { onsubmit, oninput }, choice, place, option, button, outcome);
+  return h("form", { onsubmit }, choice, place, option, button, outcome);
 }
 
 export function submitPage(visit, query) {
@@ -40,7 +41,7 @@ export function submitPage(visit, query) {
     const functions = (await get("/ui/api/functions")).filter(({ kind }) => kind !== "stub");
     functions.sort((a, b) => (b.kind === "workflow") - (a.kind === "workflow"));
     const nothing = h("p", { class: "empty" }, "The active deployment has nothing to submit.");
-    fill(card, functions.length ? form(functions, query.get("function")) : nothing);
+    fill(card, functions.length ? form(functions, query.get("function"), visit) : nothing);
   });
   return h("div", h("h1", "Submit"), card);
 }

@@ -2,6 +2,7 @@
 import { Axis } from "./axis.js";
 import { extentOf, joinSetParts, memberParts } from "./bars.js";
 import { fill, h } from "./dom.js";
+import { atOnce, changeSteadily } from "./pointer.js";
 import { isOver } from "./tree.js";
 import { outcomeOf } from "./words.js";
 
@@ -32,6 +33,7 @@ export class Timeline {
   #tree;
   #currentKey;
   #hasRevealed = false;
+  #hasJustFolded = false;
   #onSelect;
 
   element = h(
@@ -55,10 +57,14 @@ export class Timeline {
     this.#view.onscroll = () => this.#draw();
     this.#view.onkeydown = (event) => this.#press(event);
     // Not a click: a refresh may replace the row between the press and the release.
-    this.#view.onpointerdown = ({ target }) => {
+    this.#view.onmousedown = ({ target, detail }) => {
       const row = this.#rows[target.closest("[data-index]")?.dataset.index];
-      if (row && (!row.bar || target.matches(".fold"))) this.#fold(row);
-      if (row) this.#choose(row);
+      if (!row || (detail > 1 && this.#hasJustFolded)) return;
+      this.#hasJustFolded = !row.bar || target.matches(".fold");
+      atOnce(() => {
+        if (this.#hasJustFolded) this.#fold(row);
+        this.#choose(row);
+      });
     };
   }
 
@@ -77,8 +83,17 @@ export class Timeline {
   }
 
   #arrange() {
-    this.#rows = this.#tree.rows(FILTERS[this.#filter.value], this.#folded);
-    this.#canvas.style.height = `${this.#rows.length * ROW_PX}px`;
+    changeSteadily(this.#canvas, () => {
+      const [before, { scrollTop }] = [this.#rows, this.#view];
+      this.#lay(this.#tree.rows(FILTERS[this.#filter.value], this.#folded), scrollTop);
+      return () => this.#lay(before, scrollTop);
+    });
+  }
+
+  #lay(rows, scrollTop) {
+    this.#rows = rows;
+    this.#canvas.style.height = `${rows.length * ROW_PX}px`;
+    if (this.#view.scrollTop !== scrollTop) this.#view.scrollTop = scrollTop;
     this.#draw();
   }
 
@@ -142,6 +157,7 @@ export class Timeline {
       "aria-selected": `${isCurrent}`,
       "aria-expanded": row.mayFold && `${!isFolded}`,
       "data-index": index,
+      "data-key": row.key,
       style: { top: `${index * ROW_PX}px` },
     };
     const indent = { paddingLeft: `${4 + Math.min(row.depth, 10) * 14}px` };

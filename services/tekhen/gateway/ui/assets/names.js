@@ -1,0 +1,16 @@
+// What a function's name means as a filter.
+import { get } from "./api.js";
+
+async function isFunction(name) {
+  if ((await get("/v1/functions")).some(({ ffqn }) => ffqn === name)) return true;
+  return (await get("/v1/executions", { function: name, show_derived: true, length: 1 })).length > 0;
+}
+
+/** Returns a reader of the query for `name`: a whole name matches only itself, and other text is a prefix. */
+export function functionFilter(name, isWhole = false) {
+  return async () => {
+    // Text that is no function's name may become one with the next deployment.
+    if (name && !isWhole) isWhole = await isFunction(name);
+    return { [isWhole ? "function" : "ffqn_prefix"]: name };
+  };
+}
