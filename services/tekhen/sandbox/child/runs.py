@@ -11,7 +11,7 @@ from msgspec import Raw, Struct, json
 from tekhen.core.catalog import Function
 from tekhen.core.formats import FORMAT, Format
 from tekhen.core.values import LOG_LEVELS, Arm, Failure, FailureKind, Result
-from tekhen.sandbox import messages
+from tekhen.sandbox import messages, parameters
 from tekhen.sandbox.child import results, utilities
 from tekhen.sandbox.child.mailbox import Answer, Call
 
@@ -173,6 +173,12 @@ class WorkflowRun(Run):
 
     def answer(self, lane: LaneServices, call: int, request: str, attached: bytes) -> Answer:
         match call:
+            case Call.JOB if self.format > 1 and (signature := self.loaded.program.signature):
+                params = parameters.for_code(signature, self._params, self._value_limit)
+                if isinstance(params, Failure):
+                    lane.end(messages.Ended(self.number, params, b"[]"))
+                    raise Halt
+                self._params = params
             case Call.YIELD:
                 resume = _ask(lane, messages.Yielded(self.number, request.encode()), messages.Resume)
                 fields = resume.responses, resume.response_count, resume.stub_answer or b"null"
