@@ -60,7 +60,7 @@ def check_views(engine, run):
     """Every view answers, and no text form passes a control character on."""
     paths = [path_of(run, view) for view in ("status", "events", "responses", "events-and-responses", "logs")]
     for path in [*paths, "/v1/executions"]:
-        query = {} if path.endswith("status") else {"length": 200}
+        query = {} if path.endswith(("status", "events-and-responses")) else {"length": 200}
         engine.get(path, **query)
         reply = engine.request("GET", path, headers={"Accept": "text/plain"}, **query)
         assert reply.status == 200, (path, reply)
