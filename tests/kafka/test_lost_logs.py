@@ -98,6 +98,7 @@ def test_a_recreated_inbox_stops_the_node_even_if_it_has_grown_past_the_stored_o
     assert node.process.wait(PATIENCE_S) == 1
     assert "truncated or recreated" in node.output
     assert "Traceback" not in node.output
+    recreate(used, "inbox")  # The node may have written to it.
     assert "partition 0 had records and is empty" in used.node().refused_start()
     topics.write(used, "inbox", *copies * 2)  # as a node might, before it notices
     topics.write(used, "submissions", {"ffqn": GREET, "params": [], "idempotency_key": "k"})
@@ -134,6 +135,7 @@ def test_both_topics_recreated_under_a_running_node_are_refused_whatever_it_stil
     activated, submitted, *_, last = topics.values(used, "inbox")
     recreate(used, "inbox", "control")
     assert node.process.wait(PATIENCE_S) == 1
+    recreate(used, "inbox")  # The node may have written to it.
     assert "inbox was truncated or recreated: it has nothing of the" in used.node().refused_start()
     topics.write(used, "inbox", submitted)
     assert "control was truncated or recreated: it has nothing of the" in refusals(used, tmp_path)

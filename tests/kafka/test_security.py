@@ -148,6 +148,16 @@ async def test_each_role_does_its_work_with_just_its_acls(secured, tmp_path):
             node.wait_until_ready()
         deployer.stop()
         assert Engine(gateway.url).run(QUADRUPLE, 3) == {"ok": 12}
+        # The processor began the inbox, but may not say so itself.
+        async with (
+            AIOKafkaConsumer(
+                "shop.control", **secured.options("worker"), auto_offset_reset="earliest"
+            ) as control,
+            asyncio.timeout(PATIENCE_S),
+        ):
+            begun = {}
+            while len(begun) < 2:
+                begun |= json.loads((await control.getone()).value).get("first_record_ms", {})
 
         async with AIOKafkaProducer(**secured.options("producer"), enable_idempotence=True) as producer:
             submission = {"ffqn": QUADRUPLE, "params": [5], "idempotency_key": "from-outside"}
