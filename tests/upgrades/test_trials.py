@@ -41,6 +41,17 @@ async def test_code_that_cannot_run_is_a_fault(monkeypatch, source, limit_s, kin
     assert cause in fault.message
 
 
+async def test_a_replay_gets_time_for_the_size_of_its_history(monkeypatch):
+    monkeypatch.setattr(replay, "TIME_LIMIT_S", 0)
+    monkeypatch.setattr(replay, "_TIME_S_PER_ENTRY", 0)
+    monkeypatch.setattr(replay, "_TIME_S_PER_BYTE", 1)
+    world, code = World(RUN), deployment("export default () => ''", "workflow")
+    workflow = replace(world.execution(RUN), ffqn=MAIN)
+    recording = recordings.record(workflow, code.functions, world.entries(RUN), [])
+    async with Sandbox() as sandbox:
+        assert (await replay.try_upgrade(sandbox, recording, code)).fault is None
+
+
 @pytest.fixture
 def world():
     world = World(RUN)

@@ -1,11 +1,11 @@
 """The endpoints that propose an event, and answer with the fold's verdict."""
 
+import time
 from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from ulid import ULID
 
 from tekhen.core import ids, intake
 from tekhen.core.events import (
@@ -23,6 +23,7 @@ from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.following import follow_result
 from tekhen.gateway.replies import Refused, message_reply, prefers_text
 from tekhen.gateway.webhooks.admission import Pass
+from tekhen.sandbox import draws
 
 # For each refusal: the status, and the words that clients match on. With None, the verdict's own message.
 _Refusals = Mapping[Code, tuple[int, str | None]]
@@ -74,7 +75,7 @@ _STUB_ANSWER = msgspec.json.Decoder(StubBody)
 
 
 def new_execution_id() -> str:
-    return f"E_{ULID()}"
+    return draws.execution_id(time.time_ns() // 1_000_000)
 
 
 async def submit(request: web.Request) -> web.StreamResponse:

@@ -10,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct, json
@@ -28,6 +29,7 @@ from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable, WorkflowLane
 
 TIME_LIMIT_S = 10.0
 _TIME_S_PER_ENTRY = 0.001
+_TIME_S_PER_BYTE = 1e-7
 _TRIES = 4
 _PAUSE_AFTER_INTERRUPTION_S = 0.05
 _KEPT_COMMANDS = 10_000
@@ -193,18 +195,24 @@ def _job(
 
 
 async def _run(sandbox: Sandbox, job: WorkflowJob) -> Replay:
-    limit_s = TIME_LIMIT_S + _TIME_S_PER_ENTRY * len(job.history)
     reason = None
     for _ in range(_TRIES):
         commands: deque[history.Command] = deque(maxlen=_KEPT_COMMANDS)
+        limit_s = TIME_LIMIT_S + _TIME_S_PER_ENTRY * len(job.history)
         lane = sandbox.start_workflow(job)
+        preview = asyncio.create_task(_preview(lane, job, commands))
         try:
-            async with asyncio.timeout(limit_s):
-                outcome = await _preview(lane, job, commands)
+            # Finding the size means reading everything, so only a slow replay pays for that.
+            if not (await asyncio.wait([preview], timeout=limit_s))[0]:
+                more_s = _TIME_S_PER_BYTE * sum(map(len, chain(job.history, job.responses)))
+                limit_s += more_s
+                await asyncio.wait_for(preview, more_s)
+            outcome = preview.result()
         except TimeoutError:
             message = f"the code took more than {limit_s:.0f} s to replay and reach its next step"
             return Replay(tuple(commands), fault=Fault("timeout", message))
         finally:
+            preview.cancel()
             lane.evict()
         if isinstance(outcome, Failure):
             return Replay(tuple(commands), outcome, _fault(outcome, _code(job.deployment, job.ffqn)))
