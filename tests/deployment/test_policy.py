@@ -53,6 +53,8 @@ def under(server=None, app=None, environ=ENVIRON):
         ("http://bücher.example:*", "http xn--bcher-kva.example 1", "https xn--bcher-kva.example 1"),
         ("*.Bücher.example", "https a.xn--bcher-kva.example 443", "https xn--bcher-kva.example 443"),
         ("10.0.*:81", "https 10.0.3.4 81", "https 10.0.3.4 443"),
+        ("10.0.*", "https 10.0.3.4 443", "https 10.0.anyone.example 443"),
+        ("10.0.0.1*", "https 10.0.0.17 443", "https 10.0.0.1.anyone.example 443"),
         ("http://0x7f.1:8", "http 127.0.0.1 8", "http localhost 8"),
         ("[0:0::1]", "https [::1] 443", "https [::2] 443"),
     ],
@@ -71,6 +73,16 @@ def test_patterns(pattern, allowed, denied):
 def test_invalid_patterns(pattern):
     with pytest.raises(InvalidPattern):
         HostPattern.parse(pattern)
+
+
+def test_the_start_of_an_address_covers_only_addresses():
+    narrower = map(HostPattern.parse, ["10.0.3.*", "10.0.3.4", "10.0.a*", "10.0.a.example"])
+    assert [HostPattern.parse("10.0.*").covers(each, "https") for each in narrower] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 HOSTS = st.text("ab", min_size=1, max_size=3)

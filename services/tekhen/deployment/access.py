@@ -11,6 +11,7 @@ SecretPlace = Literal["headers", "params", "body"]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::(.*))?", re.DOTALL)
+_ADDRESS = re.compile(r"[0-9]+\.[0-9.]*\*?")  # IPv4, or its start
 
 
 class InvalidPattern(ValueError):
@@ -46,9 +47,7 @@ class HostPattern:
     def matches(self, scheme: str, host: str, port: int) -> bool:
         if scheme not in self.schemes or self._port_under(scheme) not in ("*", port):
             return False
-        if self.host.startswith("*"):
-            return host.endswith(self.host[1:])
-        return host.startswith(self.host[:-1]) if self.host.endswith("*") else host == self.host
+        return self._takes_in(host)
 
     @property
     def schemes(self) -> tuple[str, ...]:
@@ -58,9 +57,17 @@ class HostPattern:
         """Whether this matches all that the other does under one scheme."""
         if scheme not in self.schemes or self._port_under(scheme) not in ("*", other._port_under(scheme)):
             return False
+        return self._takes_in(other.host)
+
+    def _takes_in(self, host: str) -> bool:
         if self.host.startswith("*"):
-            return other.host.endswith(self.host[1:])
-        return other.host.startswith(self.host[:-1]) if self.host.endswith("*") else other.host == self.host
+            return host.endswith(self.host[1:])
+        if not self.host.endswith("*"):
+            return host == self.host
+        # Anyone can own a name such as 10.0.example.com, so the start of an address matches only addresses.
+        if _ADDRESS.fullmatch(self.host) and not _ADDRESS.fullmatch(host):
+            return False
+        return host.startswith(self.host[:-1])
 
     def _port_under(self, scheme: str) -> int | str:
         return _DEFAULT_PORTS[scheme] if self.port is None else self.port
