@@ -201,3 +201,15 @@ def test_a_client_command_imports_none_of_the_engine(user):
     assert imported & heavy == set()
     layers = {name for name in imported if name.startswith("tekhen.") and not name.startswith("tekhen.cli")}
     assert layers == {"tekhen.gateway", "tekhen.gateway.text_forms", "tekhen.http_client", "tekhen.tokens"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_list_that_is_cut_says_so(user, flags):
+    listing = ("execution", "list", "-e", finished(user, "flows.spread", 2), "--show-derived", *flags)
+    assert "Only the newest 2 are listed" in user.run(*listing, "--limit", 2).stderr
+    assert user.run(*listing, "--limit", 3).stderr == ""
+
+
+def test_an_export_is_as_private_as_the_data_folder(user):
+    user.shell(f"umask 022; tekhen execution export {finished(user, 'flows.spread', 1)} -o run.json")
+    assert (user.home / "run.json").stat().st_mode & 0o777 == 0o600

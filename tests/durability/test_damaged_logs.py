@@ -115,3 +115,10 @@ def test_more_tables_than_the_process_may_open(server, engine, early, account):
     for each in engines:
         assert {run: each.result(run)["ok"] for run in runs} == runs
         assert each.run(ECHO, "more") == {"ok": "more"}
+
+
+def test_a_server_that_is_given_a_database_says_where_history_really_is(server):
+    server.env["OBELISK__DATABASE__POSTGRES__PASSWORD"] = "never-shown"
+    server.start("--empty")
+    assert f"database has no effect: all history is in {server.data_dir}" in server.output
+    assert "never-shown" not in server.output

@@ -150,6 +150,11 @@ def serve(
     start_logging(console.level if console.enabled else "off", as_json=console.style == "json")
     if setup.settings.log.file is not None and setup.settings.log.file.enabled:
         _lifecycle.warning("log.file has no effect: send standard error to a file instead")
+    if setup.settings.database and not setup.settings.kafka.brokers:
+        _lifecycle.warning(
+            "database has no effect: all history is in %s. Put that on a lasting disk, or give --data-dir",
+            setup.server_data_dir,
+        )
     deployment = setup.load(setup.manifest, may_be_stored=not erase) if setup.manifest else None
     if empty:
         deployment = verification.verify(Package(""), setup.options)

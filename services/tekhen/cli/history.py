@@ -1,6 +1,7 @@
 """`execution`: the verbs that list what has happened."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import click
@@ -45,9 +46,9 @@ def list_executions(
     """List executions, newest first."""
     with connect() as client:
         is_whole = ffqn is not None and client.is_function(ffqn)
-        executions = client.pages(
+        pages = client.pages(
             "/executions",
-            limit=limit,
+            limit=limit + 1,
             key="execution_id",
             function=ffqn if is_whole else None,
             ffqn_prefix=ffqn,
@@ -56,10 +57,12 @@ def list_executions(
             hide_finished=hide_finished,
         )
         if as_json:
-            say_json(list(executions))
-            return
-        for execution in executions:
-            say(text_forms.execution_line(execution))
+            say_json(list(islice(pages, limit)))
+        else:
+            for execution in islice(pages, limit):
+                say(text_forms.execution_line(execution))
+        if next(pages, None) is not None:
+            note(f"Only the newest {limit} are listed; raise --limit for more.")
 
 
 @click.command()

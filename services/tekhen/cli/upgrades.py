@@ -1,6 +1,7 @@
 """The verbs that replay workflows. Those that do so in this process import the engine only once called."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -142,6 +143,7 @@ def export(execution_id: str, output: str | None) -> None:
     with connect(execution_id) as client:
         recording = history_files.fetch(client, execution_id)
     output = output or re.sub("[:/]", "-", execution_id)[:_FILE_NAME_CHARS] + ".json"
+    os.umask(0o077)  # It holds parameters and results, which in the data folder only this account can read.
     with click.open_file(output, "wb", atomic=output != "-") as file:
         file.writelines(history_files.lines(recording))
     if output != "-":

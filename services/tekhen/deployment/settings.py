@@ -266,10 +266,11 @@ class Settings(PolicyKeys, frozen=True):
     allow_exec_activities: ExecGate | None = None
     max_deployment_file_bytes: Bytes | None = None
     obelisk_version: str | None = field(default=None, name="obelisk-version")
+    database: bool = False  # only whether one is named
 
 
 # Dropped unread, since they may hold passwords.
-_WITHOUT_EFFECT = ("database", "wasm", "v8", "webui", "otlp", "timers_watcher", "cancel_watcher")
+_WITHOUT_EFFECT = ("wasm", "v8", "webui", "otlp", "timers_watcher", "cancel_watcher")
 
 # Variables and flags that stand for a key. A later one wins.
 _SHORTHANDS = {
@@ -323,6 +324,7 @@ def read_settings(
         _override(document, ["api", "token"], "OBELISK_API_TOKEN", environ["OBELISK_API_TOKEN"])
     for name in _WITHOUT_EFFECT:
         document.values.pop(name, None)
+    document.values["database"] = "database" in document.values
     settings = _respelled(document, read_table(document, Settings))
     _check(document, settings)
     if document.mistakes:
