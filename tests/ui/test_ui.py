@@ -258,8 +258,9 @@ def test_on_kafka_behind_a_gateway_that_owns_nothing(stranger, tmp_path, bank, b
     page, manifest = stranger, shop(bank.url).write(tmp_path / "app")
     with Cluster(tmp_path, broker.address, partitions=2) as cluster:
         cluster.node("processor,worker").start("-d", manifest)
-        gateway = cluster.node("gateway").start()
-        page.goto(printed_link(gateway.output))
+        gateway = cluster.node("gateway")
+        gateway.on_terminal = True
+        page.goto(printed_link(gateway.start().output))
         expect(page.locator(".counts")).to_contain_text("0 All")
         visit(page, f"executions/{Engine(gateway.url).submit(ORDER, 'jug', 1)}")
         expect(page.get_by_role("status")).to_contain_text("someone to answer")

@@ -42,7 +42,7 @@ function signInPage() {
       h("h1", "Sign in"),
       h(
         "p",
-        "Open the link that the server printed when it started, or give an API token, such as the startup token beside it.",
+        "Give an API token. At its start, the server prints one on a terminal, and otherwise names the file that has it.",
       ),
       fault && h("p", { class: "bad" }, fault),
       h("label", { class: "field" }, "API token", input),
