@@ -319,7 +319,9 @@ def test_an_ordinary_workflow_cannot_be_cancelled(engine):
 
 
 SPIN = APP.activity(
-    "t:cast/work.spin", "export default () => { for (;;); }", exec={"lock_expiry": {"hours": 1}}
+    "t:cast/work.spin",
+    "export default () => { console.log('began'); for (;;); }",
+    exec={"lock_expiry": {"hours": 1}},
 )
 SPINNING_FLOW = APP.flow("spin-cancellable", "try { for (;;); } finally { call(ECHO, ['finally']); }")
 
@@ -327,6 +329,8 @@ SPINNING_FLOW = APP.flow("spin-cancellable", "try { for (;;); } finally { call(E
 @pytest.mark.parametrize("ffqn", [HANG, SPIN, SPINNING_FLOW])
 def test_running_code_is_stopped_and_not_retried(engine, ffqn):
     run = engine.wait_for(engine.submit(ffqn), "locked")
+    if ffqn == SPIN:  # An activity is locked before its code begins.
+        eventually(lambda: engine.logs(run))
     assert engine.cancel(run).status == 200
     assert kind_of(engine, run) == "cancelled"
     assert engine.event_names(run) == ["created", "locked", "cancellation_requested", "finished"]

@@ -107,7 +107,8 @@ def test_an_interrupted_attempt_spends_no_retry(server, engine, end):
 
 def test_no_sandbox_outlives_a_server_killed_while_code_runs(server, engine):
     engine.wait_for(engine.submit(SPIN), "locked")
-    engine.wait_for(engine.submit(HANG), "locked")
+    hanging = engine.submit(HANG)
+    eventually(lambda: engine.logs(hanging))
     assert kill_and_check_for_orphans(server) >= 2
 
 

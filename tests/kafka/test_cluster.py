@@ -3,14 +3,12 @@
 import json
 import re
 import signal
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tekhen.worker.slots import _BRIEF_S
 from tests.harness import topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
@@ -34,6 +32,12 @@ def app(version="first"):
         {"url": "string"},
         allowed_host=LOOPBACK,
         exec={"lock_expiry": {"minutes": 5}},
+    )
+    # It is never brief, so a worker that has locked as many as it has slots is full.
+    built.activity(
+        "t:c/work.block",
+        "export default () => new Promise((resolve) => setTimeout(resolve, 1e6))",
+        exec={"lock_expiry": {"hours": 1}},
     )
     built.stub("t:c/person.reply")
     built.workflow("t:c/flow.ask", "export default () => obelisk.call('t:c/person.reply', [])")
@@ -86,7 +90,8 @@ def test_a_fan_out_is_spread_over_the_workers_and_nothing_runs_twice(split):
 def test_a_slow_activity_delays_no_other_and_a_cancellation_stops_it(split):
     engine = split.engine
     with MockHttp(hanging_unless_quick) as mock:
-        slow = engine.wait_for(engine.submit("t:c/work.call", f"{mock.url}/hang"), "locked")
+        slow = engine.submit("t:c/work.call", f"{mock.url}/hang")
+        eventually(lambda: mock.requests, "its code to run")
         assert engine.run("t:c/flow.fan-out", mock.url, 20) == {"ok": "done"}
         assert engine.cancel(slow).status == 200
         assert failure_of(engine.result(slow))["kind"] == "cancelled"
@@ -96,12 +101,9 @@ def test_a_slow_activity_delays_no_other_and_a_cancellation_stops_it(split):
 def test_a_queued_activity_that_is_cancelled_never_starts(split):
     engine = split.engine
     with MockHttp(hanging_unless_quick) as mock:
-        blockers = [engine.submit("t:c/work.call", f"{mock.url}/hang") for _ in range(2 * SLOTS)]
+        blockers = [engine.submit("t:c/work.block") for _ in range(2 * SLOTS)]
         for blocker in blockers:
             engine.wait_for(blocker, "locked")
-        # A worker counts as full only once its attempts run, and have turned out not to be brief.
-        eventually(lambda: len(mock.requests) >= len(blockers))
-        time.sleep(2 * _BRIEF_S)
         queued = engine.submit("t:c/work.call", f"{mock.url}/queued")
         for activity in (queued, *blockers):
             assert engine.cancel(activity).status == 200

@@ -74,6 +74,14 @@ def test_a_flood_of_brief_attempts_does_not_keep_out_another_function(monkeypatc
     assert ended_s[401] < ended_s[100]
 
 
+async def test_an_attempt_that_was_cut_short_does_not_make_its_function_brief():
+    slots = Slots(v8=1, process=None)
+    slot = slots.take_now(Offer("1", 0, "a"))
+    await slots.in_turn(slot, lambda: asyncio.sleep(0, Interrupted("cancelled")))
+    slots.free(slot)
+    assert slots.take_now(Offer("2", 0, "a")) and not slots.has_room
+
+
 def test_attempts_behind_one_that_turned_out_long_are_handed_back_and_no_more_are_started(monkeypatch):
     _, endings, ended_s = simulate(1, [("a", 0.001), ("a", 60), *[("a", 0.001)] * 10], monkeypatch)
     handed_back = Interrupted("its worker had no room for it")

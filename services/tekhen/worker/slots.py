@@ -92,12 +92,15 @@ class Slots:
         if not await self._take_turn(self._turns):
             return NO_ROOM
         self._began_s[slot] = time.monotonic()
+        ending = None
         try:
-            return await code()
+            ending = await code()
+            return ending
         finally:
             self._turns.release()
             self._charge_for_long_attempts()
-            if self._began_s.pop(slot, None) is not None:
+            has_run_to_its_end = ending is not None and not isinstance(ending, Interrupted)
+            if self._began_s.pop(slot, None) is not None and has_run_to_its_end:
                 self._brief.add(slot.offer.ffqn)
 
     def _charge_for_long_attempts(self) -> None:
