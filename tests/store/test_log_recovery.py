@@ -171,3 +171,14 @@ def test_a_copy_goes_on_when_the_tables_that_it_reads_are_merged(tmp_path, monke
         monkeypatch.setattr(LogRocks, "write", write_during_a_merge)
         assert copy_log(tmp_path / "log", tmp_path / "copy") == 100
     assert rows_in(tmp_path / "copy") == [row(offset, 10) for offset in range(100)]
+
+
+def test_a_damaged_table_is_refused_when_it_is_read(tmp_path):
+    with closing(LogRocks(tmp_path / "log")) as rocks:
+        rocks.write(layout.row_of("inbox-0", Record(offset, 0, os.urandom(1000))) for offset in range(100))
+        rocks.sync()
+    zero_page(next((tmp_path / "log").glob("*.sst")), 10 * PAGE)
+    with pytest.raises(StorageError, match=r"is damaged.*Restore a backup"):
+        copy_log(tmp_path / "log", tmp_path / "copy")
+    with closing(EmbeddedLog(tmp_path / "log")) as log, pytest.raises(StorageError, match="restore a backup"):
+        log.inbox(0).peek(0, 100)

@@ -33,7 +33,10 @@ _FEWEST_OPEN_FILES, _MOST_OPEN_FILES = 20, 4096
 
 class Damaged(StorageError):
     def __init__(self, folder: Path, cause: str) -> None:
-        super().__init__(f"{folder} is damaged: {cause}")
+        super().__init__(
+            f"{folder} is damaged: {cause}. If it lies in state/, delete it to have it rebuilt. "
+            "If it is log/, restore a backup"
+        )
         self.cause = cause
 
 
