@@ -158,7 +158,7 @@ def test_parameters_stub_answers_and_metadata_over_rest(engine):
         assert engine.answer(f"{waiting}.o:1-ask_1", ok=PLAIN | fields).status == 200
         assert read_shown(engine.result(waiting)["ok"]) == as_shown(fields)
     check_views(engine, run)
-    assert read_shown(engine.run(app.SHOWS[0], PLAIN | {"real": -0.0})["ok"])["real"] == "-0"
+    assert read_shown(engine.run(app.SHOWS[0], PLAIN | {"real": -0.0})["ok"])["real"] == 0
 
 
 def test_lone_surrogates_over_rest_are_refused_by_name(engine):
