@@ -30,7 +30,7 @@ class Execution(Struct, array_like=True):
     deployment_id: str
     component_digest: str
     value_limit: int
-    created_us: int  # unique in the cluster, so it can serve as a paging cursor
+    created_us: int  # the paging cursor: unique in the cluster, unless the clock has stepped back
     first_scheduled_us: int
     scheduled_us: int
     format: Format  # as in `history.Created`
