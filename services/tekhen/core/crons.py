@@ -66,10 +66,11 @@ def _create(tree: Tree, event: Activated, cron: Cron) -> Execution:
 def _bring_back(tree: Tree, event: Activated, cron: Cron, driver: Execution) -> None:
     """What fell due while its entry was not deployed does not fire."""
     first_us = tree.instant_us(When(at_ms=event.first_occurrences_ms.get(cron.name)))
-    if first_us <= driver.fired_us:  # The log has fired that one already.
-        first_us = driver.scheduled_us
+    set_us = event.activated_ms * 1000
+    if first_us == driver.fired_us:  # It fired while the activation was on its way.
+        first_us, set_us = driver.scheduled_us, driver.timer_set_us
     tree.record(driver, history.Unlocked("its entry is deployed again", first_us))
-    tree.make_pending(driver, first_us, set_us=event.activated_ms * 1000)
+    tree.make_pending(driver, first_us, set_us=set_us)
 
 
 def _ask_to_take_over(tree: Tree, driver: Execution, predecessor_id: str, control_offset: int) -> None:
