@@ -1,6 +1,7 @@
 """The server's side of activity and webhook runs, and of what they ask of their host."""
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -15,6 +16,7 @@ from tekhen.sandbox.jobs import (
     HostError,
     HttpRequest,
     HttpResponse,
+    Permit,
     WebhookJob,
 )
 from tekhen.sandbox.linking import LinkError
@@ -157,6 +159,7 @@ class ActivityAttempt(_Attempt[Ending]):
             value_limit=job.value_limit,
             env=dict(job.env),
             time_limit_ms=job.time_limit_ms,
+            begin_by_s=job.permit.expires_s if job.permit else math.inf,
         )
         try:
             return await self._run(placement, (catalog, program), start)
@@ -166,6 +169,8 @@ class ActivityAttempt(_Attempt[Ending]):
 
     def receive(self, report: messages.Report) -> None:
         match report:
+            case messages.Delayed() if self._job.permit and not self._ending.done():
+                self._spawn(self._renew(self._job.permit))
             case messages.Running() if self._time_limit is None and not self._ending.done():
                 loop = asyncio.get_running_loop()
                 self._time_limit = loop.call_later(self._job.time_limit_ms / 1000, self._end, TimedOut())
@@ -175,6 +180,12 @@ class ActivityAttempt(_Attempt[Ending]):
                 self._end(Returned(report.result))
             case _:
                 super().receive(report)
+
+    async def _renew(self, permit: Permit) -> None:
+        if refusal := await permit.renew():
+            self._end(refusal)
+        else:
+            self._placement.reply(self._stay, messages.Answered(self._stay.number, ""))
 
 
 class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):

@@ -91,6 +91,7 @@ class StartActivity(_Message, frozen=True):
     value_limit: int
     env: dict[str, str]
     time_limit_ms: int
+    begin_by_s: float  # by `time.monotonic`; any later, it reports `Delayed`
 
 
 class StartWebhook(_Message, frozen=True):
@@ -147,6 +148,12 @@ ToChild = Catalog | Program | Forget | Start | StartCheck | Reply | Stop
 
 class Ready(_Message, frozen=True):
     pass
+
+
+class Delayed(_Message, frozen=True):
+    """An activity has had to wait for a process or a lane. Its code does not begin until `Answered`."""
+
+    run: int
 
 
 class Running(_Message, frozen=True):
@@ -239,7 +246,7 @@ class Stuck(_Message, frozen=True):
 
 HostRequest = FetchWanted | FetchAborted | CallWanted
 Last = Ended | Responded | OutOfMemory | Checked
-Report = Running | Waiting | Logged | ChunkWanted | Yielded | HostRequest | Last
+Report = Delayed | Running | Waiting | Logged | ChunkWanted | Yielded | HostRequest | Last
 ToParent = Ready | Report | Stopped | Stuck
 
 # How a process says that it gave up because its runs together held too much memory.

@@ -104,8 +104,11 @@ class ActivityRun(_LiveRun):
     def __init__(self, start: messages.StartActivity, loaded: LoadedProgram) -> None:
         super().__init__(start, loaded, start.params)
         self._time_limit_ms = start.time_limit_ms
+        self._begin_by_s = start.begin_by_s
 
     def _begin(self, lane: LaneServices) -> dict[str, object]:
+        if time.monotonic() > self._begin_by_s:
+            lane.wait(messages.Delayed(self.number))
         return super()._begin(lane) | {"deadline_ms": time.monotonic() * 1000 + self._time_limit_ms}
 
 
