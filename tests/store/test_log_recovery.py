@@ -162,9 +162,11 @@ def test_a_copy_goes_on_when_the_tables_that_it_reads_are_merged(tmp_path, monke
             write(copy, rows)
             if rows and not merges:
                 merges.append(True)
-                add(100)
-                writer.put(*row(0, 10))
+                tables = set((tmp_path / "log").glob("*.sst"))
+                for offset in range(101):
+                    writer.put(*row(offset, 10))
                 writer.compact_range(None, None)
+                assert not any(table.exists() for table in tables)
 
         monkeypatch.setattr("tekhen.log.rocks._MOST_OPEN_FILES", 20)
         monkeypatch.setattr(copying, "_BATCH_BYTES", 1)
