@@ -2,15 +2,17 @@
 
 import asyncio
 import math
-import signal
+import threading
 from dataclasses import replace
 
 from tekhen.core.events import Interrupted
+from tekhen.processor import leases
 from tekhen.sandbox.supervisor import Sandbox
+from tekhen.testing import Engine
+from tekhen.worker import attempt
 from tests.harness.app import App
-from tests.harness.engine import Engine, failure_of
-from tests.harness.server import Server
-from tests.sandbox.running import activity, run, sandbox_processes, text
+from tests.harness.waiting import PATIENCE_S
+from tests.sandbox.running import activity, run, text
 
 CANCELLED = Interrupted("cancelled")
 SOURCE = "console.log('began'); export default () => 'done'"
@@ -39,19 +41,22 @@ async def test_only_an_expired_permit_is_renewed_and_a_refusal_keeps_even_the_mo
             assert (outcome, len(lines), permit.renewals) == expected
 
 
-def test_activities_that_are_cancelled_while_their_sandbox_stalls_never_begin(tmp_path):
-    app = App()
-    work = app.activity("t:p/work.do", "export default () => { console.log('began'); return 'done'; }")
-    with Server(tmp_path, "-d", app.write(tmp_path / "app")) as server:
-        engine = Engine(server.start().url)
-        assert engine.run(work) == {"ok": "done"}
-        (sandbox,) = sandbox_processes("activity", server.process.pid)
-        sandbox.send_signal(signal.SIGSTOP)
+def test_a_node_tells_its_own_worker_of_a_cancellation_without_waiting_for_a_lease(tmp_path, monkeypatch):
+    """On the embedded log, that is all that a permit goes by."""
+    monkeypatch.setattr(attempt, "_SHORT_ATTEMPT_S", 3600)
+    monkeypatch.setattr(leases, "_SWEEP_S", 3600)
+    app, began, stopped = App(), threading.Event(), threading.Event()
+    work = app.activity("t:p/work.do", "export default () => 'done'")
+
+    async def hang():
+        began.set()
         try:
-            kept, *cancelled = (engine.wait_for(engine.submit(work), "locked") for _ in range(6))
-            assert [engine.cancel(each).status for each in cancelled] == [200] * 5
+            await asyncio.Event().wait()
         finally:
-            sandbox.send_signal(signal.SIGCONT)
-        assert engine.result(kept) == {"ok": "done"}
-        for each in cancelled:
-            assert (failure_of(engine.result(each))["kind"], engine.logs(each)) == ("cancelled", [])
+            stopped.set()
+
+    with Engine(app.write(tmp_path / "app"), tmp_path / "data", activities={work: hang}) as engine:
+        running = engine.submit(work)
+        assert began.wait(PATIENCE_S)
+        engine.cancel(running)
+        assert stopped.wait(PATIENCE_S / 4)
