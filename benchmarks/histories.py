@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from ulid import ULID
 
@@ -16,6 +17,9 @@ from tekhen.log.embedded import EmbeddedLog
 CHAIN = "bench:scaling/flow.chain"
 NAP = "bench:scaling/flow.nap"
 INCREMENT = "bench:scaling/work.increment"
+READ_PAGES = "bench:scaling/flow.read-pages"
+PAGE = "bench:scaling/work.page"
+PAGE_CHARS = 500_000
 _A_DAY = When(in_ms=86_400_000)
 _EXECUTOR_ID = f"Exr_{ULID()}"
 _BATCH = 10_000
@@ -47,21 +51,47 @@ def chain(
     stay = _new_run()
     yield events.Submitted(workflow_id, CHAIN, f"[{steps}]")
     for step in range(1, steps + 1):
-        name, attempt = f"o:{step}-increment", _new_run()
-        child_id = ids.child_id(workflow_id, name, 1)
-        commands = (
-            history.JoinSetCreate(name),
-            history.ChildRequest(name, 1, INCREMENT, f"[{step - 1}]"),
-            history.JoinNext(name, INCREMENT),
-        )
-        yield events.Decided(workflow_id, _digest(step - 1), _digest(step), stay, deployment_id, commands)
-        if paused and step == steps:
-            yield events.PauseRequested(workflow_id)
-        yield events.AttemptStarted(child_id, 0, attempt)
-        yield events.AttemptEnded(child_id, attempt.run_id, events.Returned(Ok(str(step), "u32")))
+        call = _Call(step, INCREMENT, f"[{step - 1}]", Ok(str(step), "u32"))
+        yield from _called(deployment_id, workflow_id, stay, call, pauses=paused and step == steps)
     if not paused:
         result = Ok(str(steps), "u32")
         yield events.Decided(workflow_id, _digest(steps), _digest(steps + 1), stay, deployment_id, (), result)
+
+
+def pages_read(deployment_id: str, workflow_id: str, pages: int) -> Iterator[events.Event]:
+    """It is paused with nothing left to do but return."""
+    stay, page = _new_run(), Ok(f'"{"x" * PAGE_CHARS}"', "string")
+    yield events.Submitted(workflow_id, READ_PAGES, f"[{pages}]")
+    for step in range(1, pages + 1):
+        yield from _called(
+            deployment_id, workflow_id, stay, _Call(step, PAGE, "[]", page), pauses=step == pages
+        )
+
+
+class _Call(NamedTuple):
+    step: int
+    ffqn: str
+    params: str
+    result: Ok
+
+
+def _called(
+    deployment_id: str, workflow_id: str, stay: Run, call: _Call, *, pauses: bool
+) -> Iterator[events.Event]:
+    name, attempt = f"o:{call.step}-{call.ffqn.rpartition('.')[2]}", _new_run()
+    child_id = ids.child_id(workflow_id, name, 1)
+    commands = (
+        history.JoinSetCreate(name),
+        history.ChildRequest(name, 1, call.ffqn, call.params),
+        history.JoinNext(name, call.ffqn),
+    )
+    yield events.Decided(
+        workflow_id, _digest(call.step - 1), _digest(call.step), stay, deployment_id, commands
+    )
+    if pauses:
+        yield events.PauseRequested(workflow_id)
+    yield events.AttemptStarted(child_id, 0, attempt)
+    yield events.AttemptEnded(child_id, attempt.run_id, events.Returned(call.result))
 
 
 def _digest(decisions: int) -> str:

@@ -90,6 +90,13 @@ async def report_refold(count: int) -> bool:
     return _judge(f"{line}: {rate:,.0f} a second", rate >= 10_000, "at least 10,000")
 
 
+async def _resume(server: Server, workflow_id: str, expected: int) -> None:
+    async with server.http.put(f"/v1/executions/{workflow_id}/unpause"):
+        result = await server.get(f"/v1/executions/{workflow_id}", follow="true")
+    if result != {"ok": expected}:
+        raise RuntimeError(f"the resumed workflow gave {result}")
+
+
 async def report_resume(steps: int) -> bool:
     """From unpausing a workflow that no lane holds, to its result."""
     workflow_ids = [histories.new_id() for _ in range(_ROUNDS)]
@@ -98,20 +105,43 @@ async def report_resume(steps: int) -> bool:
         for workflow_id in workflow_ids:
             yield from histories.chain(deployment_id, workflow_id, steps, paused=True)
 
-    async def resume(path: str) -> None:
-        async with server.http.put(f"{path}/unpause"):
-            result = await server.get(path, follow="true")
-        if result != {"ok": steps}:
-            raise RuntimeError(f"the resumed workflow gave {result}")
-
     async with filled(chains) as store:
         async with server_in(store.folder) as server:  # The next one has none of the history in memory.
             await server.has_any("paused")
         async with server_in(store.folder) as server:
             await server.submit(histories.CHAIN, 3, follow=True)
-            times_s = [await _seconds(resume(f"/v1/executions/{each}")) for each in workflow_ids]
+            times_s = [await _seconds(_resume(server, each, steps)) for each in workflow_ids]
     took_s = statistics.median(times_s)
     return _judge(f"resuming {steps:,} steps: {took_s:.2f} s", took_s < 0.5, "under 0.5")
+
+
+async def _peak_mb(pages: int) -> float:
+    """Of the server and its sandboxes, while ten workflows that have read so many pages resume together."""
+    workflow_ids = [histories.new_id() for _ in range(10)]
+
+    def readers(deployment_id: str) -> Iterator[Event]:
+        for workflow_id in workflow_ids:
+            yield from histories.pages_read(deployment_id, workflow_id, pages)
+
+    async with filled(readers) as store:
+        async with server_in(store.folder) as server:  # The next one has nothing to fold.
+            await server.has_any("paused")
+        async with server_in(store.folder) as server:
+            resumed = asyncio.gather(
+                *(_resume(server, each, pages * histories.PAGE_CHARS) for each in workflow_ids)
+            )
+            peak_mb = 0.0
+            while not resumed.done():
+                await asyncio.wait([resumed], timeout=0.1)
+                peak_mb = max(peak_mb, server.pss_mb())
+            await resumed
+    return peak_mb
+
+
+async def report_memory(few: int, many: int) -> bool:
+    few_mb, many_mb = await _peak_mb(few), await _peak_mb(many)
+    line = f"memory to resume: {few_mb:.0f} MB with {few:,} pages each, {many_mb:.0f} MB with {many:,}"
+    return _judge(f"{line}, ratio {many_mb / few_mb:.2f}", many_mb <= 1.5 * few_mb, "at most 1.5")
 
 
 def _stored(count: int, deployment_id: str) -> Iterator[Event]:
@@ -186,7 +216,7 @@ def _judge(line: str, is_met: bool, target: str) -> bool:
     return is_met
 
 
-_PARTS = ("restart", "growth", "refold", "resume", "cli")
+_PARTS = ("restart", "growth", "refold", "resume", "memory", "cli")
 
 
 @click.command(help=__doc__)
@@ -203,6 +233,7 @@ def main(scale: float, only: tuple[str, ...]) -> None:
         ),
         "refold": partial(report_refold, scaled(10_000)),
         "resume": partial(report_resume, scaled(20_000)),
+        "memory": partial(report_memory, scaled(75), scaled(300)),
         "cli": partial(report_cli),
     }
     met = [asyncio.run(parts[name]()) for name in only or _PARTS]

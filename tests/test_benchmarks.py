@@ -40,6 +40,7 @@ def test_the_large_benchmark_reports_every_figure():
         "submit",
         "refold of 23 events",
         "resuming 4 steps",
+        "memory to resume",
         "tekhen execution list",
     ]
     assert "list, state" in names

@@ -1,0 +1,1 @@
+export default () => "x".repeat(500_000);
