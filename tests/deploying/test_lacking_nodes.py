@@ -1,5 +1,9 @@
 """A node takes only the work that it has the variables and secrets for."""
 
+from types import SimpleNamespace
+
+from tekhen.log.kafka.offers import TopicOffers
+from tekhen.log.protocol import Offer
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
@@ -27,7 +31,9 @@ def test_in_a_cluster_the_others_take_what_a_node_leaves(tmp_path, broker):
         code = "export default () => new Response(typeof process.env.PAY_KEY)"
         app.table("webhook_endpoint_js", name=path, content=code, routes=[f"/{path}"], **keys)
 
-    with Cluster(tmp_path, broker.address, env={"OBELISK__ALLOW_EXEC_ACTIVITIES": "true"}) as cluster:
+    with Cluster(
+        tmp_path, broker.address, partitions=2, env={"OBELISK__ALLOW_EXEC_ACTIVITIES": "true"}
+    ) as cluster:
         lacking = cluster.node(env={"OBELISK__EXTERNAL__LISTENING_ADDR": f"127.0.0.1:{free_port()}"}).start()
         manifest = app.write(tmp_path / "app")
         cluster.node("gateway", NEEDED).start("-d", manifest).stop()
@@ -46,6 +52,15 @@ def test_in_a_cluster_the_others_take_what_a_node_leaves(tmp_path, broker):
         cluster.node("worker", NEEDED).start()
         results = [engine.result(run) for run in runs]
         assert results == [{"ok": "string"}, {"ok": "north"}, {"ok": 1}, {"ok": "string"}]
+
+
+async def test_an_offers_repeats_reach_every_partition_in_turn():
+    offers, reached = TopicOffers(SimpleNamespace(topic=str), 12, 0), []
+    for repeat in range(1, 13):
+        offers.put(Offer("another", 0, PLAIN))
+        offers.put(Offer("left", 0, SECRET), repeat=repeat)
+        reached.append(offers._unsent["left"].partition)
+    assert sorted(reached) == list(range(12))
 
 
 def test_old_code_waits_for_its_secret_and_holds_up_no_newer_code(tmp_path):

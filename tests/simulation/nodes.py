@@ -138,7 +138,7 @@ class Node:
     def inbox(self, partition):
         return self._inboxes[partition]
 
-    def put(self, offer, is_repeat=False):
+    def put(self, offer, repeat=0):
         if self.connected.is_set():
             self.world.send_offer(offer)
 

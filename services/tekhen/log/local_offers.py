@@ -16,7 +16,7 @@ class LocalOffers:
     def __len__(self) -> int:
         return sum(map(len, self._by_function.values()))
 
-    def put(self, offer: Offer, *, is_repeat: bool = False) -> None:
+    def put(self, offer: Offer, *, repeat: int = 0) -> None:
         self._by_function.setdefault(offer.ffqn, OrderedDict())[offer.id] = offer
         self._has_offers.set()
 

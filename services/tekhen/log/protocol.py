@@ -78,8 +78,8 @@ class Offer(Struct, frozen=True):
 
 
 class Offers(Protocol):
-    def put(self, offer: Offer, *, is_repeat: bool = False) -> None:
-        """Repeats must not all go to one worker, which may be unable to start it."""
+    def put(self, offer: Offer, *, repeat: int = 0) -> None:
+        """Its repeats, counted from 1, must reach every worker in turn: some may be unable to start it."""
 
     async def take(self) -> Offer:
         """Waits for the next offer. A worker calls this only when it has room."""

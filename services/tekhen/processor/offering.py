@@ -19,6 +19,7 @@ class _Out:
     offer: Offer
     sent_at: float
     patience_s: float = _FIRST_REPEAT_S
+    repeats: int = 0
 
 
 @dataclass
@@ -80,6 +81,7 @@ class Offering:
                 for out in function.out.values():
                     if now - out.sent_at >= out.patience_s:
                         out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)
-                        self._offers.put(out.offer, is_repeat=True)
+                        out.repeats += 1
+                        self._offers.put(out.offer, repeat=out.repeats)
             if not self._functions:
                 self._has_offers_out.clear()

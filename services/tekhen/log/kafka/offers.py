@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-import random
+import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -37,10 +37,10 @@ class TopicOffers:
         self._received = LocalOffers()
         self._receiving: asyncio.Task[object] | None = None
 
-    def put(self, offer: Offer, *, is_repeat: bool = False) -> None:
-        # In turns, as many repeats as there are partitions would each go the same way every time.
-        partition = random.randrange(self._partitions) if is_repeat else next(self._turns)
-        self._unsent[offer.id] = Outgoing(json.encode(offer), partition)
+    def put(self, offer: Offer, *, repeat: int = 0) -> None:
+        # Each offer's repeats take turns of their own, so none keeps missing the worker that can start it.
+        turn = zlib.crc32(offer.id.encode()) + repeat if repeat else next(self._turns)
+        self._unsent[offer.id] = Outgoing(json.encode(offer), turn % self._partitions)
         self._has_unsent.set()
 
     async def take(self) -> Offer:
