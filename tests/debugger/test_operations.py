@@ -83,7 +83,7 @@ def test_labels_are_bounded(embedded):
         embedded.engine.request("GET", f"/no-such-path-{number}")
     assert metric(embedded.server, "http_request_seconds_count", route="other", status="404") == 3
 
-    rows = [Execution("E", f"a:b/c.f{number}", "stub", "", "", 1, 0, 0, 0) for number in range(1000)]
+    rows = [Execution("E", f"a:b/c.f{number}", "stub", "", "", 1, 0, 0, 0, 2) for number in range(1000)]
     observer = Observer()
     observer.committed(None, Committed(executions=rows, earlier=[None] * len(rows)))
     assert len(observer.functions) == FUNCTIONS_COUNTED + 1

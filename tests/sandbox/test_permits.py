@@ -5,10 +5,13 @@ import math
 import threading
 from dataclasses import replace
 
+import pytest
+
 from tekhen.core.events import Interrupted
 from tekhen.processor import leases
 from tekhen.sandbox.supervisor import Sandbox
-from tekhen.testing import Engine
+from tekhen.testing.engine import Engine
+from tekhen.testing.errors import Failed
 from tekhen.worker import attempt
 from tests.harness.app import App
 from tests.harness.waiting import PATIENCE_S
@@ -45,18 +48,16 @@ def test_a_node_tells_its_own_worker_of_a_cancellation_without_waiting_for_a_lea
     """On the embedded log, that is all that a permit goes by."""
     monkeypatch.setattr(attempt, "_SHORT_ATTEMPT_S", 3600)
     monkeypatch.setattr(leases, "_SWEEP_S", 3600)
-    app, began, stopped = App(), threading.Event(), threading.Event()
+    app, began = App(), threading.Event()
     work = app.activity("t:p/work.do", "export default () => 'done'")
 
-    async def hang():
+    def hang():
         began.set()
-        try:
-            await asyncio.Event().wait()
-        finally:
-            stopped.set()
+        threading.Event().wait()
 
     with Engine(app.write(tmp_path / "app"), tmp_path / "data", activities={work: hang}) as engine:
         running = engine.submit(work)
         assert began.wait(PATIENCE_S)
         engine.cancel(running)
-        assert stopped.wait(PATIENCE_S / 4)
+        with pytest.raises(Failed, match="cancelled"):
+            engine.result(running)
