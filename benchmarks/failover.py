@@ -17,7 +17,7 @@ import click
 import psutil
 from ulid import ULID
 
-from tekhen.core.ids import partition_of
+from tekhen.formats.ids import partition_of
 from tests.harness import topics
 from tests.harness.app import App
 from tests.harness.broker import Broker

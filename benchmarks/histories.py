@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from ulid import ULID
 
-from tekhen.core import events, history, ids
-from tekhen.core.values import Ok, Run, When
-from tekhen.log import envelopes
-from tekhen.log.embedded import EmbeddedLog
+from tekhen.formats import envelopes, events, history, ids
+from tekhen.formats.values import Ok, Run, When
+from tekhen.log.embedded.log import EmbeddedLog
 
 CHAIN = "bench:scaling/flow.chain"
 NAP = "bench:scaling/flow.nap"

@@ -19,8 +19,8 @@ import click
 from benchmarks import histories
 from benchmarks.peers.processes import disk_folder
 from benchmarks.server import Server, fresh_server, server_in
-from tekhen.core.events import Event
-from tekhen.store.folder import DataFolder
+from tekhen.formats.events import Event
+from tekhen.node.data_folder import DataFolder
 
 _ROUNDS = 3
 _REQUESTS = 101

@@ -12,8 +12,8 @@ import click
 
 from benchmarks.scaling import judge
 from benchmarks.server import Server, fresh_server
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import Options, load
+from tekhen.toml.mistakes import InvalidDeployment
 
 _GROWTH = 10
 _LARGEST_RATIO = 12

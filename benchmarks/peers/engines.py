@@ -28,7 +28,7 @@ def _http(port: int, path: str, body: object = None) -> None:
 
 def _start_restate(instance: Instance) -> Front:
     home = CACHE / "restate"
-    fabric, admin, ingress, app = free_ports(4)
+    backend, admin, ingress, app = free_ports(4)
 
     def addresses(port: int) -> str:
         return f'bind-address = "{HOST}:{port}"\nadvertised-address = "http://{HOST}:{port}/"'
@@ -39,7 +39,7 @@ def _start_restate(instance: Instance) -> Front:
         listen-mode = "tcp"
         bind-ip = "{HOST}"
         advertised-host = "{HOST}"
-        {addresses(fabric)}
+        {addresses(backend)}
         [admin]
         {addresses(admin)}
         disable-web-ui = true

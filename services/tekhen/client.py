@@ -10,13 +10,13 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
+from tekhen.config.tokens import find_token
 from tekhen.http_client import ClientError, HttpClient, Refused, path_of
-from tekhen.tokens import find_token
 
 if TYPE_CHECKING:
-    from tekhen.store.shapes.deployments import ListedDeployment, WholeDeployment
-    from tekhen.store.shapes.events import Event
-    from tekhen.store.shapes.executions import ExecutionStatus, Log, Response
+    from tekhen.api.shapes.deployments import ListedDeployment, WholeDeployment
+    from tekhen.api.shapes.events import Event
+    from tekhen.api.shapes.executions import ExecutionStatus, Log, Response
 
 DEFAULT_URL = "http://127.0.0.1:5005"
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tekhen.core.ids import is_top_level_id
+from tekhen.formats.ids import is_top_level_id
 from tests.cli.harness import HOSTILE, is_harmless
 
 UNKNOWN = "E_01J00000000000000000000000"
@@ -200,7 +200,7 @@ def test_a_client_command_imports_none_of_the_engine(user):
     heavy = {"aiohttp", "asyncio", "msgspec", "py_mini_racer", "rich", "rocksdict", "tree_sitter", "uvloop"}
     assert imported & heavy == set()
     layers = {name for name in imported if name.startswith("tekhen.") and not name.startswith("tekhen.cli")}
-    assert layers == {"tekhen.gateway", "tekhen.gateway.text_forms", "tekhen.http_client", "tekhen.tokens"}
+    assert layers == {"tekhen.gateway", "tekhen.api.text_forms", "tekhen.http_client", "tekhen.config.tokens"}
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])

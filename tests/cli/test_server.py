@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tekhen import tokens
+from tekhen.config import tokens
 from tests.cli.harness import APP, Account
 
 LIST = ("execution", "list")

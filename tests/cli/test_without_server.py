@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from tekhen.cli.narrator import example_of
 from tekhen.cli.program import program
 from tekhen.cli.terminal import duration, json_text
-from tekhen.core.ids import is_top_level_id
-from tekhen.wit.codec import normalise
-from tekhen.wit.types import PRIMITIVES, parse_type
+from tekhen.formats.ids import is_top_level_id
+from tekhen.formats.wit.codec import normalise
+from tekhen.formats.wit.types import PRIMITIVES, parse_type
 from tests.cli.harness import HOSTILE, REPO, is_harmless
 
 ID = "E_01J00000000000000000000000"

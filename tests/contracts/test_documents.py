@@ -34,9 +34,9 @@ def test_the_files_are_what_the_types_generate(tmp_path):
 
 
 def test_a_node_does_not_load_the_types_that_only_describe():
-    script = "import sys, tekhen.node.life, tekhen.cli.program; print(*sys.modules)"
+    script = "import sys, tekhen.node.lifecycle, tekhen.cli.program; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    assert "tekhen.store.views" in loaded.split()
+    assert "tekhen.api.views" in loaded.split()
     assert not re.findall(r"tekhen\.(?:contracts|store\.shapes)\S*", loaded)
 
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.verify import Options, load
+from tekhen.toml.mistakes import InvalidDeployment
 
 
 class App:

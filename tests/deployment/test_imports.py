@@ -1,6 +1,6 @@
 import pytest
 
-from tekhen.deployment.host_modules import HostExport, host_exports
+from tekhen.deployment.javascript.host_modules import HostExport, host_exports
 
 MANIFEST = """
 [[workflow_js]]

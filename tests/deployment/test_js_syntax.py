@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tekhen.deployment.js_syntax import Import, SyntaxProblem, resolve, scan
+from tekhen.deployment.javascript.syntax import Import, SyntaxProblem, resolve, scan
 
 MODULE = """\ufeff#!/usr/bin/env node
 import a, { b as c, "d e" as f } from "./é.js"

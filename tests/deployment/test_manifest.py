@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from tekhen.core.catalog import Function
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Code, Package
 from tekhen.deployment.verify import Options, load, verify
-from tekhen.wit.signature import Param, Signature
+from tekhen.formats.catalog import Function
+from tekhen.formats.wit.signature import Param, Signature
+from tekhen.toml.mistakes import InvalidDeployment
 
 ACTIVITY = '[[activity_js]]\nffqn = "a:b/c.d"\ncontent = "export default () => 1"\n'
 EVERY_KEY = """

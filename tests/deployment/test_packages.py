@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tekhen.deployment.mistakes import InvalidDeployment
 from tekhen.deployment.model import Code, Package, digest_of
 from tekhen.deployment.verify import Options, verify
-from tekhen.wit.signature import Param, Signature
+from tekhen.formats.wit.signature import Param, Signature
+from tekhen.toml.mistakes import InvalidDeployment
 
 MANIFEST = """# The shop.
 [[workflow_js]]

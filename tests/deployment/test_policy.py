@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tekhen.config.loading import load_configuration
 from tekhen.deployment.access import HostPattern, InvalidPattern
-from tekhen.deployment.configuration import load_configuration
-from tekhen.deployment.mistakes import InvalidSettings
+from tekhen.deployment.manifest.provisions import grant_tables
 from tekhen.deployment.model import digest_of
-from tekhen.deployment.provisions import grant_tables
 from tekhen.deployment.verify import Options, verify
+from tekhen.toml.mistakes import InvalidSettings
 from tests.deployment.test_reference_pages import blocks
 
 ENVIRON = {

@@ -3,8 +3,8 @@ import re
 from functools import reduce
 from pathlib import Path
 
-from tekhen.deployment.settings import Settings, load_settings
-from tekhen.wit.codec import normalise
+from tekhen.config.settings import Settings, load_settings
+from tekhen.formats.wit.codec import normalise
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -6,10 +6,10 @@ from contextlib import closing
 
 import msgspec
 
-from tekhen.core.fold import fold
-from tekhen.core.tables import ENTRIES, RESPONSES
-from tekhen.log import envelopes
-from tekhen.log.protocol import Record
+from tekhen.formats import envelopes
+from tekhen.formats.fold.apply import fold
+from tekhen.formats.tables import ENTRIES, RESPONSES
+from tekhen.log.streams import Record
 from tekhen.store.partition import PartitionStore
 
 

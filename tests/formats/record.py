@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from tekhen.core import limits
+from tekhen.formats import limits
 from tests.formats import outcomes, tour
 from tests.harness.app import App
 from tests.harness.engine import Engine, path_of

@@ -6,10 +6,10 @@ from contextlib import closing
 
 import msgspec
 
-from tekhen.core.fold import fold
-from tekhen.log import envelopes
-from tekhen.log.protocol import Record
-from tekhen.log.rocks import Rocks
+from tekhen.disk.rocks import Rocks
+from tekhen.formats import envelopes
+from tekhen.formats.fold.apply import fold
+from tekhen.log.streams import Record
 from tekhen.store.partition import PartitionStore
 from tests.formats import outcomes
 from tests.harness.app import App

@@ -8,14 +8,14 @@ from unittest.mock import AsyncMock
 import aiohttp
 from aiohttp import web
 
-from tekhen.core.events import ACCEPTED
-from tekhen.core.queries import AwaitExecution, Snapshot
-from tekhen.core.rows import Execution
+from tekhen.formats.events import ACCEPTED
+from tekhen.formats.rows import Execution
 from tekhen.gateway.app import Gateway, create_app
+from tekhen.protocol.queries import AwaitExecution, ExecutionView
 
 ID = "E_01ARZ3NDEKTSV4RRFFQ69G5FAV"
 PATH = f"/v1/executions/{ID}"
-WAITING = Snapshot(
+WAITING = ExecutionView(
     Execution(ID, "a:b/c.d", "workflow", "Dep_1", "sha256:0", 100, 1, 1, 1, format=2, version=0)
 )
 

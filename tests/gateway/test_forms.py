@@ -11,12 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tekhen.core import history, limits
-from tekhen.core.rows import Closing, Execution, StoredLine
-from tekhen.core.values import NOW, Err, Failure, Ok, Refusal, Run, When
-from tekhen.gateway import text_forms
-from tekhen.store import views
-from tekhen.store.times import format_time, parse_time_ns
+from tekhen.api import text_forms, views
+from tekhen.api.times import format_time, parse_time_ns
+from tekhen.formats import history, limits
+from tekhen.formats.rows import Closing, Execution, StoredLine
+from tekhen.formats.values import NOW, Err, Failure, Ok, Refusal, Run, When
 
 quick = settings(derandomize=True, deadline=None, database=None)
 
@@ -339,6 +338,6 @@ def test_times_as_people_write_them():
 
 
 def test_the_forms_import_no_server():
-    script = "import sys, tekhen.gateway.text_forms, tekhen.store.views; print(*sys.modules)"
+    script = "import sys, tekhen.api.text_forms, tekhen.api.views; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"aiohttp", "rocksdict", "asyncio"} & set(loaded)

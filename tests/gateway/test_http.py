@@ -8,18 +8,18 @@ import aiohttp
 import pytest
 from msgspec.structs import replace
 
-from tekhen.core import ids, limits
-from tekhen.core.queries import Snapshot
-from tekhen.core.values import Ok, When
 from tekhen.deployment.model import digest_of
-from tekhen.gateway import following
-from tekhen.log.protocol import Unavailable
+from tekhen.formats import ids, limits
+from tekhen.formats.values import Ok, When
+from tekhen.gateway.rest import following
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.queries import ExecutionView
 from tests.gateway.scripted import ID, PATH, WAITING, ScriptedOwners, serving
 
 TOKEN = "s3cret-token"
 JSON = {"Content-Type": "application/json"}
 SSE = {"Accept": "text/event-stream"}
-DONE = Snapshot(replace(WAITING.execution, phase="finished", outcome="ok", version=1), Ok("7", "u8"))
+DONE = ExecutionView(replace(WAITING.execution, phase="finished", outcome="ok", version=1), Ok("7", "u8"))
 
 
 async def test_only_a_known_bearer_token_gets_past_the_probes():

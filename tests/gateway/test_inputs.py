@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 from msgspec.structs import replace
 
-from tekhen.core import public_records
+from tekhen.protocol import public_records
 from tekhen.store.lists import first_page
 from tests.contracts.schemas import published
 from tests.gateway.scripted import ID, PATH, WAITING, serving

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 from ulid import ULID
 
-from tekhen.gateway.writes import new_execution_id
+from tekhen.gateway.rest.writes import new_execution_id
 
 
 def test_an_id_does_not_give_away_the_next():

@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
-from tekhen.core.fold import fold
-from tekhen.log import envelopes
-from tekhen.log.protocol import Record
+from tekhen.formats import envelopes
+from tekhen.formats.fold.apply import fold
+from tekhen.log.streams import Record
 from tekhen.store.partition import PartitionStore
 from tests.harness import topics
 from tests.harness.state import differing_keys

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from tekhen.log.rocks import Rocks
+from tekhen.disk.rocks import Rocks
 
 
 def dump_state(data_dir: Path):

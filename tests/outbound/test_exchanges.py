@@ -10,7 +10,7 @@ import tracemalloc
 
 import pytest
 
-from tekhen.core import limits
+from tekhen.formats import limits
 from tekhen.outbound import responses
 from tekhen.outbound.policy import DENIED
 from tekhen.outbound.responses import RESPONSE_BYTES

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tekhen.core import limits
-from tekhen.core.events import Crashed, Returned
-from tekhen.core.values import Err, Failure, LogLine, Ok
+from tekhen.formats import limits
+from tekhen.formats.events import Crashed, Returned
+from tekhen.formats.values import Err, Failure, LogLine, Ok
+from tekhen.formats.wit.signature import Signature
 from tekhen.outbound.scrubbing import Scrubber
 from tekhen.sandbox.child.results import checked_result
-from tekhen.wit.signature import Signature
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 secrets = st.text(st.characters(codec="utf-8", exclude_characters="*[]secrt"), min_size=4).map("K{}K".format)

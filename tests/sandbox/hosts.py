@@ -7,8 +7,8 @@ import json
 
 import msgspec
 
-from tekhen.core.values import Ok
 from tekhen.deployment.model import Code, Webhook
+from tekhen.formats.values import Ok
 from tekhen.sandbox.jobs import HttpRequest, HttpResponse, WebhookJob
 from tests.sandbox.running import activity, deployment, new_id, run
 

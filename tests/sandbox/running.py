@@ -6,13 +6,13 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from tekhen.core.catalog import Function
-from tekhen.core.events import Interrupted, Returned
-from tekhen.core.history import ChildFinished, ChildRequest, DelayFinished, DelayRequest
-from tekhen.core.values import Ok
 from tekhen.deployment.model import Code, Component, Deployment, Package
+from tekhen.formats.catalog import Function
+from tekhen.formats.events import Interrupted, Returned
+from tekhen.formats.history import ChildFinished, ChildRequest, DelayFinished, DelayRequest
+from tekhen.formats.values import Ok
+from tekhen.formats.wit.signature import Param, Signature
 from tekhen.sandbox.jobs import ActivityJob, WorkflowJob, Yield
-from tekhen.wit.signature import Param, Signature
 
 MAIN = "test:app/main.run"
 ECHO = "test:app/steps.echo"

@@ -6,9 +6,9 @@ import pytest_asyncio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tekhen.core import limits
-from tekhen.core.events import Crashed, TimedOut
-from tekhen.core.values import Err, Failure, LogLine, Ok
+from tekhen.formats import limits
+from tekhen.formats.events import Crashed, TimedOut
+from tekhen.formats.values import Err, Failure, LogLine, Ok
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.running import activity, function, run, text
 

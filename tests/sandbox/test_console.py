@@ -8,7 +8,7 @@ import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tekhen.core import limits
+from tekhen.formats import limits
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.hosts import webhook
 from tests.sandbox.running import activity, run, workflow

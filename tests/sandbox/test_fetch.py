@@ -7,8 +7,8 @@ import hashlib
 import pytest
 import pytest_asyncio
 
-from tekhen.core.events import TimedOut
-from tekhen.core.values import Err
+from tekhen.formats.events import TimedOut
+from tekhen.formats.values import Err
 from tekhen.sandbox.http import FETCHES_IN_FLIGHT, MESSAGE_BYTES
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
 from tekhen.sandbox.supervisor import Sandbox

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from tekhen.core.events import Interrupted
-from tekhen.processor import leases
+from tekhen.formats.events import Interrupted
+from tekhen.processor.duties import leases
 from tekhen.sandbox.supervisor import Sandbox
 from tekhen.testing.engine import Engine
 from tekhen.testing.errors import Failed

@@ -8,8 +8,8 @@ import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tekhen.core.history import ChildRequest
-from tekhen.core.values import Err, Ok
+from tekhen.formats.history import ChildRequest
+from tekhen.formats.values import Err, Ok
 from tekhen.sandbox.jobs import HandlerFailed, HostError
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.hosts import ScriptedHost, hosted, webhook

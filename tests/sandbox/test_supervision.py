@@ -11,12 +11,12 @@ import msgspec
 import psutil
 import pytest
 
-from tekhen.core.events import Crashed, Interrupted, TimedOut
-from tekhen.core.history import Unlocked
-from tekhen.core.values import Err, Ok
-from tekhen.sandbox.guests import OUT_OF_MEMORY
+from tekhen.formats.events import Crashed, Interrupted, TimedOut
+from tekhen.formats.history import Unlocked
+from tekhen.formats.values import Err, Ok
 from tekhen.sandbox.placement import SOLITARY_PROCESSES
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
+from tekhen.sandbox.workflow_lane import OUT_OF_MEMORY
 from tests.sandbox.running import (
     activity,
     answers,

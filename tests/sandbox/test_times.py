@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import pytest_asyncio
 
-from tekhen.core import history
-from tekhen.core.values import Err, Ok, When
+from tekhen.formats import history
+from tekhen.formats.values import Err, Ok, When
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.hosts import ScriptedHost, webhook
 from tests.sandbox.running import ECHO, run, workflow

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 import pytest_asyncio
 
-from tekhen.core.events import Returned
-from tekhen.core.history import ChildRequest
-from tekhen.core.values import Ok
+from tekhen.formats.events import Returned
+from tekhen.formats.history import ChildRequest
+from tekhen.formats.values import Ok
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.hosts import CAUGHT, ScriptedHost, hosted, value_of, webhook
 from tests.sandbox.running import ECHO, activity, run, text, workflow

@@ -5,8 +5,8 @@ import json
 import pytest
 import pytest_asyncio
 
-from tekhen.core.events import Crashed, Interrupted
-from tekhen.core.values import Err, Failure, LogLine, Ok
+from tekhen.formats.events import Crashed, Interrupted
+from tekhen.formats.values import Err, Failure, LogLine, Ok
 from tekhen.sandbox.jobs import HandlerFailed, HostError, HttpRequest, HttpResponse, Outcome
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.hosts import CAUGHT, URL, Hang, ScriptedHost, webhook

@@ -9,8 +9,8 @@ import pytest
 import pytest_asyncio
 from ulid import ULID
 
-from tekhen.core import history, ids, limits
-from tekhen.core.values import Failure, LogLine, Ok, Refusal, When
+from tekhen.formats import history, ids, limits
+from tekhen.formats.values import Failure, LogLine, Ok, Refusal, When
 from tekhen.sandbox.jobs import Yield
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.running import ECHO, MAIN, RECORDED_MS, answers, function, workflow

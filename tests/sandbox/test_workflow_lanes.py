@@ -5,9 +5,9 @@ import msgspec
 import pytest
 import pytest_asyncio
 
-from tekhen.core.events import Interrupted
-from tekhen.core.history import ChildRequest, Persist
-from tekhen.core.values import Err, LogLine
+from tekhen.formats.events import Interrupted
+from tekhen.formats.history import ChildRequest, Persist
+from tekhen.formats.values import Err, LogLine
 from tekhen.sandbox import messages
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.running import RECORDED_MS, answers, drive, run, text, workflow

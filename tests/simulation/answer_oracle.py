@@ -1,7 +1,7 @@
 """Checks what becomes of the answers that came from a topic before their stubs."""
 
-from tekhen.core import events, history, ids, limits
-from tekhen.core.outputs import DeadLetter
+from tekhen.formats import events, history, ids, limits
+from tekhen.formats.outputs import DeadLetter
 from tests.simulation.programs import REPLY
 from tests.simulation.promises import EARLY_ANSWER, require
 

@@ -2,7 +2,8 @@
 
 import itertools
 
-from tekhen.core import crons, events, history
+from tekhen.formats import events, history
+from tekhen.formats.fold import crons
 from tests.simulation.programs import CRON_PERIODS_S
 from tests.simulation.promises import CRON_HELD, CRON_WAITS, require
 

@@ -4,7 +4,7 @@ from collections import deque
 
 from sortedcontainers import SortedDict
 
-from tekhen.log.rocks import Rocks
+from tekhen.disk.rocks import Rocks
 from tekhen.store.buffered import BufferedRocks
 
 _UNSYNCED_WRITES = 20

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict, deque
 
 from msgspec.structs import replace
 
-from tekhen.core import history, ids
-from tekhen.core.events import Interrupted
-from tekhen.core.tables import ENTRIES, RESPONSES
-from tekhen.core.values import Failure, LogLine, Ok
+from tekhen.formats import history, ids
+from tekhen.formats.events import Interrupted
+from tekhen.formats.tables import ENTRIES, RESPONSES
+from tekhen.formats.values import Failure, LogLine, Ok
 from tekhen.sandbox.jobs import Yield
 from tests.simulation.programs import VERSIONS, Program
 

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from tekhen.core.events import Returned, TimedOut
-from tekhen.core.values import Err, LogLine, Ok
+from tekhen.cluster.router import Router
 from tekhen.deployment.verify import Options
+from tekhen.formats.events import Returned, TimedOut
+from tekhen.formats.values import Err, LogLine, Ok
 from tekhen.log.clock import Clock
-from tekhen.log.embedded import EmbeddedLog
-from tekhen.log.kafka.router import Router
+from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.log.local_offers import LocalOffers
-from tekhen.log.protocol import Moved, Unavailable
 from tekhen.processor.service import Processor
-from tekhen.processor.workflows import Workflows
-from tekhen.store.registry import Registry
+from tekhen.processor.workflows.lane_pool import Workflows
+from tekhen.protocol.errors import Moved, Unavailable
+from tekhen.registry.registry import Registry
 from tekhen.worker.attempt import _RENEW_PERMIT_WITHIN_S
 from tekhen.worker.service import Worker
 from tekhen.worker.slots import Slots

@@ -6,11 +6,11 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tekhen.core import events, history, ids, limits, webhooks
-from tekhen.core.fold import fold
-from tekhen.core.tables import ENTRIES, RESPONSES
-from tekhen.core.values import Failure
-from tekhen.log import envelopes
+from tekhen.formats import envelopes, events, history, ids, limits
+from tekhen.formats.fold import webhooks
+from tekhen.formats.fold.apply import fold
+from tekhen.formats.tables import ENTRIES, RESPONSES
+from tekhen.formats.values import Failure
 from tekhen.sandbox.jobs import WorkflowJob
 from tekhen.store.partition import PartitionStore
 from tests.simulation.answer_oracle import AnswerOracle
@@ -77,7 +77,7 @@ class Oracle:
                 require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
                 (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
         self.answers.after(state.outputs, self._latest_us[partition] // 1000)
-        if verdict.code is events.Code.ACCEPTED:
+        if verdict.code is events.VerdictCode.ACCEPTED:
             self.crons.accepted(partition, event, self._latest_us[partition] // 1000)
             self._follow_clock(partition, event, record.time_ms * 1000)
         store.commit(state, record)

@@ -3,10 +3,10 @@
 import random
 import zlib
 
-from tekhen.core import ids
-from tekhen.core.values import When
 from tekhen.deployment.model import Package
 from tekhen.deployment.verify import Options, verify
+from tekhen.formats import ids
+from tekhen.formats.values import When
 
 FLOW, CANCELLABLE = "sim:app/flow.run", "sim:app/flow.run-cancellable"
 WORK, REPLY = "sim:app/work.do", "sim:app/person.reply"

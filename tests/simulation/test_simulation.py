@@ -4,7 +4,16 @@ from collections import Counter
 
 import pytest
 
-from tekhen.core import attempts, clocks, closing, controls, crons, decisions, early_answers, stubs
+from tekhen.formats.fold import (
+    attempts,
+    clocks,
+    closing,
+    crons,
+    decisions,
+    early_answers,
+    operator_actions,
+    stubs,
+)
 from tekhen.processor import owner
 from tekhen.store import cache, indexes
 from tekhen.worker import service
@@ -21,7 +30,12 @@ PLANTED = {
         "False",
         {promises.REPLAYS},
     ),
-    "a timer is believed": (controls.fire_timer, "due_us > tree.now_us", "False", {promises.PUNCTUAL}),
+    "a timer is believed": (
+        operator_actions.fire_timer,
+        "due_us > tree.now_us",
+        "False",
+        {promises.PUNCTUAL},
+    ),
     "a workflow finishes without closing its sets": (
         closing._close_next_set_or_finish,
         "if workflow.unconsumed:",

@@ -7,12 +7,13 @@ import time
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from tekhen.core import events, history, ids, limits
-from tekhen.core.outputs import Delivery
-from tekhen.core.queries import AwaitExecution
-from tekhen.core.values import Ok, Run
-from tekhen.log.protocol import Record, Unavailable
-from tekhen.log.retry import until_answered
+from tekhen.formats import events, history, ids, limits
+from tekhen.formats.outputs import Delivery
+from tekhen.formats.values import Ok, Run
+from tekhen.log.streams import Record
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.queries import AwaitExecution
+from tekhen.protocol.retry import until_answered
 from tests.simulation import oracle, promises
 from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
 from tests.simulation.loop import VirtualLoop
@@ -131,11 +132,13 @@ class World:
         yield patch.object(OnMemory, "find", open_rocks)
         yield patch("tekhen.store.cache.BufferedRocks", BufferedOnMemory)
         yield patch("tekhen.store.buffered._BUFFER_KEYS", self.chance.choice([1, 1, 40, 2000]))
-        yield patch("tekhen.log.embedded.LogRocks", OnMemory)
-        yield patch("tekhen.log.embedded._QUICK_SYNC_S", self.chance.choice([0, 0.001]))
-        yield patch("tekhen.store.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]])
-        yield patch("tekhen.store.registry.ULID", lambda: ids.derived_id(random_bytes())[2:])
-        yield patch("tekhen.log.runs.token_bytes", random_bytes)
+        yield patch("tekhen.log.embedded.log.LogRocks", OnMemory)
+        yield patch("tekhen.log.embedded.log._QUICK_SYNC_S", self.chance.choice([0, 0.001]))
+        yield patch(
+            "tekhen.registry.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]]
+        )
+        yield patch("tekhen.registry.registry.ULID", lambda: ids.derived_id(random_bytes())[2:])
+        yield patch("tekhen.protocol.runs.token_bytes", random_bytes)
 
     def _unwind(self):
         self._loop.set_exception_handler(lambda *_: None)
@@ -264,7 +267,7 @@ class World:
         verdict = await self._ask(
             events.Submitted(root, ffqn or self.chance.choice([FLOW, CANCELLABLE]), params)
         )
-        if verdict.code is events.Code.OVERLOADED:
+        if verdict.code is events.VerdictCode.OVERLOADED:
             return
         promises.require(
             verdict.succeeded and self.oracle.entries.get(root), promises.ONCE, f"{root}: {verdict}"

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tekhen.core.queries import ListExecutions, Page
-from tekhen.core.rows import Execution
-from tekhen.core.tables import EXECUTIONS
-from tekhen.log.protocol import Record
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import EXECUTIONS
+from tekhen.log.streams import Record
+from tekhen.protocol.queries import ListExecutions, Page
 from tekhen.store import lists
 from tekhen.store.partition import PartitionStore
 

@@ -54,8 +54,9 @@ def types(manifest: Path, output: Path | None) -> None:
 
 
 def _write_types(manifest: Path, output: Path) -> None:
-    from tekhen.deployment import mistakes, verify
-    from tekhen.deployment.declarations import declarations
+    from tekhen.deployment import verify
+    from tekhen.deployment.javascript.declarations import declarations
+    from tekhen.toml import mistakes
 
     # Code that imports what does not exist yet is just what the types are wanted for.
     options = verify.Options().lenient()
@@ -63,7 +64,7 @@ def _write_types(manifest: Path, output: Path) -> None:
         functions = verify.load(manifest, options).functions
     except mistakes.Mistakes as found:
         raise Problem(str(found)) from None
-    host = (resources.files("tekhen.deployment") / "host.d.ts").read_text("utf-8")
+    host = (resources.files("tekhen.deployment.javascript") / "host.d.ts").read_text("utf-8")
     output.write_text(f"{_NOTICE}{host}\n{declarations(functions)}", "utf-8")
 
 

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tekhen.gateway.text_forms import printable
+from tekhen.api.text_forms import printable
 
 Part = str | tuple[str, str]  # a text, perhaps with its colour
 

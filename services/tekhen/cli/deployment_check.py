@@ -18,8 +18,8 @@ from tekhen.cli.engine import Setup
 from tekhen.cli.local_replay import fault_lines, local_code
 from tekhen.cli.terminal import counted, json_text, note, say
 from tekhen.client import Client
-from tekhen.core.recordings import Recording
 from tekhen.deployment.model import Deployment
+from tekhen.formats.recordings import Recording
 from tekhen.http_client import Shape
 from tekhen.sandbox.forecast import Fate, Forecast, forecast
 from tekhen.sandbox.replay import Fault

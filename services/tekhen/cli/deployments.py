@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
+from tekhen.api.text_forms import function_type, printable
 from tekhen.cli.connection import Command, connect, server_options
 from tekhen.cli.history import json_option
 from tekhen.cli.server import unavailable_config_option
 from tekhen.cli.terminal import Problem, counted, note, say, say_columns, say_json
 from tekhen.client import Client
-from tekhen.gateway.text_forms import function_type, printable
 
 _DEPLOYMENT_ID = re.compile("Dep_[0-9A-Z]{26}")
 
@@ -34,7 +34,8 @@ def _submit(client: Client, source: str | None, empty: bool, **keywords: Any) ->
         if source is not None:
             raise click.UsageError("--empty and a path exclude each other")
         return client.submit_deployment("", {}, **keywords)
-    from tekhen.deployment import mistakes, verify
+    from tekhen.deployment import verify
+    from tekhen.toml import mistakes
 
     # What a server must supply or allow is for that server to judge.
     options = verify.Options().lenient()

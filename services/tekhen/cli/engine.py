@@ -17,17 +17,18 @@ import click
 import platformdirs
 import uvloop
 
-from tekhen import node, tokens
+from tekhen import node
 from tekhen.cli import signing_in
 from tekhen.cli.environment import forget_secrets
 from tekhen.cli.json_logs import JsonFormatter
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
+from tekhen.config import tokens
+from tekhen.config.loading import load_configuration
+from tekhen.config.settings import HOW_TO_MAKE_A_SECRET, Cluster, Settings
 from tekhen.deployment import verify as verification
-from tekhen.deployment.configuration import load_configuration
-from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.model import Deployment, Package
-from tekhen.deployment.settings import HOW_TO_MAKE_A_SECRET, Cluster, Settings
-from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.toml.mistakes import Mistakes
 
 Value = TypeVar("Value")
 

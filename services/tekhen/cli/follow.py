@@ -6,10 +6,10 @@ from datetime import datetime
 
 import click
 
+from tekhen.api import text_forms
 from tekhen.cli.connection import persistently
 from tekhen.cli.terminal import duration, json_text, say, say_json
 from tekhen.client import Client
-from tekhen.gateway import text_forms
 from tekhen.http_client import Shape, is_finished, path_of
 
 _LOG_POLL_S = 0.2

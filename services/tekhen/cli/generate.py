@@ -8,7 +8,7 @@ import click
 from tekhen.cli.history import json_option
 from tekhen.cli.server import manifest_here_option
 from tekhen.cli.terminal import Problem, say, say_json
-from tekhen.tokens import new_token, token_hash
+from tekhen.config.tokens import new_token, token_hash
 
 
 def new_execution_id() -> str:
@@ -65,7 +65,9 @@ def secret_config_digest(name: str | None, manifest: Path, as_json: bool) -> Non
 
     NAME limits them to one component. Read its code before you paste them into app.toml or server.toml.
     """
-    from tekhen.deployment import mistakes, provisions, verify
+    from tekhen.deployment import verify
+    from tekhen.deployment.manifest import provisions
+    from tekhen.toml import mistakes
 
     options = verify.Options().lenient()
     try:

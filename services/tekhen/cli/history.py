@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from tekhen.api import text_forms
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs
 from tekhen.cli.terminal import note, say, say_json
-from tekhen.gateway import text_forms
 from tekhen.http_client import Shape, path_of
 
 _LEVELS = ("trace", "debug", "info", "warn", "error", "off")

@@ -8,8 +8,8 @@ import msgspec
 
 from tekhen.cli.terminal import Problem
 from tekhen.client import Client
-from tekhen.core import history, ids
-from tekhen.core.recordings import Recording
+from tekhen.formats import history, ids
+from tekhen.formats.recordings import Recording
 from tekhen.http_client import path_of
 
 

@@ -2,8 +2,8 @@
 
 import logging
 
+from tekhen.api.times import format_time
 from tekhen.cli.terminal import json_text
-from tekhen.store.times import format_time
 
 _LEVELS = {"WARNING": "warn", "CRITICAL": "error"}
 _FIELDS = ("execution_id", "ffqn", "partition")  # that a line may be given as `extra`

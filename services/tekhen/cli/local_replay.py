@@ -10,20 +10,20 @@ import msgspec
 import orjson
 import uvloop
 
+from tekhen.api import views
+from tekhen.api.text_forms import printable
 from tekhen.cli import history_files
 from tekhen.cli.engine import Setup, start_logging
 from tekhen.cli.follow import outcome_text
 from tekhen.cli.terminal import Problem, json_text, say
-from tekhen.core import history
-from tekhen.core.recordings import Recording
-from tekhen.core.values import LogLine, Result
 from tekhen.deployment import verify
 from tekhen.deployment.model import Deployment
-from tekhen.gateway.text_forms import printable
+from tekhen.formats import history
+from tekhen.formats.recordings import Recording
+from tekhen.formats.values import LogLine, Result
 from tekhen.http_client import Shape
 from tekhen.sandbox.replay import Fault, Replay, try_upgrade
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
-from tekhen.store import views
 
 
 @asynccontextmanager

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 
 import click
 
+from tekhen.api.text_forms import printable
 from tekhen.cli.steps import Member, Step, time_ns
 from tekhen.cli.terminal import duration, json_text, own_command, wants_colour
-from tekhen.core import ids
-from tekhen.core.catalog import Function
-from tekhen.gateway.text_forms import printable
+from tekhen.formats import ids
+from tekhen.formats.catalog import Function
+from tekhen.formats.wit.types import INTEGER_RANGES, Type, parse_type
 from tekhen.http_client import Shape
-from tekhen.wit.types import INTEGER_RANGES, Type, parse_type
 
 _PARAMS_CHARS = 60
 _VALUE_CHARS = 120

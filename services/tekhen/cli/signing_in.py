@@ -2,7 +2,7 @@
 
 import sys
 
-from tekhen import tokens
+from tekhen.config import tokens
 
 
 def _is_on_terminal() -> bool:

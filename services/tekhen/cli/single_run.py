@@ -15,7 +15,7 @@ import click
 import platformdirs
 from msgspec.structs import replace
 
-from tekhen import node, tokens
+from tekhen import node
 from tekhen.cli import engine, signing_in
 from tekhen.cli.connection import given_token
 from tekhen.cli.follow import outcome_text
@@ -25,11 +25,12 @@ from tekhen.cli.params import match_function
 from tekhen.cli.steps import Member, StepReader
 from tekhen.cli.terminal import INTERRUPTED, Problem, counted, duration, note, say, say_json
 from tekhen.client import Client
-from tekhen.core import ids
-from tekhen.core.catalog import Function
-from tekhen.deployment.settings import Listener, Settings
+from tekhen.config import tokens
+from tekhen.config.settings import Listener, Settings
+from tekhen.formats import ids
+from tekhen.formats.catalog import Function
+from tekhen.formats.wit.codec import TypeMismatch, normalise_params
 from tekhen.http_client import Refused, Shape, path_of
-from tekhen.wit.codec import TypeMismatch, normalise_params
 
 _BUSY_POLL_S = 0.08
 _IDLE_POLL_S = 0.25

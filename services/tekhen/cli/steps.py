@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from tekhen.api.times import format_time, parse_time_ns
 from tekhen.client import Client
-from tekhen.core import ids, limits
+from tekhen.formats import ids, limits
 from tekhen.http_client import Shape, is_finished, path_of
-from tekhen.store.times import format_time, parse_time_ns
 
 _PAGE_LENGTH = 500
 _CHILDREN_PER_POLL = 16

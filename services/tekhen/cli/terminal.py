@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from tekhen.gateway.text_forms import printable
+from tekhen.api.text_forms import printable
 
 INTERRUPTED = 130  # the exit code
 

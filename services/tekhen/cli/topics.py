@@ -15,7 +15,7 @@ from tekhen.cli.server import app_config_option, kafka_option
 from tekhen.cli.terminal import Problem, counted, say, say_json
 
 if TYPE_CHECKING:
-    from tekhen.deployment.settings import Settings
+    from tekhen.config.settings import Settings
 
 
 def _options(command: Command) -> Command:
@@ -67,9 +67,9 @@ def check(**options: Any) -> None:
 
 @contextmanager
 def _settings(kafka: str | None, server_config: Path | None, app_config: Path | None) -> Iterator["Settings"]:
-    from tekhen.deployment.configuration import load_configuration
-    from tekhen.deployment.mistakes import Mistakes
-    from tekhen.log.protocol import StorageError, Unavailable
+    from tekhen.config.loading import load_configuration
+    from tekhen.protocol.errors import StorageError, Unavailable
+    from tekhen.toml.mistakes import Mistakes
 
     try:
         yield load_configuration(server_config, app_config, os.environ, {"--kafka": kafka}, allow_unset=True)[

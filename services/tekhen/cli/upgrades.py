@@ -50,7 +50,7 @@ def _answer(client: Client, path: str, body: str | None, status: HTTPStatus) -> 
 @server_options
 def replay_execution(execution_id: str, as_json: bool) -> None:
     """Replay a workflow on the active code, writing nothing."""
-    from tekhen.gateway.replay_text import replay_lines
+    from tekhen.api.replay_text import replay_lines
 
     with connect(execution_id) as client:
         answer = _replay(client, execution_id)

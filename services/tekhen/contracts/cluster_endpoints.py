@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from tekhen.api.shapes import operations
+from tekhen.api.shapes.values import Time
 from tekhen.contracts.operation import Answer, Operation, Parameter
 from tekhen.contracts.parameters import Count, length
-from tekhen.gateway import dead_letters
-from tekhen.store.shapes import operations
-from tekhen.store.shapes.values import Time
+from tekhen.gateway.rest import dead_letters
 
 _TOPIC = Parameter("topic", str, "A topic's name without the app's, such as `inbox`.", "path")
 _PARTITION = Parameter("partition", Count, "A partition's number.", "path")

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from tekhen.contracts.json_schema import Schema, rewritten, standalone
-from tekhen.deployment.manifest import Manifest
-from tekhen.deployment.tables import Quantity, Unread
+from tekhen.deployment.manifest.tables import Manifest
+from tekhen.toml.tables import Quantity, Unread
 
 _NULL = {"type": "null"}
 _NO_EFFECT = "Accepted, and has no effect."

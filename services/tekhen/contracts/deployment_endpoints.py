@@ -4,12 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from tekhen.api.shapes import deployments as shapes
+from tekhen.api.shapes.values import ComponentType
 from tekhen.contracts.operation import Answer, Error, Operation, Parameter
 from tekhen.contracts.parameters import paging
-from tekhen.gateway.deployments import Switch
-from tekhen.gateway.packages import Submission
-from tekhen.store.shapes import deployments as shapes
-from tekhen.store.shapes.values import ComponentType
+from tekhen.gateway.rest.deployments import Switch
+from tekhen.gateway.rest.packages import Submission
 
 _DeploymentId = Annotated[str, Meta(pattern="^Dep_[0-7][0-9A-HJKMNP-TV-Z]{25}$")]
 _ID = Parameter("id", _DeploymentId, "A deployment's id.", "path")

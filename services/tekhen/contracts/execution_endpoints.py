@@ -4,16 +4,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from tekhen.api.shapes import pages
+from tekhen.api.shapes.executions import ExecutionStatus, Log
+from tekhen.api.shapes.values import ComponentType, ErrResult, OkResult, Result, Time
 from tekhen.contracts.operation import Answer, Error, Message, Operation, Parameter
 from tekhen.contracts.parameters import DELAY_ID, EXECUTION_ID, FOLLOW, LAST_EVENT_ID, Count, length, paging
-from tekhen.core import ids, limits
-from tekhen.core.queries import ListedState
-from tekhen.core.recordings import Recording
-from tekhen.core.values import LogLevel, Stream
-from tekhen.gateway import backtraces, reads, replays, timelines, writes
-from tekhen.store.shapes import pages
-from tekhen.store.shapes.executions import ExecutionStatus, Log
-from tekhen.store.shapes.values import ComponentType, ErrResult, OkResult, Result, Time
+from tekhen.formats import ids, limits
+from tekhen.formats.recordings import Recording
+from tekhen.formats.values import LogLevel, Stream
+from tekhen.gateway.rest import backtraces, reads, replays, timelines, writes
+from tekhen.protocol.queries import ListedState
 
 _ONE = "/v1/executions/{id}"
 _RESULT_EVENTS = "Comments while it runs, then a `result` event whose data is a Result."

@@ -17,4 +17,6 @@ def schema_files() -> dict[str, str]:
         **{topics.record_file(topic): topics.record_schema(topic) for topic in topics.TOPICS},
     }
     texts = {path: json.dumps(document, indent=2) + "\n" for path, document in documents.items()}
-    return texts | {"host.d.ts": (resources.files("tekhen.deployment") / "host.d.ts").read_text("utf-8")}
+    return texts | {
+        "host.d.ts": (resources.files("tekhen.deployment.javascript") / "host.d.ts").read_text("utf-8")
+    }

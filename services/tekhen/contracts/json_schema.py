@@ -11,7 +11,7 @@ from typing import Annotated, Any, NotRequired, Union, get_args, get_origin, get
 import msgspec
 from orjson import Fragment
 
-from tekhen.store.shapes import events, executions, steps, values
+from tekhen.api.shapes import events, executions, steps, values
 
 Schema = dict[str, Any]
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tekhen.api.shapes.values import ExecutionId
 from tekhen.contracts.operation import Answer, Operation, Parameter
-from tekhen.gateway.about import ListedFunction
-from tekhen.store.shapes.values import ExecutionId
+from tekhen.gateway.rest.about import ListedFunction
 
 _NO_BODY = {200: Answer("Yes.", None, has_text_form=False)}
 

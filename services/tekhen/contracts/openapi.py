@@ -2,10 +2,10 @@
 
 from importlib.metadata import version
 
+from tekhen.api.shapes.executions import FinishedStatus
 from tekhen.contracts import cluster_endpoints, deployment_endpoints, execution_endpoints, node_endpoints
 from tekhen.contracts.json_schema import Definitions, Schema
 from tekhen.contracts.operation import ERRORS, Answer, Error, response
-from tekhen.store.shapes.executions import FinishedStatus
 
 OPERATIONS = {
     "executions": execution_endpoints.EXECUTIONS,

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from tekhen.api.shapes.values import DelayId, ExecutionId
 from tekhen.contracts.operation import Parameter
 from tekhen.gateway.parameters import DEFAULT_PAGE_LENGTH, MAX_PAGE_LENGTH
-from tekhen.store.shapes.values import DelayId, ExecutionId
 
 Count = Annotated[int, Meta(ge=0)]
 

@@ -3,13 +3,13 @@
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
+from tekhen.api.shapes import records
 from tekhen.contracts.json_schema import Schema, standalone
-from tekhen.core import ids, limits
-from tekhen.core.control import ControlRecord
-from tekhen.core.events import Envelope
-from tekhen.core.public_records import Fulfilment, Submission
-from tekhen.log.protocol import Offer
-from tekhen.store.shapes import records
+from tekhen.formats import ids, limits
+from tekhen.formats.control_records import ControlRecord
+from tekhen.formats.events import Envelope
+from tekhen.protocol.offers import Offer
+from tekhen.protocol.public_records import Fulfilment, Submission
 
 
 class Topic(NamedTuple):

@@ -1,1 +1,1 @@
-"""Manifests, settings and verification."""
+"""Turns a manifest and its files into a verified deployment."""

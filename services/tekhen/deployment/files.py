@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from tekhen.core import limits
+from tekhen.formats import limits
 
 _WIT_PATTERNS = ("*.wit", "deps/*.wit", "deps/*/*.wit")
+
+DEFAULT_FILE_BYTES = 20 << 20
 
 
 class Unreadable(Exception):

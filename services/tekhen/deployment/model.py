@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tekhen.core.catalog import Cron, Function
-from tekhen.core.values import LogLevel
 from tekhen.deployment.access import Access
-from tekhen.deployment.mistakes import Mistake
+from tekhen.formats.catalog import Cron, Function
+from tekhen.formats.values import LogLevel
+from tekhen.toml.mistakes import Mistake
 
 Forwarding = Literal["db", "stdout", "stderr", "none"]
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from tekhen.deployment.manifest import HostEntry
-from tekhen.deployment.tables import Digest, Table
+from tekhen.deployment.manifest.tables import HostEntry
+from tekhen.toml.tables import Digest, Table
 
 Digests = Digest | tuple[Digest, ...]
 ExecGate = bool | Literal["*"] | tuple[Digest, ...] | dict[str, Digests]

@@ -4,12 +4,12 @@ import posixpath
 
 import tomlkit
 
-from tekhen.deployment.document import Document
 from tekhen.deployment.files import Files, Missing, decode
-from tekhen.deployment.manifest import Declared, Scripted, WebhookJs
-from tekhen.deployment.mistakes import did_you_mean
+from tekhen.deployment.manifest.tables import Declared, Scripted, WebhookJs
 from tekhen.deployment.model import digest_of
-from tekhen.deployment.toml_layout import KeyPath
+from tekhen.toml.document import Document
+from tekhen.toml.layout import KeyPath
+from tekhen.toml.mistakes import did_you_mean
 
 
 class Sources:

@@ -8,11 +8,8 @@ from pathlib import Path
 import orjson
 from msgspec import structs
 
-from tekhen.core.catalog import Cron, Function, FunctionKind
-from tekhen.deployment.document import Document
-from tekhen.deployment.entrances import read_cron, read_routes
-from tekhen.deployment.environment import Surroundings
 from tekhen.deployment.files import (
+    DEFAULT_FILE_BYTES,
     Files,
     FolderFiles,
     PackageFiles,
@@ -21,9 +18,15 @@ from tekhen.deployment.files import (
     decode,
     read_file,
 )
-from tekhen.deployment.host_modules import HostModules
-from tekhen.deployment.js_syntax import scan
-from tekhen.deployment.manifest import (
+from tekhen.deployment.javascript.host_modules import HostModules
+from tekhen.deployment.javascript.modules import ModuleGraph
+from tekhen.deployment.javascript.races import ModuleFlow
+from tekhen.deployment.javascript.syntax import scan
+from tekhen.deployment.manifest.environment import Surroundings
+from tekhen.deployment.manifest.provisions import Provisions
+from tekhen.deployment.manifest.scripts import read_script, runnable
+from tekhen.deployment.manifest.signatures import read_signature
+from tekhen.deployment.manifest.tables import (
     ActivityExec,
     ActivityJs,
     CronEntry,
@@ -33,21 +36,18 @@ from tekhen.deployment.manifest import (
     WebhookJs,
     WorkflowJs,
 )
-from tekhen.deployment.mistakes import InvalidDeployment, Mistake, in_reading_order
+from tekhen.deployment.manifest.triggers import read_cron, read_routes
+from tekhen.deployment.manifest.unsupported import refuse_unsupported
 from tekhen.deployment.model import Code, Component, Deployment, Grant, Package, Script, Webhook, digest_of
-from tekhen.deployment.modules import ModuleGraph
 from tekhen.deployment.policy import Policy
-from tekhen.deployment.provisions import Provisions
-from tekhen.deployment.races import ModuleFlow
-from tekhen.deployment.scripts import read_script, runnable
-from tekhen.deployment.settings import DEFAULT_FILE_BYTES
-from tekhen.deployment.signatures import read_signature
 from tekhen.deployment.sources import Sources
-from tekhen.deployment.tables import read_table
-from tekhen.deployment.toml_layout import KeyPath
-from tekhen.deployment.unsupported import refuse_unsupported
-from tekhen.wit.names import Ffqn, InvalidName, camel_case
-from tekhen.wit.signature import Signature
+from tekhen.formats.catalog import Cron, Function, FunctionKind
+from tekhen.formats.wit.names import Ffqn, InvalidName, camel_case
+from tekhen.formats.wit.signature import Signature
+from tekhen.toml.document import Document
+from tekhen.toml.layout import KeyPath
+from tekhen.toml.mistakes import InvalidDeployment, Mistake, in_reading_order
+from tekhen.toml.tables import read_table
 
 _STORED_NAME = "deployment.toml"
 _KINDS: dict[str, FunctionKind] = {

@@ -8,29 +8,27 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
-from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.model import digest_of
-from tekhen.gateway import (
+from tekhen.gateway import declared_inputs, other_sites, ui
+from tekhen.gateway.context import GATEWAY, Gateway
+from tekhen.gateway.replies import Refused, message_reply, prefers_text
+from tekhen.gateway.rest import (
     about,
     backtraces,
     cluster,
     components,
     dead_letters,
-    declared_inputs,
     deployments,
     listing,
-    other_sites,
     reads,
     replays,
     streams,
     timelines,
-    ui,
     writes,
 )
-from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.following import FOLLOWERS, Followers
-from tekhen.gateway.replies import Refused, message_reply, prefers_text
-from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.gateway.rest.following import FOLLOWERS, Followers
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.intake import BadInput, TooLarge
 from tekhen.sandbox.supervisor import SandboxUnavailable
 
 __all__ = ["Gateway", "create_app"]

@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tekhen.core import intake
 from tekhen.gateway.context import GATEWAY, Gateway
 from tekhen.gateway.replies import JSON, Refused, unknown_name
 from tekhen.gateway.webhooks.admission import Pass
+from tekhen.protocol import intake
 
 
 class Fields(msgspec.Struct, forbid_unknown_fields=True):

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from tekhen.core import ids
-from tekhen.core.queries import Answer, Query
+from tekhen.config.tokens import Ticket
+from tekhen.formats import ids
 from tekhen.gateway.replies import Refused
 from tekhen.gateway.webhooks.admission import Room
-from tekhen.log.protocol import Owners
-from tekhen.tokens import Ticket
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import Answer, Query
 
 if TYPE_CHECKING:
+    from tekhen.registry.deployer import Deployer
+    from tekhen.registry.registry import Registry
     from tekhen.sandbox.supervisor import Sandbox
-    from tekhen.store.deployer import Deployer
-    from tekhen.store.registry import Registry
 
 _REPLAYS_AT_ONCE = 4
 WRITES_IN_FLIGHT = 4096

@@ -7,10 +7,10 @@ from typing import TypeVar
 from aiohttp import web
 from msgspec.structs import replace
 
-from tekhen.core import ids, limits
-from tekhen.core.queries import Page
+from tekhen.api.times import parse_time_ns
+from tekhen.formats import ids, limits
 from tekhen.gateway.replies import Refused, quoted
-from tekhen.store.times import parse_time_ns
+from tekhen.protocol.queries import Page
 
 Choice = TypeVar("Choice", bound=str)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import orjson
 from aiohttp import web
 
-from tekhen.gateway.text_forms import printable
+from tekhen.api.text_forms import printable
 
 JSON = "application/json"
 TEXT = "text/plain"

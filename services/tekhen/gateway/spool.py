@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 
-from tekhen.core.sequences import Lazy
-from tekhen.core.tables import Row, Table
+from tekhen.formats.sequences import Lazy
+from tekhen.formats.tables import Row, Table
 from tekhen.gateway.replies import Refused
 
 _MEMORY_BYTES = 4 << 20

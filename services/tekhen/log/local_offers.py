@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 
-from tekhen.log.protocol import Offer
+from tekhen.protocol.offers import Offer
 
 
 class LocalOffers:

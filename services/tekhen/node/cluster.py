@@ -5,26 +5,26 @@ from functools import partial
 
 from aiohttp import web
 
-from tekhen.core.public_records import read_fulfilment, read_source_record, read_submission
-from tekhen.deployment.settings import Settings, Source
+from tekhen.cluster.directory import Directory
+from tekhen.cluster.peers import Peers
+from tekhen.cluster.reachability import Reach
+from tekhen.cluster.router import Router
+from tekhen.cluster.sources import SourceReader
+from tekhen.config.settings import Settings, Source
 from tekhen.log.inspection import Member
-from tekhen.log.kafka.directory import Directory
 from tekhen.log.kafka.inspector import KafkaInspector, client_id
 from tekhen.log.kafka.log import KafkaLog, open_kafka
-from tekhen.log.kafka.peers import Peers
-from tekhen.log.kafka.reach import Reach
-from tekhen.log.kafka.router import Router
-from tekhen.log.kafka.sources import SourceReader
-from tekhen.log.protocol import Owners
-from tekhen.log.retry import until_answered
 from tekhen.node import listeners
 from tekhen.node.config import StartError
 from tekhen.node.continuity import Continuity
+from tekhen.node.data_folder import DataFolder
 from tekhen.node.services import Services
 from tekhen.processor.ingress import Ingress
 from tekhen.processor.service import Processor
-from tekhen.store.folder import DataFolder
-from tekhen.store.registry import Registry
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.public_records import read_fulfilment, read_source_record, read_submission
+from tekhen.protocol.retry import until_answered
+from tekhen.registry.registry import Registry
 
 
 class Cluster:
@@ -75,7 +75,7 @@ class Cluster:
         await self._services.start(self.log.offers.serve_receiving())
 
     async def join(self, processor: Processor, registry: Registry) -> None:
-        from tekhen.log.kafka.group import Group  # Only processors need Faust.
+        from tekhen.cluster.group import Group  # Only processors need Faust.
 
         await processor.verify_stored()
         connection, value_limit = self.log.connection, self._settings.limits.max_persisted_value_size_bytes

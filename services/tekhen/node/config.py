@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tekhen.config.settings import Settings
+from tekhen.config.tokens import Ticket
 from tekhen.deployment.model import Deployment
-from tekhen.deployment.settings import Settings
 from tekhen.deployment.verify import Options
 from tekhen.log.clock import Clock
-from tekhen.tokens import Ticket
 from tekhen.worker.activities import StandIn
 
 

@@ -11,15 +11,15 @@ from contextlib import suppress
 from aiokafka.errors import TopicAuthorizationFailedError
 from msgspec import json
 
-from tekhen.core.control import InboxBegun
-from tekhen.core.events import FollowUp
-from tekhen.core.formats import FORMAT
+from tekhen.formats.control_records import InboxBegun
+from tekhen.formats.events import FollowUp
+from tekhen.formats.versions import FORMAT
 from tekhen.log.kafka.beginnings import Beginning, read_beginnings
 from tekhen.log.kafka.log import KafkaLog
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.log.protocol import StorageError, Unavailable
-from tekhen.log.retry import until_answered
-from tekhen.store.registry import Registry
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.retry import until_answered
+from tekhen.registry.registry import Registry
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tekhen.log.histogram import BOUNDS_S, Histogram
+from tekhen.processor.histogram import BOUNDS_S, Histogram
 from tekhen.processor.observer import Observer
 from tekhen.processor.service import Processor
-from tekhen.processor.workflows import LaneUse
+from tekhen.processor.workflows.lane_pool import LaneUse
 
 if TYPE_CHECKING:
     from tekhen.node.metrics import Metrics

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from tekhen.core import limits
-from tekhen.deployment.settings import Listener
+from tekhen.config.settings import Listener
+from tekhen.formats import limits
 from tekhen.node.config import StartError
 
 _BACKLOG = 1024

@@ -11,9 +11,10 @@ from time import perf_counter
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tekhen.log.histogram import Histogram
-from tekhen.log.protocol import Log, Unavailable
+from tekhen.log.streams import Log
+from tekhen.processor.histogram import Histogram
 from tekhen.processor.service import Processor
+from tekhen.protocol.errors import Unavailable
 from tekhen.worker.service import Worker
 
 _ENDS_WITHIN_S = 2.0

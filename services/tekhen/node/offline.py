@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tekhen.deployment.model import Deployment
 from tekhen.deployment.verify import Options, verify
-from tekhen.log.embedded import EmbeddedLog
+from tekhen.log.embedded.log import EmbeddedLog
+from tekhen.node.data_folder import DataFolder
 from tekhen.node.services import open_services
+from tekhen.registry.registry import Registry
 from tekhen.sandbox.supervisor import Sandbox
-from tekhen.store.folder import DataFolder
-from tekhen.store.registry import Registry
 
 
 async def check_code(deployment: Deployment) -> None:

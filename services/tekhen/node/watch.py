@@ -6,12 +6,12 @@ from pathlib import Path
 
 import watchfiles
 
-from tekhen.deployment.mistakes import Mistakes
 from tekhen.deployment.verify import load
-from tekhen.log.protocol import Unavailable
+from tekhen.protocol.errors import Unavailable
+from tekhen.registry.deployer import Deployer
+from tekhen.registry.registry import Registry
 from tekhen.sandbox.supervisor import SandboxUnavailable
-from tekhen.store.deployer import Deployer
-from tekhen.store.registry import Registry
+from tekhen.toml.mistakes import Mistakes
 
 logger = logging.getLogger(__name__)
 

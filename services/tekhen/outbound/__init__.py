@@ -1,5 +1,5 @@
 """What activities and webhooks do to the outside world, under the operator's policy."""
 
-from tekhen.outbound.visit import Outbound, Visit
+from tekhen.outbound.http_session import HttpSession, Outbound
 
-__all__ = ["Outbound", "Visit"]
+__all__ = ["HttpSession", "Outbound"]

@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import msgspec
 
-from tekhen.core import ids, intake
-from tekhen.core.events import Code, StubAnswered
-from tekhen.core.values import Arm
-from tekhen.log.protocol import Owners
-from tekhen.log.retry import until_answered
+from tekhen.formats import ids
+from tekhen.formats.events import StubAnswered, VerdictCode
+from tekhen.formats.values import Arm
+from tekhen.protocol import intake
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.retry import until_answered
 from tekhen.sandbox.jobs import HostError
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,11 @@ _NO_PUBLIC_URL = (
     "callbackUrl needs webhooks.public_url in server.toml, or OBELISK__WEBHOOKS__PUBLIC_URL, "
     "since the node that runs this code has no `external` listener of its own"
 )
-_ERROR_KINDS = {Code.NOT_FOUND: "stub_not_found", Code.CONFLICT: "stub_conflict", Code.TOO_LARGE: "refused"}
+_ERROR_KINDS = {
+    VerdictCode.NOT_FOUND: "stub_not_found",
+    VerdictCode.CONFLICT: "stub_conflict",
+    VerdictCode.TOO_LARGE: "refused",
+}
 
 
 def cluster_key(app_name: str, cluster_secret: str) -> bytes:

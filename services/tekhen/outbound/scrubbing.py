@@ -9,13 +9,13 @@ from os.path import commonprefix
 
 from msgspec.structs import replace
 
-from tekhen.core import limits
-from tekhen.core.events import Crashed, Ending, Returned
-from tekhen.core.values import Failure, LogLine, Result
 from tekhen.deployment.access import Access
+from tekhen.formats import limits
+from tekhen.formats.events import Crashed, Ending, Returned
+from tekhen.formats.values import Failure, LogLine, Result
+from tekhen.formats.wit.codec import TypeMismatch, normalise
 from tekhen.outbound.replacing import ReplacedStream, Substitutes, replaced
 from tekhen.outbound.spellings import TELLING_BYTES, is_distinctive, spellings
-from tekhen.wit.codec import TypeMismatch, normalise
 
 OnLines = Callable[[list[LogLine]], None]
 

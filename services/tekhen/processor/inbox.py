@@ -8,13 +8,14 @@ from contextlib import aclosing
 
 from msgspec import DecodeError
 
-from tekhen.core.events import Event, FollowUp, Verdict
-from tekhen.core.fold import fold
-from tekhen.core.state import State
-from tekhen.log import envelopes
-from tekhen.log.protocol import Moved, Record, StorageError
-from tekhen.log.retry import until_answered
+from tekhen.formats import envelopes
+from tekhen.formats.events import Event, FollowUp, Verdict
+from tekhen.formats.fold.apply import fold
+from tekhen.formats.fold.state import State
+from tekhen.log.streams import Record
 from tekhen.processor.observer import Observer
+from tekhen.protocol.errors import Moved, StorageError
+from tekhen.protocol.retry import until_answered
 from tekhen.store.partition import Committed, PartitionStore
 
 # A batch is committed once it has touched this many rows, which bounds how long it holds the loop.

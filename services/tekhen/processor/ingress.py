@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from tekhen.core import ids
-from tekhen.core.events import Event, StubAnswered, Submitted
-from tekhen.core.intake import BadInput
-from tekhen.core.outputs import DeadLetter
-from tekhen.core.public_records import Incoming
-from tekhen.log import envelopes
-from tekhen.log.protocol import Log, Outlet
-from tekhen.log.retry import until_answered
-from tekhen.processor.crons import activation_event
-from tekhen.processor.output_records import dead_letter_record
-from tekhen.store.registry import Registry
+from tekhen.formats import envelopes, ids
+from tekhen.formats.events import Event, StubAnswered, Submitted
+from tekhen.formats.outputs import DeadLetter
+from tekhen.log.streams import Log, Outlet
+from tekhen.processor.duties.crons import activation_event
+from tekhen.processor.duties.output_records import dead_letter_record
+from tekhen.protocol.intake import BadInput
+from tekhen.protocol.public_records import Incoming
+from tekhen.protocol.retry import until_answered
+from tekhen.registry.registry import Registry
 
 Reading = Callable[[Incoming, int], Submitted | StubAnswered]
 

@@ -7,10 +7,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 
-from tekhen.core.events import Code, Event, UpgradeTried, Verdict
-from tekhen.core.rows import Execution
-from tekhen.core.values import Failure
-from tekhen.log.histogram import Histogram
+from tekhen.formats.events import Event, UpgradeTried, Verdict, VerdictCode
+from tekhen.formats.rows import Execution
+from tekhen.formats.values import Failure
+from tekhen.processor.histogram import Histogram
 from tekhen.store import reads
 from tekhen.store.partition import Committed, PartitionStore
 
@@ -31,7 +31,7 @@ class FunctionCounts:
 
 class Observer:
     def __init__(self) -> None:
-        self.events: defaultdict[tuple[type[Event], Code], int] = defaultdict(int)
+        self.events: defaultdict[tuple[type[Event], VerdictCode], int] = defaultdict(int)
         self.functions: dict[str, FunctionCounts] = {}
         self.commits = Histogram()  # from proposing an event to its verdict
         self.activity_waits = Histogram()  # from being due to being started
@@ -42,7 +42,7 @@ class Observer:
 
     def folded(self, event: Event, verdict: Verdict) -> None:
         self.events[type(event), verdict.code] += 1
-        if type(event) is UpgradeTried and event.failure and verdict.code is Code.ACCEPTED:
+        if type(event) is UpgradeTried and event.failure and verdict.code is VerdictCode.ACCEPTED:
             self.failed_upgrades += 1
             message = "%s stays on its old code, as it does not replay on %s: %s"
             failure = event.failure[:_REASON_CHARS]

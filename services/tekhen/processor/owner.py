@@ -10,27 +10,48 @@ from functools import partial
 from time import perf_counter
 from typing import Any, cast
 
-from tekhen.core import attempts
-from tekhen.core.effects import Effect, owed
-from tekhen.core.events import (
+from tekhen.formats.events import (
     Advanced,
     AttemptEnded,
     AttemptStarted,
     CloseContinued,
-    Code,
     Interrupted,
     StubAnswered,
     Submitted,
     TreeEvent,
     UpgradeRequested,
     Verdict,
+    VerdictCode,
 )
-from tekhen.core.outputs import OUTPUT_TOPICS
-from tekhen.core.queries import (
+from tekhen.formats.fold import attempts
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.outputs import OUTPUT_TOPICS
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import ACTIVATIONS
+from tekhen.log.streams import Log
+from tekhen.processor.duties.clock_watch import ClockWatch
+from tekhen.processor.duties.crons import Crons, activation_event
+from tekhen.processor.duties.early_answers import EarlyAnswerSweep
+from tekhen.processor.duties.leases import HOLD_S, Leases
+from tekhen.processor.duties.offering import Offering
+from tekhen.processor.duties.publisher import Publisher
+from tekhen.processor.duties.request_sender import RequestSender
+from tekhen.processor.duties.task_queue import TaskQueue
+from tekhen.processor.duties.timers import Timers
+from tekhen.processor.inbox import Inbox
+from tekhen.processor.observer import Observer
+from tekhen.processor.watchers import Watchers
+from tekhen.processor.workflows.backlog import Backlog
+from tekhen.processor.workflows.lane_pool import Workflows
+from tekhen.processor.workflows.session import Home
+from tekhen.protocol.errors import Moved, Unavailable
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import (
     Answer,
     AwaitActivation,
     AwaitExecution,
     CountByDeployment,
+    ExecutionView,
     HoldLease,
     ListExecutions,
     Progress,
@@ -40,30 +61,11 @@ from tekhen.core.queries import (
     ReadProgress,
     ReadState,
     ReadTimeline,
-    Snapshot,
 )
-from tekhen.core.rows import Execution
-from tekhen.core.tables import ACTIVATIONS
-from tekhen.log.protocol import Log, Moved, Owners, Unavailable
-from tekhen.log.retry import until_answered
-from tekhen.processor.backlog import Backlog
-from tekhen.processor.clock_watch import ClockWatch
-from tekhen.processor.courier import Courier
-from tekhen.processor.crons import Crons, activation_event
-from tekhen.processor.early_answers import EarlyAnswerSweep
-from tekhen.processor.errands import Errands
-from tekhen.processor.inbox import Inbox
-from tekhen.processor.leases import HOLD_S, Leases
-from tekhen.processor.observer import Observer
-from tekhen.processor.offering import Offering
-from tekhen.processor.publisher import Publisher
-from tekhen.processor.stay import Home
-from tekhen.processor.timers import Timers
-from tekhen.processor.watchers import Watchers
-from tekhen.processor.workflows import Workflows
+from tekhen.protocol.retry import until_answered
+from tekhen.registry.registry import Registry
 from tekhen.store import lists, raw, reads, timeline
 from tekhen.store.partition import Committed, PartitionStore
-from tekhen.store.registry import Registry
 
 logger = logging.getLogger(__name__)
 
@@ -89,10 +91,10 @@ class Owner:
         self._registry = registry
         self._workflows = workflows
         self._inbox = Inbox(store, self._act_on)
-        self._errands = Errands()
+        self._errands = TaskQueue()
         self._backlog = Backlog(store, max_backlog, log.partitions, self._pay)
         self._home = Home(store, self._inbox, self._errands, self._backlog)
-        self._courier = Courier(self._inbox, owners)
+        self._courier = RequestSender(self._inbox, owners)
         self._crons = (
             None
             if cron_value_limit is None
@@ -231,7 +233,7 @@ class Owner:
                 if isinstance(event, Submitted | StubAnswered | UpgradeRequested | Advanced):
                     await self._copy_activations()
                 elif isinstance(event, AttemptStarted) and self._is_overtaken(event):
-                    return Verdict(Code.STALE, "that offer has been taken or withdrawn")
+                    return Verdict(VerdictCode.STALE, "that offer has been taken or withdrawn")
                 if refusal := self._backlog.refusal(event):
                     return refusal
                 began = perf_counter()
@@ -310,7 +312,7 @@ class Owner:
                 return await self._hold_lease(query)
         raise TypeError(f"no such query: {query}")
 
-    async def _await_execution(self, query: AwaitExecution) -> Snapshot | None:
+    async def _await_execution(self, query: AwaitExecution) -> ExecutionView | None:
         def is_news(execution: Execution) -> bool:
             moved_on = query.after_revision is not None and execution.revision > query.after_revision
             delivered = query.until_delivered and not execution.requests_out

@@ -5,15 +5,17 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from tekhen.core import ids, limits
-from tekhen.core.events import TreeEvent, Verdict
-from tekhen.core.queries import Answer, Query
-from tekhen.log.protocol import Log, Moved, Owners
+from tekhen.formats import ids, limits
+from tekhen.formats.events import TreeEvent, Verdict
+from tekhen.log.streams import Log
 from tekhen.processor.observer import Observer
 from tekhen.processor.owner import Owner
-from tekhen.processor.workflows import LaneUse, Workflows
+from tekhen.processor.workflows.lane_pool import LaneUse, Workflows
+from tekhen.protocol.errors import Moved
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import Answer, Query
+from tekhen.registry.registry import Registry
 from tekhen.store.partition import PartitionStore
-from tekhen.store.registry import Registry
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from tekhen.core.rows import Execution
-from tekhen.log.protocol import Moved
+from tekhen.formats.rows import Execution
+from tekhen.protocol.errors import Moved
 
 Condition = Callable[[Execution], bool]
 

@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar, Generic, TypeVar
 
-from tekhen.core.events import Crashed, Ending, Interrupted, Returned, TimedOut
-from tekhen.core.values import Failure, LogLine
+from tekhen.formats.events import Crashed, Ending, Interrupted, Returned, TimedOut
+from tekhen.formats.values import Failure, LogLine
 from tekhen.sandbox import messages
-from tekhen.sandbox.guests import OUT_OF_MEMORY, load_failure
 from tekhen.sandbox.jobs import (
     ActivityJob,
     HandlerFailed,
@@ -20,9 +19,10 @@ from tekhen.sandbox.jobs import (
     WebhookJob,
 )
 from tekhen.sandbox.linking import LinkError
-from tekhen.sandbox.placement import Placement, Stay
+from tekhen.sandbox.placement import Assignment, Placement
 from tekhen.sandbox.process import Process
 from tekhen.sandbox.programs import Programs, Provision
+from tekhen.sandbox.workflow_lane import OUT_OF_MEMORY, load_failure
 
 WebhookEnding = HttpResponse | HandlerFailed | Crashed | Interrupted
 
@@ -45,7 +45,7 @@ class _Attempt(Generic[_Ending]):
     def __init__(self, identity: str, host: Host, on_lines: Callable[[list[LogLine]], None]) -> None:
         self._host = host
         self._on_lines = on_lines
-        self._stay = Stay(self, identity)
+        self._assignment = Assignment(self, identity)
         self._ending: asyncio.Future[_Ending | Crashed | Interrupted] = asyncio.Future()
         self._tasks: set[asyncio.Task[None]] = set()
         self._fetches: dict[int, asyncio.Task[None]] = {}
@@ -54,11 +54,11 @@ class _Attempt(Generic[_Ending]):
         self, placement: Placement, provision: Provision, start: messages.Start
     ) -> _Ending | Crashed | Interrupted:
         self._placement, self._provision, self._start = placement, provision, start
-        placement.admit(self._stay)
+        placement.admit(self._assignment)
         try:
             return await self._ending
         finally:
-            placement.stop(self._stay)
+            placement.stop(self._assignment)
             for task in self._tasks:
                 task.cancel()
             await self._wait_until_stopped()
@@ -94,7 +94,7 @@ class _Attempt(Generic[_Ending]):
         except HostError as error:
             reply = messages.Fetched(wanted.run, wanted.fetch, None, _refusal(error))
         self._fetches.pop(wanted.fetch, None)
-        self._placement.reply(self._stay, reply)
+        self._placement.reply(self._assignment, reply)
 
     async def _call(self, wanted: messages.CallWanted) -> None:
         answer: str | messages.Refusal
@@ -104,7 +104,7 @@ class _Attempt(Generic[_Ending]):
             answer = await self._host.call(wanted.name, wanted.arguments)
         except HostError as error:
             answer = _refusal(error)
-        self._placement.reply(self._stay, messages.Answered(wanted.run, answer))
+        self._placement.reply(self._assignment, messages.Answered(wanted.run, answer))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -128,9 +128,9 @@ class _Attempt(Generic[_Ending]):
 
     async def _wait_until_stopped(self) -> None:
         cancellation = None
-        while self._tasks or not self._stay.left.is_set():
+        while self._tasks or not self._assignment.left.is_set():
             try:
-                await (asyncio.wait(self._tasks) if self._tasks else self._stay.left.wait())
+                await (asyncio.wait(self._tasks) if self._tasks else self._assignment.left.wait())
             except asyncio.CancelledError as error:
                 cancellation = error
         if cancellation is not None:
@@ -152,7 +152,7 @@ class ActivityAttempt(_Attempt[Ending]):
         except LinkError as error:
             return Returned(load_failure(error))
         start = messages.StartActivity(
-            run=self._stay.number,
+            run=self._assignment.number,
             deployment=catalog.deployment,
             ffqn=job.ffqn,
             params=job.params,
@@ -185,7 +185,7 @@ class ActivityAttempt(_Attempt[Ending]):
         if refusal := await permit.renew():
             self._end(refusal)
         else:
-            self._placement.reply(self._stay, messages.Answered(self._stay.number, ""))
+            self._placement.reply(self._assignment, messages.Answered(self._assignment.number, ""))
 
 
 class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):
@@ -202,7 +202,7 @@ class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):
         except LinkError as error:
             return _handler_failed(load_failure(error))
         start = messages.StartWebhook(
-            run=self._stay.number,
+            run=self._assignment.number,
             deployment=catalog.deployment,
             name=job.name,
             request=job.request,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ulid import ULID
 
-from tekhen.core import ids
+from tekhen.formats import ids
 
 _ALPHABET = (string.ascii_letters + string.digits).encode()
 _CHARACTER_OF_BYTE = (_ALPHABET * 5)[:256]

@@ -2,10 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from tekhen.core import history, upgrades
-from tekhen.core.recordings import Recording
-from tekhen.core.upgrades import Change
 from tekhen.deployment.model import Deployment
+from tekhen.formats import history
+from tekhen.formats.fold import upgrades
+from tekhen.formats.fold.upgrades import Change
+from tekhen.formats.recordings import Recording
 from tekhen.sandbox.replay import Fault, replay, try_upgrade
 from tekhen.sandbox.supervisor import Sandbox
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import TypedDict
 
-from tekhen.core.catalog import Function
-from tekhen.deployment.host_modules import BUILTINS_OF, HostExport, Importer, Role, host_exports
-from tekhen.wit.names import Extension, split_extension
+from tekhen.deployment.javascript.host_modules import BUILTINS_OF, HostExport, Importer, Role, host_exports
+from tekhen.formats.catalog import Function
+from tekhen.formats.wit.names import Extension, split_extension
 
 _ROLE_SUFFIXES: dict[Extension | None, dict[str, Role]] = {
     None: {},

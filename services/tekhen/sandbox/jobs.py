@@ -6,11 +6,11 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from tekhen.core.events import Interrupted
-from tekhen.core.formats import FORMAT, Format
-from tekhen.core.history import Command
-from tekhen.core.values import Result
 from tekhen.deployment.model import Deployment
+from tekhen.formats.events import Interrupted
+from tekhen.formats.history import Command
+from tekhen.formats.values import Result
+from tekhen.formats.versions import FORMAT, Format
 from tekhen.sandbox.http import HttpRequest, HttpResponse
 
 __all__ = [

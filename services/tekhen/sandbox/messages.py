@@ -9,11 +9,11 @@ from typing import Literal
 
 from msgspec import Struct, msgpack
 
-from tekhen.core.catalog import Function
-from tekhen.core.formats import Format
-from tekhen.core.values import LogLevel, LogLine, Result
+from tekhen.formats.catalog import Function
+from tekhen.formats.values import LogLevel, LogLine, Result
+from tekhen.formats.versions import Format
+from tekhen.formats.wit.signature import Signature
 from tekhen.sandbox.http import HttpRequest, HttpResponse
-from tekhen.wit.signature import Signature
 
 Kind = Literal["workflow", "activity", "webhook"]
 Records = Literal["history", "responses"]

@@ -2,9 +2,9 @@
 
 import re
 
-from tekhen.core.values import Failure
-from tekhen.wit.codec import Oversized, TypeMismatch, normalise_params
-from tekhen.wit.signature import Signature
+from tekhen.formats.values import Failure
+from tekhen.formats.wit.codec import Oversized, TypeMismatch, normalise_params
+from tekhen.formats.wit.signature import Signature
 
 _has_several_forms = re.compile(r"\{|f32|f64").search
 _GROWTH = 16  # by the options that were left out

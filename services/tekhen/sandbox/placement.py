@@ -13,8 +13,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from tekhen.core.events import Crashed, Interrupted
-from tekhen.core.values import Failure
+from tekhen.formats.events import Crashed, Interrupted
+from tekhen.formats.values import Failure
 from tekhen.sandbox import messages
 from tekhen.sandbox.process import Death, Process
 
@@ -52,7 +52,7 @@ class Guest(Protocol):
 
 
 @dataclass(eq=False)
-class Stay:
+class Assignment:
     """A guest's time in a process, including the wait for one."""
 
     guest: Guest
@@ -77,9 +77,9 @@ class Placement:
         # A handler may wait for long, and all requests to its endpoint would queue up behind it.
         self._clearing = (*_CLEARING, messages.CallWanted) if kind == "webhook" else _CLEARING
         self._shared: Process | None = None
-        self._stays: dict[Process, dict[int, Stay]] = {}
+        self._assignments: dict[Process, dict[int, Assignment]] = {}
         self._solitary: set[Process] = set()
-        self._waiting: dict[int, Stay] = {}
+        self._waiting: dict[int, Assignment] = {}
         self._suspects: dict[str, None] = {}  # the oldest first
         self._start_delay_s = 0.0
         self._is_closed = False
@@ -89,96 +89,96 @@ class Placement:
             self._shared = self._spawn(self._shared_settings)
         return self._shared
 
-    def admit(self, stay: Stay) -> None:
+    def admit(self, assignment: Assignment) -> None:
         if self._is_closed:
-            self._lose(stay, Interrupted(_CLOSED))
-        elif stay.identity in self._suspects:
-            stay.is_alone = True
-            self._waiting[stay.number] = stay
+            self._lose(assignment, Interrupted(_CLOSED))
+        elif assignment.identity in self._suspects:
+            assignment.is_alone = True
+            self._waiting[assignment.number] = assignment
             self._serve_suspects()
         else:
-            self._begin(stay, self.shared_process())
+            self._begin(assignment, self.shared_process())
 
-    def reply(self, stay: Stay, message: messages.Reply) -> None:
-        if stay.process is not None and not stay.is_stopping:
-            stay.is_running = True
-            stay.process.send(message)
+    def reply(self, assignment: Assignment, message: messages.Reply) -> None:
+        if assignment.process is not None and not assignment.is_stopping:
+            assignment.is_running = True
+            assignment.process.send(message)
 
-    def stop(self, stay: Stay) -> None:
-        """`stay.left` is set once none of its code can run any more."""
-        if stay.is_stopping or stay.left.is_set():
+    def stop(self, assignment: Assignment) -> None:
+        """`assignment.left` is set once none of its code can run any more."""
+        if assignment.is_stopping or assignment.left.is_set():
             return
-        stay.is_stopping = True
-        if stay.process is None:
-            self._waiting.pop(stay.number, None)
-            stay.left.set()
+        assignment.is_stopping = True
+        if assignment.process is None:
+            self._waiting.pop(assignment.number, None)
+            assignment.left.set()
             return
-        stay.process.send(messages.Stop(stay.number))
-        self._set_timer(stay, _STOP_TIMEOUT_S, self._kill_for)
+        assignment.process.send(messages.Stop(assignment.number))
+        self._set_timer(assignment, _STOP_TIMEOUT_S, self._kill_for)
 
     async def close(self) -> None:
         self._is_closed = True
         while self._waiting:
             self._lose(self._waiting.popitem()[1], Interrupted(_CLOSED))
-        for process in self._stays:
+        for process in self._assignments:
             process.kill(_CLOSED)
-        await asyncio.gather(*(process.life for process in self._stays))
+        await asyncio.gather(*(process.life for process in self._assignments))
 
     def _spawn(self, settings: messages.Settings) -> Process:
         process = Process(settings, self._on_message, self._on_death, delay_s=self._start_delay_s)
-        self._stays[process] = {}
+        self._assignments[process] = {}
         return process
 
-    def _begin(self, stay: Stay, process: Process) -> None:
-        stay.process = process
+    def _begin(self, assignment: Assignment, process: Process) -> None:
+        assignment.process = process
         # Any other kind says when it starts to run.
-        stay.is_running = not self._has_time_limits
-        self._stays[process][stay.number] = stay
-        stay.guest.begin(process)
-        if stay.is_alone and not self._has_time_limits:
-            self._set_timer(stay, _PROBATION_S, self._clear)
+        assignment.is_running = not self._has_time_limits
+        self._assignments[process][assignment.number] = assignment
+        assignment.guest.begin(process)
+        if assignment.is_alone and not self._has_time_limits:
+            self._set_timer(assignment, _PROBATION_S, self._clear)
 
     def _on_message(
         self, process: Process, message: messages.Report | messages.Stopped | messages.Stuck
     ) -> None:
-        stay = self._stays[process].get(message.run)
+        assignment = self._assignments[process].get(message.run)
         match message:
             case messages.Stuck():
-                self._kill_for_stuck_run(process, stay)
-            case _ if stay is None:
+                self._kill_for_stuck_run(process, assignment)
+            case _ if assignment is None:
                 pass
             case messages.Stopped():
-                self._leave(stay)
-                if stay.is_alone:
+                self._leave(assignment)
+                if assignment.is_alone:
                     self._hand_on(process)
             case _:
-                self._on_report(stay, message)
+                self._on_report(assignment, message)
 
-    def _on_report(self, stay: Stay, report: messages.Report) -> None:
-        stay.is_running = isinstance(report, _WHILE_RUNNING)
+    def _on_report(self, assignment: Assignment, report: messages.Report) -> None:
+        assignment.is_running = isinstance(report, _WHILE_RUNNING)
         is_last = isinstance(report, messages.Last)
-        if is_last and stay.is_alone:
+        if is_last and assignment.is_alone:
             # Promise jobs may be left, for which the process's next guest must not answer.
-            self.stop(stay)
-        elif is_last and not stay.is_stopping:
-            self._leave(stay)
-        stay.guest.receive(report)
-        if stay.is_alone and isinstance(report, self._clearing):
-            self._clear(stay)
+            self.stop(assignment)
+        elif is_last and not assignment.is_stopping:
+            self._leave(assignment)
+        assignment.guest.receive(report)
+        if assignment.is_alone and isinstance(report, self._clearing):
+            self._clear(assignment)
 
     def _on_death(self, process: Process, death: Death) -> None:
         self._start_delay_s = 0 if process.is_ready else _RESTART_DELAY_S
         self._solitary.discard(process)
         if process is self._shared:
             self._shared = None
-        for stay in self._stays.pop(process).values():
-            if stay.is_running and process.is_ready and not process.is_dying:
-                self._suspect(stay.identity)
-            if stay.is_alone and death.is_crash:
+        for assignment in self._assignments.pop(process).values():
+            if assignment.is_running and process.is_ready and not process.is_dying:
+                self._suspect(assignment.identity)
+            if assignment.is_alone and death.is_crash:
                 reason = f"the code brought down its runtime: {death.reason}"
-                self._lose(stay, Crashed(Failure("uncategorized", reason)))
+                self._lose(assignment, Crashed(Failure("uncategorized", reason)))
             else:
-                self._lose(stay, Interrupted(death.reason))
+                self._lose(assignment, Interrupted(death.reason))
         self._serve_suspects()
 
     def _serve_suspects(self) -> None:
@@ -188,9 +188,9 @@ class Placement:
             self._hand_on(process)
         if self._waiting and not self._has_time_limits:
             for process in self._solitary:
-                for stay in self._stays[process].values():
-                    if stay.identity not in self._suspects:
-                        self._make_way(stay)
+                for assignment in self._assignments[process].values():
+                    if assignment.identity not in self._suspects:
+                        self._make_way(assignment)
 
     def _hand_on(self, process: Process) -> None:
         if process.is_dying:
@@ -200,26 +200,26 @@ class Placement:
         else:
             process.kill("no suspect is left")
 
-    def _clear(self, stay: Stay) -> None:
-        self._suspects.pop(stay.identity, None)
-        for other in [each for each in self._waiting.values() if each.identity == stay.identity]:
+    def _clear(self, assignment: Assignment) -> None:
+        self._suspects.pop(assignment.identity, None)
+        for other in [each for each in self._waiting.values() if each.identity == assignment.identity]:
             del self._waiting[other.number]
             other.is_alone = False
             self.admit(other)
         self._serve_suspects()
 
-    def _make_way(self, stay: Stay) -> None:
-        if not stay.is_stopping:
-            self.stop(stay)
-            stay.guest.lose(Interrupted("its sandbox process was needed for another workflow"))
+    def _make_way(self, assignment: Assignment) -> None:
+        if not assignment.is_stopping:
+            self.stop(assignment)
+            assignment.guest.lose(Interrupted("its sandbox process was needed for another workflow"))
 
-    def _kill_for(self, stay: Stay) -> None:
-        if stay.process is not None:
-            self._kill_for_stuck_run(stay.process, stay)
+    def _kill_for(self, assignment: Assignment) -> None:
+        if assignment.process is not None:
+            self._kill_for_stuck_run(assignment.process, assignment)
 
-    def _kill_for_stuck_run(self, process: Process, stay: Stay | None) -> None:
-        if stay is not None:
-            self._suspect(stay.identity)
+    def _kill_for_stuck_run(self, process: Process, assignment: Assignment | None) -> None:
+        if assignment is not None:
+            self._suspect(assignment.identity)
         process.kill("the sandbox process was killed to stop code that could not be interrupted")
 
     def _suspect(self, identity: str) -> None:
@@ -227,19 +227,21 @@ class Placement:
         if len(self._suspects) > _REMEMBERED_SUSPECTS:
             del self._suspects[next(iter(self._suspects))]
 
-    def _set_timer(self, stay: Stay, delay_s: float, action: Callable[[Stay], None]) -> None:
-        if stay.timer is not None:
-            stay.timer.cancel()
-        stay.timer = asyncio.get_running_loop().call_later(delay_s, action, stay)
+    def _set_timer(
+        self, assignment: Assignment, delay_s: float, action: Callable[[Assignment], None]
+    ) -> None:
+        if assignment.timer is not None:
+            assignment.timer.cancel()
+        assignment.timer = asyncio.get_running_loop().call_later(delay_s, action, assignment)
 
-    def _lose(self, stay: Stay, ending: Crashed | Interrupted) -> None:
-        self._leave(stay)
-        stay.guest.lose(ending)
+    def _lose(self, assignment: Assignment, ending: Crashed | Interrupted) -> None:
+        self._leave(assignment)
+        assignment.guest.lose(ending)
 
-    def _leave(self, stay: Stay) -> None:
-        if stay.process in self._stays:
-            del self._stays[stay.process][stay.number]
-        if stay.timer is not None:
-            stay.timer.cancel()
-        stay.process = None
-        stay.left.set()
+    def _leave(self, assignment: Assignment) -> None:
+        if assignment.process in self._assignments:
+            del self._assignments[assignment.process][assignment.number]
+        if assignment.timer is not None:
+            assignment.timer.cancel()
+        assignment.process = None
+        assignment.left.set()

@@ -4,9 +4,9 @@ import itertools
 import weakref
 
 from tekhen.deployment.model import Component, Deployment, Webhook
+from tekhen.formats.wit.signature import Signature
 from tekhen.sandbox import messages
 from tekhen.sandbox.linking import link
-from tekhen.wit.signature import Signature
 
 Provision = tuple[messages.Catalog, messages.Program]
 

@@ -16,13 +16,14 @@ from typing import Literal
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from tekhen.core import history, recordings, upgrades
-from tekhen.core.events import Crashed, Interrupted
-from tekhen.core.recordings import Recording
-from tekhen.core.sequences import mapped, selected
-from tekhen.core.values import Failure, LogLine, Result
-from tekhen.deployment.host_modules import host_exports
+from tekhen.deployment.javascript.host_modules import host_exports
 from tekhen.deployment.model import Code, Deployment
+from tekhen.formats import history, recordings
+from tekhen.formats.events import Crashed, Interrupted
+from tekhen.formats.fold import upgrades
+from tekhen.formats.recordings import Recording
+from tekhen.formats.sequences import mapped, selected
+from tekhen.formats.values import Failure, LogLine, Result
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.linking import LinkError, link
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable, WorkflowLane

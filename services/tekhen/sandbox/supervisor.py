@@ -5,17 +5,17 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from tekhen.core.events import Ending, Interrupted
-from tekhen.core.values import LogLine
-from tekhen.deployment.mistakes import InvalidDeployment, Mistake
 from tekhen.deployment.model import Deployment
+from tekhen.formats.events import Ending, Interrupted
+from tekhen.formats.values import LogLine
 from tekhen.sandbox import messages
 from tekhen.sandbox.attempts import ActivityAttempt, WebhookAttempt, WebhookEnding
-from tekhen.sandbox.guests import SyntaxCheck, WorkflowLane
 from tekhen.sandbox.jobs import ActivityJob, WebhookJob, WorkflowJob
 from tekhen.sandbox.linking import LinkError
 from tekhen.sandbox.placement import Placement
 from tekhen.sandbox.programs import Programs
+from tekhen.sandbox.workflow_lane import SyntaxCheck, WorkflowLane
+from tekhen.toml.mistakes import InvalidDeployment, Mistake
 
 __all__ = ["Sandbox", "SandboxUnavailable", "WebhookEnding", "WorkflowLane"]
 

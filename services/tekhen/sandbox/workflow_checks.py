@@ -5,14 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from tekhen.core import ids, limits
-from tekhen.core.catalog import Function
-from tekhen.core.checks import checked_params
-from tekhen.core.formats import Format
-from tekhen.core.values import Refusal
-from tekhen.deployment.host_modules import WORKFLOW_MODULE
-from tekhen.wit.names import Ffqn, InvalidName
-from tekhen.wit.quoting import quote
+from tekhen.deployment.javascript.host_modules import WORKFLOW_MODULE
+from tekhen.formats import ids, limits
+from tekhen.formats.catalog import Function
+from tekhen.formats.fold.checks import checked_params
+from tekhen.formats.values import Refusal
+from tekhen.formats.versions import Format
+from tekhen.formats.wit.names import Ffqn, InvalidName
+from tekhen.formats.wit.quoting import quote
 
 
 class _Request(msgspec.Struct):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from tekhen.log.rocks import Rocks, storage_errors
+from tekhen.disk.rocks import Rocks, storage_errors
 
 _BUFFER_KEYS = 2000
 _BUFFER_BYTES = 4 << 20

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from msgspec import Struct, msgpack
 
-from tekhen.log.protocol import Record, StorageError, Stream
-from tekhen.log.retry import until_answered
+from tekhen.log.streams import Record, Stream
+from tekhen.protocol.errors import StorageError
+from tekhen.protocol.retry import until_answered
 from tekhen.store.buffered import BufferedRocks
 
 # Raise this with any change to rows or indexes. A cache in another layout is folded anew.

@@ -3,7 +3,7 @@
 import secrets
 from itertools import takewhile
 
-from tekhen.core import ids
+from tekhen.formats import ids
 
 _MOST_TREES = 64
 _MOST_IDS = 20_000

@@ -11,12 +11,12 @@ from functools import lru_cache
 
 from msgspec import Struct, msgpack
 
-from tekhen.core import ids
-from tekhen.core.catalog import FunctionKind
-from tekhen.core.effects import timer_set_us, timer_us
-from tekhen.core.queries import ListedState
-from tekhen.core.rows import Delay, Execution
-from tekhen.log.rocks import Rocks
+from tekhen.disk.rocks import Rocks
+from tekhen.formats import ids
+from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.fold.effects import timer_set_us, timer_us
+from tekhen.formats.rows import Delay, Execution
+from tekhen.protocol.queries import ListedState
 from tekhen.store.buffered import BufferedRocks
 
 _GROUP_SIZES = b"G"

@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Iterable
 from itertools import islice, takewhile
 
-from tekhen.core import ids
-from tekhen.core.queries import CountByDeployment, ListedState, ListExecutions, Page
-from tekhen.core.rows import Execution
-from tekhen.core.tables import EXECUTIONS
+from tekhen.formats import ids
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import EXECUTIONS
+from tekhen.protocol.queries import CountByDeployment, ListedState, ListExecutions, Page
 from tekhen.store import indexes
 from tekhen.store.partition import PartitionStore
 from tekhen.store.reads import first_number

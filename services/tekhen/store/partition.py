@@ -8,17 +8,26 @@ from typing import cast
 
 from msgspec import Struct, msgpack
 
-from tekhen.core.catalog import FunctionKind
-from tekhen.core.effects import timer_us
-from tekhen.core.events import Request
-from tekhen.core.outputs import DeadLetter, EntryAt, OutputTopic
-from tekhen.core.queries import ListedState
-from tekhen.core.rows import Execution, Partition
-from tekhen.core.sequences import Lazy
-from tekhen.core.state import Catalog, CorruptState, State
-from tekhen.core.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS, EXECUTIONS, PARTITION, REQUESTS, Row, Table
-from tekhen.core.values import Run
-from tekhen.log.protocol import Record, Stream
+from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.events import Request
+from tekhen.formats.fold.effects import timer_us
+from tekhen.formats.fold.state import Catalog, CorruptState, State
+from tekhen.formats.outputs import DeadLetter, EntryAt, OutputTopic
+from tekhen.formats.rows import Execution, Partition
+from tekhen.formats.sequences import Lazy
+from tekhen.formats.tables import (
+    ACTIVATIONS,
+    DELAYS,
+    EARLY_ANSWERS,
+    EXECUTIONS,
+    PARTITION,
+    REQUESTS,
+    Row,
+    Table,
+)
+from tekhen.formats.values import Run
+from tekhen.log.streams import Record, Stream
+from tekhen.protocol.queries import ListedState
 from tekhen.store import indexes
 from tekhen.store.cache import FoldCache
 from tekhen.store.changes import Changes

@@ -1,6 +1,6 @@
 """A partition's rows as they are stored, in pages short enough not to hold up its owner."""
 
-from tekhen.core.queries import ReadState, StatePage
+from tekhen.protocol.queries import ReadState, StatePage
 from tekhen.store.partition import PartitionStore
 
 _PAGE_ROWS = 2000

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from tekhen.core import ids
-from tekhen.core.history import Finished
-from tekhen.core.queries import Page, ReadExecution, ReadLogs, Snapshot
-from tekhen.core.rows import Execution, StoredLine
-from tekhen.core.tables import ENTRIES, LINES, OWN_LINES, RESPONSES, Row, Table
+from tekhen.formats import ids
+from tekhen.formats.history import Finished
+from tekhen.formats.rows import Execution, StoredLine
+from tekhen.formats.tables import ENTRIES, LINES, OWN_LINES, RESPONSES, Row, Table
+from tekhen.protocol.queries import ExecutionView, Page, ReadExecution, ReadLogs
 from tekhen.store.partition import PartitionStore
 
 _PAGE_BYTES = 32 << 20
@@ -46,15 +46,19 @@ def _ascending(
     return found if page.newer else found[::-1]
 
 
-def snapshot(store: PartitionStore, execution: Execution, query: ReadExecution | None = None) -> Snapshot:
+def snapshot(
+    store: PartitionStore, execution: Execution, query: ReadExecution | None = None
+) -> ExecutionView:
     result = None
     if execution.phase == "finished":
         last = store.require(ENTRIES, ENTRIES.numbered(execution.id, execution.version))
         result = last.result if isinstance(last, Finished) else None
     if query is None:
-        return Snapshot(execution, result)
+        return ExecutionView(execution, result)
     entries = _ascending(store, ENTRIES, execution.id, query.entries)
-    return Snapshot(execution, result, entries, _ascending(store, RESPONSES, execution.id, query.responses))
+    return ExecutionView(
+        execution, result, entries, _ascending(store, RESPONSES, execution.id, query.responses)
+    )
 
 
 def log_lines(store: PartitionStore, query: ReadLogs) -> list[StoredLine] | None:

@@ -5,8 +5,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tekhen.core import history, ids
-from tekhen.core.queries import (
+from tekhen.formats import history, ids
+from tekhen.formats.rows import Delay, Execution
+from tekhen.formats.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS
+from tekhen.protocol.queries import (
     Bar,
     ListedState,
     ReadTimeline,
@@ -16,8 +18,6 @@ from tekhen.core.queries import (
     TimelinePage,
     Wait,
 )
-from tekhen.core.rows import Delay, Execution
-from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS
 from tekhen.store.indexes import listed_state, open_members
 from tekhen.store.partition import PartitionStore
 

@@ -16,17 +16,17 @@ import aiohttp
 from msgspec import structs
 from ulid import ULID
 
-from tekhen.core.catalog import Function
-from tekhen.core.events import CancelRequested, StubAnswered, Submitted, TreeEvent
-from tekhen.core.queries import ListExecutions, Page, ReadExecution
-from tekhen.core.values import Arm, Err, Failure, Result
-from tekhen.deployment.configuration import load_configuration
-from tekhen.deployment.mistakes import did_you_mean
+from tekhen.config.loading import load_configuration
 from tekhen.deployment.verify import Options, load
+from tekhen.formats.catalog import Function
+from tekhen.formats.events import CancelRequested, StubAnswered, Submitted, TreeEvent
+from tekhen.formats.values import Arm, Err, Failure, Result
 from tekhen.node import NodeConfig, run_node
+from tekhen.protocol.queries import ListExecutions, Page, ReadExecution
 from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
 from tekhen.testing.stand_ins import StandIn
+from tekhen.toml.mistakes import did_you_mean
 
 T = TypeVar("T")
 

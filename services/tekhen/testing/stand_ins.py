@@ -8,9 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from tekhen.core.catalog import Function
-from tekhen.core.events import Attempt, Ending, Returned
-from tekhen.core.values import Arm, Failure
+from tekhen.formats.catalog import Function
+from tekhen.formats.events import Attempt, Ending, Returned
+from tekhen.formats.values import Arm, Failure
 from tekhen.sandbox.child.results import checked_result
 from tekhen.testing.errors import Thrown
 

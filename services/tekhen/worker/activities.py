@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from tekhen.core.events import Attempt, Ending, Interrupted, Returned
-from tekhen.core.values import Failure, HttpTrace, Logged
-from tekhen.outbound import Outbound, Visit
+from tekhen.formats.events import Attempt, Ending, Interrupted, Returned
+from tekhen.formats.values import Failure, HttpTrace, Logged
+from tekhen.outbound import HttpSession, Outbound
 from tekhen.outbound.callbacks import Callbacks
+from tekhen.registry.registry import Registry
 from tekhen.sandbox import parameters
 from tekhen.sandbox.jobs import ActivityJob, HttpRequest, HttpResponse, Permit
 from tekhen.sandbox.supervisor import Sandbox
-from tekhen.store.registry import Registry
-from tekhen.worker.exec_activity import run_exec
+from tekhen.worker.exec.activity import run_exec
 
 StandIn = Callable[[Attempt], Awaitable[Ending]]
 
@@ -79,7 +79,7 @@ class Activities:
 
 
 class _Host:
-    def __init__(self, visit: Visit, callbacks: Callbacks) -> None:
+    def __init__(self, visit: HttpSession, callbacks: Callbacks) -> None:
         self._visit = visit
         self._callbacks = callbacks
 

@@ -5,13 +5,15 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
-from tekhen.core import attempts, ids
-from tekhen.core.events import AttemptEnded, AttemptLogged, Ending, Interrupted
-from tekhen.core.queries import HoldLease, ReadExecution
-from tekhen.core.values import HttpTrace, Logged, LogLine
-from tekhen.log import envelopes
-from tekhen.log.protocol import Log, Owners, Unavailable
-from tekhen.log.retry import until_answered
+from tekhen.formats import envelopes, ids
+from tekhen.formats.events import AttemptEnded, AttemptLogged, Ending, Interrupted
+from tekhen.formats.fold import attempts
+from tekhen.formats.values import HttpTrace, Logged, LogLine
+from tekhen.log.streams import Log
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import HoldLease, ReadExecution
+from tekhen.protocol.retry import until_answered
 
 # Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
 _SHORT_ATTEMPT_S = 0.05

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from tekhen.core.events import Attempt, AttemptStarted, Ending
-from tekhen.core.values import HttpTrace, Logged
-from tekhen.log.protocol import Log, Offer, Owners
-from tekhen.log.retry import until_answered
-from tekhen.log.runs import new_runs
+from tekhen.formats.events import Attempt, AttemptStarted, Ending
+from tekhen.formats.values import HttpTrace, Logged
+from tekhen.log.streams import Log
+from tekhen.protocol.offers import Offer
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.retry import until_answered
+from tekhen.protocol.runs import new_runs
+from tekhen.registry.registry import Registry
 from tekhen.sandbox.jobs import Permit
-from tekhen.store.registry import Registry
 from tekhen.worker.activities import Activities
 from tekhen.worker.attempt import RunningAttempt
 from tekhen.worker.slots import NO_ROOM, Slot, Slots

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tekhen.core.events import Ending, Interrupted
 from tekhen.deployment.model import Component
-from tekhen.log.protocol import Offer
+from tekhen.formats.events import Ending, Interrupted
+from tekhen.protocol.offers import Offer
 
 Pool = Literal["v8", "process"]
 

@@ -8,8 +8,8 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 
-from tekhen.core import ids
-from tekhen.log.protocol import Offer
+from tekhen.formats import ids
+from tekhen.protocol.offers import Offer
 from tekhen.worker.slots import Slot
 
 OVERDUE_S = 1.0

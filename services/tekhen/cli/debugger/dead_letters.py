@@ -3,12 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
+from tekhen.api.times import format_time
 from tekhen.cli.colours import DIM, clipped, show
 from tekhen.cli.debugger import remote, tail
 from tekhen.cli.terminal import Problem, counted, note, say, say_json
 from tekhen.client import Client
 from tekhen.http_client import Shape
-from tekhen.store.times import format_time
 
 _OUTCOMES = {
     "accepted": ("accepted", "green"),

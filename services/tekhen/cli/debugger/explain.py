@@ -8,20 +8,20 @@ from collections.abc import Iterator
 
 import msgspec
 
+from tekhen.api.times import format_time
 from tekhen.cli.colours import DIM, show
 from tekhen.cli.debugger import remote, words
 from tekhen.cli.debugger.refold import Refold, refolding
 from tekhen.cli.terminal import Problem, counted, say, say_json
 from tekhen.client import Client
-from tekhen.core import events, ids
-from tekhen.core.outputs import EntryAt
-from tekhen.core.rows import Delay, Execution
-from tekhen.core.state import State
-from tekhen.core.tables import DELAYS, ENTRIES, EXECUTIONS, LINES
+from tekhen.formats import events, ids
+from tekhen.formats.fold.state import State
+from tekhen.formats.outputs import EntryAt
+from tekhen.formats.rows import Delay, Execution
+from tekhen.formats.tables import DELAYS, ENTRIES, EXECUTIONS, LINES
 from tekhen.http_client import Shape
-from tekhen.log.protocol import Record
+from tekhen.log.streams import Record
 from tekhen.store.partition import PartitionStore
-from tekhen.store.times import format_time
 
 _COLOURS = {"accepted": "green", "repeated": "yellow", "stale": "yellow", "early": "yellow"}
 

@@ -11,11 +11,12 @@ from msgspec import DecodeError
 from tekhen.cli.debugger import remote
 from tekhen.cli.terminal import Problem
 from tekhen.client import Client
-from tekhen.core.events import Envelope, Verdict
-from tekhen.core.fold import fold
-from tekhen.log import envelopes
+from tekhen.formats import envelopes
+from tekhen.formats.events import Envelope, Verdict
+from tekhen.formats.fold.apply import fold
 from tekhen.log.inspection import Span
-from tekhen.log.protocol import Record, StorageError, Stream
+from tekhen.log.streams import Record, Stream
+from tekhen.protocol.errors import StorageError
 from tekhen.store.partition import PartitionStore
 
 _BATCH_ROWS = 20_000

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from tekhen.cli.terminal import Problem
 from tekhen.client import Client
-from tekhen.core import ids
+from tekhen.formats import ids
 from tekhen.log.inspection import Span
 
 PAGE_LENGTH = 1000

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
+from tekhen.api.times import format_time
 from tekhen.cli.colours import DIM, clipped, show
 from tekhen.cli.connection import persistently
 from tekhen.cli.debugger import remote
@@ -20,12 +21,11 @@ from tekhen.cli.debugger.refold import Refold, refolding
 from tekhen.cli.debugger.remote import Found
 from tekhen.cli.terminal import Problem, json_text, say_json
 from tekhen.client import Client
-from tekhen.core import events, ids
-from tekhen.core.outputs import OutputTopic
+from tekhen.formats import events, ids
+from tekhen.formats.outputs import OutputTopic
 from tekhen.http_client import Refused
 from tekhen.log.inspection import Span
-from tekhen.processor.output_records import output_record
-from tekhen.store.times import format_time
+from tekhen.processor.duties.output_records import output_record
 
 _POLL_S = 0.2
 _DERIVED: tuple[OutputTopic, ...] = ("history", "results")

@@ -16,7 +16,7 @@ from tekhen.cli.debugger import remote
 from tekhen.cli.debugger.refold import Refold, refolding
 from tekhen.cli.terminal import Problem, counted, json_text, say_json
 from tekhen.client import Client
-from tekhen.core import tables
+from tekhen.formats import tables
 from tekhen.http_client import Shape
 
 _NAMED_AT_MOST = 10

@@ -2,13 +2,13 @@
 
 from typing import assert_never
 
+from tekhen.api.times import format_time
 from tekhen.cli.colours import clipped
 from tekhen.cli.terminal import counted
-from tekhen.core import events, history, ids
-from tekhen.core.events import Code, Verdict
-from tekhen.core.rows import Delay, Execution
-from tekhen.core.values import Failure, Ok, Result
-from tekhen.store.times import format_time
+from tekhen.formats import events, history, ids
+from tekhen.formats.events import Verdict, VerdictCode
+from tekhen.formats.rows import Delay, Execution
+from tekhen.formats.values import Failure, Ok, Result
 
 _REPEATS: dict[type[events.TreeEvent], str] = {
     events.Submitted: "it already exists, with the same function and parameters",
@@ -33,13 +33,13 @@ def short(any_id: str) -> str:
 
 def verdict_text(event: events.TreeEvent, verdict: Verdict) -> str:
     match verdict.code:
-        case Code.ACCEPTED:
+        case VerdictCode.ACCEPTED:
             return f"accepted: {verdict.message}" if verdict.message else "accepted"
-        case Code.REPEATED:
+        case VerdictCode.REPEATED:
             return f"ignored as a duplicate: {_REPEATS.get(type(event), 'it has already taken effect')}"
-        case Code.STALE:
+        case VerdictCode.STALE:
             return f"ignored as stale: {verdict.message}"
-        case Code.EARLY:
+        case VerdictCode.EARLY:
             by = f" by {verdict.shortfall_ms}ms" if verdict.shortfall_ms else ""
             return f"ignored as early{by}, and to be sent again: {verdict.message}"
     return f"refused: {verdict.message}"

@@ -4,11 +4,12 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from tekhen.gateway import deployments, parameters
+from tekhen.formats.wit.names import snake_case
+from tekhen.formats.wit.types import Type, parse_type
+from tekhen.gateway import parameters
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.replies import json_reply
-from tekhen.wit.names import snake_case
-from tekhen.wit.types import Type, parse_type
+from tekhen.gateway.rest import deployments
 
 
 async def functions(request: web.Request) -> web.Response:

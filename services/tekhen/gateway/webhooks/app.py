@@ -6,17 +6,17 @@ import logging
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tekhen.core.intake import BadInput, TooLarge
 from tekhen.deployment.routes import Router
 from tekhen.gateway import app as api
-from tekhen.gateway import writes
 from tekhen.gateway.context import GATEWAY
 from tekhen.gateway.replies import Refused, message_reply
+from tekhen.gateway.rest import writes
 from tekhen.gateway.webhooks import messages
 from tekhen.gateway.webhooks.admission import Pass, Room
 from tekhen.gateway.webhooks.service import Webhooks
-from tekhen.log.protocol import StorageError, Unavailable
 from tekhen.outbound.callbacks import PATH_PREFIX
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.intake import BadInput, TooLarge
 
 logger = logging.getLogger(__name__)
 

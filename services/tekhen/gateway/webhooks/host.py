@@ -5,23 +5,24 @@ from itertools import count
 from msgspec import json
 from msgspec.structs import replace
 
-from tekhen.core import history, ids, webhooks
-from tekhen.core.events import Code, Verdict
-from tekhen.core.queries import AwaitExecution, ReadExecution, Snapshot
-from tekhen.core.rows import Execution
-from tekhen.core.values import Failure, When
 from tekhen.deployment.model import Deployment
+from tekhen.formats import history, ids
+from tekhen.formats.events import Verdict, VerdictCode
+from tekhen.formats.fold import webhooks
+from tekhen.formats.rows import Execution
+from tekhen.formats.values import Failure, When
 from tekhen.gateway.context import Gateway
 from tekhen.gateway.replies import quoted
+from tekhen.gateway.rest.writes import new_execution_id
 from tekhen.gateway.webhooks.recording import Recording
-from tekhen.gateway.writes import new_execution_id
-from tekhen.log.retry import until_answered
-from tekhen.outbound import Visit
+from tekhen.outbound import HttpSession
 from tekhen.outbound.callbacks import Callbacks, read_arguments
+from tekhen.protocol.queries import AwaitExecution, ExecutionView, ReadExecution
+from tekhen.protocol.retry import until_answered
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse, Outcome
 
 _POLL_MS = 15_000
-_CAUSES = {Code.FUNCTION_NOT_FOUND: "FunctionNotFound", Code.TYPE_MISMATCH: "TypeCheckError"}
+_CAUSES = {VerdictCode.FUNCTION_NOT_FOUND: "FunctionNotFound", VerdictCode.TYPE_MISMATCH: "TypeCheckError"}
 _STATUSES = {"pending": "pendingAt", "locked": "locked", "blocked": "blockedByJoinSet"}
 
 
@@ -31,7 +32,7 @@ class WebhookHost:
         gateway: Gateway,
         callbacks: Callbacks,
         deployment: Deployment,
-        visit: Visit,
+        visit: HttpSession,
         recording: Recording,
     ) -> None:
         self.has_acted = False  # in a way that running the handler again would repeat
@@ -101,13 +102,13 @@ class WebhookHost:
             if outcome := await self._outcome(await self._read(query)):
                 return outcome
 
-    async def _read(self, query: ReadExecution | AwaitExecution) -> Snapshot:
+    async def _read(self, query: ReadExecution | AwaitExecution) -> ExecutionView:
         snapshot = await until_answered(lambda: self._gateway.find(query.id, query))
         if snapshot is None:
             raise HostError("refused", f"ExecutionNotFound: there is no execution {query.id}")
         return snapshot
 
-    async def _outcome(self, snapshot: Snapshot) -> Outcome | None:
+    async def _outcome(self, snapshot: ExecutionView) -> Outcome | None:
         execution, result = snapshot.execution, snapshot.result
         if not isinstance(result, Failure):
             return None if result is None else Outcome(execution.id, result, err_is_unit=False)

@@ -8,13 +8,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tekhen.core import ids
-from tekhen.core.events import Code, Verdict, WebhookHandler, WebhookReported
-from tekhen.core.queries import AwaitExecution, HoldLease
-from tekhen.core.values import LogLine, Result
-from tekhen.core.webhooks import Ask, aborted
-from tekhen.log.protocol import Owners, Unavailable
-from tekhen.log.retry import until_answered
+from tekhen.formats import ids
+from tekhen.formats.events import Verdict, VerdictCode, WebhookHandler, WebhookReported
+from tekhen.formats.fold.webhooks import Ask, aborted
+from tekhen.formats.values import LogLine, Result
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import AwaitExecution, HoldLease
+from tekhen.protocol.retry import until_answered
 
 # Most handlers end sooner than this, and then cost no lease renewal and no event for their log lines.
 _SHORT_RUN_S = 0.05
@@ -104,7 +105,7 @@ class Recording:
             await self._wait_for_news()
             report = self._next_report(number)
             verdict = await until_answered(partial(self._propose, report))
-            if verdict.code is Code.OVERLOADED:
+            if verdict.code is VerdictCode.OVERLOADED:
                 self.overload = verdict.message
                 if is_stored.is_set():
                     ending = replace(report, ask=None, result=aborted(verdict.message))
@@ -144,6 +145,6 @@ class Recording:
 
     async def _propose(self, report: WebhookReported) -> Verdict:
         verdict = await self._owners.propose(report)
-        if verdict.code is Code.EARLY:
+        if verdict.code is VerdictCode.EARLY:
             raise Unavailable(verdict.message)
         return verdict

@@ -8,22 +8,23 @@ from typing import Any
 from aiohttp import web
 from ulid import ULID
 
-from tekhen.core import ids, limits, webhooks
-from tekhen.core.events import Interrupted, WebhookHandler
-from tekhen.core.values import LogLine, Ok, Run
+from tekhen.api.text_forms import printable
+from tekhen.config.settings import Settings
 from tekhen.deployment.model import Deployment
 from tekhen.deployment.routes import Match
-from tekhen.deployment.settings import Settings
+from tekhen.formats import ids, limits
+from tekhen.formats.events import Interrupted, WebhookHandler
+from tekhen.formats.fold import webhooks
+from tekhen.formats.values import LogLine, Ok, Run
 from tekhen.gateway.context import Gateway
 from tekhen.gateway.replies import Refused
-from tekhen.gateway.text_forms import printable
+from tekhen.gateway.rest.writes import new_execution_id
 from tekhen.gateway.webhooks import messages
 from tekhen.gateway.webhooks.admission import Pass, Room
 from tekhen.gateway.webhooks.host import WebhookHost
 from tekhen.gateway.webhooks.recording import Recording
 from tekhen.gateway.webhooks.slots import Slots
-from tekhen.gateway.writes import new_execution_id
-from tekhen.outbound import Outbound, Visit
+from tekhen.outbound import HttpSession, Outbound
 from tekhen.outbound.callbacks import Callbacks
 from tekhen.sandbox.jobs import HandlerFailed, HttpRequest, HttpResponse, WebhookJob
 from tekhen.sandbox.supervisor import Sandbox, WebhookEnding
@@ -136,7 +137,7 @@ class Webhooks:
         task.add_done_callback(self._recordings.discard)
 
     async def _run(
-        self, job: WebhookJob, host: WebhookHost, visit: Visit, recording: Recording
+        self, job: WebhookJob, host: WebhookHost, visit: HttpSession, recording: Recording
     ) -> WebhookEnding:
         def add_lines(lines: list[LogLine]) -> None:
             recording.add_lines([LogLine(line.level, visit.scrubber.text(line.message)) for line in lines])
@@ -156,7 +157,7 @@ class Webhooks:
         return ending
 
 
-def _conclude(ending: WebhookEnding, visit: Visit, recording: Recording) -> web.Response:
+def _conclude(ending: WebhookEnding, visit: HttpSession, recording: Recording) -> web.Response:
     if isinstance(ending, HttpResponse):
         try:
             response = messages.wire_response(ending)

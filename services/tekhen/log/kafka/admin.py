@@ -15,7 +15,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.topology import Found
-from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
 
 _CONNECT_MS = 10_000
 _PATIENCE_S = 60

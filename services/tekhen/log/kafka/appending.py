@@ -7,7 +7,8 @@ from aiokafka import TopicPartition
 
 from tekhen.log.kafka.reading import Reader
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.log.protocol import Record, Unavailable
+from tekhen.log.streams import Record
+from tekhen.protocol.errors import Unavailable
 
 _LOG_APPEND_TIME = 1
 _Batch = list[tuple[bytes, asyncio.Future[int]]]

@@ -9,12 +9,12 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
 from msgspec import DecodeError
 
-from tekhen.core.events import Activated, Event
-from tekhen.log import envelopes
+from tekhen.formats import envelopes
+from tekhen.formats.events import Activated, Event
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import lost_records
-from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
 
 _ANSWER_WITHIN_S = 10.0
 _FETCH_BYTES = 64 << 10  # Brokers exceed it for a larger batch.

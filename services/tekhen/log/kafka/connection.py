@@ -3,8 +3,8 @@
 import ssl
 from typing import Any
 
-from tekhen.deployment.settings import Settings, Tls
-from tekhen.log.protocol import StorageError
+from tekhen.config.settings import Settings, Tls
+from tekhen.protocol.errors import StorageError
 
 
 class Connection:

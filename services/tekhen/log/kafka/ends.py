@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaError
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import lost_records
-from tekhen.log.protocol import Unavailable
+from tekhen.protocol.errors import Unavailable
 
 T = TypeVar("T")
 

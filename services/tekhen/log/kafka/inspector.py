@@ -14,7 +14,7 @@ from tekhen.log.inspection import Member, Membership, RawPage, RawRecord, Span
 from tekhen.log.kafka import topology
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.outside import OutsideConsumer
-from tekhen.log.protocol import Unavailable
+from tekhen.protocol.errors import Unavailable
 
 _ANSWER_WITHIN_S = 8.0
 _DESCRIBE_WITHIN_S = 3.0

@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from tekhen.core.outputs import OutputTopic
-from tekhen.deployment.settings import Settings
+from tekhen.config.settings import Settings
+from tekhen.formats.outputs import OutputTopic
 from tekhen.log.clock import Clock
 from tekhen.log.kafka import topics
 from tekhen.log.kafka.admin import administer
@@ -19,8 +19,9 @@ from tekhen.log.kafka.ends import Ends
 from tekhen.log.kafka.offers import TopicOffers
 from tekhen.log.kafka.reading import Reader, lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.log.protocol import Record, StorageError, Unavailable
-from tekhen.log.retry import until_answered
+from tekhen.log.streams import Record
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.retry import until_answered
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,8 @@ from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.local_offers import LocalOffers
-from tekhen.log.protocol import Offer, StorageError, Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.offers import Offer
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,8 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizatio
 
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.consumer import Consumer
-from tekhen.log.protocol import Misread, Record, StorageError
+from tekhen.log.streams import Record
+from tekhen.protocol.errors import Misread, StorageError
 
 # A partition that was busy while a fetch went out waits this long for the next one.
 FETCH_WAIT_MS = 100

@@ -17,7 +17,7 @@ from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import RecordMetadata
 
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.protocol import StorageError, Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tekhen.deployment.settings import Settings
+from tekhen.config.settings import Settings
 from tekhen.log.kafka import topology
 from tekhen.log.kafka.admin import Admin, ReplicasRefused, administer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.topology import Fault, Found
-from tekhen.log.protocol import StorageError
+from tekhen.protocol.errors import StorageError
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from tekhen.deployment.settings import Settings
+from tekhen.config.settings import Settings
 
 DEFAULT_PARTITIONS = 12
 SAFEST_REPLICAS = 3

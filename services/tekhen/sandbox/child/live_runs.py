@@ -7,8 +7,8 @@ import time
 
 from msgspec import json
 
-from tekhen.core import limits
-from tekhen.core.values import LOG_LEVELS, LogLine
+from tekhen.formats import limits
+from tekhen.formats.values import LOG_LEVELS, LogLine
 from tekhen.sandbox import messages
 from tekhen.sandbox.child.fetches import Fetches
 from tekhen.sandbox.child.mailbox import Answer, Call

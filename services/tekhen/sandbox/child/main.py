@@ -10,7 +10,7 @@ from typing import NoReturn, assert_never
 
 from msgspec import json, msgpack
 
-from tekhen.core.catalog import Function
+from tekhen.formats.catalog import Function
 from tekhen.sandbox import messages
 from tekhen.sandbox.child import v8
 from tekhen.sandbox.child.live_runs import ActivityRun, WebhookRun

@@ -4,8 +4,8 @@ import json
 import os
 from functools import cache
 
-from tekhen.core import limits
-from tekhen.core.values import LOG_LEVELS
+from tekhen.formats import limits
+from tekhen.formats.values import LOG_LEVELS
 from tekhen.sandbox.child.mailbox import Call
 from tekhen.sandbox.messages import Kind
 

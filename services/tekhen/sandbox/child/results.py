@@ -2,11 +2,12 @@
 
 import re
 
-from tekhen.core import intake, limits
-from tekhen.core.values import Arm, Err, Failure, FailureKind, Ok, Result
-from tekhen.wit.codec import Oversized, TypeMismatch, is_permanent, normalise
-from tekhen.wit.signature import Signature
-from tekhen.wit.types import parse_type
+from tekhen.formats import limits
+from tekhen.formats.values import Arm, Err, Failure, FailureKind, Ok, Result
+from tekhen.formats.wit.codec import Oversized, TypeMismatch, is_permanent, normalise
+from tekhen.formats.wit.signature import Signature
+from tekhen.formats.wit.types import parse_type
+from tekhen.protocol import intake
 
 _LEADING_NAME = re.compile(r'\s*(?:\{\s*)?"([\w-]+)"')
 

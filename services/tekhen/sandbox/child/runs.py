@@ -8,9 +8,9 @@ from typing import Literal, Protocol, TypeVar
 
 from msgspec import Raw, Struct, json
 
-from tekhen.core.catalog import Function
-from tekhen.core.formats import FORMAT, Format
-from tekhen.core.values import LOG_LEVELS, Arm, Failure, FailureKind, Result
+from tekhen.formats.catalog import Function
+from tekhen.formats.values import LOG_LEVELS, Arm, Failure, FailureKind, Result
+from tekhen.formats.versions import FORMAT, Format
 from tekhen.sandbox import messages, parameters
 from tekhen.sandbox.child import results, utilities
 from tekhen.sandbox.child.mailbox import Answer, Call

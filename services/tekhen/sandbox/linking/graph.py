@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tekhen.deployment.js_syntax import Imported, ParsedModule, is_relative, parse, resolve
+from tekhen.deployment.javascript.syntax import Imported, ParsedModule, is_relative, parse, resolve
 from tekhen.deployment.model import Code
 from tekhen.sandbox.linking.order import schedule
 from tekhen.sandbox.linking.usage import is_written

@@ -4,7 +4,7 @@ A wrong yes costs start-up time. A wrong no, which takes a property name compute
 a built-in method, gives the same TypeError on every run. Isolation depends on neither.
 """
 
-from tekhen.deployment.js_syntax import ParsedModule, Place, operands
+from tekhen.deployment.javascript.syntax import ParsedModule, Place, operands
 from tekhen.sandbox.linking.usage import (
     is_called,
     is_field,

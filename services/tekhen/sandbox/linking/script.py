@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from urllib.parse import quote
 
-from tekhen.deployment.js_syntax import EMPTY_BLOCK, LINE_BREAK, ParsedModule, span, unescape
+from tekhen.deployment.javascript.syntax import EMPTY_BLOCK, LINE_BREAK, ParsedModule, span, unescape
 from tekhen.sandbox.linking.graph import Graph, Origin
 from tekhen.sandbox.linking.usage import is_called, starts_statement
 

@@ -1,6 +1,6 @@
 """What the code around an expression does with it."""
 
-from tekhen.deployment.js_syntax import Place
+from tekhen.deployment.javascript.syntax import Place
 
 _WRITING_FIELDS = {
     "assignment_expression": "left",

@@ -103,7 +103,7 @@
     return ms + ceil(trunc(readCount(at.nanoseconds ?? 0, "at.nanoseconds")) / 1e6);
   }
 
-  /** Gives a `When` of core/values.py. */
+  /** Gives a `When` of formats/values.py. */
   function readWhen(value, setup) {
     const { created_ms, limits } = setup;
     const when = { __proto__: null, in_ms: undefined, at_ms: undefined };

@@ -1,4 +1,4 @@
-// The steps of core/history.py: how they are built, compared with history and described to people.
+// The steps of formats/history.py: how they are built, compared with history and described to people.
 (parts) => {
   "use strict";
   const { builtins } = parts;

@@ -1,0 +1,1 @@
+"""What clients see: the REST shapes and their text forms."""

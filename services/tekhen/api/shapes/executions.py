@@ -1,0 +1,151 @@
+"""An execution's status, the responses to its join sets, and its logs."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from tekhen.api.shapes.values import (
+    Base64,
+    ComponentType,
+    DelayId,
+    Done,
+    ExecutionId,
+    Result,
+    Time,
+    TypedResult,
+)
+from tekhen.formats.values import FailureKind, LogLevel, Stream
+
+
+class Lock(TypedDict):
+    executor_id: str
+    run_id: str
+
+
+class PendingAt(TypedDict):
+    scheduled_at: Time
+    last_lock: Lock | None
+
+
+class LockedBy(TypedDict):
+    locked_by: Lock | None
+    lock_expires_at: Time
+
+
+class BlockedBy(TypedDict):
+    join_set_id: str
+    lock_expires_at: Time
+    closing: bool
+
+
+class PendingAtState(PendingAt):
+    status: Literal["pending_at"]
+
+
+class LockedState(LockedBy):
+    status: Literal["locked"]
+
+
+class BlockedState(BlockedBy):
+    status: Literal["blocked_by_join_set"]
+
+
+class HeldState(TypedDict):
+    """Has one more key, for the state underneath."""
+
+    status: Literal["paused", "cancelling"]
+    PendingAt: NotRequired[PendingAt]
+    Locked: NotRequired[LockedBy]
+    BlockedByJoinSet: NotRequired[BlockedBy]
+
+
+class KindOfFailure(TypedDict):
+    execution_failure: FailureKind
+
+
+class KindOfError(TypedDict):
+    err: Literal["error"] | KindOfFailure
+
+
+class FinishedState(TypedDict):
+    status: Literal["finished"]
+    version: int
+    finished_at: Time
+    result_kind: Literal["ok"] | KindOfError
+
+
+PendingState = PendingAtState | LockedState | BlockedState | HeldState | FinishedState
+
+
+class ExecutionStatus(TypedDict):
+    execution_id: ExecutionId
+    ffqn: str
+    pending_state: PendingState
+    created_at: Time
+    first_scheduled_at: Time
+    component_digest: str
+    component_type: ComponentType
+    deployment_id: str
+
+
+class FinishedStatus(TypedDict):
+    created_at: Time
+    scheduled_at: Time
+    finished_at: Time
+    value: Result
+
+
+class ChildExecutionFinished(TypedDict):
+    type: Literal["child_execution_finished"]
+    child_execution_id: ExecutionId
+    finished_version: int
+    result: TypedResult
+
+
+class DelayCancelled(TypedDict):
+    Err: None
+
+
+class DelayEnded(TypedDict):
+    type: Literal["delay_finished"]
+    delay_id: DelayId
+    result: Done | DelayCancelled
+
+
+class AddressedResponse(TypedDict):
+    join_set_id: str
+    event: ChildExecutionFinished | DelayEnded
+
+
+class DatedResponse(TypedDict):
+    created_at: Time
+    event: AddressedResponse
+
+
+class Response(TypedDict):
+    """A child or delay of one of a workflow's join sets has finished."""
+
+    cursor: int
+    event: DatedResponse
+
+
+class LogPlace(TypedDict):
+    cursor: str
+    run_id: str
+    execution_id: ExecutionId
+    created_at: Time
+
+
+class LogMessage(LogPlace):
+    type: Literal["log"]
+    level: LogLevel
+    message: str
+
+
+class LogOutput(LogPlace):
+    """Output of an exec activity."""
+
+    type: Literal["stream"]
+    stream_type: Stream
+    payload: Base64
+
+
+Log = LogMessage | LogOutput

@@ -1,0 +1,32 @@
+"""The answers that hold several events or responses."""
+
+from typing import TypedDict
+
+from tekhen.api.shapes.events import Event
+from tekhen.api.shapes.executions import ExecutionStatus, Response
+from tekhen.api.shapes.values import ExecutionId
+
+
+class EventPage(TypedDict):
+    events: list[Event]
+    max_version: int
+
+
+class ResponsePage(TypedDict):
+    responses: list[Response]
+    max_cursor: int
+    scan_cursor: int
+
+
+class EventsAndResponses(TypedDict):
+    events: list[Event]
+    responses: list[Response]
+    current_status: ExecutionStatus
+    max_version: int
+    max_cursor: int
+
+
+class FirstAndLastEvents(TypedDict):
+    execution_id: ExecutionId
+    created: Event
+    finished: Event | None

@@ -1,0 +1,37 @@
+"""The records of the output topics."""
+
+from typing import TypedDict
+
+from tekhen.api.shapes.events import Event
+from tekhen.api.shapes.values import Base64, ExecutionId, Result, Time
+
+
+class ResultRecord(TypedDict):
+    """A top-level execution has finished."""
+
+    execution_id: ExecutionId
+    ffqn: str
+    idempotency_key: str | None
+    metadata: dict[str, str]
+    finished_at: Time
+    result: Result
+
+
+class HistoryRecord(Event):
+    """One event of one execution."""
+
+    execution_id: ExecutionId
+    ffqn: str
+
+
+class DeadLetterRecord(TypedDict):
+    """A refused submission or fulfilment. Its content is in `value`, or if not text in `value_base64`."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    execution_id: ExecutionId | None
+    value: str | None
+    value_base64: Base64 | None
+    truncated: bool

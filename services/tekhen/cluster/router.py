@@ -1,0 +1,60 @@
+"""Takes a request to its partition's owner, on this node or another, and follows a partition that moves."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, cast
+
+from tekhen.cluster.directory import Directory
+from tekhen.cluster.peers import Call
+from tekhen.cluster.reachability import Reach
+from tekhen.formats import ids
+from tekhen.formats.events import CancelRequested, PauseRequested, TreeEvent, UnpauseRequested, Verdict
+from tekhen.protocol.errors import Moved, Unavailable
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import Answer, AnyQuery, AwaitExecution, Query
+
+_PATIENCE_S = 9.0
+_RETRY_S = 0.05
+# A second copy of these would be told off for what the first one did.
+_NOT_REPEATABLE = (CancelRequested, PauseRequested, UnpauseRequested)
+
+
+class Router:
+    def __init__(self, partitions: int, directory: Directory, reach: Reach, local: Owners | None) -> None:
+        self.partitions = partitions
+        self._directory = directory
+        self._reach = reach
+        self._local = local
+
+    async def propose(self, event: TreeEvent) -> Verdict:
+        call = Call(ids.partition_of(event.id, self.partitions), event=event)
+        return cast("Verdict", await self._deliver(call, _PATIENCE_S))
+
+    async def ask(self, partition: int, query: Query[Answer]) -> Answer:
+        call = Call(partition, query=cast("AnyQuery", query))
+        waits_s = call.query.timeout_ms / 1000 if isinstance(call.query, AwaitExecution) else 0
+        return cast("Answer", await self._deliver(call, _PATIENCE_S + waits_s))
+
+    async def _deliver(self, call: Call, patience_s: float) -> Any:
+        cause = f"the owner of partition {call.partition} did not answer in time"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                while True:
+                    try:
+                        return await self._try(call)
+                    except Moved as moved:
+                        if moved.maybe_appended and isinstance(call.event, _NOT_REPEATABLE):
+                            raise
+                        cause = str(moved)
+                    await asyncio.sleep(_RETRY_S)
+        raise Unavailable(cause)
+
+    async def _try(self, call: Call) -> Any:
+        if self._local is not None:
+            try:
+                return await call.on(self._local)
+            except Moved as moved:
+                if moved.maybe_appended:
+                    raise
+        async with self._directory.owner_of(call.partition) as url:
+            return await self._reach.call(url, call)

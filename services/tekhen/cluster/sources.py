@@ -1,0 +1,147 @@
+"""Reads an existing topic in a consumer group of its own, so that it has no say in who owns a partition."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+
+from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
+
+from tekhen.config.settings import Source
+from tekhen.formats.control_records import SourceStarted
+from tekhen.formats.versions import FORMAT
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.consumer import Consumer
+from tekhen.log.kafka.outside import OutsideConsumer
+from tekhen.log.kafka.reading import FETCH_WAIT_MS
+from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.public_records import Incoming
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Incoming], Awaitable[None]]
+
+_RECORDS_AT_ONCE = 256
+_PAUSE_S = 0.2
+_DENIED = (GroupAuthorizationFailedError, TopicAuthorizationFailedError)
+
+
+class SourceReader:
+    def __init__(self, connection: Connection, source: Source, session_timeout_ms: int) -> None:
+        self._topic = source.topic
+        function = hashlib.sha256(source.ffqn.encode()).hexdigest()[:8]
+        self.group = f"{connection.app}.sources.{source.topic}.{function}"
+        self._options = connection.options() | {
+            "isolation_level": "read_committed",
+            "fetch_max_wait_ms": FETCH_WAIT_MS,
+            "enable_auto_commit": False,
+        }
+        self._session_timeout_ms = session_timeout_ms
+
+    async def ends(self) -> dict[int, int]:
+        """By partition. Raises StorageError if the topic is missing."""
+        try:
+            async with Consumer(**self._options) as consumer:
+                metadata = await consumer._client.fetch_all_metadata()
+                numbers = metadata.partitions_for_topic(self._topic)
+                if not numbers:
+                    raise StorageError(
+                        f"the source topic {self._topic} does not exist, or this node may not read it"
+                    )
+                ends = await consumer.end_offsets([TopicPartition(self._topic, number) for number in numbers])
+        except KafkaError as error:
+            raise Unavailable(f"cannot look at {self._topic}: {error}") from error
+        return {place.partition: end for place, end in ends.items()}
+
+    async def start_at(self, ends: dict[int, int]) -> SourceStarted:
+        oldest = {number: (end, 0) for number, end in ends.items() if end}
+        unread = {TopicPartition(self._topic, number) for number in oldest}
+        try:
+            async with OutsideConsumer(**self._options, auto_offset_reset="earliest") as consumer:
+                consumer.assign(list(unread))
+                while unread:
+                    fetched = await consumer.getmany(*unread, timeout_ms=FETCH_WAIT_MS)
+                    for place in list(unread):
+                        if place in fetched:
+                            oldest[place.partition] = _identity(fetched[place][0])
+                        # Its records may all be aborted or expired.
+                        if place in fetched or await consumer.position(place) >= ends[place.partition]:
+                            unread.remove(place)
+                            consumer.pause(place)
+        except _DENIED:
+            raise self._denied() from None
+        except KafkaError as error:
+            raise Unavailable(f"cannot read {self._topic}: {error}") from error
+        return SourceStarted(FORMAT, self.group, ends, oldest)
+
+    async def serve(self, start: SourceStarted | None, handle: Handler) -> None:
+        """Commits only what `handle` has returned for. Without a commit, it begins at `start`."""
+        first_offsets = dict(start.first_offsets) if start else {}
+        oldest = start.oldest_records if start else {}
+        consumer = OutsideConsumer(
+            self._topic,
+            **self._options,
+            group_id=self.group,
+            auto_offset_reset="earliest",
+            session_timeout_ms=self._session_timeout_ms,
+            heartbeat_interval_ms=500,
+            metadata_max_age_ms=30_000,
+        )
+        try:
+            await consumer.start()
+            while True:
+                try:
+                    await _take_some(consumer, first_offsets, oldest, handle)
+                except _DENIED:
+                    raise
+                except KafkaError as error:
+                    log.debug("reading %s failed", self._topic, exc_info=error)
+                    await asyncio.sleep(_PAUSE_S)
+        except _DENIED:
+            raise self._denied() from None
+        finally:
+            await consumer.stop()
+
+    def _denied(self) -> StorageError:
+        return StorageError(
+            f"this node may not read {self._topic} in the group {self.group}."
+            " Grant the ACLs that `tekhen topics show` lists for the role source"
+        )
+
+
+def _identity(record: ConsumerRecord) -> tuple[int, int]:
+    return record.offset, record.timestamp or 0
+
+
+async def _take_some(
+    consumer: Consumer, first_offsets: dict[int, int], oldest: Mapping[int, tuple[int, int]], handle: Handler
+) -> None:
+    fetched = await consumer.getmany(timeout_ms=10_000, max_records=_RECORDS_AT_ONCE)
+    for place, (first, *_) in fetched.items():
+        # Expiry and compaction only ever move the oldest record on.
+        known = oldest.get(place.partition)
+        is_another = known is not None and first.offset <= known[0] and _identity(first) != known
+        if is_another or consumer.highwater(place) < first_offsets.get(place.partition, 0):
+            first_offsets.pop(place.partition, None)  # It has been recreated, so all that it holds is new.
+    starts = {place: first_offsets.get(place.partition, 0) for place in fetched}
+    early = [place for place, start in starts.items() if fetched[place][0].offset < start]
+    try:
+        too_old = [place for place in early if await consumer.committed(place) is None]
+    except KafkaError:
+        for place in fetched.keys() & consumer.assignment():
+            consumer.seek(place, fetched[place][0].offset)
+        raise
+    for place in too_old:
+        del fetched[place]
+        if place in consumer.assignment():
+            consumer.seek(place, starts[place])
+    await asyncio.gather(*(handle(_incoming(each)) for records in fetched.values() for each in records))
+    # After a rebalance this may fail, and the records come again.
+    if ends := {place: records[-1].offset + 1 for place, records in fetched.items()}:
+        await consumer.commit(ends)
+
+
+def _incoming(record: ConsumerRecord) -> Incoming:
+    """Kafka's oldest format has no time."""
+    return Incoming(record.topic, record.partition, record.offset, record.timestamp or 0, record.value)

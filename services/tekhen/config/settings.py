@@ -1,0 +1,394 @@
+"""server.toml, and the `OBELISK__A__B` variables that override its keys."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from msgspec import Meta, field, structs
+
+from tekhen.deployment.files import DEFAULT_FILE_BYTES, Unreadable, decode, read_file
+from tekhen.deployment.policy_tables import ExecGate, PolicyKeys
+from tekhen.formats.limits import DEFAULT_BACKLOG, DEFAULT_VALUE_BYTES
+from tekhen.toml.document import Document
+from tekhen.toml.mistakes import InvalidSettings, Mistake, in_reading_order
+from tekhen.toml.tables import U32, Digest, Duration, Size, Table, Unread, Untyped, read_table
+
+_OVERRIDE_PREFIX = "OBELISK__"
+
+_PORT = "[0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]"
+Address = Annotated[
+    str,
+    Meta(
+        pattern=rf"^(\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z._-]+):({_PORT})$",
+        description="host:port, like 127.0.0.1:5005",
+    ),
+]
+Token = Annotated[str, Meta(pattern="^[!-~]+$", description="a token of visible ASCII characters")]
+Count = Annotated[int, Meta(ge=1, le=2**32 - 1)]
+Bytes = Annotated[int, Meta(ge=1, le=2**53)]
+Unlimited = Literal["unlimited"]
+AppName = Annotated[
+    str,
+    Meta(
+        pattern="^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$",
+        description="a DNS label: up to 63 lower-case letters, digits and inner hyphens",
+    ),
+]
+Origin = Annotated[
+    str,
+    Meta(
+        pattern=rf"^https?://(\[[0-9A-Fa-f:.]+\]|[0-9A-Za-z._-]+)(:({_PORT}))?/?$",
+        description="a URL with no path, like http://10.0.0.7:5005",
+    ),
+]
+BaseUrl = Annotated[
+    str,
+    Meta(
+        pattern=rf"^https?://(\[[0-9A-Fa-f:.]+\]|[0-9A-Za-z._-]+)(:({_PORT}))?(/[0-9A-Za-z._~%/-]*)?$",
+        description="a URL with no query, like https://hooks.example.com",
+    ),
+]
+Text = Annotated[str, Meta(pattern="^[^\x00]+$", description="a string that is not empty")]
+Role = Literal["gateway", "processor", "worker"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+HOW_TO_MAKE_A_SECRET = "make one with `tekhen generate token` and give every node the same"
+
+
+class Confidential(Table, frozen=True):
+    """A table with one key whose value is never shown."""
+
+    HIDDEN: ClassVar[str]
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        hidden = {self.HIDDEN: getattr(self, self.HIDDEN) and "<hidden>"}
+        return list((structs.asdict(self) | hidden).items())
+
+    def __repr__(self) -> str:
+        keys = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())
+        return f"{type(self).__name__}({keys})"
+
+
+class Listener(Table, frozen=True):
+    enabled: bool = True
+    listening_addr: Address = "127.0.0.1:9090"
+
+    @property
+    def host(self) -> str:
+        return self.listening_addr.rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int(self.listening_addr.rpartition(":")[2])
+
+
+class Api(Listener, Confidential, frozen=True):
+    HIDDEN: ClassVar[str] = "token"
+
+    listening_addr: Address = "127.0.0.1:5005"
+    token: Token | None = None
+    token_hashes: tuple[Digest, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+
+
+class HttpServer(Table, frozen=True):
+    name: str
+    listening_addr: Address
+    max_inflight_requests: U32 | Unlimited = "unlimited"
+
+
+class Cell(Table, frozen=True):
+    count: Count | Unlimited = 16
+    memory: Size | Unlimited = Size(mib=256)
+
+    @property
+    def slots(self) -> int | None:
+        return None if isinstance(self.count, str) else self.count
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if isinstance(self.memory, str) else self.memory.total_bytes
+
+
+class WorkflowCell(Cell, frozen=True):
+    count: Count | Unlimited = 100
+
+
+class ProcessCell(Cell, frozen=True):
+    count: Count | Unlimited = 32
+
+
+class Cells(Table, frozen=True):
+    v8: Cell = Cell()
+    wasm: Unread | None = None
+    vm_bochs: Unread | None = None
+
+
+class WorkflowCells(Cells, frozen=True):
+    v8: WorkflowCell = WorkflowCell()
+
+
+class ActivityCells(Cells, frozen=True):
+    process: ProcessCell = ProcessCell()
+
+
+class Limits(Table, frozen=True):
+    max_persisted_value_size_bytes: Bytes = DEFAULT_VALUE_BYTES
+    max_deployment_file_bytes: Bytes = DEFAULT_FILE_BYTES
+    max_transport_message_size_bytes: Bytes = 512 << 20
+    max_backlog: Count = DEFAULT_BACKLOG
+    activities: ActivityCells = ActivityCells()
+    workflows: WorkflowCells = WorkflowCells()
+    webhooks: Cells = Cells()
+
+
+class Webhooks(Table, frozen=True):
+    request_timeout: Duration = Duration(seconds=30)
+    max_body_bytes: Bytes = 16 << 20
+    public_url: BaseUrl | None = None  # where outside systems reach the `external` listener
+
+
+class Workflows(Table, frozen=True, forbid_unknown_fields=False):
+    max_events_per_run: Count = 100
+    max_replay_captured_writes: Count = 100
+    # Slow, but brings nondeterministic code to light at once.
+    replay_every_step: bool = False
+
+
+class Retention(Table, frozen=True):
+    enabled: bool = False
+    max_age: Duration = Duration(hours=720)
+
+
+class Retentions(Table, frozen=True):
+    executions: Retention = Retention()
+    deployments: Retention = Retention()
+    system_events: Retention = Retention()
+
+
+class Gc(Table, frozen=True):
+    enabled: bool = True
+    interval: Duration = Duration(seconds=30)
+    batch_size: U32 = 1000
+    batch_delay: Duration = Duration(milliseconds=25)
+    retention: Retentions = Retentions()
+
+
+class Maintenance(Table, frozen=True):
+    gc: Gc = Gc()
+
+
+class LogTarget(Table, frozen=True, forbid_unknown_fields=False):
+    enabled: bool = True
+    level: str = "info"  # a filter, such as "warn,app=debug"
+    style: Literal["plain", "plain_compact", "json"] = "plain"
+
+
+class Log(Table, frozen=True):
+    console: LogTarget = LogTarget()
+    file: LogTarget | None = None
+
+
+class Tls(Table, frozen=True):
+    enabled: bool | None = None  # unset: on if a file is named
+    ca_file: Text | None = None
+    cert_file: Text | None = None
+    key_file: Text | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.ca_file or self.cert_file) if self.enabled is None else self.enabled
+
+    def problem(self) -> str | None:
+        return "key_file needs cert_file" if self.key_file and not self.cert_file else None
+
+
+class Sasl(Confidential, frozen=True):
+    HIDDEN: ClassVar[str] = "password"
+
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    username: Text
+    password: Text
+
+
+class Source(Table, frozen=True):
+    topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$", description="a topic's name")]
+    ffqn: str
+    start: Literal["earliest", "latest"]
+    idempotency_key: (
+        Annotated[str, Meta(pattern="^(/([^~]|~[01])*)?$", description="a JSON pointer, like /order/id")]
+        | None
+    ) = None
+
+
+class Kafka(Table, frozen=True):
+    brokers: tuple[Address, ...] = ()  # none: the embedded log
+    partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    replication_factor: Annotated[int, Meta(ge=1, le=15)] | None = None
+    create_topics: bool = True
+    session_timeout: Duration = Duration(seconds=6)
+    tls: Tls = Tls()
+    sasl: Sasl | None = None
+    source: tuple[Source, ...] = ()
+
+
+class Cluster(Confidential, frozen=True):
+    HIDDEN: ClassVar[str] = "secret"
+
+    roles: tuple[Role, ...] = ROLES
+    advertise: Origin | None = None
+    secret: (
+        Annotated[
+            str,
+            Meta(
+                pattern="^[!-~]{16,}$",
+                description=f"16 or more visible ASCII characters ({HOW_TO_MAKE_A_SECRET})",
+            ),
+        ]
+        | None
+    ) = None
+
+
+class Settings(PolicyKeys, frozen=True):
+    api: Api = Api()
+    external: Listener = Listener()
+    http_server: tuple[HttpServer, ...] = ()
+    limits: Limits = Limits()
+    webhooks: Webhooks = Webhooks()
+    workflows: Workflows = Workflows()
+    maintenance: Maintenance = Maintenance()
+    log: Log = Log()
+    kafka: Kafka = Kafka()
+    cluster: Cluster = Cluster()
+    app_name: AppName = "tekhen"
+    # Older spellings, which `load_settings` copies to the keys above.
+    allow_exec_activities: ExecGate | None = None
+    max_deployment_file_bytes: Bytes | None = None
+    obelisk_version: str | None = field(default=None, name="obelisk-version")
+    database: bool = False  # only whether one is named
+
+
+# Dropped unread, since they may hold passwords.
+_WITHOUT_EFFECT = ("wasm", "v8", "webui", "otlp", "timers_watcher", "cancel_watcher")
+
+# Variables and flags that stand for a key. A later one wins.
+_SHORTHANDS = {
+    "OBELISK_APP_NAME": "app_name",
+    "TEKHEN_CLUSTER_SECRET": "cluster.secret",
+    "TEKHEN_KAFKA": "kafka.brokers",
+    "--kafka": "kafka.brokers",
+    "--roles": "cluster.roles",
+    "--advertise": "cluster.advertise",
+}
+
+
+def load_settings(
+    server_config: Path | None,
+    environ: Mapping[str, str],
+    flags: Mapping[str, str | None] | None = None,
+    *,
+    embedded: bool = False,
+) -> Settings:
+    """`flags` are by name, as in `--kafka`. `embedded` drops the cluster's keys. Raises InvalidSettings."""
+    return read_settings(server_config, environ, flags, embedded=embedded)[1]
+
+
+def open_document(path: Path) -> Document:
+    try:
+        return Document(str(path), decode(read_file(path, DEFAULT_FILE_BYTES)), InvalidSettings)
+    except Unreadable as error:
+        raise InvalidSettings([Mistake(str(path), None, None, f"the file {error}")]) from None
+
+
+def read_settings(
+    server_config: Path | None,
+    environ: Mapping[str, str],
+    flags: Mapping[str, str | None] | None,
+    *,
+    embedded: bool,
+) -> tuple[Document, Settings]:
+    document = open_document(server_config) if server_config else Document("server.toml", "", InvalidSettings)
+    for variable in sorted(environ):
+        if variable.startswith(_OVERRIDE_PREFIX):
+            key = variable.removeprefix(_OVERRIDE_PREFIX).lower().split("__")
+            _override(document, key, variable, environ[variable])
+    for name, target in _SHORTHANDS.items():
+        if (given := (flags or {}).get(name, environ.get(name) or None)) is not None:
+            _override(document, target.split("."), name, given)
+    if embedded:
+        document.values.pop("kafka", None)
+        document.values.pop("cluster", None)
+    api = document.values.get("api", {})
+    if environ.get("OBELISK_API_TOKEN") and isinstance(api, dict) and "token" not in api:
+        _override(document, ["api", "token"], "OBELISK_API_TOKEN", environ["OBELISK_API_TOKEN"])
+    for name in _WITHOUT_EFFECT:
+        document.values.pop(name, None)
+    document.values["database"] = "database" in document.values
+    settings = _respelled(document, read_table(document, Settings))
+    _check(document, settings)
+    if document.mistakes:
+        raise InvalidSettings(in_reading_order(document.mistakes, document.file))
+    return document, _with_tls_paths(document, settings)
+
+
+def _override(document: Document, key: list[str], variable: str, text: str) -> None:
+    table = document.values
+    for depth, name in enumerate(key[:-1], start=1):
+        # A quantity is replaced whole, since the file may give it in another unit.
+        is_quantity = depth == len(key) - 1 and key[-1] in Duration.UNITS | Size.UNITS
+        if is_quantity or not isinstance(table.get(name), dict):
+            table[name] = {}
+            document.origins[tuple(key[:depth])] = variable
+        table = table[name]
+    # Split here, since an address may hold the brackets that `Untyped` takes for an array's.
+    is_list = key in (["kafka", "brokers"], ["cluster", "roles"])
+    table[key[-1]] = [item.strip() for item in text.split(",")] if is_list else Untyped(text)
+    document.origins[tuple(key)] = variable
+
+
+def _respelled(document: Document, settings: Settings) -> Settings:
+    """Where both spellings are given, a variable wins over the file, and otherwise the newer one."""
+
+    def older_wins(older: tuple[str, ...], newer: tuple[str, ...]) -> bool:
+        if newer in document.origins:
+            return False
+        return older in document.origins or newer not in document.layout.lines
+
+    gate, size = settings.allow_exec_activities, settings.max_deployment_file_bytes
+    if gate is not None and older_wins(("allow_exec_activities",), ("allowed_exec_activities",)):
+        settings = structs.replace(settings, allowed_exec_activities=gate)
+    if size and older_wins(("max_deployment_file_bytes",), ("limits", "max_deployment_file_bytes")):
+        limits = structs.replace(settings.limits, max_deployment_file_bytes=size)
+        settings = structs.replace(settings, limits=limits)
+    return settings
+
+
+def _with_tls_paths(document: Document, settings: Settings) -> Settings:
+    """A path in the file starts at the file's folder."""
+    paths = {
+        key: str(Path(document.file).parent / path)
+        for key, path in structs.asdict(settings.kafka.tls).items()
+        if isinstance(path, str) and ("kafka", "tls", key) not in document.origins
+    }
+    tls = structs.replace(settings.kafka.tls, **paths)
+    return structs.replace(settings, kafka=structs.replace(settings.kafka, tls=tls))
+
+
+def _check(document: Document, settings: Settings) -> None:
+    if not settings.cluster.roles:
+        document.report(("cluster", "roles"), f"name at least one of {', '.join(ROLES)}")
+    if not 1000 <= settings.kafka.session_timeout.total_ms <= 1_800_000:
+        document.report(("kafka", "session_timeout"), "expected 1 second to 30 minutes")
+    for name, retention in structs.asdict(settings.maintenance.gc.retention).items():
+        if retention.enabled:
+            path = ("maintenance", "gc", "retention", name, "enabled")
+            document.report(path, "retention is not supported yet: Tekhen deletes nothing")
+    readings = [(source.topic, source.ffqn) for source in settings.kafka.source]
+    for index, (topic, ffqn) in enumerate(readings):
+        if (topic, ffqn) in readings[:index]:
+            document.report(("kafka", "source", index, "topic"), f"another source gives {topic} to {ffqn}")
+    taken = {"external"}
+    for index, server in enumerate(settings.http_server):
+        if server.name in taken:
+            document.report(("http_server", index, "name"), f"another listener is named {server.name}")
+        taken.add(server.name)

@@ -1,1 +1,0 @@
-"""Ids, events, state, effects and the fold. Pure: no I/O, clock or randomness."""

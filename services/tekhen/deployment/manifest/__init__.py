@@ -1,0 +1,1 @@
+"""The tables of deployment.toml, and their checks."""

@@ -1,0 +1,54 @@
+"""Checks the tables that start executions without exporting a function: webhooks' routes, and crons."""
+
+from collections.abc import Mapping
+
+from tekhen.deployment.manifest.environment import Surroundings
+from tekhen.deployment.manifest.hosts import read_methods
+from tekhen.deployment.manifest.tables import CronEntry, RouteEntry, WebhookJs
+from tekhen.deployment.model import Route, digest_of
+from tekhen.deployment.routes import route_problem
+from tekhen.deployment.schedules import ambiguity, canonical, schedule_problem
+from tekhen.formats.catalog import Cron, Function
+from tekhen.formats.wit.codec import TypeMismatch, check_params
+from tekhen.formats.wit.quoting import quote
+from tekhen.toml.document import Document
+from tekhen.toml.layout import KeyPath
+from tekhen.toml.mistakes import did_you_mean
+
+
+def read_routes(around: Surroundings, path: KeyPath, table: WebhookJs) -> tuple[Route, ...]:
+    document, listeners = around.document, around.policy.http_servers
+    if table.http_server == "webui":
+        document.report((*path, "http_server"), "the name webui is reserved")
+    elif table.http_server not in listeners:
+        hint = did_you_mean(table.http_server, listeners)
+        message = f"server.toml has no [[http_server]] named {quote(table.http_server)}{hint}"
+        around.report_on_this_node((*path, "http_server"), message)
+    routes = []
+    for index, written in enumerate(table.routes):
+        entry, place = RouteEntry(written) if isinstance(written, str) else written, (*path, "routes", index)
+        if problem := route_problem(entry.route):
+            document.report(place, problem)
+        routes.append(Route(entry.route, read_methods(document, (*place, "methods"), entry.methods)))
+    return tuple(routes)
+
+
+def read_cron(document: Document, path: KeyPath, table: CronEntry, functions: Mapping[str, Function]) -> Cron:
+    if problem := schedule_problem(table.schedule):
+        document.report((*path, "schedule"), problem)
+    elif problem := ambiguity(table.schedule):
+        document.mistakes_if_new.append(document.mistake((*path, "schedule"), problem))
+    target = functions.get(table.ffqn)
+    if target is None:
+        hint = document.did_you_mean(table.ffqn, functions)
+        message = f"no component exports {quote(table.ffqn, 200)}{hint}"
+        document.report((*path, "ffqn"), message)
+    elif target.kind == "stub":
+        document.report((*path, "ffqn"), f"{table.ffqn} is a stub, which only a workflow can submit")
+    else:
+        try:
+            check_params(target.signature, table.params)
+        except TypeMismatch as mismatch:
+            document.report((*path, "params"), f"the parameters do not fit {table.ffqn}: {mismatch}")
+    digest = digest_of(f"{table.name}{table.ffqn}{table.params}{table.schedule}".encode())
+    return Cron(table.name, table.ffqn, table.params, canonical(table.schedule), digest)

@@ -1,0 +1,1 @@
+"""RocksDB folders and plain files."""

@@ -1,0 +1,165 @@
+"""A RocksDB folder of raw keys and values, whose faults come out as messages for an operator."""
+
+import errno
+import os
+import resource
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import cast
+
+from rocksdict import (
+    AccessType,
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    DBRecoveryMode,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+)
+
+from tekhen.protocol.errors import StorageError
+
+_BLOCK_CACHE_BYTES = 32 << 20
+_WRITE_BUFFER_BYTES = 8 << 20
+# A node opens a folder for each partition, and needs most of its descriptors for connections.
+_SHARE_OF_OPEN_FILES = 32
+_FEWEST_OPEN_FILES, _MOST_OPEN_FILES = 20, 4096
+
+
+class Damaged(StorageError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(
+            f"{folder} is damaged: {cause}. If it lies in state/, delete it to have it rebuilt. "
+            "If it is log/, restore a backup"
+        )
+        self.cause = cause
+
+
+@cache
+def _shared_block_cache() -> Cache:
+    return Cache(_BLOCK_CACHE_BYTES)
+
+
+def _open_files() -> int:
+    """Left to itself, RocksDB keeps every table open."""
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if allowed == resource.RLIM_INFINITY:
+        return _MOST_OPEN_FILES
+    return min(max(allowed // _SHARE_OF_OPEN_FILES, _FEWEST_OPEN_FILES), _MOST_OPEN_FILES)
+
+
+def _explained(error: Exception, folder: Path) -> StorageError:
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        return StorageError(
+            f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
+            f"free some space and start again ({error})"
+        )
+    if str(error).startswith(("Corruption", "IO error: No such file")):
+        return Damaged(folder, str(error))
+    return StorageError(f"cannot use {folder}: {error}")
+
+
+@contextmanager
+def storage_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # rocksdict raises nothing more specific
+        raise _explained(error, folder) from error
+
+
+class Rocks:
+    def __init__(self, folder: Path, *, is_truth: bool, read_only: bool = False) -> None:
+        """With `is_truth`, damage to the journal is an error. Otherwise it opens as it was before that.
+
+        With `read_only` it stays as it was when opened, while another process may go on writing.
+        """
+        self.folder = folder
+        table = BlockBasedOptions()
+        table.set_block_cache(_shared_block_cache())
+        table.set_bloom_filter(10, False)
+        options = Options(raw_mode=True)
+        options.set_block_based_table_factory(table)
+        options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
+        options.set_compression_type(DBCompressionType.lz4())
+        options.set_max_open_files(_open_files())
+        options.set_table_cache_num_shard_bits(0)  # Each shard would keep a table open, whatever the limit.
+        options.set_keep_log_file_num(2)
+        options.set_stats_dump_period_sec(0)
+        options.set_stats_persist_period_sec(0)
+        if is_truth:
+            options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
+        access = AccessType.read_only(False) if read_only else AccessType.read_write()
+        with storage_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._db = Rdict(str(folder), options, access_type=access)
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise _explained(error, self.folder) from error
+        return value
+
+    def scan(
+        self,
+        prefix: bytes,
+        start: bytes | None = None,
+        *,
+        backwards: bool = False,
+        below: bytes | None = None,
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The rows under `prefix`, as they are now, from the key `start` on.
+
+        Keys from `below` up are left out. Unlike stopping early, that spares a walk over deleted ones.
+        """
+        options = ReadOptions()
+        if below is not None:
+            options.set_iterate_upper_bound(below)
+        cursor = self._db.iter(options)
+        if backwards:
+            cursor.seek_for_prev(start or prefix + b"\xff" * 9)
+        else:
+            cursor.seek(start or prefix)
+        step = cursor.prev if backwards else cursor.next
+        while cursor.valid():
+            key = cast("bytes", cursor.key())
+            if not key.startswith(prefix):
+                return
+            yield key, cursor.value()
+            step()
+        with storage_errors(self.folder):
+            cursor.status()
+
+    def values(self, prefix: bytes, start: bytes, count: int) -> Iterator[bytes]:
+        """Of `count` rows that are known to lie under `prefix`. Several times quicker than a scan."""
+        with storage_errors(self.folder):
+            for value in islice(self._db.values(from_key=start), count):
+                count -= 1
+                yield value
+        if count:
+            raise StorageError(f"cannot read {self.folder}: rows under {prefix!r} are missing")
+
+    def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Atomically puts rows, and deletes those without a value. Only `sync` makes that durable."""
+        batch = WriteBatch(raw_mode=True)
+        for key, value in rows:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        with storage_errors(self.folder):
+            self._db.write(batch)
+
+    def sync(self) -> None:
+        """Blocks, without the GIL."""
+        with storage_errors(self.folder):
+            self._db.flush_wal(True)
+
+    def close(self) -> None:
+        with storage_errors(self.folder):
+            self._db.close()

@@ -1,0 +1,31 @@
+"""What the fold knows of a deployment: its functions, without their code."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tekhen.formats.wit.signature import Signature
+
+# An external activity is implemented elsewhere: nothing here runs it.
+FunctionKind = Literal["workflow", "activity", "stub", "external", "webhook", "cron"]
+LockingStrategy = Literal["auto", "by_ffqns", "by_component_digest"]
+
+
+class Function(Struct, frozen=True):
+    ffqn: str
+    kind: FunctionKind
+    signature: Signature
+    component_name: str
+    component_digest: str
+    locking_strategy: LockingStrategy = "by_ffqns"
+    time_limit_ms: int = 30_000
+    max_retries: int = 5
+    retry_backoff_ms: int = 100
+
+
+class Cron(Struct, frozen=True):
+    name: str
+    ffqn: str  # of the target
+    params: str
+    schedule: str
+    digest: str  # of the four above

@@ -1,0 +1,62 @@
+"""The records of the control stream, which every node reads in full. They are a stored format."""
+
+from msgspec import Struct
+
+from tekhen.formats.catalog import Cron, Function
+from tekhen.formats.versions import Format
+
+
+class _Record(Struct, frozen=True, tag_field="type"):
+    format: Format
+
+
+class FilePartStored(_Record, frozen=True, tag="file_part"):
+    """Files are cut into parts, since brokers bound the size of a record."""
+
+    digest: str
+    number: int
+    content: bytes
+
+
+class DeploymentStored(_Record, frozen=True, tag="deployment"):
+    """Follows all parts of its files. It is ignored if its id is taken."""
+
+    deployment_id: str
+    digest: str  # of the manifest, which is stored as a file
+    file_digests: dict[str, str]  # by path
+    functions: tuple[Function, ...]
+    partitions: int  # of the inbox. Kafka itself forgets how many a topic started with.
+    description: str | None = None
+    crons: tuple[Cron, ...] = ()
+    only_new_content: bool = True  # Ignored too if a deployment with this digest is stored.
+
+
+class DeploymentActivated(_Record, frozen=True, tag="activation"):
+    deployment_id: str
+    only_first_time: bool = False  # Ignored if a deployment with its digest has been active before.
+
+
+class DeploymentEnqueued(_Record, frozen=True, tag="enqueued"):
+    """For the next start without a deployment of its own. Naming the active one clears the queue."""
+
+    deployment_id: str
+
+
+class SourceStarted(_Record, frozen=True, tag="source"):
+    """Where a source with `start = "latest"` begins. The first counts, and unlike a commit never expires."""
+
+    group: str
+    first_offsets: dict[int, int]  # by partition
+    # The offset and time of each partition's oldest record then, which a recreated topic does not have.
+    oldest_records: dict[int, tuple[int, int]] = {}
+
+
+class InboxBegun(_Record, frozen=True, tag="inbox"):
+    """Tells these partitions of the inbox from any that replace them. For each, the first counts."""
+
+    first_record_ms: dict[int, int]  # the append time of offset 0, by partition
+
+
+ControlRecord = (
+    InboxBegun | SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+)

@@ -1,0 +1,352 @@
+"""Everything that can be appended to an inbox, and what the fold can make of it.
+
+These records are a stored format. `id` is the execution or delay whose partition gets the event.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from tekhen.formats import limits
+from tekhen.formats.catalog import Cron, Function
+from tekhen.formats.history import ChildRequest, Command, Schedule
+from tekhen.formats.outputs import Delivery, OutputTopic
+from tekhen.formats.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine, Refusal, Result, Run, When
+from tekhen.formats.versions import Format
+
+
+class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True):
+    pass
+
+
+class Activated(_Event, frozen=True, tag="activated"):
+    """A copy of an activation in the control stream."""
+
+    control_offset: int
+    deployment_id: str
+    functions: tuple[Function, ...]
+    crons: tuple[Cron, ...] = ()
+    activated_ms: int = 0
+    first_occurrences_ms: dict[str, int] = {}  # after that, by name. A new entry without one fires at once.
+
+
+class Published(_Event, frozen=True, tag="published"):
+    """An output topic has acknowledged this partition's outputs up to and including a number."""
+
+    topic: OutputTopic
+    through: int
+
+
+class ClockCorrected(_Event, frozen=True, tag="clock_corrected"):
+    """The log's clock has been set back, and has stayed there. The trees' clocks may follow it."""
+
+
+class Submitted(_Event, frozen=True, tag="submitted"):
+    id: str
+    ffqn: str
+    params: str
+    value_limit: int = limits.DEFAULT_VALUE_BYTES
+    when: When = NOW
+    paused: bool = False
+    metadata: dict[str, str] = {}
+    idempotency_key: str | None = None
+    delivery: Delivery | None = None
+
+
+class StubAnswered(_Event, frozen=True, tag="stub_answered"):
+    id: str
+    arm: Arm
+    value: str
+    delivery: Delivery | None = None
+
+
+class CancelRequested(_Event, frozen=True, tag="cancel_requested"):
+    id: str
+
+
+class PauseRequested(_Event, frozen=True, tag="pause_requested"):
+    id: str
+
+
+class UnpauseRequested(_Event, frozen=True, tag="unpause_requested"):
+    id: str
+
+
+class TimerFired(_Event, frozen=True, tag="timer_fired"):
+    """A delay has expired, or a scheduled or backing-off execution has fallen due.
+
+    For the id of a stub that does not exist, its early answers have waited in vain.
+    """
+
+    id: str
+
+
+class TimerReset(_Event, frozen=True, tag="timer_reset"):
+    """A timer was set at `set_us`, by a clock that was ahead."""
+
+    id: str
+    set_us: int
+    # For a cron driver, as in `CronFired`.
+    next_ms: int | None = None
+    after_ms: int = 0
+
+
+class Decided(_Event, frozen=True, tag="decided"):
+    """What a workflow asked for since its last decision; with `result`, also how its code ended."""
+
+    id: str
+    previous: str
+    digest: str
+    run: Run
+    deployment_id: str
+    commands: tuple[Command, ...] = ()
+    result: Result | None = None
+
+
+class UpgradeTried(_Event, frozen=True, tag="upgrade_tried"):
+    """The active code has replayed a workflow's history up to `head`, or has failed to."""
+
+    id: str
+    head: str
+    deployment_id: str
+    failure: str | None = None
+
+
+class UpgradeRequested(_Event, frozen=True, tag="upgrade_requested"):
+    """An operator moves a workflow to other code. Unless forced, that has replayed it up to `head`."""
+
+    id: str
+    head: str
+    deployment_id: str
+    forced: bool = False
+
+
+class Advanced(_Event, frozen=True, tag="advanced"):
+    """An operator makes a paused workflow's decision, as a replay up to `version` has previewed it."""
+
+    id: str
+    version: int
+    decision: Decided
+    paused_ids: tuple[str, ...] = ()  # of the new executions and delays that start paused
+
+
+class CloseContinued(_Event, frozen=True, tag="close_continued"):
+    """Lets a close that was too large for one event take its next bounded step."""
+
+    id: str
+
+
+class AttemptStarted(_Event, frozen=True, tag="attempt_started"):
+    id: str
+    version: int  # of the execution when it was offered, so a repeated offer starts nothing
+    run: Run
+
+
+class AttemptLogged(_Event, frozen=True, tag="attempt_logged"):
+    id: str
+    run_id: str
+    first_line: int  # how many lines this attempt has sent before
+    lines: tuple[Logged, ...]
+
+
+class Returned(Struct, frozen=True, tag_field="type", tag="returned"):
+    """The code ran to its end. A `Failure` here is final: a wrong type, or a module that does not load."""
+
+    result: Result
+
+
+class TimedOut(Struct, frozen=True, tag_field="type", tag="timed_out"):
+    pass
+
+
+class Crashed(Struct, frozen=True, tag_field="type", tag="crashed"):
+    """The code brought down its runtime, as by exhausting the heap."""
+
+    failure: Failure
+
+
+class Interrupted(Struct, frozen=True, tag_field="type", tag="interrupted"):
+    """The run was stopped through no fault of its code, so it spends no retry."""
+
+    reason: str
+    lost: bool = False  # Its node vanished, which the code may have caused after all.
+
+
+Ending = Returned | TimedOut | Crashed | Interrupted
+
+
+class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
+    id: str
+    run_id: str
+    ending: Ending
+    first_line: int = 0
+    lines: tuple[Logged, ...] = ()
+    traces: tuple[HttpTrace, ...] = ()
+
+
+class WebhookHandler(Struct, frozen=True):
+    """The code that serves one webhook request."""
+
+    run: Run
+    deployment_id: str
+    component_name: str
+    component_digest: str
+    time_limit_ms: int
+    value_limit: int
+
+
+class WebhookReported(_Event, frozen=True, tag="webhook_reported"):
+    """What a handler has logged since its last report, then what it asks for, then how it ended.
+
+    Reports count from 1, and the first creates the execution.
+    """
+
+    id: str
+    number: int
+    handler: WebhookHandler
+    lines: tuple[LogLine, ...] = ()
+    ask: ChildRequest | Schedule | None = None
+    result: Result | None = None
+
+
+class CronFired(_Event, frozen=True, tag="cron_fired"):
+    id: str
+    version: int  # of the driver when it was due, so that an occurrence fires once
+    next_ms: int | None  # None: there is no further occurrence
+    value_limit: int
+    after_ms: int = 0  # the time from which `next_ms` was looked up
+
+
+class ScheduleRequested(_Event, frozen=True, tag="schedule_requested"):
+    """A request from another tree, named by its caller and the caller's version."""
+
+    id: str
+    caller_id: str
+    caller_version: int
+    deployment_id: str
+    ffqn: str
+    params: str
+    scheduled_us: int
+    value_limit: int
+    paused: bool = False
+    set_us: int = 0  # the time from which `scheduled_us` was counted; 0 if it was given as an instant
+
+
+class StubAnswerRequested(_Event, frozen=True, tag="stub_answer_requested"):
+    """A request from another tree. Its verdict is kept, and repeated for duplicates."""
+
+    id: str
+    caller_id: str
+    caller_version: int
+    arm: Arm
+    value: str
+
+
+class CronTakeoverRequested(_Event, frozen=True, tag="cron_takeover_requested"):
+    """The driver of an edited entry asks the one before it. A paused one refuses, which pauses the caller."""
+
+    id: str
+    caller_id: str
+    caller_version: int
+    control_offset: int  # of the activation that brought the edit
+
+
+Request = ScheduleRequested | StubAnswerRequested | CronTakeoverRequested
+
+
+class RequestAnswered(_Event, frozen=True, tag="request_answered"):
+    id: str
+    version: int
+    refusal: Refusal | None = None
+
+
+TreeEvent = (
+    Submitted
+    | StubAnswered
+    | CancelRequested
+    | PauseRequested
+    | UnpauseRequested
+    | TimerFired
+    | TimerReset
+    | Decided
+    | UpgradeTried
+    | UpgradeRequested
+    | Advanced
+    | CloseContinued
+    | AttemptStarted
+    | AttemptLogged
+    | AttemptEnded
+    | WebhookReported
+    | CronFired
+    | ScheduleRequested
+    | StubAnswerRequested
+    | CronTakeoverRequested
+    | RequestAnswered
+)
+Event = Activated | Published | ClockCorrected | TreeEvent
+# These come only from what a partition already holds, so none is ever its first.
+FollowUp = (
+    Published
+    | ClockCorrected
+    | TimerFired
+    | TimerReset
+    | Decided
+    | UpgradeTried
+    | CloseContinued
+    | AttemptStarted
+    | AttemptLogged
+    | AttemptEnded
+    | CronFired
+    | RequestAnswered
+)
+
+
+class Envelope(Struct, frozen=True):
+    """One inbox record."""
+
+    format: Format
+    ticket: str  # lets the appender recognise its record and collect the verdict; the fold ignores it
+    event: Event
+
+
+class VerdictCode(StrEnum):
+    ACCEPTED = "accepted"
+    REPEATED = "repeated"  # the same was accepted before; for a cancelled delay too
+    STALE = "stale"  # overtaken by a later event
+    EARLY = "early"  # worth appending again later
+    INVALID_ID = "invalid_id"
+    NOT_FOUND = "not_found"
+    FUNCTION_NOT_FOUND = "function_not_found"  # also a stub submitted from outside
+    NOT_A_STUB = "not_a_stub"
+    TYPE_MISMATCH = "type_mismatch"
+    TOO_LARGE = "too_large"
+    CONFLICT = "conflict"
+    FORBIDDEN = "forbidden"  # by the target's state or kind
+    ALREADY_CANCELLING = "already_cancelling"
+    ALREADY_FINISHED = "already_finished"
+    OVERLOADED = "overloaded"  # from the owner, which has not appended the event
+
+
+class Attempt(Struct, frozen=True):
+    """All that a worker needs in order to run an attempt whose start was accepted."""
+
+    deployment_id: str
+    ffqn: str
+    params: str
+    time_limit_ms: int
+    value_limit: int
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    code: VerdictCode
+    message: str = ""
+    attempt: Attempt | None = None
+    shortfall_ms: int = 0  # by how much a timer came early
+
+    @property
+    def succeeded(self) -> bool:
+        return self.code in (VerdictCode.ACCEPTED, VerdictCode.REPEATED)
+
+
+ACCEPTED = Verdict(VerdictCode.ACCEPTED)
+REPEATED = Verdict(VerdictCode.REPEATED)

@@ -1,0 +1,1 @@
+"""The transitions, and what a row is owed."""

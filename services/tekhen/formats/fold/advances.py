@@ -1,0 +1,65 @@
+"""Taking a paused workflow some steps further, on an operator's word."""
+
+from msgspec.structs import replace
+
+from tekhen.formats import history
+from tekhen.formats.events import ACCEPTED, REPEATED, Advanced, ScheduleRequested, Verdict, VerdictCode
+from tekhen.formats.fold import closing, decisions, operator_actions, upgrades
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import DELAYS, REQUESTS
+from tekhen.formats.values import Failure
+
+
+def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
+    decision = event.decision
+    if workflow.head == decision.digest:
+        return REPEATED
+    target = upgrades.operators_target(tree.state, workflow, decision.deployment_id)
+    if isinstance(target, Verdict):
+        return target
+    if not workflow.paused:
+        return Verdict(VerdictCode.FORBIDDEN, f"{workflow.id} is not paused")
+    if (workflow.head, workflow.version) != (decision.previous, event.version):
+        return upgrades.MOVED_ON
+    if workflow.phase == "blocked" or workflow.awaits_stub_verdict:
+        return Verdict(VerdictCode.FORBIDDEN, f"{workflow.id} is waiting for an answer")
+
+    # Until a close has cancelled all that it can, history lacks it, and replays ask for it again.
+    repeats_close = workflow.closing and history.CloseJoinSet(workflow.closing.join_set) in decision.commands
+    workflow.paused = False
+    tree.make_pending(workflow)
+    _go_on_closing(tree, workflow)
+    if owed(workflow) is Effect.RUN_WORKFLOW and not repeats_close:
+        only_fails = isinstance(decision.result, Failure) and not decision.commands
+        if target.deployment_id != workflow.deployment_id and not only_fails:
+            upgrades.move(tree, workflow, target, "manual")
+        first_version = workflow.version + 1
+        decisions.carry_out(tree, workflow, decision)
+        _hold_back(tree, workflow, first_version, event.paused_ids)
+        _go_on_closing(tree, workflow)
+    workflow.head = decision.digest
+    if not workflow.ending:
+        workflow.paused = True
+    elif workflow.phase != "finished":  # No step is left to advance, so it is left to finish.
+        tree.record(workflow, history.Unpaused())
+    return ACCEPTED
+
+
+def _go_on_closing(tree: Tree, workflow: Execution) -> None:
+    """A close stands still while its workflow is paused."""
+    tree.may_close.append(workflow)
+    closing.advance(tree)
+
+
+def _hold_back(tree: Tree, workflow: Execution, first_version: int, paused_ids: tuple[str, ...]) -> None:
+    for paused_id in paused_ids:
+        member = tree.state.execution(paused_id) or tree.state.get(DELAYS, DELAYS.key(paused_id))
+        if member is not None and "." in paused_id:
+            operator_actions.pause(tree, member)
+    for version in range(first_version, workflow.version + 1):
+        key = REQUESTS.numbered(workflow.id, version)
+        request = tree.state.get(REQUESTS, key)
+        if isinstance(request, ScheduleRequested) and request.id in paused_ids:
+            tree.state.put(REQUESTS, key, replace(request, paused=True))

@@ -1,0 +1,159 @@
+"""The fold: one event and its time in, changes to the state and a verdict out.
+
+The same events give the same state on any node, however they are batched. `effects.owed` then says what
+each changed row is owed.
+"""
+
+from functools import partial
+from typing import assert_never
+
+from tekhen.formats import events
+from tekhen.formats.events import ACCEPTED, REPEATED, Verdict, VerdictCode
+from tekhen.formats.fold import (
+    advances,
+    attempts,
+    clocks,
+    closing,
+    crons,
+    decisions,
+    deliveries,
+    early_answers,
+    operator_actions,
+    requests,
+    stubs,
+    submissions,
+    upgrades,
+    webhooks,
+)
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.fold.state import State
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.outputs import Delivery
+from tekhen.formats.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS
+from tekhen.formats.versions import Format
+
+
+def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
+    event = envelope.event
+    if isinstance(event, events.Activated):
+        return _activate(state, event, time_ms, envelope.format)
+    if isinstance(event, events.Published):
+        return _mark(state, event)
+    if isinstance(event, events.ClockCorrected):
+        return clocks.correct(state, time_ms)
+    tree = Tree(state, event.id, time_ms, envelope.format)
+    if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
+        verdict = _apply_delivered(tree, event, event.delivery)
+    else:
+        verdict = _apply(tree, event)
+    if verdict.code is VerdictCode.ACCEPTED:
+        closing.advance(tree)
+        tree.keep_time()
+    return verdict
+
+
+def _activate(state: State, event: events.Activated, time_ms: int, format: Format) -> Verdict:
+    key = ACTIVATIONS.numbered("", event.control_offset)
+    if state.get(ACTIVATIONS, key) is not None:
+        return REPEATED
+    state.put(ACTIVATIONS, key, event.deployment_id)
+    state.put_functions(event.deployment_id, event.functions)
+    crons.activate(state, event, time_ms, format)
+    partition = state.partition
+    if event.control_offset > partition.active_control_offset:
+        partition.active_control_offset = event.control_offset
+        partition.active_deployment_id = event.deployment_id
+    return ACCEPTED
+
+
+def _mark(state: State, event: events.Published) -> Verdict:
+    partition = state.partition
+    if not partition.marks.get(event.topic, 0) < event.through <= partition.outputs.get(event.topic, 0):
+        return Verdict(VerdictCode.STALE, "the mark is already past that")
+    partition.marks[event.topic] = event.through
+    return ACCEPTED
+
+
+def _apply_delivered(tree: Tree, event: events.TreeEvent, delivery: Delivery) -> Verdict:
+    if kept := deliveries.earlier_refusal(tree.state, event.id, delivery):
+        return kept
+    if isinstance(event, events.StubAnswered) and tree.format >= 2:
+        verdict = early_answers.answer_or_keep(tree, event, delivery)
+    else:
+        verdict = _apply(tree, event)
+    if not verdict.succeeded:
+        deliveries.refuse(tree.state, event.id, delivery, verdict)
+    return verdict
+
+
+def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
+    match event:
+        case events.Submitted():
+            return submissions.submit(tree, event)
+        case events.ScheduleRequested():
+            return submissions.schedule(tree, event)
+        case events.StubAnswered():
+            return stubs.answer(tree, event.id, event.arm, event.value)
+        case events.StubAnswerRequested():
+            answer = partial(stubs.answer, tree, event.id, event.arm, event.value)
+            return requests.decide_once(tree, event, answer)
+        case events.CronTakeoverRequested():
+            return requests.decide_once(tree, event, partial(crons.allow_takeover, tree, event))
+        case events.WebhookReported():
+            return webhooks.report(tree, event)
+
+    execution = tree.state.execution(event.id)
+    target = execution or tree.state.get(DELAYS, DELAYS.key(event.id))
+    if target is None:
+        if isinstance(event, events.TimerFired) and (
+            waiting := tree.state.get(EARLY_ANSWERS, EARLY_ANSWERS.key(event.id))
+        ):
+            return early_answers.expire(tree, waiting)
+        return Verdict(VerdictCode.NOT_FOUND, f"{event.id} does not exist")
+    match event:
+        case events.TimerFired():
+            return operator_actions.fire_timer(tree, target)
+        case events.TimerReset():
+            return clocks.reset_timer(tree, target, event)
+        case events.CancelRequested():
+            return operator_actions.cancel(tree, target)
+        case events.PauseRequested():
+            return operator_actions.pause(tree, target)
+        case events.UnpauseRequested():
+            return operator_actions.unpause(tree, target)
+
+    if execution is None:
+        return Verdict(VerdictCode.INVALID_ID, f"{event.id} is a delay")
+    match event:
+        case events.Decided():
+            return decisions.apply(tree, execution, event)
+        case events.UpgradeTried():
+            return upgrades.conclude(tree, execution, event)
+        case events.UpgradeRequested():
+            return upgrades.request(tree, execution, event)
+        case events.Advanced():
+            return advances.apply(tree, execution, event)
+        case events.AttemptStarted() if execution.kind == "workflow":
+            return decisions.mark_running(tree, execution, event)
+        case events.AttemptStarted():
+            return attempts.start(tree, execution, event)
+        case events.AttemptEnded() if execution.kind == "webhook":
+            return webhooks.abandon(tree, execution, event)
+        case events.AttemptEnded():
+            return attempts.end(tree, execution, event)
+        case events.AttemptLogged():
+            return attempts.log(tree, execution, event)
+        case events.CronFired():
+            return crons.fire(tree, execution, event)
+        case events.RequestAnswered():
+            request = requests.take_reply(tree, execution, event)
+            if isinstance(request, events.CronTakeoverRequested):
+                crons.finish_takeover(tree, execution, request, paused=event.refusal is not None)
+            return REPEATED if request is None else ACCEPTED
+        case events.CloseContinued():
+            if owed(execution) is not Effect.CONTINUE_CLOSE:
+                return Verdict(VerdictCode.STALE, "there is no close to continue")
+            tree.may_close.append(execution)
+            return ACCEPTED
+        case _:
+            assert_never(event)

@@ -1,0 +1,136 @@
+"""An activity's attempts: their start, their log lines, and what their ending leads to."""
+
+import hashlib
+from typing import assert_never
+
+from tekhen.formats import history, limits
+from tekhen.formats.events import (
+    ACCEPTED,
+    REPEATED,
+    Attempt,
+    AttemptEnded,
+    AttemptLogged,
+    AttemptStarted,
+    Crashed,
+    Interrupted,
+    Returned,
+    TimedOut,
+    Verdict,
+    VerdictCode,
+)
+from tekhen.formats.fold import closing
+from tekhen.formats.fold.code_choice import for_next_run
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Execution
+from tekhen.formats.values import Err, Failure, HttpTrace, Result, When
+from tekhen.formats.wit.codec import is_permanent
+
+_LONGEST_BACKOFF_MS = 24 * 60 * 60 * 1000
+_RETRY_DETAIL_CHARS = 1024
+_LOSSES_WITHOUT_WAIT = 10
+_FIRST_LOSS_WAIT_MS, _LONGEST_LOSS_WAIT_MS = 250, 20_000
+_NOT_RUNNING = Verdict(VerdictCode.STALE, "that attempt is no longer running")
+
+
+def holds_lock(execution: Execution, run_id: str) -> bool:
+    return execution.phase == "locked" and execution.run is not None and execution.run.run_id == run_id
+
+
+def can_start(execution: Execution, version: int) -> bool:
+    return execution.version == version and owed(execution) is Effect.OFFER_ATTEMPT
+
+
+def start(tree: Tree, activity: Execution, event: AttemptStarted) -> Verdict:
+    if activity.kind == "activity" and holds_lock(activity, event.run.run_id) and not activity.cancelling:
+        code = VerdictCode.REPEATED  # The worker did not hear the first verdict.
+    elif can_start(activity, event.version):
+        code = VerdictCode.ACCEPTED
+        activity.lines_logged = 0
+        tree.lock(activity, event.run, for_next_run(tree.state, activity))
+    else:
+        return Verdict(VerdictCode.STALE, "that offer has been taken or withdrawn")
+    attempt = Attempt(
+        deployment_id=activity.deployment_id,
+        ffqn=activity.ffqn,
+        params=tree.created(activity).params,
+        time_limit_ms=tree.state.function_of(activity).time_limit_ms,
+        value_limit=activity.value_limit,
+    )
+    return Verdict(code, attempt=attempt)
+
+
+def log(tree: Tree, activity: Execution, event: AttemptLogged | AttemptEnded) -> Verdict:
+    if activity.kind != "activity" or not holds_lock(activity, event.run_id):
+        return _NOT_RUNNING
+    unseen = event.lines[max(0, activity.lines_logged - event.first_line) :]
+    tree.log(activity, event.run_id, unseen)
+    return ACCEPTED if unseen else REPEATED
+
+
+def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
+    if not log(tree, activity, event).succeeded:
+        return _NOT_RUNNING
+    if activity.cancelling:
+        tree.finish(activity, closing.CANCELLED, event.traces)
+        return ACCEPTED
+    match event.ending:
+        case Interrupted(reason, lost=True):
+            _count_loss(tree, activity, reason)
+        case Interrupted(reason):
+            tree.record(activity, history.Unlocked(reason))
+            tree.make_pending(activity)
+        case TimedOut():
+            _retry_or_finish(tree, activity, Failure("timed_out"), event.traces)
+        case Crashed(failure):
+            _retry_or_finish(tree, activity, failure, event.traces)
+        case Returned(result):
+            if isinstance(result, Err) and not is_permanent(result.type, result.value):
+                _retry_or_finish(tree, activity, result, event.traces)
+            else:
+                tree.finish(activity, result, event.traces)
+        case _:
+            assert_never(event.ending)
+    return ACCEPTED
+
+
+def _count_loss(tree: Tree, activity: Execution, reason: str) -> None:
+    activity.lost_attempts += 1
+    if activity.lost_attempts > limits.LOST_ATTEMPTS:
+        cause = f"its node went down during {activity.lost_attempts} of its attempts"
+        _retry_or_finish(tree, activity, Failure("uncategorized", cause), ())
+        return
+    retry_us = None
+    if (repeats := activity.lost_attempts - _LOSSES_WITHOUT_WAIT) > 0:
+        # Uneven waits part an attempt that brings its node down from those that only ran beside it.
+        longest_ms = min(backoff_ms(_FIRST_LOSS_WAIT_MS, repeats), _LONGEST_LOSS_WAIT_MS)
+        draw = hashlib.blake2b(f"{activity.id} {repeats}".encode(), digest_size=4).digest()
+        retry_us = tree.instant_us(When(in_ms=int.from_bytes(draw) % longest_ms))
+    tree.record(activity, history.Unlocked(reason, retry_us))
+    tree.make_pending(activity, retry_us, set_us=tree.now_us)
+
+
+def backoff_ms(first_ms: int, failures: int) -> int:
+    return min(first_ms << min(failures - 1, 64), max(first_ms, _LONGEST_BACKOFF_MS))
+
+
+def _retry_or_finish(
+    tree: Tree, activity: Execution, result: Err | Failure, traces: tuple[HttpTrace, ...]
+) -> None:
+    function = tree.state.function_of(activity)
+    activity.failures += 1
+    if activity.failures > function.max_retries:
+        tree.finish(activity, result, traces)
+        return
+    retry_us = tree.instant_us(When(in_ms=backoff_ms(function.retry_backoff_ms, activity.failures)))
+    tree.record(activity, _temporary_failure(result, retry_us, traces))
+    tree.make_pending(activity, retry_us, set_us=tree.now_us)
+
+
+def _temporary_failure(result: Result, retry_us: int, traces: tuple[HttpTrace, ...]) -> history.Entry:
+    if not isinstance(result, Failure):
+        detail = None if result.type is None else result.value[:_RETRY_DETAIL_CHARS]
+        return history.TemporarilyFailed(retry_us, "activity finished with error", detail, traces)
+    if result.kind == "timed_out":
+        return history.TemporarilyTimedOut(retry_us, traces)
+    return history.TemporarilyFailed(retry_us, result.reason or "the runtime crashed", result.detail, traces)

@@ -1,0 +1,112 @@
+"""Structured concurrency: closing join sets, cancelling, and finishing a workflow after its children.
+
+A close first cancels the set's unanswered members, newest first, and then waits for each unconsumed one.
+All of its progress is in the rows, so it can stop after any step and go on in a later event.
+"""
+
+from tekhen.formats import history, ids, limits
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.fold.state import CorruptState
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Closing, Delay, Execution, JoinSet
+from tekhen.formats.tables import DELAYS, ENDINGS
+from tekhen.formats.values import Failure, Result
+
+CANCELLED = Failure("cancelled")
+
+
+def is_cancellable(execution: Execution) -> bool:
+    return execution.kind != "workflow" or execution.ffqn.endswith("-cancellable")
+
+
+def cancel(tree: Tree, execution: Execution) -> None:
+    tree.record(execution, history.CancellationRequested())
+    execution.cancelling, execution.paused = True, False
+    if execution.kind == "workflow":
+        end(tree, execution, CANCELLED)
+    elif execution.phase != "locked":  # A running attempt has to report that it has stopped.
+        tree.finish(execution, CANCELLED)
+
+
+def end(tree: Tree, workflow: Execution, result: Result) -> None:
+    """The workflow's code will not run again. It finishes with `result` once its join sets are closed."""
+    tree.state.put(ENDINGS, ENDINGS.key(workflow.id), result)
+    workflow.ending = True
+    if workflow.closing is None and workflow.phase != "locked":
+        tree.make_pending(workflow)
+    tree.may_close.append(workflow)
+
+
+def begin_close(tree: Tree, workflow: Execution, name: str, join_set: JoinSet) -> None:
+    join_set.closed = True
+    workflow.closing = Closing(name, join_set.children, join_set.delays, join_set.members - join_set.answered)
+    tree.may_close.append(workflow)
+
+
+def advance(tree: Tree) -> None:
+    """Takes the closes that this event has touched as far as one event may."""
+    steps_left = limits.CLOSE_STEPS
+    while tree.may_close and steps_left:
+        workflow = tree.may_close.popleft()
+        while steps_left and owed(workflow) is Effect.CONTINUE_CLOSE:
+            steps_left -= 1
+            _step(tree, workflow)
+
+
+def _step(tree: Tree, workflow: Execution) -> None:
+    closing = workflow.closing
+    if closing is None:
+        _close_next_set_or_finish(tree, workflow)
+        return
+    join_set = tree.join_set(workflow, closing.join_set)
+    unvisited = closing.to_visit and (closing.child_number or closing.delay_number)
+    if unvisited and join_set.answered < join_set.members:
+        _cancel_newest_member(tree, workflow, closing)
+    elif join_set.consumed < join_set.members:
+        tree.record(workflow, history.JoinNext(closing.join_set, closing=True))
+        workflow.lines_logged = 0
+        tree.consume_or_block(workflow, closing.join_set, join_set)
+    else:
+        workflow.closing = None
+
+
+def _close_next_set_or_finish(tree: Tree, workflow: Execution) -> None:
+    if workflow.unconsumed:
+        name = workflow.newest_join_set
+        join_set = tree.join_set(workflow, name)
+        workflow.newest_join_set = join_set.previous
+        if join_set.consumed < join_set.members:
+            begin_close(tree, workflow, name, join_set)
+        return
+    result = tree.state.take(ENDINGS, ENDINGS.key(workflow.id))
+    if result is None:
+        raise CorruptState(f"{workflow.id} is ending without a result")
+    tree.finish(workflow, result)
+
+
+def _cancel_newest_member(tree: Tree, workflow: Execution, closing: Closing) -> None:
+    child = delay = None
+    if closing.child_number:
+        child = tree.state.execution(ids.child_id(workflow.id, closing.join_set, closing.child_number))
+        if child is None:  # a refused submit
+            closing.child_number -= 1
+            return
+    if closing.delay_number:
+        delay_id = ids.delay_id(workflow.id, closing.join_set, closing.delay_number)
+        delay = tree.state.require(DELAYS, DELAYS.key(delay_id))
+
+    if delay is not None and (child is None or delay.requested_at_version > child.requested_at_version):
+        closing.delay_number -= 1
+        if is_waiting(delay):
+            closing.to_visit -= 1
+            tree.finish_delay(delay, cancelled=True)
+    elif child is not None:
+        closing.child_number -= 1
+        if child.phase != "finished":
+            closing.to_visit -= 1
+            if is_cancellable(child) and not child.cancelling:
+                cancel(tree, child)
+
+
+def is_waiting(delay: Delay) -> bool:
+    return delay.state in ("waiting", "paused")

@@ -1,0 +1,219 @@
+"""Applying what a workflow asked for. Lanes run untrusted code, so every command is checked again here."""
+
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from tekhen.formats import history, ids, limits
+from tekhen.formats.events import (
+    ACCEPTED,
+    REPEATED,
+    AttemptStarted,
+    Decided,
+    StubAnswerRequested,
+    Verdict,
+    VerdictCode,
+)
+from tekhen.formats.fold import closing, early_answers, requests, stubs
+from tekhen.formats.fold.checks import checked_params
+from tekhen.formats.fold.code_choice import Deployed, for_new_execution, for_next_run
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Delay, Execution, JoinSet
+from tekhen.formats.tables import DELAYS, JOIN_SETS
+from tekhen.formats.values import Failure, LogLine
+
+
+class _Invalid(Exception):
+    """No sound lane gives this command. It fails its workflow and nothing else."""
+
+
+def mark_running(tree: Tree, workflow: Execution, event: AttemptStarted) -> Verdict:
+    """Shows a workflow as locked while it computes for long. Otherwise its decision does that."""
+    if workflow.version != event.version or workflow.phase != "pending":
+        return Verdict(VerdictCode.STALE, "the workflow has moved on")
+    if owed(workflow) is not Effect.RUN_WORKFLOW:
+        return Verdict(VerdictCode.STALE, "the workflow may not run now")
+    tree.lock(workflow, event.run, for_next_run(tree.state, workflow))
+    return ACCEPTED
+
+
+def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
+    if decision.digest == workflow.head:
+        return REPEATED
+    if decision.previous != workflow.head:
+        return Verdict(VerdictCode.STALE, "another decision was accepted first")
+    if owed(workflow) is not Effect.RUN_WORKFLOW:
+        return Verdict(VerdictCode.STALE, "the workflow may not run now")
+    deployed = for_next_run(tree.state, workflow)
+    if deployed.deployment_id != decision.deployment_id:
+        return Verdict(VerdictCode.STALE, f"the workflow now runs on {deployed.deployment_id}")
+
+    workflow.head = decision.digest
+    same_stay = workflow.run == decision.run and workflow.deployment_id == decision.deployment_id
+    if same_stay and tree.now_us < workflow.lock_expires_us:
+        workflow.phase, workflow.due = "locked", False
+    else:
+        tree.lock(workflow, decision.run, deployed)
+    carry_out(tree, workflow, decision)
+    return ACCEPTED
+
+
+def carry_out(tree: Tree, workflow: Execution, decision: Decided) -> None:
+    try:
+        for command in decision.commands:
+            _require_running(workflow)
+            _apply_command(tree, workflow, command, decision.run.run_id)
+        if decision.result is not None:
+            _require_running(workflow)
+            closing.end(tree, workflow, decision.result)
+    except _Invalid as invalid:
+        detail = str(invalid)[: limits.FAILURE_TEXT_CHARS]
+        closing.end(tree, workflow, Failure("uncategorized", "the workflow made an invalid request", detail))
+
+
+def _require_running(workflow: Execution) -> None:
+    if owed(workflow) is not Effect.RUN_WORKFLOW:
+        raise _Invalid("it went on without waiting for an answer")
+
+
+def _apply_command(tree: Tree, workflow: Execution, command: history.Command, run_id: str) -> None:
+    match command:
+        case history.JoinSetCreate():
+            _create_join_set(tree, workflow, command)
+        case history.ChildRequest():
+            _submit_child(tree, workflow, command)
+        case history.JoinNext():
+            join_set = _set_with_members(tree, workflow, command.join_set)
+            _record(tree, workflow, replace(command, closing=False))
+            tree.consume_or_block(workflow, command.join_set, join_set)
+        case LogLine():
+            tree.log(workflow, run_id, [command])
+        case history.DelayRequest():
+            _submit_delay(tree, workflow, command)
+        case history.JoinNextTry():
+            _poll(tree, workflow, command)
+        case history.Persist() | history.JoinNextTooMany():
+            _record(tree, workflow, command)
+        case history.Schedule():
+            _schedule(tree, workflow, command)
+        case history.StubAnswer():
+            _answer_stub(tree, workflow, command)
+        case history.CloseJoinSet(name):
+            closing.begin_close(tree, workflow, name, _set_with_members(tree, workflow, name))
+        case _:
+            assert_never(command)
+
+
+def _record(tree: Tree, workflow: Execution, step: history.Step) -> None:
+    tree.record(workflow, step)
+    workflow.lines_logged = 0
+
+
+def _open_set(tree: Tree, workflow: Execution, name: str) -> JoinSet:
+    join_set = tree.state.get(JOIN_SETS, JOIN_SETS.named(workflow.id, name))
+    if join_set is None or join_set.closed:
+        raise _Invalid(f"{name} is not an open join set")
+    return join_set
+
+
+def _set_with_members(tree: Tree, workflow: Execution, name: str) -> JoinSet:
+    join_set = _open_set(tree, workflow, name)
+    if join_set.consumed == join_set.members:
+        raise _Invalid(f"{name} has nothing to wait for")
+    return join_set
+
+
+def _create_join_set(tree: Tree, workflow: Execution, step: history.JoinSetCreate) -> None:
+    key = JOIN_SETS.named(workflow.id, step.join_set)
+    if not ids.is_join_set_id(step.join_set) or tree.state.get(JOIN_SETS, key) is not None:
+        raise _Invalid(f"{step.join_set} is not a new join set id")
+    tree.state.put(JOIN_SETS, key, JoinSet(previous=workflow.newest_join_set))
+    workflow.newest_join_set = step.join_set
+    _record(tree, workflow, step)
+
+
+def _target(tree: Tree, workflow: Execution, ffqn: str, params: str) -> tuple[Deployed, str]:
+    function = tree.state.function(workflow.deployment_id, ffqn)
+    if function is None:
+        raise _Invalid(f"there is no function {ffqn}")
+    checked = checked_params(function, params, workflow.value_limit)
+    if isinstance(checked, Verdict):
+        raise _Invalid(checked.message)
+    return Deployed(workflow.deployment_id, function), checked
+
+
+def _require_room(workflow: Execution) -> None:
+    # A direct call or a sleep may still follow when the limit has been reached.
+    if workflow.unconsumed > limits.UNCONSUMED_MEMBERS:
+        raise _Invalid(f"it has over {limits.UNCONSUMED_MEMBERS} children and delays not yet joined")
+
+
+def _submit_child(tree: Tree, workflow: Execution, step: history.ChildRequest) -> None:
+    join_set = _open_set(tree, workflow, step.join_set)
+    if step.number != join_set.children + 1:
+        raise _Invalid(f"child {step.number} of {step.join_set} is out of turn")
+    if step.refusal is None:
+        child_id = ids.child_id(workflow.id, step.join_set, step.number)
+        if len(child_id) > limits.ID_CHARS or ids.depth(child_id) > limits.TREE_DEPTH:
+            raise _Invalid("the child lies too deep in its tree")
+        _require_room(workflow)
+        asked, params = _target(tree, workflow, step.ffqn, step.params)
+        child = tree.create(child_id, for_new_execution(tree.state, asked), params, workflow.value_limit)
+        child.requested_at_version = workflow.version + 1
+        join_set.members += 1
+        workflow.unconsumed += 1
+    join_set.children += 1
+    _record(tree, workflow, step)
+    if step.refusal is None:
+        early_answers.deliver(tree, child_id)
+
+
+def _submit_delay(tree: Tree, workflow: Execution, step: history.DelayRequest) -> None:
+    join_set = _open_set(tree, workflow, step.join_set)
+    if step.number != join_set.delays + 1:
+        raise _Invalid(f"delay {step.number} of {step.join_set} is out of turn")
+    _require_room(workflow)
+    expires_us = tree.instant_us(step.when)
+    _record(tree, workflow, replace(step, expires_us=expires_us))
+    join_set.delays += 1
+    join_set.members += 1
+    workflow.unconsumed += 1
+    delay = Delay(ids.delay_id(workflow.id, step.join_set, step.number), expires_us, workflow.version)
+    delay.set_us = tree.counted_from_us(step.when)
+    tree.state.put(DELAYS, DELAYS.key(delay.id), delay)
+    if expires_us <= tree.now_us:
+        tree.finish_delay(delay, cancelled=False)
+
+
+def _poll(tree: Tree, workflow: Execution, step: history.JoinNextTry) -> None:
+    # "pending" is always believed: the response may have come after the lane looked.
+    join_set = _open_set(tree, workflow, step.join_set)
+    if step.outcome == "found":
+        if join_set.consumed == join_set.answered:
+            raise _Invalid(f"{step.join_set} has no response to find")
+        tree.consume_or_block(workflow, step.join_set, join_set)
+    _record(tree, workflow, step)
+
+
+def _schedule(tree: Tree, workflow: Execution, step: history.Schedule) -> None:
+    if step.refusal is None:
+        asked, params = _target(tree, workflow, step.ffqn, step.params)
+        if not ids.is_top_level_id(step.execution_id) or asked.function.kind == "stub":
+            raise _Invalid(f"{step.ffqn} cannot be scheduled as {step.execution_id}")
+        requests.schedule(tree, workflow, step, params)
+    _record(tree, workflow, step)
+
+
+def _answer_stub(tree: Tree, workflow: Execution, step: history.StubAnswer) -> None:
+    if step.refusal is not None:
+        _record(tree, workflow, step)
+    elif not ids.is_execution_id(step.target_id):
+        raise _Invalid(f"{step.target_id} is not an execution id")
+    elif ids.root_id(step.target_id) == tree.root_id:
+        verdict = stubs.answer(tree, step.target_id, step.arm, step.value)
+        requests.record_stub_answer(tree, workflow, replace(step, refusal=stubs.as_refusal(verdict)))
+    else:
+        request = StubAnswerRequested(step.target_id, workflow.id, workflow.version + 1, step.arm, step.value)
+        requests.send(tree, workflow, request)
+        workflow.awaits_stub_verdict = True

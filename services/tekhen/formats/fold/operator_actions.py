@@ -1,0 +1,93 @@
+"""Cancelling, pausing, unpausing and timers, for executions and for delays."""
+
+from tekhen.formats import history
+from tekhen.formats.events import ACCEPTED, REPEATED, Verdict, VerdictCode
+from tekhen.formats.fold import closing
+from tekhen.formats.fold.effects import timer_us
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Delay, Execution
+
+
+def cancel(tree: Tree, target: Execution | Delay) -> Verdict:
+    if isinstance(target, Delay):
+        if target.state == "expired":
+            return Verdict(VerdictCode.ALREADY_FINISHED, f"{target.id} has already expired")
+        if target.state == "cancelled":
+            return REPEATED
+        tree.finish_delay(target, cancelled=True)
+        return ACCEPTED
+    if target.kind == "webhook":
+        return Verdict(VerdictCode.FORBIDDEN, f"{target.id} is a webhook request, which cannot be cancelled")
+    if target.kind == "cron":  # It would never fire again, and no deployment could bring it back.
+        message = f"{target.id} drives a cron entry; pause it, or remove the entry from the deployment"
+        return Verdict(VerdictCode.FORBIDDEN, message)
+    if not closing.is_cancellable(target):
+        message = f"{target.ffqn} cannot be cancelled, as its name does not end in -cancellable"
+        return Verdict(VerdictCode.FORBIDDEN, message)
+    if target.phase == "finished":
+        return Verdict(VerdictCode.ALREADY_FINISHED, f"{target.id} has already finished")
+    if target.cancelling:
+        return Verdict(VerdictCode.ALREADY_CANCELLING, f"{target.id} is already being cancelled")
+    closing.cancel(tree, target)
+    return ACCEPTED
+
+
+def pause(tree: Tree, target: Execution | Delay) -> Verdict:
+    if isinstance(target, Delay):
+        return _set_delay_paused(target, paused=True)
+    if obstacle := _obstacle_to_pausing(target):
+        return Verdict(VerdictCode.FORBIDDEN, f"{target.id} cannot be paused: {obstacle}")
+    if target.phase == "locked":
+        tree.record(target, history.Unlocked("paused"))
+        target.lock_expires_us = tree.now_us
+        tree.make_pending(target)
+    tree.record(target, history.Paused())
+    target.paused = True
+    return ACCEPTED
+
+
+def _obstacle_to_pausing(execution: Execution) -> str | None:
+    if execution.phase == "finished":
+        return "it has finished"
+    if execution.cancelling:
+        return "it is being cancelled"
+    if execution.paused:
+        return "it is already paused"
+    if execution.kind == "activity" and execution.phase == "locked":
+        return "it is a running activity"
+    if execution.kind == "webhook":
+        return "it is a webhook request"
+    return None
+
+
+def unpause(tree: Tree, target: Execution | Delay) -> Verdict:
+    if isinstance(target, Delay):
+        return _set_delay_paused(target, paused=False)
+    if not target.paused:
+        return Verdict(VerdictCode.FORBIDDEN, f"{target.id} is not paused")
+    tree.record(target, history.Unpaused())
+    target.paused = False
+    tree.may_close.append(target)
+    return ACCEPTED
+
+
+def _set_delay_paused(delay: Delay, *, paused: bool) -> Verdict:
+    if not closing.is_waiting(delay):
+        return Verdict(VerdictCode.FORBIDDEN, f"{delay.id} has already finished")
+    if (delay.state == "paused") == paused:
+        return REPEATED
+    delay.state = "paused" if paused else "waiting"
+    return ACCEPTED
+
+
+def fire_timer(tree: Tree, target: Execution | Delay) -> Verdict:
+    due_us = timer_us(target)
+    if due_us is None:
+        return Verdict(VerdictCode.STALE, f"{target.id} no longer waits for a time")
+    if due_us > tree.now_us:
+        return tree.too_early(due_us)
+    if isinstance(target, Delay):
+        tree.finish_delay(target, cancelled=False)
+    else:
+        target.due = True
+    return ACCEPTED

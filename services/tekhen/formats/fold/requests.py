@@ -1,0 +1,69 @@
+"""Requests between trees. The caller repeats one until it is answered, and the target decides once."""
+
+from collections.abc import Callable
+
+from tekhen.formats import history
+from tekhen.formats.events import (
+    REPEATED,
+    Request,
+    RequestAnswered,
+    ScheduleRequested,
+    StubAnswerRequested,
+    Verdict,
+    VerdictCode,
+)
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import REQUESTS, VERDICTS
+
+
+def send(tree: Tree, caller: Execution, request: Request) -> None:
+    tree.state.put(REQUESTS, REQUESTS.numbered(caller.id, request.caller_version), request)
+    caller.requests_out += 1
+
+
+def schedule(tree: Tree, caller: Execution, step: history.Schedule, params: str) -> None:
+    """Call it just before the step is recorded, whose version names the request."""
+    request = ScheduleRequested(
+        id=step.execution_id,
+        caller_id=caller.id,
+        caller_version=caller.version + 1,
+        deployment_id=caller.deployment_id,
+        ffqn=step.ffqn,
+        params=params,
+        scheduled_us=tree.instant_us(step.when),
+        value_limit=caller.value_limit,
+        set_us=tree.counted_from_us(step.when),
+    )
+    send(tree, caller, request)
+
+
+def decide_once(tree: Tree, request: Request, decide: Callable[[], Verdict]) -> Verdict:
+    key = VERDICTS.numbered(request.caller_id, request.caller_version)
+    if kept := tree.state.get(VERDICTS, key):
+        return REPEATED if kept.succeeded else kept
+    verdict = decide()
+    if verdict.code is not VerdictCode.EARLY:
+        tree.state.put(VERDICTS, key, verdict)
+    return verdict
+
+
+def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Request | None:
+    """The request that it answers. None if that has had its reply."""
+    request = tree.state.take(REQUESTS, REQUESTS.numbered(caller.id, reply.version))
+    if request is None:
+        return None
+    caller.requests_out -= 1
+    if isinstance(request, StubAnswerRequested):
+        caller.awaits_stub_verdict = False
+        record_stub_answer(
+            tree, caller, history.StubAnswer(request.id, request.arm, request.value, reply.refusal)
+        )
+    tree.may_close.append(caller)
+    return request
+
+
+def record_stub_answer(tree: Tree, workflow: Execution, step: history.StubAnswer) -> None:
+    tree.record(workflow, step)
+    workflow.stub_version = workflow.version
+    workflow.lines_logged = 0

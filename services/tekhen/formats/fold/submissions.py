@@ -1,0 +1,79 @@
+"""How top-level executions come to be: submitted from outside, or scheduled by a workflow."""
+
+from tekhen.formats import history, ids
+from tekhen.formats.events import ACCEPTED, REPEATED, ScheduleRequested, Submitted, Verdict, VerdictCode
+from tekhen.formats.fold.checks import checked_params
+from tekhen.formats.fold.code_choice import Deployed, for_new_execution
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Execution
+from tekhen.formats.values import NOW
+from tekhen.formats.wit.codec import TypeMismatch, are_equal_params
+
+
+def submit(tree: Tree, event: Submitted) -> Verdict:
+    if not ids.is_top_level_id(event.id):
+        return Verdict(VerdictCode.INVALID_ID, f"{event.id} is not a top-level execution id")
+    if existing := tree.state.execution(event.id):
+        if _asks_the_same(tree, existing, event):
+            return REPEATED
+        return Verdict(
+            VerdictCode.CONFLICT, f"{event.id} already exists, with another function or other parameters"
+        )
+
+    deployment_id = tree.state.partition.active_deployment_id
+    function = tree.state.function(deployment_id, event.ffqn)
+    if function is None:
+        return Verdict(VerdictCode.FUNCTION_NOT_FOUND, f"the active deployment has no function {event.ffqn}")
+    if function.kind == "stub":
+        return Verdict(
+            VerdictCode.FUNCTION_NOT_FOUND, f"{event.ffqn} is a stub, which only a workflow can submit"
+        )
+    params = checked_params(function, event.params, event.value_limit)
+    if isinstance(params, Verdict):
+        return params
+
+    execution = tree.create(
+        event.id,
+        Deployed(deployment_id, function),
+        params,
+        event.value_limit,
+        scheduled_us=None if event.when == NOW else tree.instant_us(event.when),
+        set_us=tree.counted_from_us(event.when),
+        metadata=event.metadata,
+        idempotency_key=event.idempotency_key,
+    )
+    if event.paused:
+        execution.paused = True
+        tree.record(execution, history.Paused())
+    return ACCEPTED
+
+
+def _asks_the_same(tree: Tree, existing: Execution, event: Submitted) -> bool:
+    if existing.ffqn != event.ffqn or existing.kind in ("webhook", "cron"):
+        return False
+    signature = tree.state.function_of(existing).signature
+    try:
+        return are_equal_params(signature, tree.created(existing).params, event.params)
+    except TypeMismatch:
+        return False
+
+
+def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
+    if tree.state.execution(request.id) is not None:
+        return REPEATED
+    function = tree.state.function(request.deployment_id, request.ffqn)
+    if function is None:
+        return Verdict(VerdictCode.EARLY, f"this partition has yet to learn of {request.deployment_id}")
+    execution = tree.create(
+        request.id,
+        for_new_execution(tree.state, Deployed(request.deployment_id, function)),
+        request.params,
+        request.value_limit,
+        scheduled_us=request.scheduled_us,
+        set_us=request.set_us,
+        scheduled_by=request.caller_id,
+    )
+    if request.paused:
+        execution.paused = True
+        tree.record(execution, history.Paused())
+    return ACCEPTED

@@ -1,0 +1,138 @@
+"""The mutable rows of a partition's state. None grows with its execution's history."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.outputs import Delivery, OutputTopic
+from tekhen.formats.values import Arm, FailureKind, LogLevel, Run, Stream
+from tekhen.formats.versions import Format
+
+Phase = Literal["pending", "locked", "blocked", "finished"]
+Outcome = Literal["ok", "err"] | FailureKind
+
+
+class Closing(Struct, array_like=True):
+    """How far the close of one join set has come."""
+
+    join_set: str
+    # The newest child and delay not yet looked at, and how many unanswered members lie at or below them.
+    child_number: int
+    delay_number: int
+    to_visit: int
+
+
+class Execution(Struct, array_like=True):
+    id: str
+    ffqn: str
+    kind: FunctionKind
+    deployment_id: str
+    component_digest: str
+    value_limit: int
+    created_us: int  # the paging cursor: unique in the cluster, unless the clock has stepped back
+    first_scheduled_us: int
+    scheduled_us: int
+    format: Format  # as in `history.Created`
+    timer_set_us: int = 0  # the time from which `scheduled_us` was counted; 0 if it is a given instant
+    requested_at_version: int = 0  # in the parent's history
+    version: int = -1  # of the newest history entry
+    responses: int = 0  # the newest response's cursor
+
+    # `paused` and `cancelling` lie over the phase, which stays current underneath them.
+    phase: Phase = "pending"
+    paused: bool = False
+    cancelling: bool = False
+    due: bool = False  # pending, and `scheduled_us` has come
+    run: Run | None = None  # the current or else the last one
+    lock_expires_us: int = 0
+    blocked_on: str = ""  # a join set, while blocked
+    outcome: Outcome | None = None
+    finished_us: int = 0
+
+    # Activities
+    failures: int = 0
+    lost_attempts: int = 0
+    # Lines stored for an activity's current attempt, or since a workflow's last step.
+    lines_logged: int = 0
+
+    # Workflows
+    head: str = ""  # the digest of the last accepted decision
+    newest_join_set: str = ""
+    unconsumed: int = 0  # members, over all join sets
+    closing: Closing | None = None
+    ending: bool = False  # its code will not run again; it finishes once its join sets are closed
+    requests_out: int = 0
+    awaits_stub_verdict: bool = False
+    stub_version: int = 0  # of the newest stub answer in its history
+
+    # Webhooks
+    reports: int = 0
+
+    # Cron drivers
+    fired_us: int = 0  # the occurrence that fired last
+
+    @property
+    def revision(self) -> int:
+        """Grows whenever the status that clients see changes."""
+        return self.version + self.responses
+
+
+class JoinSet(Struct, array_like=True):
+    previous: str  # the set created before this one, or ""
+    children: int = 0  # numbers used up, by refused submits too
+    delays: int = 0
+    members: int = 0
+    answered: int = 0
+    consumed: int = 0
+    closed: bool = False
+
+
+class Delay(Struct, array_like=True):
+    id: str
+    expires_us: int
+    requested_at_version: int
+    state: Literal["waiting", "paused", "expired", "cancelled"] = "waiting"
+    ended_us: int | None = None
+    set_us: int = 0  # the time from which `expires_us` was counted; 0 if it is a given instant
+
+
+class EarlyAnswer(Struct, frozen=True, array_like=True):
+    arm: Arm
+    value: str
+    delivery: Delivery
+    expires_us: int
+
+
+class EarlyAnswers(Struct, array_like=True):
+    """Those that wait for one stub, oldest first."""
+
+    id: str
+    answers: list[EarlyAnswer]
+
+
+class TreeClock(Struct, frozen=True, array_like=True):
+    now_us: int = 0
+    last_line_us: int = 0  # Log lines keep their order even when the time goes back.
+    corrections: int = 0  # the partition's count when it was last read
+
+
+class Partition(Struct, array_like=True):
+    active_deployment_id: str = ""
+    active_control_offset: int = -1
+    last_created_us: int = 0
+    latest_us: int = 0  # the highest time of any tree, since the clock was last corrected
+    clock_corrections: int = 0
+    awaited_stubs: int = 0  # how many have early answers
+    # By output topic: how many outputs there have been, and how many of them it has acknowledged.
+    outputs: dict[OutputTopic, int] = {}
+    marks: dict[OutputTopic, int] = {}
+
+
+class StoredLine(Struct, frozen=True, array_like=True):
+    at_us: int  # unique in the tree, so it can serve as a paging cursor
+    execution_id: str
+    run_id: str
+    level: LogLevel | Stream
+    message: str
+    payload: bytes = b""  # in place of a message, from a stream

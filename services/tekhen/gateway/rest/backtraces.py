@@ -1,0 +1,110 @@
+"""Where in its source a workflow took a step. No stack is stored: a replay finds it when somebody asks."""
+
+from typing import TYPE_CHECKING, TypedDict
+
+from aiohttp import web
+
+from tekhen.formats import history
+from tekhen.formats.sequences import appended
+from tekhen.formats.values import Failure
+from tekhen.gateway import parameters
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import Refused, json_reply
+from tekhen.gateway.rest.replays import whole_recording
+from tekhen.sandbox.replay import STACK_FRAME, replay
+
+if TYPE_CHECKING:
+    from tekhen.api.shapes import values
+
+# No code asks for this, so a replay diverges where it stands, and the failure has the stack.
+_IMPOSSIBLE_STEP = history.JoinSetCreate(join_set="")
+
+
+class FrameSymbol(TypedDict):
+    func_name: str
+    file: str
+    line: int
+    col: int
+
+
+class Frame(TypedDict):
+    module: str
+    func_name: str
+    symbols: list[FrameSymbol]
+
+
+class Frames(TypedDict):
+    """Innermost first."""
+
+    frames: list[Frame]
+
+
+class Backtrace(TypedDict):
+    execution_id: "values.ExecutionId"
+    component_id: "values.ComponentId"
+    version_min_including: int
+    version_max_excluding: int
+    wasm_backtrace: Frames
+
+
+async def backtrace(request: web.Request) -> web.Response:
+    gateway, workflow_id = request.app[GATEWAY], parameters.execution_id(request)
+    end = parameters.text(request, "version") or "last"
+    number = None if end in ("first", "last") else parameters.number(request, "version")
+    if gateway.sandbox is None:
+        raise Refused(503, "this node has no sandbox")
+    async with whole_recording(gateway, workflow_id) as (workflow, recording):
+        versions = [version for version, entry in enumerate(recording.entries) if _is_from_code(entry)]
+        if not versions or (number is not None and number not in versions):
+            raise Refused(404, "backtrace not found: the workflow's code took no such step")
+        version = versions[0 if end == "first" else -1] if number is None else number
+        recording.entries = appended(recording.entries[:version], _IMPOSSIBLE_STEP)
+        deployment = await gateway.deployments.load(workflow.deployment_id)
+        replayed = await replay(gateway.sandbox, recording, deployment)
+    if not (replayed.fault and replayed.fault.step == version and isinstance(replayed.result, Failure)):
+        raise Refused(404, "backtrace not found: the workflow's code does not replay as far as this step")
+    component = deployment.components[workflow.ffqn]
+    symbols: list[FrameSymbol] = [
+        {"func_name": name, "file": file, "line": int(line), "col": int(column)}
+        for name, file, line, column in STACK_FRAME.findall(replayed.result.detail or "")
+        if component.code and file in component.code.modules
+    ]
+    if not symbols:
+        raise Refused(404, "backtrace not found: no line of the workflow's code took this step")
+    frames: list[Frame] = [
+        {"module": each["file"], "func_name": each["func_name"], "symbols": [each]} for each in symbols
+    ]
+    view: Backtrace = {
+        "execution_id": workflow_id,
+        "component_id": {
+            "component_type": "workflow",
+            "name": component.function.component_name,
+            "component_digest": component.function.component_digest,
+        },
+        "version_min_including": version,
+        "version_max_excluding": version + 1,
+        "wasm_backtrace": {"frames": frames},
+    }
+    return json_reply(view)
+
+
+def _is_from_code(entry: history.Entry) -> bool:
+    return history.is_step(entry) and not (isinstance(entry, history.JoinNext) and entry.closing)
+
+
+async def source(request: web.Request) -> web.Response:
+    registry, digest = request.app[GATEWAY].deployments, request.match_info["digest"]
+    file = parameters.text(request, "file")
+    await registry.catch_up()
+    places = (
+        (stored.deployment_id, function.ffqn)
+        for stored in registry.stored.values()
+        for function in stored.functions
+        if function.component_digest == digest
+    )
+    if (place := next(places, None)) is None:
+        raise Refused(404, "component not found")
+    code = (await registry.load(place[0])).components[place[1]].code
+    if code is None or (file or code.entry) not in code.modules:
+        raise Refused(404, "source file not found")
+    return web.Response(text=code.modules[file or code.entry], headers={"X-Content-Type-Options": "nosniff"})

@@ -1,0 +1,95 @@
+"""The nodes, and how far each partition's owner has come."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from aiohttp import web
+
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import json_reply
+from tekhen.log.inspection import Inspector, Span
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import Progress, ReadProgress
+
+if TYPE_CHECKING:
+    from tekhen.api.shapes import operations
+    from tekhen.config.settings import Settings
+
+# The answer matters most when something is down, so it does not wait long for any part.
+_PATIENCE_S = 2.0
+
+
+@dataclass(frozen=True)
+class Inspection:
+    inspector: Inspector
+    settings: Settings
+
+    @property
+    def log(self) -> Literal["embedded", "kafka"]:
+        return "kafka" if self.settings.kafka.brokers else "embedded"
+
+
+INSPECTION = web.AppKey("inspection", Inspection)
+
+
+async def describe(request: web.Request) -> web.Response:
+    inspection, owners = request.app[INSPECTION], request.app[GATEWAY].owners
+    inspector, numbers = inspection.inspector, range(owners.partitions)
+    (members, owner_urls), spans, progress = await asyncio.gather(
+        inspector.membership(),
+        _inbox_spans(inspector),
+        asyncio.gather(*(_progress(owners, number) for number in numbers)),
+    )
+    view: operations.Cluster = {
+        "log": inspection.log,
+        "app": inspection.settings.app_name,
+        "nodes": [
+            {
+                "url": member.url,
+                "roles": list(member.roles),
+                "partitions": sorted(number for number, url in owner_urls.items() if url == member.url),
+                "is_this_node": member == inspector.this_node,
+            }
+            for member in members
+        ],
+        "partitions": [
+            _partition(number, owner_urls.get(number), progress[number], spans[number].end if spans else None)
+            for number in numbers
+        ],
+    }
+    return json_reply(view)
+
+
+def _partition(
+    number: int, owner: str | None, progress: Progress | None, end: int | None
+) -> operations.ClusterPartition:
+    if progress is not None and end is not None:
+        end = max(end, progress.folded)  # They were read a moment apart.
+    return {
+        "number": number,
+        "owner": owner,
+        "folded": None if progress is None else progress.folded,
+        "end": end,
+        "lag": None if progress is None or end is None else end - progress.folded,
+        "in_charge": progress is not None and progress.in_charge,
+    }
+
+
+async def _inbox_spans(inspector: Inspector) -> Sequence[Span]:
+    with suppress(TimeoutError, Unavailable):
+        async with asyncio.timeout(_PATIENCE_S):
+            return await inspector.spans(inspector.topics["inbox"])
+    return []
+
+
+async def _progress(owners: Owners, partition: int) -> Progress | None:
+    with suppress(TimeoutError, Unavailable):
+        async with asyncio.timeout(_PATIENCE_S):
+            return await owners.ask(partition, ReadProgress())
+    return None

@@ -1,0 +1,165 @@
+"""Listing dead letters, and giving one another try."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import replace
+
+from tekhen.api.times import format_time
+from tekhen.formats.events import StubAnswered, Submitted, VerdictCode
+from tekhen.gateway import parameters
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import Refused, json_reply
+from tekhen.gateway.rest import streams
+from tekhen.gateway.rest.cluster import INSPECTION, Inspection
+from tekhen.log.inspection import Inspector, RawRecord
+from tekhen.protocol import public_records
+from tekhen.protocol.intake import BadInput
+from tekhen.protocol.public_records import Incoming
+
+if TYPE_CHECKING:
+    from tekhen.api.shapes import operations
+
+Reading = Callable[[Incoming, int], Submitted | StubAnswered]
+
+MOST_LETTERS = 200
+_PAGE_BYTES = 8 << 20
+_UNKNOWN_TIME = -1
+
+
+class _Letter(msgspec.Struct, frozen=True):
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    execution_id: str | None
+    value: str | None
+    value_base64: bytes | None
+    truncated: bool
+
+    @property
+    def content(self) -> bytes | None:
+        return self.value_base64 if self.value is None else self.value.encode()
+
+
+def _letter(record: RawRecord) -> _Letter | None:
+    try:
+        return msgspec.json.decode(record.value or b"", type=_Letter)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+async def newest(request: web.Request) -> web.Response:
+    inspector = request.app[INSPECTION].inspector
+    length = parameters.length(request, "length", MOST_LETTERS)
+    topic = inspector.topics.get("dead-letters")
+    kept: list[RawRecord] = []
+    if topic is not None:
+        for partition, (first, end) in enumerate(await inspector.spans(topic)):
+            offset = max(first, end - length)
+            while offset < end:
+                page = await inspector.page(topic, partition, offset, length)
+                kept, offset = _newest_of(kept + page.records, length), max(page.next_offset, offset + 1)
+    view: list[operations.DeadLetter] = [
+        {**msgspec.to_builtins(letter), "created_at": format_time(record.time_ms * 1000)}  # type: ignore[typeddict-item]
+        for record in kept
+        if (letter := _letter(record))
+    ]
+    return json_reply(view)
+
+
+def _newest_of(records: list[RawRecord], length: int) -> list[RawRecord]:
+    """A letter is published at least once, and shown once."""
+    kept: dict[bytes | None, RawRecord] = {}
+    size = 0
+    for record in sorted(records, key=lambda each: (each.time_ms, each.offset), reverse=True):
+        if len(kept) < length and size < _PAGE_BYTES and kept.setdefault(record.value, record) is record:
+            size += len(record.value or b"")
+    return list(kept.values())
+
+
+async def redrive(request: web.Request) -> web.Response:
+    """The event goes straight to its owner. No public topic is written, so no new letter comes of it."""
+    inspection, gateway = request.app[INSPECTION], request.app[GATEWAY]
+    topic = streams.topic_of(request, "dead-letters")
+    place = streams.partition_of(request, topic), int(request.match_info["offset"])
+    record = await _record_at(inspection.inspector, topic, *place)
+    letter = record and _letter(record)
+    if letter is None:
+        raise Refused(404, "dead letter not found")
+    view: operations.Redrive = {"outcome": "refused", "execution_id": letter.execution_id, "reason": None}
+    try:
+        event = await _event(inspection, letter, gateway.value_limit)
+    except BadInput as error:
+        view["reason"] = str(error)
+        return json_reply(view)
+    # With its delivery, the fold would repeat the refusal that it has kept.
+    verdict = await gateway.owners.propose(replace(event, delivery=None))
+    if verdict.code is VerdictCode.OVERLOADED:
+        raise Refused(503, verdict.message)
+    view["execution_id"] = event.id
+    if verdict.succeeded:
+        view["outcome"] = "accepted" if verdict.code is VerdictCode.ACCEPTED else "repeated"
+    else:
+        view["reason"] = verdict.message
+    return json_reply(view)
+
+
+async def _record_at(inspector: Inspector, topic: str, partition: int, offset: int) -> RawRecord | None:
+    spans = await inspector.spans(topic)
+    if not (0 <= partition < len(spans) and spans[partition].first <= offset < spans[partition].end):
+        return None
+    page = await inspector.page(topic, partition, offset, 1)
+    return next((record for record in page.records if record.offset == offset), None)
+
+
+async def _event(inspection: Inspection, letter: _Letter, value_limit: int) -> Submitted | StubAnswered:
+    """What the record stands for today, under the id that it had. Raises BadInput."""
+    readings = _readings(inspection, letter.topic)
+    incoming = await _incoming(inspection.inspector, letter)
+    if len(readings) == 1:
+        event = readings[0](incoming, value_limit)
+        id_needs_time = event.id != readings[0](incoming._replace(time_ms=0), value_limit).id
+        if incoming.time_ms == _UNKNOWN_TIME and id_needs_time:
+            if letter.execution_id is None:
+                raise BadInput(f"its id depends on the original, which {letter.topic} no longer holds")
+            return replace(event, id=letter.execution_id)
+        if letter.execution_id in (None, event.id):
+            return event
+        raise BadInput(f"the source {letter.topic} now has another function or idempotency key")
+    for read in readings:
+        try:
+            if (event := read(incoming, value_limit)).id == letter.execution_id:
+                return event
+        except BadInput:
+            continue
+    raise BadInput(f"{letter.topic} has several sources, and the letter does not tell whose it is")
+
+
+def _readings(inspection: Inspection, topic: str) -> list[Reading]:
+    if topic == inspection.inspector.topics["submissions"]:
+        return [public_records.read_submission]
+    if topic == inspection.inspector.topics["fulfilments"]:
+        return [public_records.read_fulfilment]
+    sources = [source for source in inspection.settings.kafka.source if source.topic == topic]
+    if not sources:
+        raise BadInput(f"this node has no [[kafka.source]] for {topic}; ask one that has")
+    return [partial(public_records.read_source_record, each.ffqn, each.idempotency_key) for each in sources]
+
+
+async def _incoming(inspector: Inspector, letter: _Letter) -> Incoming:
+    """The original if it is still there, since a letter lacks its time and perhaps its end."""
+    place, content = (letter.topic, letter.partition, letter.offset), letter.content
+    original = await _record_at(inspector, *place)
+    if original is not None:
+        is_its_start = letter.truncated and (original.value or b"").startswith(content or b"")
+        if is_its_start or original.value == content:  # A recreated topic reuses offsets.
+            return Incoming(*place, original.time_ms, original.value)
+    if letter.truncated:
+        raise BadInput(f"the letter has only the record's start, and {letter.topic} no longer holds the rest")
+    return Incoming(*place, _UNKNOWN_TIME, content)

@@ -1,0 +1,132 @@
+"""Answers that stay open until an execution finishes: the long poll and the event streams."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+
+import orjson
+from aiohttp import web
+
+from tekhen.api import views
+from tekhen.gateway.context import GATEWAY, Gateway
+from tekhen.gateway.replies import EVENT_STREAM, JSON, accepted_types
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.queries import AwaitExecution, ExecutionView
+
+HEARTBEAT_MS = 15_000
+_OUTAGE_PATIENCE_S = 120
+_RETRY_S = 0.5
+_HEARTBEAT = b": waiting\n\n"
+_RESULT_EVENT_ID = "1"
+
+
+class Followers:
+    """The open answers, so that a shutdown can end them."""
+
+    def __init__(self) -> None:
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._stopping = False
+
+    async def serve(
+        self, request: web.Request, response: web.StreamResponse, write_body: Callable[[], Awaitable[None]]
+    ) -> web.StreamResponse:
+        await response.prepare(request)
+        deadline = asyncio.timeout(0 if self._stopping else None)
+        try:
+            async with deadline:
+                self._deadlines.add(deadline)
+                await write_body()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        finally:
+            self._deadlines.discard(deadline)
+        return response
+
+    async def end_all(self, _app: web.Application) -> None:
+        self._stopping = True
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+
+
+FOLLOWERS = web.AppKey("followers", Followers)
+
+
+async def follow_result(
+    request: web.Request, execution_id: str, *, status: int = 200, known: ExecutionView | None = None
+) -> web.StreamResponse:
+    gateway = request.app[GATEWAY]
+    as_events = gateway.sse_by_default or EVENT_STREAM in accepted_types(request)
+    response = _open_response(EVENT_STREAM if as_events else JSON, status)
+    if status == 201:
+        response.headers["Location"] = f"/v1/executions/{execution_id}"
+
+    async def write_body() -> None:
+        if as_events and request.headers.get("Last-Event-ID") == _RESULT_EVENT_ID:
+            return
+        query = AwaitExecution(execution_id, HEARTBEAT_MS)
+        snapshot = known if known and known.result else await _await_through_outages(gateway, query)
+        while snapshot.result is None:
+            if as_events:
+                await response.write(_HEARTBEAT)
+            snapshot = await _await_through_outages(gateway, query)
+        data = orjson.dumps(views.result_view(snapshot.result))
+        await response.write_eof(_event("result", _RESULT_EVENT_ID, data) if as_events else data)
+
+    return await request.app[FOLLOWERS].serve(request, response, write_body)
+
+
+async def follow_status(
+    request: web.Request, first: ExecutionView, *, send_finished_status: bool
+) -> web.StreamResponse:
+    response = _open_response(EVENT_STREAM, 200)
+
+    async def write_body() -> None:
+        snapshot, last_id = first, request.headers.get("Last-Event-ID")
+        heartbeat_due_s = time.monotonic() + HEARTBEAT_MS / 1000
+        while True:
+            data = orjson.dumps(views.execution_view(snapshot.execution))
+            event_id = _digest(data)
+            if event_id != last_id or time.monotonic() >= heartbeat_due_s:
+                await response.write(_HEARTBEAT if event_id == last_id else _event("status", event_id, data))
+                last_id, heartbeat_due_s = event_id, time.monotonic() + HEARTBEAT_MS / 1000
+            if snapshot.result is not None:
+                break
+            wait_ms = max(int((heartbeat_due_s - time.monotonic()) * 1000), 0) + 1
+            query = AwaitExecution(snapshot.execution.id, wait_ms, snapshot.execution.revision)
+            snapshot = await _await_through_outages(request.app[GATEWAY], query)
+        if send_finished_status:
+            data = orjson.dumps(views.finished_status_view(snapshot.execution, snapshot.result))
+            await response.write(_event("finished_status", None, data))
+
+    return await request.app[FOLLOWERS].serve(request, response, write_body)
+
+
+async def _await_through_outages(gateway: Gateway, query: AwaitExecution) -> ExecutionView:
+    """The status line has gone out, so it is too late for a 503."""
+    give_up_s = None
+    while True:
+        try:
+            return await gateway.read(query.id, query)
+        except Unavailable:
+            give_up_s = give_up_s or time.monotonic() + _OUTAGE_PATIENCE_S
+            if time.monotonic() >= give_up_s:
+                raise
+        await asyncio.sleep(_RETRY_S)
+
+
+def _open_response(content_type: str, status: int) -> web.StreamResponse:
+    return web.StreamResponse(
+        status=status, headers={"Content-Type": content_type, "Cache-Control": "no-store"}
+    )
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _event(name: str, event_id: str | None, data: bytes) -> bytes:
+    id_line = "" if event_id is None else f"id: {event_id}\n"
+    return f"event: {name}\n{id_line}data: ".encode() + data + b"\n\n"

@@ -1,0 +1,92 @@
+"""The list of executions, merged from every partition."""
+
+import heapq
+from collections import Counter
+from operator import attrgetter
+
+from aiohttp import web
+from msgspec.structs import replace
+from ulid import ULID
+
+from tekhen.api import text_forms, views
+from tekhen.formats import ids
+from tekhen.formats.catalog import FunctionKind
+from tekhen.gateway import parameters
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import json_reply, lines_reply
+from tekhen.protocol.owners import ask_all
+from tekhen.protocol.queries import (
+    LISTED_STATES,
+    CountByDeployment,
+    ListedState,
+    ListExecutions,
+    ReadExecution,
+)
+from tekhen.store.lists import first_page
+
+_FINISHED = frozenset(state for state in LISTED_STATES if state.startswith("finished"))
+
+
+async def list_executions(request: web.Request) -> web.Response:
+    if (order := parameters.text(request, "order")) not in (None, "created_at"):
+        raise parameters.malformed("order", order, "created_at, the only order that is supported")
+    page = parameters.from_time(parameters.page(request, newer=False), await _cursor_ns(request))
+    query = ListExecutions(
+        page,
+        ffqn_prefix=parameters.text(request, "ffqn_prefix") or "",
+        package=parameters.exact_filter(request, "package"),
+        interface=parameters.exact_filter(request, "interface"),
+        function=parameters.exact_filter(request, "function"),
+        id_prefix=parameters.text(request, "execution_id_prefix") or "",
+        component_digest=parameters.exact_filter(request, "component_digest"),
+        deployment_id=parameters.exact_filter(request, "deployment_id"),
+        states=_states(request),
+        with_children=parameters.flag(request, "show_derived"),
+        kinds=_kinds(request),
+        created_from_us=-(-(parameters.time_ns(request, "created_from") or 0) // 1000),
+    )
+    if (to_ns := parameters.time_ns(request, "created_to")) is not None:
+        query = replace(query, created_to_us=to_ns // 1000)
+    owners = request.app[GATEWAY].owners
+    matches = await ask_all(owners, query)
+    nearest_first = heapq.merge(*matches, key=attrgetter("created_us", "id"), reverse=not page.newer)
+    shown = [views.execution_view(execution) for execution in first_page(nearest_first, page.length)]
+    if page.newer:
+        shown.reverse()
+    return lines_reply(request, shown, map(text_forms.execution_line, shown))
+
+
+async def count_executions(request: web.Request) -> web.Response:
+    owners, by_state = request.app[GATEWAY].owners, Counter(dict.fromkeys(LISTED_STATES, 0))
+    prefix = parameters.text(request, "ffqn_prefix") or ""
+    function = parameters.exact_filter(request, "function")
+    query = CountByDeployment(parameters.flag(request, "show_derived"), prefix, _kinds(request), function)
+    for answer in await ask_all(owners, query):
+        for _, state, count in answer:
+            by_state[state] += count
+    return json_reply(dict(by_state))
+
+
+def _kinds(request: web.Request) -> frozenset[FunctionKind] | None:
+    named = parameters.choices(request, "component_type", dict.fromkeys(views.COMPONENT_TYPES.values()))
+    return frozenset(kind for kind, name in views.COMPONENT_TYPES.items() if name in named) if named else None
+
+
+def _states(request: web.Request) -> frozenset[ListedState] | None:
+    named = parameters.choices(request, "state", (*LISTED_STATES, "finished"))
+    states = frozenset(state for state in LISTED_STATES if not named or state in named)
+    if "finished" in named:
+        states |= _FINISHED
+    if parameters.flag(request, "hide_finished"):
+        states -= _FINISHED
+    return None if len(states) == len(LISTED_STATES) else states
+
+
+async def _cursor_ns(request: web.Request) -> int | None:
+    cursor = parameters.text(request, "cursor")
+    if cursor is None or not ids.is_execution_id(cursor):
+        return parameters.time_ns(request, "cursor", "an execution id or an RFC 3339 time")
+    snapshot = await request.app[GATEWAY].find(cursor, ReadExecution(cursor))
+    if snapshot is None:
+        return ULID.from_str(ids.root_id(cursor).removeprefix("E_")).milliseconds * 1_000_000
+    return snapshot.execution.created_us * 1000

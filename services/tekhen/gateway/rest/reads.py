@@ -1,0 +1,193 @@
+"""The endpoints that show one execution."""
+
+from __future__ import annotations
+
+import asyncio
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+
+from tekhen.api import text_forms, views
+from tekhen.formats import history, ids
+from tekhen.formats.values import LOG_LEVELS, STREAMS
+from tekhen.gateway import bodies, parameters
+from tekhen.gateway.context import GATEWAY
+from tekhen.gateway.replies import Refused, json_reply, lines_reply, prefers_text
+from tekhen.gateway.rest.following import follow_result, follow_status
+from tekhen.protocol.queries import ExecutionView, Page, ReadExecution, ReadLogs
+
+if TYPE_CHECKING:
+    from tekhen.api.shapes import pages
+    from tekhen.api.shapes.events import Event
+    from tekhen.api.shapes.executions import Response
+
+MAX_LOG_PAGE_LENGTH = 200
+MAX_BATCH_IDS = 1000
+
+
+class BatchBody(bodies.Fields):
+    execution_ids: list[str]
+
+
+_BATCH = msgspec.json.Decoder(BatchBody)
+
+
+async def result(request: web.Request) -> web.StreamResponse:
+    follow = parameters.flag(request, "follow")
+    snapshot = await _snapshot(request)
+    if follow:
+        return await follow_result(request, snapshot.execution.id, known=snapshot)
+    if snapshot.result is None:
+        raise Refused(425, "not finished yet")
+    return json_reply(views.result_view(snapshot.result))
+
+
+async def status(request: web.Request) -> web.StreamResponse:
+    follow = parameters.flag(request, "follow")
+    send_finished_status = parameters.flag(request, "send_finished_status")
+    snapshot = await _snapshot(request)
+    if follow:
+        return await follow_status(request, snapshot, send_finished_status=send_finished_status)
+    view = views.execution_view(snapshot.execution)
+    return web.Response(text=text_forms.status_line(view)) if prefers_text(request) else json_reply(view)
+
+
+async def events(request: web.Request) -> web.Response:
+    snapshot = await _snapshot(request, entries=parameters.numbered_page(request, "version"))
+    shown = _events(snapshot)
+    view: pages.EventPage = {"events": shown, "max_version": snapshot.execution.version}
+    return lines_reply(request, view, map(text_forms.event_line, shown))
+
+
+async def responses(request: web.Request) -> web.Response:
+    _refuse_following(request)
+    page, join_set = parameters.numbered_page(request, "cursor"), _join_set(request)
+    snapshot = await _snapshot(request, responses=page)
+    max_cursor = snapshot.execution.responses
+    examined = [cursor for cursor, _ in snapshot.responses]
+    if page.newer:
+        scan_cursor = max(examined, default=max(page.cursor or 0, max_cursor))
+    else:
+        scan_cursor = min(examined, default=0)
+    shown = _responses(snapshot, join_set)
+    view: pages.ResponsePage = {"responses": shown, "max_cursor": max_cursor, "scan_cursor": scan_cursor}
+    return lines_reply(request, view, map(text_forms.response_line, shown))
+
+
+async def events_and_responses(request: web.Request) -> web.Response:
+    _refuse_following(request)
+    snapshot = await _snapshot(
+        request,
+        entries=Page(
+            cursor=parameters.number(request, "version_from") or 0,
+            length=parameters.length(request, "events_length"),
+            including_cursor=True,
+        ),
+        responses=Page(
+            cursor=parameters.number(request, "responses_cursor_from") or 0,
+            length=parameters.length(request, "responses_length"),
+            including_cursor=parameters.flag(request, "responses_including_cursor"),
+        ),
+    )
+    view: pages.EventsAndResponses = {
+        "events": _events(snapshot),
+        "responses": _responses(snapshot),
+        "current_status": views.execution_view(snapshot.execution),
+        "max_version": snapshot.execution.version,
+        "max_cursor": snapshot.execution.responses,
+    }
+    lines = chain(
+        [text_forms.status_line(view["current_status"])],
+        map(text_forms.event_line, view["events"]),
+        map(text_forms.response_line, view["responses"]),
+    )
+    return lines_reply(request, view, lines)
+
+
+async def first_and_last_events(request: web.Request) -> web.Response:
+    execution_ids = (await bodies.read_body(request, _BATCH)).execution_ids
+    if not 0 < len(execution_ids) <= MAX_BATCH_IDS:
+        raise Refused(400, f"`execution_ids` must hold 1 to {MAX_BATCH_IDS} ids, not {len(execution_ids)}")
+    queries = [ReadExecution(parameters.checked_execution_id(each), Page(length=1)) for each in execution_ids]
+    snapshots = await asyncio.gather(*(request.app[GATEWAY].read(query.id, query) for query in queries))
+    shown = [_first_and_last(snapshot) for snapshot in snapshots]
+    lines = (
+        f"{ends['execution_id']} {text_forms.event_line(event)}"
+        for ends in shown
+        for event in (ends["created"], ends["finished"])
+        if event is not None
+    )
+    return lines_reply(request, shown, lines)
+
+
+async def logs(request: web.Request) -> web.Response:
+    _refuse_following(request)
+    execution_id = parameters.execution_id(request)
+    show_logs = parameters.flag(request, "show_logs", default=True)
+    show_streams = parameters.flag(request, "show_streams", default=True)
+    if not show_streams and not show_logs:
+        raise Refused(400, "`show_logs` and `show_streams` cannot both be false")
+    levels = parameters.choices(request, "level", LOG_LEVELS) or LOG_LEVELS
+    streams = parameters.choices(request, "stream_type", STREAMS) or STREAMS
+    show_run_id = parameters.flag(request, "show_run_id")
+    cursor_ns = parameters.time_ns(request, "cursor", "a log's cursor or an RFC 3339 time")
+    after_ns = parameters.time_ns(request, "after")
+    page = parameters.page(request, newer=True, at_most=MAX_LOG_PAGE_LENGTH)
+    query = ReadLogs(
+        execution_id,
+        parameters.from_time(page, cursor_ns),
+        after_us=None if after_ns is None else after_ns // 1000,
+        levels=frozenset([*(levels if show_logs else ()), *(streams if show_streams else ())]),
+        with_children=parameters.flag(request, "show_derived"),
+    )
+    shown = [views.log_view(line) for line in await request.app[GATEWAY].read(execution_id, query)]
+    lines = (
+        text_forms.log_line(log, show_run_id=show_run_id, show_execution_id=query.with_children)
+        for log in shown
+    )
+    return lines_reply(request, shown, lines)
+
+
+def _refuse_following(request: web.Request) -> None:
+    """One page would pass for the whole stream."""
+    if parameters.flag(request, "follow"):
+        raise Refused(400, "`follow=true` is not supported for this list; read it page by page")
+
+
+async def _snapshot(
+    request: web.Request, *, entries: Page | None = None, responses: Page | None = None
+) -> ExecutionView:
+    execution_id = parameters.execution_id(request)
+    return await request.app[GATEWAY].read(execution_id, ReadExecution(execution_id, entries, responses))
+
+
+def _join_set(request: web.Request) -> str | None:
+    given = parameters.exact_filter(request, "join_set")
+    if given is None:
+        return None
+    join_set = given if ":" in given else f"n:{given}"
+    if not ids.is_join_set_id(join_set):
+        raise parameters.malformed("join_set", given, "a join set's id or name")
+    return join_set
+
+
+def _events(snapshot: ExecutionView) -> list[Event]:
+    return [views.event_view(snapshot.execution, version, entry) for version, entry in snapshot.entries]
+
+
+def _responses(snapshot: ExecutionView, join_set: str | None = None) -> list[Response]:
+    return [
+        views.response_view(snapshot.execution.id, cursor, response)
+        for cursor, response in snapshot.responses
+        if join_set in (None, response.join_set)
+    ]
+
+
+def _first_and_last(snapshot: ExecutionView) -> pages.FirstAndLastEvents:
+    execution, finished = snapshot.execution, None
+    if snapshot.result is not None:
+        entry = history.Finished(snapshot.result, at_us=execution.finished_us)
+        finished = views.event_view(execution, execution.version, entry)
+    return {"execution_id": execution.id, "created": _events(snapshot)[0], "finished": finished}

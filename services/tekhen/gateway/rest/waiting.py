@@ -1,0 +1,76 @@
+"""One plain sentence on what an execution waits for, or how it ended."""
+
+from tekhen.api.times import format_time
+from tekhen.protocol.queries import Bar, Wait
+
+_ENDINGS = {
+    "ok": "Finished",
+    "err": "Ended with an error",
+    "cancelled": "Cancelled",
+    "timed_out": "Timed out",
+}
+_FAILURE_CHARS = 200
+_DISTANT_US = 30 * 86_400 * 10**6
+
+
+def sentence(wait: Wait, now_us: int) -> str:
+    top = wait.bar
+    if top.end_us is not None:
+        ending = _ENDINGS.get(top.outcome or "") or f"Failed ({top.outcome})".replace("_", " ")
+        return f"{ending} after {duration(max(0, top.end_us - (top.due_us or top.start_us)))}."
+    if top.state == "locked":
+        return "Running."
+    return (
+        f"{'Cancelling, and waiting' if top.state == 'cancelling' else 'Waiting'} for {_for(wait, now_us)}."
+    )
+
+
+def _for(wait: Wait, now_us: int) -> str:
+    if not wait.members:
+        return _for_one(wait.bar, now_us)
+    named = [_for(member, now_us) for member in wait.members]
+    if wait.others:
+        join_set = wait.join_set.removeprefix("n:").removeprefix("g:")
+        link = "and for" if wait.needs_all else "or for any of"
+        return f"{named[0]}, {link} {wait.others:,} more in join set {join_set}"
+    return (", and for " if wait.needs_all else ", or for ").join(named)
+
+
+def _for_one(bar: Bar, now_us: int) -> str:
+    name = bar.ffqn.partition("/")[2] or "a delay"
+    if bar.state == "paused":
+        return f"someone to unpause {name}"
+    if bar.state == "cancelling":
+        return f"{name} to stop"
+    if bar.state == "locked":
+        return f"{name}, which is running"
+    if bar.kind == "stub":
+        return f"someone to answer {name}"
+    if bar.due_us is None:
+        return f"a worker to take {name}" if bar.kind == "activity" else f"{name} to get its turn"
+    when = _when(bar.due_us, now_us)
+    if bar.kind == "delay":
+        return f"a delay that ends {when}"
+    if bar.last_failure:
+        cause = bar.last_failure.partition("\n")[0][:_FAILURE_CHARS]
+        return f"{name} to retry {when} (last failure: {cause})"
+    return f"{name} to start {when}"
+
+
+def _when(due_us: int, now_us: int) -> str:
+    if due_us - now_us > _DISTANT_US:
+        return f"on {format_time(due_us).partition('T')[0]}"
+    return f"in {duration(due_us - now_us)}" if due_us > now_us else "now"
+
+
+def duration(length_us: int) -> str:
+    if length_us < 10**6:
+        return f"{length_us // 1000} ms"
+    minutes, seconds = divmod(length_us // 10**6, 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days} d {hours} h"
+    if hours:
+        return f"{hours} h {minutes} m"
+    return f"{minutes} m {seconds} s" if minutes else f"{length_us // 10**5 / 10} s"

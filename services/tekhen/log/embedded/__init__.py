@@ -1,0 +1,1 @@
+"""The log with no broker."""

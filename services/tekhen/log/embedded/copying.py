@@ -1,0 +1,103 @@
+"""Copies an embedded log, which a server may be writing meanwhile."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tekhen.disk.rocks import Damaged, Rocks, storage_errors
+from tekhen.log.embedded import layout
+from tekhen.log.embedded.recovery import (
+    Ends,
+    LogRocks,
+    advising,
+    intact_ends,
+    open_to_read,
+    read_acknowledged,
+)
+from tekhen.protocol.errors import StorageError
+
+_BATCH_BYTES = 1 << 20
+_TRIES = 20
+
+
+class _Changed(Exception):
+    """The server deleted a file that was needed."""
+
+
+def copy_log(source: Path, target: Path, *, salvage: bool = False) -> int:
+    """Returns the number of records, once they are durable. `salvage` accepts a damaged journal.
+
+    All streams end as of one moment, so the copy has every deployment that its inbox names. Records never
+    change, so when the server merges the tables that are being read, a later opening gives the rest.
+    """
+    acknowledged = {} if salvage else read_acknowledged(source)
+    ends: Ends | None = None
+    with advising(source, offers_salvage=not salvage), closing(LogRocks(target)) as copy:
+        tries = 0
+        while tries < _TRIES:
+            before = _length(copy)
+            try:
+                with _snapshot(source, acknowledged) as original:
+                    ends = ends or intact_ends(original, acknowledged)
+                    for stream, end in ends.items():
+                        _copy_stream(original, copy, stream, end)
+            except _Changed:
+                tries = tries + 1 if _length(copy) == before else 0
+            else:
+                copy.sync()
+                return _length(copy)
+    raise StorageError(f"{source} changed each time that it was opened. Try again when the server is calmer")
+
+
+def _length(rocks: Rocks) -> int:
+    return sum(layout.end_of(rocks, stream) for stream in layout.STREAMS)
+
+
+def _copy_stream(original: Rocks, copy: Rocks, stream: str, end: int) -> None:
+    offset = layout.end_of(copy, stream)
+    batch, size = [], 0
+    for record in layout.records_from(original, stream, offset):
+        if record.offset != offset or offset >= end:
+            break
+        offset += 1
+        batch.append(layout.row_of(stream, record))
+        size += len(record.payload)
+        if size >= _BATCH_BYTES:
+            copy.write(batch)
+            batch, size = [], 0
+    copy.write(batch)
+    if offset < end:
+        raise Damaged(original.folder, f"offset {offset} of {stream} is missing")
+
+
+@contextmanager
+def _snapshot(folder: Path, acknowledged: Ends | None) -> Iterator[Rocks]:
+    """RocksDB reads its list of tables before its journals, and misses a journal that is flushed in between.
+
+    That deletes the journal, so an opening counts only if no file went away during it.
+    """
+    before = _files(folder)
+    with ExitStack() as stack:
+        # rocksdict rewrites its settings even to read, so it gets a folder of links without them.
+        with storage_errors(folder):
+            links = Path(stack.enter_context(TemporaryDirectory()))
+            for file in before:
+                if file.name != "rocksdict-config.json" and not file.name.startswith("LOG"):
+                    (links / file.name).symlink_to(file.absolute())
+        try:
+            rocks = stack.enter_context(closing(open_to_read(links, acknowledged)))
+            if not before <= _files(folder):
+                raise _Changed
+            yield rocks
+        except StorageError as error:
+            if before != _files(folder):
+                raise _Changed from error
+            if isinstance(error, Damaged):
+                raise Damaged(folder, error.cause.replace(str(links), str(folder))) from error
+            raise StorageError(str(error).replace(str(links), str(folder))) from error
+
+
+def _files(folder: Path) -> set[Path]:
+    with storage_errors(folder):
+        return set(folder.iterdir())

@@ -1,0 +1,226 @@
+"""The log with no broker: streams in one RocksDB folder, group-committed with fsync.
+
+All its streams are one sequence of writes, so a crash loses only the newest records, and with each of them
+everything that was appended because of it. That is why its readers may run ahead of the sync.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tekhen.disk.rocks import Rocks
+from tekhen.log.clock import Clock
+from tekhen.log.embedded import layout
+from tekhen.log.embedded.recovery import LogRocks
+from tekhen.log.local_offers import LocalOffers
+from tekhen.log.streams import Record
+from tekhen.protocol.errors import StorageError, Unavailable
+
+_READ_BYTES = 1 << 20
+# Handing a sync to a thread and back costs more than a quick disk takes to do it.
+_QUICK_SYNC_S = 0.001
+# One workflow alone never has this many waiting for a sync at once. Many do, and gain from sharing one.
+_BUSY_GROUP = 4
+_GATHER_S_EACH, _LONGEST_GATHER_S = 0.00025, 0.005
+# Records that nobody waits for are synced after this long.
+_UNHURRIED_S = 0.01
+
+
+class EmbeddedLog:
+    partitions = layout.PARTITIONS
+    is_shared = False
+    outlet = None
+
+    def __init__(self, folder: Path, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
+        self._rocks = LogRocks(folder)
+        self._syncer = ThreadPoolExecutor(1, thread_name_prefix="fsync")
+        self._unwritten: list[tuple[bytes, bytes]] = []
+        self._waiting: list[tuple[_Stream, int, asyncio.Future[int]]] = []
+        self._is_sync_wanted = asyncio.Event()
+        self._late_sync: asyncio.TimerHandle | None = None
+        self._stopped = False
+        self._fault: StorageError | None = None
+        self._usual_sync_s = 0.0
+        self.offers = LocalOffers()
+        self.control = _Stream(self, self._rocks, layout.CONTROL)
+        self._inboxes = [_Stream(self, self._rocks, name) for name in layout.INBOXES]
+        self._streams = (self.control, *self._inboxes)
+
+    def inbox(self, partition: int) -> "_Stream":
+        return self._inboxes[partition]
+
+    def add(self, key: bytes, value: bytes) -> None:
+        self._require_open()
+        self._unwritten.append((key, value))
+        if self._late_sync is None:
+            self._late_sync = asyncio.get_running_loop().call_later(_UNHURRIED_S, self._is_sync_wanted.set)
+
+    def when_durable(self, stream: "_Stream", offset: int) -> asyncio.Future[int]:
+        self._require_open()
+        durable: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._waiting.append((stream, offset, durable))
+        self._is_sync_wanted.set()
+        return durable
+
+    def _require_open(self) -> None:
+        if self._stopped:
+            raise Unavailable("the log is closed")
+
+    async def serve(self) -> None:
+        """Syncs what is added until cancelled."""
+        acknowledged = 0
+        try:
+            while True:
+                await self._is_sync_wanted.wait()
+                # Even without a pause, the lanes are first sent what they can work on during the sync.
+                gather_s = min(acknowledged * _GATHER_S_EACH, _LONGEST_GATHER_S)
+                await asyncio.sleep(gather_s if acknowledged >= _BUSY_GROUP else 0)
+                self._is_sync_wanted.clear()
+                ends = self._prepare_sync()
+                if ends and self._usual_sync_s < _QUICK_SYNC_S:
+                    self._sync()
+                elif ends:
+                    await asyncio.get_running_loop().run_in_executor(self._syncer, self._sync)
+                acknowledged = self._acknowledge(ends)
+        finally:
+            self._stopped = True
+            for _, _, durable in self._waiting:
+                if not durable.done():
+                    durable.set_exception(Unavailable("the log has stopped"))
+
+    def write(self) -> None:
+        if self._unwritten or self._fault:
+            rows, self._unwritten = self._unwritten, []
+            self._attempt(self._rocks.write, rows)
+
+    def _prepare_sync(self) -> "dict[_Stream, int]":
+        """Returns the ends that it will make durable."""
+        if self._late_sync is not None:
+            self._late_sync.cancel()
+            self._late_sync = None
+        self.write()
+        return {
+            stream: stream.next_offset for stream in self._streams if stream.next_offset > stream.durable_end
+        }
+
+    def _acknowledge(self, ends: "dict[_Stream, int]") -> int:
+        for stream, end in ends.items():
+            stream.note_durable(end)
+        waiting, self._waiting = self._waiting, []
+        for stream, offset, durable in waiting:
+            if offset >= stream.durable_end:
+                self._waiting.append((stream, offset, durable))
+            elif not durable.done():
+                durable.set_result(offset)
+        return len(waiting) - len(self._waiting)
+
+    def _attempt(self, operation: Callable[..., None], *arguments: object) -> None:
+        """After a failed write or fsync nothing more is tried: a later success would hide a gap."""
+        if self._fault is not None:
+            raise self._fault
+        try:
+            operation(*arguments)
+        except StorageError as error:
+            self._fault = error
+            raise
+
+    def _sync(self) -> None:
+        began = time.perf_counter()
+        self._attempt(self._rocks.sync)
+        # One hiccup should not send many syncs the slow way.
+        took_s = min(time.perf_counter() - began, 2 * _QUICK_SYNC_S)
+        self._usual_sync_s += (took_s - self._usual_sync_s) / 16
+
+    def close(self) -> None:
+        self._syncer.shutdown()
+        try:
+            if self._fault is None and self._prepare_sync():
+                self._sync()
+        finally:
+            self._rocks.close()
+
+
+class _Stream:
+    def __init__(self, log: EmbeddedLog, rocks: Rocks, name: str) -> None:
+        self.name = f"{name} in {rocks.folder}"
+        self._log = log
+        self._rocks = rocks
+        self._stream = name
+        self.durable_end = self.next_offset = layout.end_of(rocks, name)
+        self._readable_end = self.durable_end
+        self._grown = asyncio.Event()
+        self._newest: list[Record] = []  # what a reader that keeps up will ask for next
+        self._newest_bytes = 0
+
+    def note_durable(self, end: int) -> None:
+        self.durable_end = end
+        if end > self._readable_end:
+            self._readable_end = end
+            self._grown.set()
+
+    def _add(self, payload: bytes) -> Record:
+        record = Record(self.next_offset, self._log.clock.now_ms(), payload)
+        self._log.add(*layout.row_of(self._stream, record))
+        self.next_offset += 1
+        return record
+
+    def _take_newest(self) -> list[Record]:
+        newest, self._newest, self._newest_bytes = self._newest, [], 0
+        return newest
+
+    def append(self, payload: bytes) -> Awaitable[int]:
+        return self._log.when_durable(self, self._add(payload).offset)
+
+    async def append_ahead(self, payload: bytes) -> None:
+        record = self._add(payload)
+        if self._newest_bytes >= _READ_BYTES or (
+            self._newest and self._newest[-1].offset + 1 != record.offset
+        ):
+            self._take_newest()
+        self._newest.append(record)
+        self._newest_bytes += len(payload)
+        self._readable_end = self.next_offset
+        self._grown.set()
+
+    async def settle(self, end: int) -> None:
+        if end > self.durable_end:
+            await self._log.when_durable(self, end - 1)
+
+    confirm = settle
+
+    def is_confirmed(self, end: int) -> bool:
+        return end <= self.durable_end
+
+    async def read(self, offset: int) -> AsyncGenerator[list[Record]]:
+        while True:
+            while offset >= self._readable_end:
+                self._grown.clear()
+                await self._grown.wait()
+            records = self._take_newest()
+            if not records or records[0].offset != offset:
+                self._log.write()
+                records = self._stored(offset, self._readable_end)
+            offset = records[-1].offset + 1
+            yield records
+            if offset < self._readable_end:
+                await asyncio.sleep(0)  # A long catch-up must not hold the loop.
+
+    def peek(self, first: int, length: int) -> list[Record]:
+        """Unlike `read`, it gives only durable records, and leaves the newest to the reader that keeps up."""
+        end = min(first + length, self.durable_end)
+        return self._stored(first, end) if first < end else []
+
+    def _stored(self, first: int, end: int) -> list[Record]:
+        records, size = [], 0
+        for record in layout.records_from(self._rocks, self._stream, first):
+            records.append(record)
+            size += len(record.payload)
+            if size >= _READ_BYTES or record.offset + 1 >= end:
+                break
+        return records
+
+    async def end(self) -> int:
+        return self.durable_end

@@ -1,0 +1,189 @@
+"""A node from its start to its stop."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from ulid import ULID
+
+from tekhen.deployment.verify import verify
+from tekhen.gateway.app import Gateway, create_app
+from tekhen.gateway.rest.cluster import INSPECTION, Inspection
+from tekhen.gateway.webhooks.service import Webhooks
+from tekhen.log.streams import Log
+from tekhen.node import listeners
+from tekhen.node.backend import open_backend
+from tekhen.node.config import NodeConfig
+from tekhen.node.data_folder import DataFolder
+from tekhen.node.metrics import Metrics
+from tekhen.node.services import Services, open_services
+from tekhen.node.webhook_listeners import WebhookListeners
+from tekhen.outbound import Outbound
+from tekhen.processor.owner import Owner
+from tekhen.processor.service import Processor
+from tekhen.processor.workflows.lane_pool import Workflows
+from tekhen.protocol.retry import until_answered
+from tekhen.registry.deployer import Deployer
+from tekhen.registry.registry import Registry
+from tekhen.sandbox.supervisor import Sandbox
+from tekhen.worker.activities import Activities
+from tekhen.worker.service import Worker
+from tekhen.worker.slots import Slots
+
+logger = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, config: NodeConfig) -> None:
+        self.api_url: str | None = None
+        self.webhook_url: str | None = None
+        self.owned: dict[int, Owner] = {}
+        self.deployment_id: str | None = None
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.stopping = asyncio.Event()
+        self._config = config
+        self._roles = config.settings.cluster.roles
+        self._executor_id = f"Exr_{ULID()}"
+        self.life = asyncio.create_task(self._live())
+
+    async def failure(self) -> None:
+        """Waits for the node to fail, and raises the cause."""
+        await asyncio.shield(self.life)
+
+    async def _live(self) -> None:
+        async with open_services() as services:
+            worker = await self._start(services)
+            self.ready.set_result(None)
+            await self.stopping.wait()
+            if worker is not None:
+                await worker.drain()
+
+    async def _start(self, services: Services) -> Worker | None:
+        config, settings, cells = self._config, self._config.settings, self._config.settings.limits
+        folder = DataFolder(config.data_dir)
+        # These come before any storage is opened, so a start that is refused changes nothing.
+        services.enter_context(folder.locked())
+        api = services.enter_context(listeners.bind(settings.api, "api")) if settings.api.enabled else None
+        hooks = WebhookListeners(services, settings)
+        self.webhook_url = hooks.external_url
+
+        sandbox = Sandbox(
+            workflow_memory_bytes=cells.workflows.v8.memory_bytes,
+            activity_memory_bytes=cells.activities.v8.memory_bytes,
+            webhook_memory_bytes=cells.webhooks.v8.memory_bytes,
+        )
+        await services.enter_async_context(sandbox)
+        backend = await open_backend(services, settings, folder, api, config.clock)
+        log = backend.log
+        registry = services.enter_context(closing(Registry(folder.control_state, log, config.options)))
+        await services.start(registry.serve())
+        await backend.verify_log(registry)
+        await until_answered(lambda: self._deploy(log, registry, sandbox))
+        # Only now: what it writes stops the nodes of an earlier format, and this start might have failed.
+        await backend.protect_log(registry)
+
+        processor = worker = None
+        if "processor" in self._roles:
+            keep_parked = not settings.workflows.replay_every_step
+            workflows = Workflows(
+                sandbox, registry, self._executor_id, lanes=cells.workflows.v8.slots, keep_parked=keep_parked
+            )
+            await services.start(workflows.serve())
+            cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
+            processor = Processor(folder.state, log, registry, workflows, cron_value_limit, cells.max_backlog)
+            self.owned = processor.owned
+        owners = await backend.connect(processor)
+        callbacks = hooks.callbacks(folder, owners)
+        outbound = await services.enter_async_context(Outbound())
+        if processor is not None:
+            await services.start(processor.serve(owners))
+        if "worker" in self._roles:
+            await backend.receive_offers()
+            slots = Slots(v8=cells.activities.v8.slots, process=cells.activities.process.slots)
+            activities = Activities(sandbox, registry, outbound, callbacks, config.stand_ins)
+            worker = Worker(activities, registry, log, owners, self._executor_id, slots=slots)
+            await services.start(worker.serve())
+            if processor is not None:
+                workflows.start_early = worker.start_early
+                processor.observer.on_cancelling = worker.stop_attempt
+
+        def why_unready() -> str | None:
+            if self.stopping.is_set():
+                return "it is stopping"
+            return backend.why_unready() or (processor.why_unready() if processor else None)
+
+        deployer = Deployer(registry, sandbox, owners, config.options)
+        gateway = Gateway(
+            owners=owners,
+            deployments=registry,
+            token_hashes=config.token_hashes,
+            value_limit=cells.max_persisted_value_size_bytes,
+            max_body_bytes=cells.max_transport_message_size_bytes,
+            readiness=why_unready,
+            unreachable_partitions=backend.unreachable_partitions,
+            sse_by_default=config.options.policy.mode == "app",
+            sandbox=sandbox,
+            deployer=deployer,
+            ticket=config.ticket,
+            allowed_hosts=frozenset(map(str.lower, (settings.api.host, *settings.api.allowed_hosts))),
+        )
+        await hooks.answer(Webhooks(gateway, sandbox, outbound, callbacks, settings, self._executor_id))
+        if api is not None:
+            app = create_app(gateway, only_probes="gateway" not in self._roles)
+            app[INSPECTION] = Inspection(backend.inspector, settings)
+            Metrics(log, processor, worker, backend.unreachable_partitions).attach(app)
+            app.add_routes(backend.peer_routes(processor) if processor else [])
+            await services.enter_async_context(listeners.answering(app, api))
+            self.api_url = listeners.url_of(api)
+        if config.watched_manifest is not None:
+            from tekhen.node.watch import Watcher  # Only now, to keep the usual start short.
+
+            await services.start(Watcher(config.watched_manifest, folder.path, deployer, registry).serve())
+        # Last, so that it is the first to stop: the others take over while this node still answers.
+        if processor is not None:
+            await backend.join(processor, registry)
+            await processor.wait_until_ready()
+        return worker
+
+    async def _deploy(self, log: Log, registry: Registry, sandbox: Sandbox) -> None:
+        await registry.catch_up()
+        given = self._config.deployment
+        if given is not None:
+            if registry.id_of(given.package) is None:
+                await sandbox.require_compiling(given)
+            given_id = await registry.store(given, self._config.description)
+            # A node that restarts with its old -d must not roll a whole cluster back.
+            await registry.activate(given_id, only_first_time=log.is_shared)
+            if registry.active_id != given_id:
+                logger.warning(
+                    "-d changes nothing: its content has been active before, as %s. The cluster stays on %s",
+                    given_id,
+                    registry.active_id,
+                )
+        elif (enqueued_id := registry.enqueued_id) is not None:
+            registry.remember(enqueued_id, verify(registry.package(enqueued_id), self._config.options))
+            await registry.activate(enqueued_id)
+        elif registry.active_id is None:
+            logger.warning(
+                "there is no deployment yet: start with -d deployment.toml to have functions to run"
+            )
+        elif "worker" in self._roles:
+            # Strictly, since the variables that it needs may be missing this time.
+            active = verify(registry.package(registry.active_id), self._config.options)
+            registry.remember(registry.active_id, active)
+        self.deployment_id = registry.active_id
+
+
+@asynccontextmanager
+async def run_node(config: NodeConfig) -> AsyncIterator[Node]:
+    node = Node(config)
+    try:
+        await asyncio.wait([node.ready, node.life], return_when=asyncio.FIRST_COMPLETED)
+        if node.ready.done():
+            yield node
+    finally:
+        node.stopping.set()
+        if not node.ready.done():
+            node.life.cancel()
+        await node.life

@@ -1,0 +1,182 @@
+"""`fetch`, on the server's side: one pool of connections, and a visit to it for each run."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Self
+
+import aiohttp
+from msgspec.structs import replace
+from yarl import URL
+
+from tekhen.deployment.access import Access
+from tekhen.formats import limits
+from tekhen.formats.values import HttpTrace
+from tekhen.outbound.filling import Filling
+from tekhen.outbound.placeholders import Placeholders
+from tekhen.outbound.policy import Permit, Target
+from tekhen.outbound.replacing import Substitutes
+from tekhen.outbound.resending import Resending, reuse_tracing
+from tekhen.outbound.responses import Responses
+from tekhen.outbound.scrubbing import OnLines, Scrubber, distinctive, masks
+from tekhen.sandbox.http import HOP_BY_HOP, MESSAGE_BYTES, size_of
+from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
+
+_HEADER_BYTES = 64 << 10
+# Many servers close an idle connection after 5 s, and a write that crosses with that cannot be repeated.
+_IDLE_S = 4
+# The connection and the framing are the server's. So is the encoding: one it cannot undo would hide an echo.
+_OWN_HEADERS = HOP_BY_HOP | {"accept-encoding", "content-length", "host"}
+
+
+class Outbound:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        """It has no cookies, proxy or timeout of its own. Runs bound their requests in number and time."""
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_S),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(),
+                headers={"User-Agent": "tekhen", "Accept-Encoding": "gzip, deflate"},
+                skip_auto_headers=["Content-Type"],
+                max_line_size=_HEADER_BYTES,
+                max_field_size=_HEADER_BYTES,
+                trace_configs=[reuse_tracing()],
+            )
+        return self._session
+
+    def visit(self, access: Access, secret_values: Iterable[str], on_lines: OnLines) -> "HttpSession":
+        """`on_lines` takes what the execution's log is told of rewritten data."""
+        return HttpSession(self, access, frozenset(secret_values), on_lines)
+
+
+class HttpSession:
+    def __init__(
+        self, outbound: Outbound, access: Access, secret_values: frozenset[str], on_lines: OnLines
+    ) -> None:
+        self.scrubber = Scrubber.for_run(access, secret_values, on_lines)
+        self.traces: list[HttpTrace] = []
+        self._outbound = outbound
+        self._access = access
+        self._distinctive = distinctive(secret_values)
+        self._responses = Responses()
+        self._placeholders = Placeholders(access.secrets)
+        self.env = {**self._placeholders.by_name, **access.exposed}
+
+    async def fetch(self, request: HttpRequest) -> HttpResponse:
+        number = len(self.traces)
+        if number < limits.HTTP_TRACES:
+            self.traces.append(HttpTrace(_now_us(), self._traced(request.method), self._traced(request.url)))
+        try:
+            response = await self._exchange(request)
+        except HostError as error:
+            self._finish_trace(number, self._traced(error.message))
+            raise
+        self._finish_trace(number, response.status)
+        return response
+
+    def _traced(self, text: str) -> str:
+        return self.scrubber.text(text[: limits.LOG_LINE_CHARS])[: limits.HTTP_TRACE_CHARS]
+
+    def _finish_trace(self, number: int, outcome: int | str) -> None:
+        if number < limits.HTTP_TRACES:
+            self.traces[number] = replace(self.traces[number], finished_us=_now_us(), outcome=outcome)
+
+    async def _exchange(self, request: HttpRequest) -> HttpResponse:
+        target = Target.parse(request.method, request.url)
+        permit = Permit(self._access, target)
+        fill = Filling(self._placeholders, MESSAGE_BYTES - size_of(request))
+        in_headers = permit.secrets_for("headers")
+        headers = [
+            (name, _header_text(fill.header(name, value.encode("latin-1"), in_headers)))
+            for name, value in request.headers
+            if name.lower() not in _OWN_HEADERS
+        ]
+        query, body = target.query, request.body
+        if in_query := permit.secrets_for("params"):
+            query = fill.query(query, in_query)
+        if in_body := permit.secrets_for("body"):
+            content_type = next((value for name, value in headers if name.lower() == "content-type"), "")
+            body = fill.body(body, content_type, in_body)
+        resending = Resending()
+        on_rewrite = partial(self.scrubber.log_rewrite, f"the response from {self._traced(target.authority)}")
+        try:
+            # Built from its parts, so that no second parser gets to read it another way.
+            url = URL.build(
+                scheme=target.scheme,
+                authority=target.authority,
+                path=target.path,
+                query_string=query,
+                encoded=True,
+            )
+            async with self._outbound.session.request(
+                target.method,
+                url,
+                headers=headers,
+                data=body or None,
+                allow_redirects=False,
+                middlewares=[resending],
+                trace_request_ctx=resending,
+            ) as response:
+                return await self._responses.read(
+                    response, request.url, self._substitutes(permit), on_rewrite
+                )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise HostError("network", f"fetch failed: {target.authority}: {_cause(error)}") from None
+
+    def _substitutes(self, permit: Permit) -> Substitutes:
+        """A server may also give back what it got earlier, or from another component.
+
+        A secret that can match by chance is looked for only where it may be sent.
+        """
+        access, own = self._access, self._access.secrets
+        permitted = {own[name] for name in permit.secrets}
+        known = {
+            **masks(self._distinctive | (access.with_parts(permitted) - permitted)),
+            **self._placeholders.echoes(name for name in own if own[name] in self._distinctive),
+        }
+        exposed = masks(frozenset(access.exposed.values()))
+        echoes = self._placeholders.echoes(permit.secrets)
+        return {each: substitute for each, substitute in known.items() if each not in exposed} | echoes
+
+
+def _header_text(value: bytes) -> str:
+    """aiohttp writes header values as UTF-8."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
+
+
+def _cause(error: Exception) -> str:
+    """aiohttp's own messages quote the filled-in URL, or what the server sent."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"untrusted certificate ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "the name does not resolve"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return "cannot connect"
+    if isinstance(error, aiohttp.ClientConnectionError | OSError):
+        return "the connection was closed"
+    return (
+        "the request cannot be sent"
+        if isinstance(error, ValueError)
+        else "the response is malformed or cut short"
+    )
+
+
+def _now_us() -> int:
+    return time.time_ns() // 1000

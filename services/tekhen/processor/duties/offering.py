@@ -1,0 +1,87 @@
+"""Offers due attempts to the workers, a bounded number per function, until each has started."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from tekhen.formats.rows import Execution
+from tekhen.protocol.offers import Offer, Offers
+
+_OUT_PER_FUNCTION = 64
+_FIRST_REPEAT_S = 3.0
+_LONGEST_REPEAT_S = 10.0
+_SWEEP_S = 0.5
+
+
+@dataclass
+class _Out:
+    offer: Offer
+    sent_at: float
+    patience_s: float = _FIRST_REPEAT_S
+    repeats: int = 0
+
+
+@dataclass
+class _Function:
+    held_back: OrderedDict[str, Offer] = field(default_factory=OrderedDict)
+    out: dict[str, _Out] = field(default_factory=dict)
+
+
+class Offering:
+    def __init__(self, offers: Offers) -> None:
+        self._offers = offers
+        # By FFQN and then by deployment, so that code which no worker can run holds up no other version.
+        self._functions: dict[str, dict[str, _Function]] = {}
+        self._has_offers_out = asyncio.Event()
+
+    def offer(self, activity: Execution) -> None:
+        versions = self._functions.setdefault(activity.ffqn, {})
+        for deployment_id in [each for each in versions if each != activity.deployment_id]:
+            self._withdraw(versions, deployment_id, activity.id)
+        function = versions.get(activity.deployment_id)
+        if function is None:
+            function = versions[activity.deployment_id] = _Function()
+        offer = Offer(activity.id, activity.version, activity.ffqn, activity.deployment_id)
+        if activity.id in function.out and function.out[activity.id].offer == offer:
+            return
+        function.out.pop(activity.id, None)
+        function.held_back[activity.id] = offer
+        self._send(function)
+
+    def withdraw(self, activity: Execution) -> None:
+        if versions := self._functions.get(activity.ffqn):
+            for deployment_id in list(versions):  # Its start may have moved it to another.
+                self._withdraw(versions, deployment_id, activity.id)
+            if not versions:
+                del self._functions[activity.ffqn]
+
+    def _withdraw(self, versions: dict[str, _Function], deployment_id: str, activity_id: str) -> None:
+        function = versions[deployment_id]
+        function.held_back.pop(activity_id, None)
+        function.out.pop(activity_id, None)
+        self._send(function)
+        if not function.out:
+            del versions[deployment_id]
+
+    def _send(self, function: _Function) -> None:
+        while function.held_back and len(function.out) < _OUT_PER_FUNCTION:
+            _, offer = function.held_back.popitem(last=False)
+            function.out[offer.id] = _Out(offer, time.monotonic())
+            self._offers.put(offer)
+            self._has_offers_out.set()
+
+    async def serve(self) -> None:
+        """Repeats offers that nobody has started, since they may have been lost."""
+        while True:
+            await self._has_offers_out.wait()
+            await asyncio.sleep(_SWEEP_S)
+            now = time.monotonic()
+            for function in (each for versions in self._functions.values() for each in versions.values()):
+                for out in function.out.values():
+                    if now - out.sent_at >= out.patience_s:
+                        out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)
+                        out.repeats += 1
+                        self._offers.put(out.offer, repeat=out.repeats)
+            if not self._functions:
+                self._has_offers_out.clear()

@@ -1,0 +1,68 @@
+"""The records of the output topics, each as its key and value."""
+
+from __future__ import annotations
+
+import base64
+import codecs
+from typing import TYPE_CHECKING
+
+import orjson
+
+from tekhen.api import views
+from tekhen.api.times import format_time
+from tekhen.formats import history
+from tekhen.formats.fold.state import CorruptState
+from tekhen.formats.outputs import DeadLetter, EntryAt, OutputTopic
+from tekhen.formats.tables import ENTRIES, EXECUTIONS
+from tekhen.store.partition import PartitionStore
+
+if TYPE_CHECKING:
+    from tekhen.api.shapes import records
+
+OutputRecord = tuple[str | None, bytes]
+
+
+def output_record(store: PartitionStore, topic: OutputTopic, content: EntryAt | DeadLetter) -> OutputRecord:
+    if isinstance(content, DeadLetter):
+        return dead_letter_record(content)
+    execution = store.require(EXECUTIONS, EXECUTIONS.key(content.execution_id))
+    entry = store.require(ENTRIES, ENTRIES.numbered(execution.id, content.version))
+    if topic == "history":
+        event = views.event_view(execution, content.version, entry)
+        happened: records.HistoryRecord = {"execution_id": execution.id, "ffqn": execution.ffqn, **event}
+        return execution.id, orjson.dumps(happened)
+    created = store.require(ENTRIES, ENTRIES.numbered(execution.id, 0))
+    if not (isinstance(created, history.Created) and isinstance(entry, history.Finished)):
+        raise CorruptState(f"{execution.id} has no result at version {content.version}")
+    record: records.ResultRecord = {
+        "execution_id": execution.id,
+        "ffqn": execution.ffqn,
+        "idempotency_key": created.idempotency_key,
+        "metadata": created.metadata,
+        "finished_at": format_time(entry.at_us),
+        "result": views.result_view(entry.result),
+    }
+    return execution.id, orjson.dumps(record)
+
+
+def dead_letter_record(letter: DeadLetter) -> OutputRecord:
+    """Bytes that are not text are given in base64 instead."""
+    delivery = letter.delivery
+    text = encoded = None
+    if delivery.value is not None:
+        try:
+            # The cut may have fallen inside a character.
+            text, _ = codecs.utf_8_decode(delivery.value, "strict", not delivery.is_cut)
+        except UnicodeDecodeError:
+            encoded = base64.b64encode(delivery.value).decode()
+    record: records.DeadLetterRecord = {
+        "topic": delivery.topic,
+        "partition": delivery.partition,
+        "offset": delivery.offset,
+        "reason": letter.reason,
+        "execution_id": letter.execution_id,
+        "value": text,
+        "value_base64": encoded,
+        "truncated": delivery.is_cut,
+    }
+    return letter.execution_id, orjson.dumps(record)

@@ -1,0 +1,45 @@
+"""Delivers one partition's requests to other trees, and appends their replies."""
+
+import asyncio
+from functools import partial
+from weakref import WeakValueDictionary
+
+from tekhen.formats import ids
+from tekhen.formats.events import Request, RequestAnswered, Verdict, VerdictCode
+from tekhen.formats.fold import stubs
+from tekhen.processor.duties.task_queue import TaskQueue
+from tekhen.processor.inbox import Inbox
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.owners import Owners
+from tekhen.protocol.retry import until_answered
+
+
+class RequestSender:
+    def __init__(self, inbox: Inbox, owners: Owners) -> None:
+        self._inbox = inbox
+        self._owners = owners
+        # A queue for each target partition, so that one without an owner holds up no other.
+        self._queues = [TaskQueue() for _ in range(owners.partitions)]
+        # Of two schedules with one id the first must win, even if it has to be repeated.
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def send(self, request: Request) -> None:
+        queue = self._queues[ids.partition_of(request.id, len(self._queues))]
+        queue.add((request.caller_id, request.caller_version), partial(self._deliver, request))
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for queue in self._queues:
+                tasks.create_task(queue.serve())
+
+    async def _deliver(self, request: Request) -> None:
+        async with self._turns.setdefault(request.id, asyncio.Lock()):
+            verdict = await until_answered(partial(self._ask, request))
+        refusal = stubs.as_refusal(verdict)
+        await self._inbox.insist(RequestAnswered(request.caller_id, request.caller_version, refusal))
+
+    async def _ask(self, request: Request) -> Verdict:
+        verdict = await self._owners.propose(request)
+        if verdict.code is VerdictCode.EARLY:
+            raise Unavailable(verdict.message)
+        return verdict

@@ -1,0 +1,145 @@
+"""Bounds a partition's backlog: the executions that are due and not yet running.
+
+New work is refused at the limit. Workflows that add to the backlog wait from half of it on, so that one
+which spawns without end leaves room for everyone else. None of this is in the log or the fold: a decision
+that has to wait is dropped unsent, and a replay makes it again.
+"""
+
+import asyncio
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tekhen.formats import history
+from tekhen.formats.events import Submitted, TreeEvent, Verdict, VerdictCode, WebhookReported
+from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats.rows import Execution
+from tekhen.sandbox.jobs import Yield
+from tekhen.store.partition import PartitionStore
+
+# Only a function with at least this part of the limit waiting is a reason to hold back its callers.
+_CROWDED_SHARE = 1 / 16
+# Going on costs a replay, so it waits until there is room for more than one decision.
+_RESUME_AT = 0.75
+_SWEEP_S = 0.05
+_RESUMED_PER_SWEEP = 64
+_WEBHOOK_START_VERSION = 1  # created and locked
+
+
+class _Held(NamedTuple):
+    ffqn: str
+    crowded_ffqn: str
+    additions: int
+
+
+class Backlog:
+    def __init__(
+        self, store: PartitionStore, max_backlog: int, partitions: int, resume: Callable[[Execution], None]
+    ) -> None:
+        self._store = store
+        self._limit = -(-max_backlog // partitions)
+        self._resume = resume
+        self._refusal = Verdict(
+            VerdictCode.OVERLOADED,
+            f"too many executions are waiting to run: the limit is {max_backlog} (limits.max_backlog)",
+        )
+        self._held: dict[str, _Held] = {}
+        self._held_by_function: Counter[str] = Counter()
+        self._queues: dict[str, OrderedDict[str, None]] = {}  # by the crowded function, oldest first
+        self._excused: set[str] = set()
+        self._has_held = asyncio.Event()
+
+    def refusal(self, event: TreeEvent) -> Verdict | None:
+        """For an event that would bring new work into a full partition. Repeats are not new."""
+        if self._store.indexes.backlog_size < self._limit:
+            return None
+        if isinstance(event, Submitted) and self._store.execution(event.id) is None:
+            return self._refusal
+        if isinstance(event, WebhookReported) and event.ask is not None:
+            webhook = self._store.execution(event.id)
+            if webhook is None or webhook.version <= _WEBHOOK_START_VERSION:
+                return self._refusal
+        return None
+
+    def hold(self, workflow: Execution, yielded: Yield) -> bool:
+        """True if this decision has to wait. The workflow is then resumed from here."""
+        if not self._is_tight():
+            return False
+        additions = _additions(yielded)
+        crowded = next(filter(self._is_crowded, additions), None)
+        if crowded is None or owed(workflow) is not Effect.RUN_WORKFLOW:
+            return False
+        if workflow.id in self._excused:
+            self._excused.remove(workflow.id)
+            return False
+        self._held[workflow.id] = _Held(workflow.ffqn, crowded, len(additions))
+        self._held_by_function[workflow.ffqn] += 1
+        self._queues.setdefault(crowded, OrderedDict())[workflow.id] = None
+        self._has_held.set()
+        return True
+
+    def keeps(self, workflow: Execution) -> bool:
+        """Takes note of a committed change. True if the workflow is still held."""
+        if owed(workflow) is not Effect.RUN_WORKFLOW:
+            self._excused.discard(workflow.id)
+            if workflow.id in self._held:
+                self._forget(workflow.id)
+        return workflow.id in self._held
+
+    async def serve(self) -> None:
+        owed_sweeps = 0
+        while True:
+            await self._has_held.wait()
+            await asyncio.sleep(_SWEEP_S)
+            owed_sweeps = max(0, owed_sweeps - 1)
+            for ffqn, queue in list(self._queues.items()):
+                if not (self._is_tight(_RESUME_AT) and self._is_crowded(ffqn, _RESUME_AT)):
+                    for _ in range(min(len(queue), _RESUMED_PER_SWEEP)):
+                        self._release(next(iter(queue)))
+                elif not owed_sweeps and self._store.indexes.backlog[ffqn] <= self._held_by_function[ffqn]:
+                    # Recursion: those held are the backlog that they wait for. They go on at one new
+                    # execution a sweep, newest first, since that reaches the leaves soonest.
+                    newest = next(reversed(queue))
+                    owed_sweeps = self._held[newest].additions
+                    self._excused.add(newest)
+                    self._release(newest)
+                    if ffqn in self._queues:  # The next turn is another function's.
+                        self._queues[ffqn] = self._queues.pop(ffqn)
+            if not self._held:
+                self._has_held.clear()
+
+    def _is_tight(self, scale: float = 1) -> bool:
+        return self._store.indexes.backlog_size >= self._limit / 2 * scale
+
+    def _is_crowded(self, ffqn: str, scale: float = 1) -> bool:
+        return self._store.indexes.backlog[ffqn] >= self._limit * _CROWDED_SHARE * scale
+
+    def _release(self, workflow_id: str) -> None:
+        self._forget(workflow_id)
+        if (workflow := self._store.execution(workflow_id)) is not None:
+            self._resume(workflow)
+
+    def _forget(self, workflow_id: str) -> None:
+        held = self._held.pop(workflow_id)
+        self._held_by_function[held.ffqn] -= 1
+        queue = self._queues[held.crowded_ffqn]
+        del queue[workflow_id]
+        if not queue:
+            del self._queues[held.crowded_ffqn]
+
+
+def _additions(yielded: Yield) -> list[str]:
+    """The function of each execution that a decision starts, unless one merely takes the workflow's place."""
+    steps = [
+        step
+        for step in yielded.commands
+        if isinstance(step, history.ChildRequest | history.Schedule) and step.refusal is None
+    ]
+    if len(steps) == 1:
+        step, last = steps[0], yielded.commands[-1]
+        awaited = last.join_set if isinstance(last, history.JoinNext) else None
+        if yielded.result is not None or (
+            isinstance(step, history.ChildRequest) and step.join_set == awaited
+        ):
+            return []
+    return [step.ffqn for step in steps]

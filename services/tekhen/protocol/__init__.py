@@ -1,0 +1,1 @@
+"""What crosses between services and nodes, and is not stored."""

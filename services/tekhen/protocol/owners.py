@@ -1,0 +1,25 @@
+"""How any service reaches a partition's owner."""
+
+import asyncio
+from typing import Protocol
+
+from tekhen.formats.events import TreeEvent, Verdict
+from tekhen.protocol.queries import Answer, Query
+
+
+class Owners(Protocol):
+    """Reaches any partition's owner. What it accepts or shows is durable. It may raise `Unavailable`."""
+
+    @property
+    def partitions(self) -> int: ...
+
+    async def propose(self, event: TreeEvent) -> Verdict:
+        """Has the event appended to its tree's partition, and returns what the fold made of it."""
+
+    async def ask(self, partition: int, query: Query[Answer]) -> Answer:
+        """Answers from state that includes every record appended before the call."""
+
+
+async def ask_all(owners: Owners, query: Query[Answer]) -> list[Answer]:
+    """Every partition's answer, in their order."""
+    return await asyncio.gather(*(owners.ask(number, query) for number in range(owners.partitions)))

@@ -1,0 +1,211 @@
+"""Questions to a partition's owner, and their answers. Both can travel between nodes as JSON."""
+
+from typing import Generic, Literal, TypeVar, get_args
+
+from msgspec import Struct
+
+from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.history import Entry, Response
+from tekhen.formats.rows import Execution, StoredLine
+from tekhen.formats.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
+
+Answer = TypeVar("Answer")
+
+ListedState = Literal[
+    "locked",
+    "pending",
+    "scheduled",
+    "blocked",
+    "paused",
+    "cancelling",
+    "finished_ok",
+    "finished_error",
+    "finished_execution_failure",
+]
+LISTED_STATES: tuple[ListedState, ...] = get_args(ListedState)
+
+
+class Query(Struct, Generic[Answer], frozen=True, tag=True):
+    pass
+
+
+class Page(Struct, frozen=True):
+    """The `length` items nearest to `cursor` on one side. With no cursor, the oldest or the newest."""
+
+    cursor: int | None = None
+    newer: bool = True
+    length: int = 20
+    including_cursor: bool = False
+
+
+class ExecutionView(Struct, frozen=True):
+    execution: Execution
+    result: Result | None = None
+    entries: list[tuple[int, Entry]] = []  # by ascending version
+    responses: list[tuple[int, Response]] = []  # by ascending cursor
+
+
+class ReadExecution(Query[ExecutionView | None], frozen=True):
+    """None for an unknown id. A page of large values may be shorter than asked for, but not empty."""
+
+    id: str
+    entries: Page | None = None
+    responses: Page | None = None
+
+
+class AwaitExecution(Query[ExecutionView | None], frozen=True):
+    """Answers once the execution has finished or passed `after_revision`, or else after `timeout_ms`."""
+
+    id: str
+    timeout_ms: int
+    after_revision: int | None = None
+    until_delivered: bool = False  # also answers once it has no request out
+
+
+class ListExecutions(Query[list[Execution]], frozen=True):
+    """One partition's matches, nearest to the cursor first. The cursor is a `created_us`."""
+
+    page: Page
+    ffqn_prefix: str = ""
+    package: str | None = None  # "namespace:package", with or without "@version"
+    interface: str | None = None  # an FFQN up to its last dot
+    function: str | None = None  # a whole FFQN
+    id_prefix: str = ""
+    component_digest: str | None = None
+    deployment_id: str | None = None
+    states: frozenset[ListedState] | None = None
+    with_children: bool = False
+    kinds: frozenset[FunctionKind] | None = None
+    created_from_us: int = 0
+    created_to_us: int = 2**62  # inclusive
+
+
+class ReadLogs(Query[list[StoredLine] | None], frozen=True):
+    """Lines nearest to the cursor first, or None for an unknown id. The cursor is an `at_us`."""
+
+    id: str
+    page: Page
+    after_us: int | None = None
+    levels: frozenset[LogLevel | Stream] = frozenset((*LOG_LEVELS, *STREAMS))
+    with_children: bool = False
+
+
+class HoldLease(Query[bool], frozen=True):
+    """Renews an attempt's lease. Answers False as soon as the attempt must stop, else True after a while."""
+
+    id: str
+    run_id: str
+
+
+class Progress(Struct, frozen=True):
+    folded: int  # the offset of the next record to fold
+    in_charge: bool
+
+
+class ReadProgress(Query[Progress], frozen=True):
+    """Answered at once, also by an owner that is catching up."""
+
+
+class StatePage(Struct, frozen=True):
+    folded: int  # how many records the rows are the fold of
+    rows: list[tuple[bytes, bytes]]
+    next_key: bytes | None
+
+
+class ReadState(Query[StatePage], frozen=True):
+    """Stored keys and values, from the key `start` on."""
+
+    start: bytes
+
+
+class AwaitActivation(Query[bool], frozen=True):
+    """Answers once the partition has folded the activation at this offset of the control stream."""
+
+    control_offset: int
+
+
+class CountByDeployment(Query[list[tuple[str, ListedState, int]]], frozen=True):
+    """A deployment and a state may come more than once."""
+
+    with_children: bool = False
+    ffqn_prefix: str = ""
+    kinds: frozenset[FunctionKind] | None = None
+    function: str | None = None
+
+
+StretchKind = Literal["attempt", "failed", "stopped", "back-off"]
+
+
+class Stretch(Struct, frozen=True, array_like=True):
+    """An attempt, or the wait before the next. `end_us` is None while it lasts."""
+
+    kind: StretchKind
+    start_us: int
+    end_us: int | None
+
+
+class Bar(Struct, frozen=True, omit_defaults=True):
+    """An execution or a delay on a timeline."""
+
+    id: str
+    kind: FunctionKind | Literal["delay"]
+    state: str  # a `ListedState`, or a delay's
+    start_us: int
+    version: int  # of the step that made it, in its parent's history
+    ffqn: str = ""
+    end_us: int | None = None
+    due_us: int | None = None  # once it has finished, when it was first due, if that was not at once
+    blocked_on: str | None = None
+    blocked_at_version: int | None = None
+    outcome: str | None = None
+    failures: int = 0  # attempts that count against its retries
+    last_failure: str | None = None
+    progress: str | None = None  # the start of what a workflow gave its own stub
+    stretches: list[Stretch] = []
+
+
+class Wait(Struct, frozen=True):
+    """An execution or a delay, and the unfinished members of the join set that holds it up."""
+
+    bar: Bar
+    join_set: str = ""
+    members: list["Wait"] = []  # one or two
+    others: int = 0
+    needs_all: bool = False
+
+
+class TimelineCursor(Struct, frozen=True):
+    """Which changes a reader has seen, and how far its first pass over the tree has come."""
+
+    journal: str
+    count: int
+    next_id: str | None
+
+
+class TimelinePage(Struct, frozen=True):
+    top: Wait
+    bars: list[Bar]
+    cursor: TimelineCursor
+    has_more: bool
+
+
+class ReadTimeline(Query[TimelinePage | None], frozen=True):
+    """The executions and delays below an execution, then those that have changed. None for an unknown id."""
+
+    id: str
+    length: int
+    cursor: TimelineCursor | None = None
+
+
+AnyQuery = (
+    AwaitActivation
+    | CountByDeployment
+    | ReadExecution
+    | AwaitExecution
+    | ListExecutions
+    | ReadLogs
+    | HoldLease
+    | ReadProgress
+    | ReadState
+    | ReadTimeline
+)

@@ -1,0 +1,36 @@
+"""Verifies, stores and applies deployments on a running node."""
+
+import asyncio
+import dataclasses
+
+from tekhen.deployment.model import Deployment, Package
+from tekhen.deployment.verify import Options, verify
+from tekhen.protocol.owners import Owners, ask_all
+from tekhen.protocol.queries import AwaitActivation
+from tekhen.registry.registry import Registry
+from tekhen.sandbox.supervisor import Sandbox
+
+
+class Deployer:
+    def __init__(self, registry: Registry, sandbox: Sandbox, owners: Owners, options: Options) -> None:
+        self.options = options
+        self.busy = asyncio.Lock()  # Verifying takes much memory and time, so one goes at a time.
+        self._registry = registry
+        self._sandbox = sandbox
+        self._owners = owners
+
+    async def verified(self, package: Package, *, allow_unavailable: bool = False) -> Deployment:
+        """Raises InvalidDeployment."""
+        options = dataclasses.replace(self.options, allow_unavailable_runtime_config=allow_unavailable)
+        deployment = await asyncio.to_thread(verify, package, options)
+        await self.compile(deployment)
+        return deployment
+
+    async def compile(self, deployment: Deployment) -> None:
+        await self._sandbox.require_compiling(deployment)
+
+    async def apply(self, deployment_id: str) -> None:
+        """Returns once every partition has folded the activation, so all that follows runs on it."""
+        await self._registry.activate(deployment_id)
+        query = AwaitActivation(self._registry.activations[-1].control_offset)
+        await ask_all(self._owners, query)

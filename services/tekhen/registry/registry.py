@@ -1,0 +1,302 @@
+"""Every deployment and activation: the fold of the control stream."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import DecodeError, json
+from ulid import ULID
+
+from tekhen.deployment.model import Deployment, Package, digest_of
+from tekhen.deployment.verify import Options, verify
+from tekhen.formats import limits
+from tekhen.formats.catalog import Function
+from tekhen.formats.control_records import (
+    ControlRecord,
+    DeploymentActivated,
+    DeploymentEnqueued,
+    DeploymentStored,
+    FilePartStored,
+    InboxBegun,
+    SourceStarted,
+)
+from tekhen.formats.fold.code_choice import takes_over
+from tekhen.formats.versions import FORMAT
+from tekhen.log.streams import Log, Record
+from tekhen.protocol.errors import StorageError
+from tekhen.protocol.offers import Offer
+from tekhen.protocol.retry import until_answered
+from tekhen.store.cache import FoldCache
+from tekhen.toml.mistakes import InvalidDeployment, Mistake
+
+log = logging.getLogger(__name__)
+
+_FILE_PART_BYTES = 512 << 10
+_FILE_PARTS = b"f"
+_RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
+
+_Kept = InboxBegun | SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+_decode = json.Decoder(ControlRecord).decode
+
+
+class Activation(NamedTuple):
+    control_offset: int
+    stored: DeploymentStored
+    time_ms: int
+
+
+class Registry:
+    def __init__(self, folder: Path, log: Log, options: Options) -> None:
+        self.activations: list[Activation] = []
+        self.enqueued_id: str | None = None
+        self.is_shared = log.is_shared
+        # By deployment id: when it was stored, and when it was last activated.
+        self.stored_ms: dict[str, int] = {}
+        self.activated_ms: dict[str, int] = {}
+        self._file_digests: set[str] = set()  # of the files that are known to be whole
+        self._cache = FoldCache(folder, log.control)
+        self._partitions = log.partitions
+        # What was verified once must keep loading, or the runs that started on it would be stranded.
+        self._options = options.lenient()
+        self.stored: dict[str, DeploymentStored] = {}
+        self._ids_by_digest: dict[str, str] = {}
+        self._loaded: dict[str, Deployment] = {}
+        self._declined: set[tuple[str, str]] = set()  # deployment ids and component names
+        self.source_starts: dict[str, SourceStarted] = {}
+        self.inbox_began_ms: dict[int, int] = {}  # by partition
+        self._changed = asyncio.Event()
+        for key, kept in self._cache.rocks.scan(_RECORDS):
+            self._accept(int.from_bytes(key[1:]), int.from_bytes(kept[:8]), json.decode(kept[8:], type=_Kept))
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow())
+            tasks.create_task(self._keep_active_loaded())
+
+    async def _keep_active_loaded(self) -> None:
+        await until_answered(self.catch_up)
+        while True:
+            while self.active_id is not None and self.active_id not in self._loaded:
+                await self.active()
+            await self.wait_for_change()
+
+    async def _follow(self) -> None:
+        async with aclosing(self._cache.unfolded()) as batches:
+            async for records in batches:
+                self._cache.commit([row for record in records if (row := self._fold(record))], records[-1])
+                self._changed.set()
+
+    def _fold(self, record: Record) -> tuple[bytes, bytes] | None:
+        try:
+            content = _decode(record.payload)
+        except DecodeError as error:
+            raise StorageError(
+                f"offset {record.offset} of {self._cache.stream.name} cannot be read ({error}). "
+                "It was written by a later version of Tekhen, or by something else"
+            ) from error
+        if isinstance(content, FilePartStored):
+            return _FILE_PARTS + content.digest.encode() + content.number.to_bytes(4), content.content
+        if not self._accept(record.offset, record.time_ms, content):
+            return None
+        return _RECORDS + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + record.payload
+
+    def _accept(self, offset: int, time_ms: int, content: _Kept) -> bool:
+        match content:
+            case InboxBegun():
+                self.inbox_began_ms = content.first_record_ms | self.inbox_began_ms
+            case SourceStarted():
+                if content.group in self.source_starts:
+                    return False
+                self.source_starts[content.group] = content
+            case DeploymentStored():
+                is_known = content.only_new_content and content.digest in self._ids_by_digest
+                if is_known or content.deployment_id in self.stored:
+                    return False
+                self.stored[content.deployment_id], self.stored_ms[content.deployment_id] = content, time_ms
+                self._ids_by_digest.setdefault(content.digest, content.deployment_id)
+                self._file_digests |= {content.digest, *content.file_digests.values()}
+            case DeploymentEnqueued():
+                self.enqueued_id = None if content.deployment_id == self.active_id else content.deployment_id
+            case DeploymentActivated():
+                if self._changes_nothing(content):
+                    return False
+                stored = self.stored[content.deployment_id]
+                self.activations.append(Activation(offset, stored, time_ms))
+                self.activated_ms[stored.deployment_id], self.enqueued_id = time_ms, None
+                self._ids_by_digest[stored.digest] = stored.deployment_id
+        return True
+
+    def _changes_nothing(self, activation: DeploymentActivated) -> bool:
+        digest = self.stored[activation.deployment_id].digest
+        was_active = activation.only_first_time and any(
+            each.stored.digest == digest for each in self.activations
+        )
+        return was_active or activation.deployment_id == self.active_id
+
+    async def catch_up(self) -> None:
+        await self._cache.catch_up()
+        first = next(iter(self.stored.values()), None)
+        if first is not None and first.partitions != self._partitions:
+            raise StorageError(
+                f"the inbox has {self._partitions} partitions but was created with {first.partitions}, so "
+                "executions would be looked for in the wrong ones. Kafka cannot remove partitions: restore "
+                "the topics from a backup, or start afresh under another OBELISK_APP_NAME"
+            )
+
+    async def wait_for_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    @property
+    def active_id(self) -> str | None:
+        return self.activations[-1].stored.deployment_id if self.activations else None
+
+    async def wait_for_activation(self, control_offset: int) -> None:
+        while not self.activations or self.activations[-1].control_offset < control_offset:
+            await self.wait_for_change()
+
+    def id_of(self, package: Package) -> str | None:
+        """Of several deployments with this content, the one that was active last."""
+        return self._ids_by_digest.get(package.digest)
+
+    async def active(self) -> Deployment | None:
+        return None if self.active_id is None else await self.load(self.active_id)
+
+    @property
+    def loaded_active(self) -> Deployment | None:
+        """None also for a moment after an activation."""
+        return self._loaded.get(self.active_id or "")
+
+    def instance_limit(self, ffqn: str) -> int | None:
+        """How many runs of a function the active deployment allows in one process at a time."""
+        active = self.loaded_active
+        return active.components[ffqn].instance_limit if active and ffqn in active.components else None
+
+    def can_run(self, deployment_id: str, component_name: str) -> bool:
+        """For a loaded deployment. The first refusal of each component is logged."""
+        lacks = self._loaded[deployment_id].lacks.get(component_name)
+        if lacks and (deployment_id, component_name) not in self._declined:
+            self._declined.add((deployment_id, component_name))
+            log.warning(
+                "this node leaves %s of %s to other nodes until it is restarted with what it lacks:\n%s",
+                component_name,
+                deployment_id,
+                "\n".join(lacks),
+            )
+        return not lacks
+
+    def can_take(self, offer: Offer) -> bool:
+        """Whether this node can run the code that the fold will choose. True if that is not loaded yet."""
+        active_id = self.active_id or ""
+        own, active = (self._function(each, offer.ffqn) for each in (offer.deployment_id, active_id))
+        if active is not None and (own is None or takes_over(active, own)):
+            return self.can_run(active_id, active.component_name)
+        return own is None or self.can_run(offer.deployment_id, own.component_name)
+
+    def _function(self, deployment_id: str, ffqn: str) -> Function | None:
+        deployment = self._loaded.get(deployment_id)
+        return None if deployment is None else deployment.functions.get(ffqn)
+
+    async def load(self, deployment_id: str) -> Deployment:
+        """Waits if this node has not yet read that far in the control stream."""
+        while deployment_id not in self.stored:
+            await self.wait_for_change()
+        if deployment_id not in self._loaded:
+            deployment = await asyncio.to_thread(verify, self.package(deployment_id), self._options)
+            if self._loaded.setdefault(deployment_id, deployment) is deployment:
+                for warning in deployment.warnings:
+                    log.warning("%s: %s", deployment_id, warning)
+        return self._loaded[deployment_id]
+
+    def remember(self, deployment_id: str, verified: Deployment) -> None:
+        """Spares a second verification."""
+        self._loaded[deployment_id] = verified
+
+    def package(self, deployment_id: str) -> Package:
+        stored = self.stored[deployment_id]
+        files = {path: self._file(digest) for path, digest in stored.file_digests.items()}
+        return Package(self._file(stored.digest).decode(), files)
+
+    def file(self, digest: str) -> bytes | None:
+        return self._file(digest) if digest in self._file_digests else None
+
+    def _file(self, digest: str) -> bytes:
+        return b"".join(part for _, part in self._cache.rocks.scan(_FILE_PARTS + digest.encode()))
+
+    async def store(self, deployment: Deployment, description: str | None) -> str:
+        """Returns the id under which this content is stored, now or from before."""
+        if self.id_of(deployment.package) is None:
+            await self.store_as(f"Dep_{ULID()}", deployment, description, only_new_content=True)
+        deployment_id = self._ids_by_digest[deployment.package.digest]
+        self.remember(deployment_id, deployment)
+        return deployment_id
+
+    async def store_as(
+        self,
+        deployment_id: str,
+        deployment: Deployment,
+        description: str | None,
+        *,
+        only_new_content: bool = False,
+    ) -> None:
+        """Raises InvalidDeployment if it is too large or may not be new. Another node may take the id."""
+        package = deployment.package
+        if deployment.mistakes_if_new and self.id_of(package) is None:
+            raise InvalidDeployment(deployment.mistakes_if_new)
+        stored = DeploymentStored(
+            format=FORMAT,
+            deployment_id=deployment_id,
+            digest=package.digest,
+            file_digests={path: digest_of(content) for path, content in package.files.items()},
+            functions=tuple(deployment.functions.values()),
+            partitions=self._partitions,
+            description=description,
+            crons=deployment.crons,
+            only_new_content=only_new_content,
+        )
+        contents = (package.manifest.encode(), *package.files.values())
+        for what, size, limit in (
+            ("bytes", sum(map(len, contents)), limits.DEPLOYMENT_BYTES),
+            ("files", len(package.files), limits.DEPLOYMENT_FILES),
+            ("bytes of signatures and names", len(json.encode(stored)), limits.CATALOG_BYTES),
+        ):
+            if size > limit:
+                message = f"the deployment has {size} {what}, over the limit of {limit}"
+                raise InvalidDeployment([Mistake("deployment.toml", None, None, message)])
+        for content in contents:
+            await self._store_file(content)
+        await self._append(stored)
+        await self.catch_up()
+
+    async def _store_file(self, content: bytes) -> None:
+        digest = digest_of(content)
+        if digest not in self._file_digests:
+            for number, start in enumerate(range(0, len(content), _FILE_PART_BYTES)):
+                await self._append(
+                    FilePartStored(FORMAT, digest, number, content[start : start + _FILE_PART_BYTES])
+                )
+
+    async def activate(self, deployment_id: str, *, only_first_time: bool = False) -> None:
+        activation = DeploymentActivated(FORMAT, deployment_id, only_first_time)
+        if not self._changes_nothing(activation):
+            await self._append(activation)
+            await self.catch_up()
+        elif self.enqueued_id is not None:
+            await self.enqueue(deployment_id)
+
+    async def enqueue(self, deployment_id: str) -> None:
+        await self._append(DeploymentEnqueued(FORMAT, deployment_id))
+        await self.catch_up()
+
+    async def start_source(self, start: SourceStarted) -> None:
+        """Only the first for its group counts."""
+        await self._append(start)
+        await self.catch_up()
+
+    async def _append(self, content: ControlRecord) -> None:
+        await self._cache.stream.append(json.encode(content))
+
+    def close(self) -> None:
+        self._cache.close()

@@ -1,0 +1,174 @@
+"""The server's side of workflow runs and of syntax checks."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+
+from msgspec import MsgspecError, json
+
+from tekhen.formats import limits
+from tekhen.formats.events import Crashed, Interrupted
+from tekhen.formats.history import Command
+from tekhen.formats.values import Failure, Result
+from tekhen.sandbox import messages
+from tekhen.sandbox.jobs import WorkflowJob, Yield
+from tekhen.sandbox.linking import LinkError
+from tekhen.sandbox.placement import Assignment, Placement
+from tekhen.sandbox.process import Process
+from tekhen.sandbox.programs import Programs
+
+_CHUNK_BYTES = 1 << 20
+OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))
+
+_decode_commands = json.Decoder(tuple[Command, ...]).decode
+
+
+def _failure(reason: str) -> Failure:
+    return Failure("uncategorized", reason[: limits.FAILURE_TEXT_CHARS])
+
+
+def load_failure(error: LinkError) -> Failure:
+    return _failure(f"the module failed to load: {error}")
+
+
+def _chunk(records: Sequence[bytes], size: int | None = None) -> bytes:
+    """A JSON array of the first records, which ends with the one that reaches the size."""
+    taken, room = [], min(size or _CHUNK_BYTES, _CHUNK_BYTES)
+    for record in records:
+        taken.append(record)
+        room -= len(record)
+        if room <= 0:
+            break
+    return b"[%b]" % b",".join(taken)
+
+
+class WorkflowLane:
+    """One stay of a workflow in a lane: it alternates between yielding and being resumed."""
+
+    def __init__(self, job: WorkflowJob, programs: Programs, placement: Placement) -> None:
+        self._placement = placement
+        self._assignment = Assignment(self, job.execution_id)
+        self._history = job.history
+        self._responses = job.responses
+        self._wanted: messages.ChunkWanted | None = None
+        self._yields: deque[Yield] = deque()
+        self._last: Yield | Crashed | Interrupted | None = None
+        self._changed = asyncio.Event()
+        try:
+            self._catalog, self._program = programs.get(job.deployment, job.ffqn)
+        except LinkError as error:
+            self._end(Yield((), load_failure(error)))
+            self._assignment.left.set()
+            return
+        self._start: messages.StartWorkflow | None = messages.StartWorkflow(
+            run=self._assignment.number,
+            deployment=self._catalog.deployment,
+            ffqn=job.ffqn,
+            params=job.params,
+            value_limit=job.value_limit,
+            execution_id=job.execution_id,
+            created_ms=job.created_ms,
+            history=_chunk(job.history),
+            responses=_chunk(job.responses),
+            entry_count=len(job.history),
+            response_count=len(job.responses),
+            lines_logged=job.lines_logged,
+            format=job.format,
+            previewed_draws=job.previewed_draws,
+        )
+        placement.admit(self._assignment)
+
+    async def next_yield(self) -> Yield | Crashed | Interrupted:
+        while not self._yields:
+            if self._last is not None:
+                return self._last
+            self._changed.clear()
+            self._send_wanted()  # Here, so that a failure to read reaches the caller.
+            await self._changed.wait()
+        return self._yields.popleft()
+
+    def resume(self, responses: Sequence[bytes], stub_answer: bytes | None) -> None:
+        """Call it once after each `Yield` without a result, with all responses so far, old ones too.
+
+        If the lane is lost, `next_yield` tells.
+        """
+        new, self._responses = responses[len(self._responses) :], responses
+        resume = messages.Resume(self._assignment.number, _chunk(new), len(responses), stub_answer)
+        self._placement.reply(self._assignment, resume)
+
+    def evict(self) -> None:
+        """Ends the run, running or parked, so that no `catch` or `finally` has any effect."""
+        self._placement.stop(self._assignment)
+        self._yields.clear()
+        self._last = None
+        self._end(Interrupted("the workflow was evicted"))
+
+    async def stopped(self) -> None:
+        """Waits until the run has ended, or an eviction has taken effect."""
+        await self._assignment.left.wait()
+
+    def begin(self, process: Process) -> None:
+        if self._start is not None:
+            process.provide(self._catalog, self._program)
+            process.send(self._start)
+            self._start = None
+
+    def receive(self, report: messages.Report) -> None:
+        match report:
+            case messages.ChunkWanted():
+                self._wanted = report
+                self._changed.set()
+            case messages.Yielded():
+                self._yield(report.commands, None)
+            case messages.Ended():
+                self._yield(report.commands, report.result)
+            case messages.OutOfMemory():
+                self._end(OUT_OF_MEMORY)
+
+    def lose(self, ending: Crashed | Interrupted) -> None:
+        self._end(ending)
+
+    def _send_wanted(self) -> None:
+        wanted, self._wanted = self._wanted, None
+        if wanted is not None:
+            records = self._history if wanted.of == "history" else self._responses
+            chunk = messages.Chunk(self._assignment.number, _chunk(records[wanted.first :], wanted.size))
+            self._placement.reply(self._assignment, chunk)
+
+    def _yield(self, commands_json: bytes, result: Result | None) -> None:
+        try:
+            commands = _decode_commands(commands_json)
+        except MsgspecError as error:
+            self._placement.stop(self._assignment)
+            commands, result = (), _failure(f"the workflow asked for a malformed step: {error}")
+        if result is not None:
+            self._end(Yield(commands, result))
+        elif self._last is None:
+            self._yields.append(Yield(commands))
+            self._changed.set()
+
+    def _end(self, last: Yield | Crashed | Interrupted) -> None:
+        if self._last is None:
+            self._last = last
+            self._changed.set()
+
+
+class SyntaxCheck:
+    def __init__(self, scripts: list[str]) -> None:
+        self._scripts = scripts
+        self._assignment = Assignment(self, identity="")
+        self._outcome: asyncio.Future[messages.Checked | Crashed | Interrupted] = asyncio.Future()
+
+    async def run(self, placement: Placement) -> messages.Checked | Crashed | Interrupted:
+        placement.admit(self._assignment)
+        return await asyncio.shield(self._outcome)
+
+    def begin(self, process: Process) -> None:
+        process.send(messages.StartCheck(self._assignment.number, self._scripts))
+
+    def receive(self, report: messages.Report) -> None:
+        if isinstance(report, messages.Checked):
+            self._outcome.set_result(report)
+
+    def lose(self, ending: Crashed | Interrupted) -> None:
+        self._outcome.set_result(ending)

@@ -1,0 +1,1 @@
+"""Reads TOML files, and reports each mistake with its place."""

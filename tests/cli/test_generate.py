@@ -1,0 +1,106 @@
+"""`generate new`, `generate types` with the real TypeScript compiler, and shell completion."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from tekhen.deployment.javascript.host_modules import BUILTINS_OF
+from tests.harness.app import App
+from tests.harness.tools import need_tool
+
+ROOT = Path(__file__).parents[2]
+TYPESCRIPT = "typescript@5.9.3"
+
+
+@pytest.fixture
+def shell(tmp_path):
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+
+    def run(script, status=0):
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def tsc():
+    need_tool("node")
+    need_tool("npm")
+    cache = platformdirs.user_cache_path("tekhen", ensure_exists=True)
+    compiler = cache / TYPESCRIPT / "node_modules/typescript/bin/tsc"
+    with (cache / "typescript.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not compiler.exists():
+            flags = ["--ignore-scripts", "--no-audit", "--no-fund"]
+            subprocess.run(["npm", "install", "--prefix", cache / TYPESCRIPT, *flags, TYPESCRIPT], check=True)
+    return f"node '{compiler}' --checkJs -p jsconfig.json"
+
+
+def test_a_new_app_runs_as_printed_and_passes_its_test(shell):
+    printed = shell("tekhen generate new 'my app'")
+    assert '"Welcome aboard, friend"' in shell("\n".join(printed.splitlines()[1:]))
+    assert "1 passed" in shell("cd 'my app'; python -m pytest -q")
+    assert "nothing was written" in shell("tekhen generate new 'my app'", status=1)
+
+
+def test_types_replace_only_earlier_types(shell, tmp_path):
+    shell("tekhen generate new .; sed -i s/subject/topic/ deployment.toml; tekhen generate types")
+    assert "send(to: string, topic: string)" in (tmp_path / "tekhen.d.ts").read_text()
+    before = (tmp_path / "send.js").read_text()
+    assert "was not written by this command" in shell("tekhen generate types -o send.js", status=1)
+    assert (tmp_path / "send.js").read_text() == before
+
+
+@pytest.mark.parametrize(
+    "example", sorted(path.name for path in (ROOT / "examples").iterdir() if path.is_dir())
+)
+def test_typescript_accepts_each_example(example, shell, tsc, tmp_path):
+    shutil.copytree(ROOT / "examples" / example, tmp_path / "app")
+    shell(f"cd app; tekhen generate types; {tsc}")
+
+
+def test_typescript_knows_every_export_and_rejects_what_the_engine_would(shell, tsc, tmp_path):
+    app = App()
+    item = "record { sku: string, unit-price: option<u64>, size: enum { small, extra-large } }"
+    app.activity(
+        "t:a/cart.delete", "export default () => 1", {"item": item, "set": "list<u8>"}, "result<u32>"
+    )
+    app.stub("t:a/cart.confirm", returns="result<tuple<bool, char>, variant { late(f64), execution-failed }>")
+    app.write(tmp_path)
+    modules = {name: exports for each in BUILTINS_OF.values() for name, exports in each.items()}
+    for number, (name, exports) in enumerate(modules.items()):
+        (tmp_path / f"host{number}.js").write_text(f"export {{ {', '.join(exports)} }} from '{name}';")
+    lines = [
+        'import * as cart from "t:a/cart";',
+        'import { deleteSubmit } from "t:a-obelisk-ext/cart";',
+        'import { confirmStub } from "t:a-obelisk-stub/cart";',
+        'cart.delete({ sku: "a", size: "extra_large" }, [1]).toFixed();',
+        'deleteSubmit(obelisk.createJoinSet(), { sku: "a", unit_price: 1n, size: "small" }, []);',
+        'confirmStub("id", { err: { late: 1.5 } });',
+        'deleteSubmit(obelisk.createJoinSet(), { sku: 7, size: "small" }, []); // wrong',
+        'cart.delete({ sku: "a", size: "huge" }, []); // wrong',
+        'confirmStub("id", { ok: [true] }); // wrong',
+        "obelisk.sleep(5); // wrong",
+    ]
+    (tmp_path / "use.js").write_text("\n".join(lines))
+    shell("tekhen generate types")
+    errors = re.findall(r"^(\S+)\((\d+),\d+\): error", shell(tsc, status=2), re.MULTILINE)
+    assert errors == [("use.js", str(number)) for number, line in enumerate(lines, 1) if "wrong" in line]
+
+
+def test_the_manuals_lines_turn_completion_on(shell):
+    lines = dict(re.findall(r"\| (bash|zsh|fish) \| `(.*)` \|", (ROOT / "docs/cli.md").read_text()))
+    asked = "COMP_WORDS=(tekhen execution un); COMP_CWORD=2; _tekhen_completion tekhen; echo ${COMPREPLY[@]}"
+    assert shell(f"{lines['bash']}\n{asked}").split() == ["unpause"]
+    for name in ("zsh", "fish"):
+        command = re.search(r"_TEKHEN_COMPLETE=\w+ tekhen", lines[name])[0]
+        assert f"_TEKHEN_COMPLETE={name}_complete" in shell(command)

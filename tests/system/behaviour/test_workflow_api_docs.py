@@ -1,0 +1,47 @@
+"""Runs every example in docs/javascript.md."""
+
+import re
+from pathlib import Path
+
+from tests.harness.app import App
+
+PAGE = (Path(__file__).parents[3] / "docs" / "javascript.md").read_text()
+EXAMPLES = dict(re.findall(r"```js\n// (\S+)\n(.*?)```", PAGE, re.DOTALL))
+
+APP = App()
+APP.activity("shop:store/stock.reserve", EXAMPLES["reserve.js"], {"item": "string"}, max_retries=0)
+APP.stub("shop:store/manager.decide", {"amount": "u32"})
+ORDER = APP.workflow("shop:store/flows.order", EXAMPLES["order.js"], {"item": "string"})
+RESERVE_ALL = APP.workflow(
+    "shop:store/flows.reserve-all",
+    EXAMPLES["reserve-all.js"],
+    {"items": "list<string>"},
+    "result<list<string>, string>",
+)
+APPROVE = APP.workflow("shop:store/flows.approve", EXAMPLES["approve.js"], {"amount": "u32"})
+CLASSIC = APP.workflow("shop:store/flows.classic", EXAMPLES["classic.js"], {"item": "string"})
+
+
+def test_every_example_is_deployed():
+    assert PAGE.count("```js") == len(APP.files)
+
+
+def test_order(engine):
+    assert engine.run(ORDER, "pen") == {"ok": "pen reserved"}
+    assert engine.run(ORDER, "unicorn") == {"ok": "voucher reserved"}
+
+
+def test_reserve_all(engine):
+    assert engine.run(RESERVE_ALL, ["pen", "ink"]) == {"ok": ["pen reserved", "ink reserved"]}
+    assert engine.run(RESERVE_ALL, ["pen", "unicorn"]) == {"err": "sold out"}
+
+
+def test_approve(engine):
+    assert engine.run(APPROVE, 5) == {"ok": "approved by rule"}
+    run = engine.submit(APPROVE, 500)
+    engine.answer(f"{run}.n:approval_1", ok="go ahead")
+    assert engine.result(run) == {"ok": "go ahead"}
+
+
+def test_classic(engine):
+    assert engine.run(CLASSIC, "unicorn") == {"ok": "not reserved: sold out"}

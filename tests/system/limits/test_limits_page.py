@@ -1,0 +1,104 @@
+"""The table in docs/limits.md says what the code enforces."""
+
+import re
+from datetime import UTC, datetime
+from functools import reduce
+from pathlib import Path
+
+import pytest
+
+from tekhen.config.settings import Settings
+from tekhen.deployment import files
+from tekhen.formats import limits
+from tekhen.formats.wit import types
+from tekhen.gateway import bodies, context, parameters
+from tekhen.gateway.rest import dead_letters, reads
+from tekhen.gateway.webhooks import service as webhooks
+from tekhen.outbound import responses
+from tekhen.sandbox import http
+from tekhen.store import reads as stored_reads
+from tekhen.worker.exec import output
+
+ROOT = Path(__file__).parents[3]
+UNITS = {"KiB": 1 << 10, "MiB": 1 << 20}
+
+
+def attempt_limit(name):
+    source = (ROOT / "services/tekhen/sandbox/js/activity_realm.js").read_text()
+    return eval(re.search(rf"const {name} = ([\d_ *]+);", source)[1])
+
+
+FIXED = {
+    "Nesting of a value": [limits.VALUE_DEPTH],
+    "Metadata": [limits.METADATA_BYTES],
+    "Idempotency key": [limits.IDEMPOTENCY_KEY_CHARS],
+    "Function name": [limits.FFQN_CHARS],
+    "Execution id": [limits.ID_CHARS],
+    "Join set or sleep name": [limits.JOIN_SET_NAME_CHARS],
+    "Depth of an execution tree": [limits.TREE_DEPTH],
+    "A workflow's children and delays not yet joined": [limits.UNCONSUMED_MEMBERS],
+    "Latest year": [datetime.fromtimestamp(limits.LATEST_TIME_MS // 1000, UTC).year],
+    "REST requests with a body, in flight on a node": [
+        context.WRITES_IN_FLIGHT,
+        context.BODY_BYTES_IN_FLIGHT,
+    ],
+    "Page of executions, events or responses": [parameters.MAX_PAGE_LENGTH, stored_reads._PAGE_BYTES],
+    "Page of log lines": [reads.MAX_LOG_PAGE_LENGTH],
+    "Page of dead letters": [dead_letters.MOST_LETTERS, dead_letters._PAGE_BYTES],
+    "Ids in a batch read": [reads.MAX_BATCH_IDS],
+    "Webhook requests in flight on a node": [webhooks._REQUESTS_IN_FLIGHT, webhooks._BODY_BYTES_IN_FLIGHT],
+    "A `fetch` request or a webhook's response": [http.MESSAGE_BYTES],
+    "A `fetch` response, decompressed": [responses.RESPONSE_BYTES],
+    "`fetch` responses arriving for one run": [responses.ARRIVING_BYTES],
+    "`fetch` requests in flight for one run": [http.FETCHES_IN_FLIGHT],
+    "`fetch` traces kept of one attempt": [limits.HTTP_TRACES],
+    "Log line": [limits.LOG_LINE_CHARS],
+    "Log of a workflow": [limits.WORKFLOW_LOG_LINES, limits.WORKFLOW_LOG_CHARS],
+    "Log of an attempt or a webhook request": [attempt_limit("LOG_LINES"), attempt_limit("LOG_CHARS")],
+    "Each output stream of an exec attempt": [output._FORWARDED_BYTES],
+    "A failure's reason or detail": [limits.FAILURE_TEXT_CHARS],
+    "Early answers that wait for one stub": [limits.EARLY_ANSWERS, limits.EARLY_ANSWER_MS // 3_600_000],
+    "Record kept in a dead letter": [limits.DEAD_LETTER_BYTES],
+    "All files of a deployment, unless one file may be larger": [limits.DEPLOYMENT_BYTES],
+    "Files of an uploaded deployment": [limits.DEPLOYMENT_FILES],
+    "A deployment's signatures, crons and file names": [limits.CATALOG_BYTES],
+    "A deployment's description": [limits.DESCRIPTION_CHARS],
+    "A type": [types.TYPE_DEPTH, types.TYPE_CHARS],
+}
+
+
+def numbers(cell):
+    found = re.findall(r"(\d(?:,?\d)*) ?(\w*)", cell)
+    return [int(digits.replace(",", "")) * UNITS.get(unit, 1) for digits, unit in found]
+
+
+def rows():
+    table = (ROOT / "docs/limits.md").read_text().split("\n## ")[0]
+    lines = [line for line in table.splitlines() if line.startswith("|")][2:]
+    return [[cell.strip() for cell in line.split("|")[1:4]] for line in lines]
+
+
+def test_fixed_limits():
+    assert {name: numbers(default) for name, default, setting in rows() if not setting} == FIXED
+
+
+def test_limits_with_a_setting():
+    settable = {setting.strip("`"): numbers(default) for _, default, setting in rows() if setting}
+    for key, stated in settable.items():
+        scale = UNITS["MiB"] if key.endswith(".mib") else 1
+        assert stated == [reduce(getattr, key.split("."), Settings()) * scale], key
+    assert {
+        f"limits.{key}" for key in Settings().limits.__struct_fields__ if "max_" in key
+    } <= settable.keys()
+    (rest_body,) = (name for name, _, setting in rows() if "transport" in setting)
+    assert numbers(rest_body) == [bodies._BODY_BYTES_PER_VALUE_BYTE, bodies._BODY_OVERHEAD_BYTES]
+
+
+def test_a_deployments_files_are_limited_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "DEPLOYMENT_BYTES", 8)
+    for name in "abc":
+        (tmp_path / name).write_text("1234")
+    folder = files.FolderFiles(tmp_path, 4)
+    assert [folder.read(name) for name in "aab"] == [b"1234"] * 3
+    with pytest.raises(files.Unreadable, match="past their limit of 8 bytes in all"):
+        folder.read("c")
