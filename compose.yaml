@@ -1,4 +1,4 @@
-# Redpanda, its console and Tekhen on one machine. docs/topics.md says how to run it.
+# Redpanda, its console and Tekhen on one machine. docs/operate/topics.md says how to run it.
 name: tekhen
 
 x-node: &node

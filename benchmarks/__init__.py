@@ -1,1 +1,1 @@
-"""Measurements of a real server. docs/performance.md says how to run them."""
+"""Measurements of a real server. docs/evaluate/performance.md says how to run them."""

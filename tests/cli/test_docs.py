@@ -5,8 +5,9 @@ import click
 
 from tekhen.cli.program import program
 from tests.cli.harness import REPO, shell_blocks
+from tests.harness import manual
 
-PAGE = REPO / "docs" / "cli.md"
+PAGE = manual.page("cli.md")
 
 
 def visible_commands(group):

@@ -12,6 +12,7 @@ import platformdirs
 import pytest
 
 from tekhen.deployment.javascript.host_modules import BUILTINS_OF
+from tests.harness import manual
 from tests.harness.app import App
 from tests.harness.tools import need_tool
 
@@ -98,7 +99,7 @@ def test_typescript_knows_every_export_and_rejects_what_the_engine_would(shell, 
 
 
 def test_the_manuals_lines_turn_completion_on(shell):
-    lines = dict(re.findall(r"\| (bash|zsh|fish) \| `(.*)` \|", (ROOT / "docs/cli.md").read_text()))
+    lines = dict(re.findall(r"\| (bash|zsh|fish) \| `(.*)` \|", manual.page("cli.md").read_text()))
     asked = "COMP_WORDS=(tekhen execution un); COMP_CWORD=2; _tekhen_completion tekhen; echo ${COMPREPLY[@]}"
     assert shell(f"{lines['bash']}\n{asked}").split() == ["unpause"]
     for name in ("zsh", "fish"):

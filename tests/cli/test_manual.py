@@ -7,10 +7,11 @@ import subprocess
 import pytest
 
 from tests.cli.harness import REPO, shell_blocks
+from tests.harness import manual
 
 README = REPO / "README.md"
-TUTORIAL = REPO / "docs" / "tutorial.md"
-PAGES = [README, *sorted(REPO.glob("docs/*.md")), *sorted(REPO.glob("examples/**/README.md"))]
+TUTORIAL = manual.page("tutorial.md")
+PAGES = [README, *manual.PAGES, *sorted(REPO.glob("examples/**/README.md"))]
 
 
 def block(page, language):
@@ -65,8 +66,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page_and_the_guarantees_name_real_tests():
     assert [
-        page.name for page in REPO.glob("docs/*.md") if f"docs/{page.name}" not in README.read_text()
+        page.name for page in manual.PAGES if f"({page.relative_to(REPO)}" not in README.read_text()
     ] == []
-    promises = (REPO / "docs" / "guarantees.md").read_text().partition("## What is not")[0]
+    promises = manual.page("guarantees.md").read_text().partition("## What is not")[0]
     named = re.findall(r"`(\w+/[\w.]*)`", promises)
     assert {name for name in named if not (REPO / "tests" / name).exists()} == {"state/", "tests/"}

@@ -14,6 +14,7 @@ import pytest
 
 from tekhen.config.settings import load_settings
 from tests.cli.harness import REPO, Account, shell_blocks
+from tests.harness import manual
 from tests.harness.broker import broker_tools
 from tests.harness.ports import free_port
 from tests.harness.tools import need_tool
@@ -31,7 +32,7 @@ def test_the_pages_commands_make_topics_that_pass(account, broker, app_name):
     account.env |= {"TEKHEN_KAFKA": broker.address, "OBELISK_APP_NAME": app_name}
     account.env["OBELISK__KAFKA__PARTITIONS"] = "1"
     assert len(account.json("topics", "check", code=1)["faults"]) == 8
-    (script,) = shell_blocks(REPO / "docs" / "topics.md")
+    (script,) = shell_blocks(manual.page("topics.md"))
     output = account.shell(script).stdout
     assert output.count(f"Created {app_name}.") == 8
     assert output.endswith(f"The topics of {app_name} are in order.\n" * 2)

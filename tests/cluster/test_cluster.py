@@ -5,11 +5,10 @@ import re
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from tests.harness import topics
+from tests.harness import manual, topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, failure_of, path_of
@@ -199,7 +198,7 @@ def test_owners_are_called_at_what_they_advertise_and_a_list_that_lacks_one_is_5
 
 
 def test_the_commands_in_the_manual_start_a_cluster(tmp_path, broker):
-    page = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
+    page = manual.page("kafka.md").read_text()
     page = page.replace("localhost:9092", broker.address).replace(
         "deployment.toml", str(app().write(tmp_path))
     )

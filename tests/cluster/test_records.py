@@ -5,14 +5,13 @@ import base64
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from aiokafka import AIOKafkaProducer
 from ulid import ULID
 
 from tekhen.formats import ids
-from tests.harness import topics
+from tests.harness import manual, topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, failure_of
@@ -239,7 +238,7 @@ def test_a_result_at_the_limit_is_published_whole_and_one_byte_more_fails(cluste
 
 def test_the_manuals_kcat_commands(cluster):
     need_tool("kcat")
-    page = (Path(__file__).parents[2] / "docs" / "records.md").read_text()
+    page = manual.page("records.md").read_text()
     script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     script = script.replace("127.0.0.1:9092", cluster.brokers).replace(
         "-t tekhen.", f"-t {cluster.app_name}."

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from aiokafka import AIOKafkaProducer
@@ -12,7 +11,7 @@ from aiokafka.admin import NewTopic
 
 from tekhen.formats import ids
 from tests.cli.harness import Account
-from tests.harness import topics
+from tests.harness import manual, topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
@@ -24,7 +23,7 @@ APP = App()
 TAKE = APP.activity("shop:orders/order.take", "export default (text) => text", {"text": "string"})
 AUDIT = APP.activity("shop:orders/order.audit", "export default (text) => text", {"text": "string"})
 APP.activity("shop:orders/order.count", "export default (n) => 'none'", {"n": "u32"})
-PAGE = Path(__file__).parents[2] / "docs" / "records.md"
+PAGE = manual.page("records.md")
 (SAMPLE,) = re.findall(r"```toml\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 

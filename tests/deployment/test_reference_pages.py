@@ -1,20 +1,18 @@
 import json
 import re
 from functools import reduce
-from pathlib import Path
 
 from tekhen.config.settings import Settings, load_settings
 from tekhen.formats.wit.codec import normalise
-
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.harness import manual
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", manual.page(page).read_text(), re.DOTALL)
 
 
 def rows(page, pattern):
-    return re.findall(pattern, (DOCS / page).read_text(), re.MULTILINE)
+    return re.findall(pattern, manual.page(page).read_text(), re.MULTILINE)
 
 
 def test_the_deployment_page(app):

@@ -15,6 +15,7 @@ from tekhen.deployment.model import digest_of
 from tekhen.deployment.wit_files.folder import WitFolder
 from tekhen.formats.wit.names import Ffqn
 from tekhen.http_client import Refused
+from tests.harness import manual
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
@@ -206,9 +207,9 @@ def test_the_templates_verify(tmp_path, flags):
 
 
 def test_the_manuals_python_and_commands(tmp_path):
-    page = (ROOT / "docs/python.md").read_text()
+    page = manual.page("python.md").read_text()
     (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    (commands,) = re.findall(r"```sh\n(.*?)```", manual.page("deploying.md").read_text(), re.DOTALL)
     with Server(tmp_path) as server:
         server.start("--empty")
         # No token is given: both find the server's own.

@@ -1,17 +1,17 @@
-"""Runs every example in docs/web-apis.md."""
+"""Runs every example in web-apis.md."""
 
 import dataclasses
 import hmac
 import json
 import re
-from pathlib import Path
 
 from tekhen.sandbox.jobs import HttpRequest, HttpResponse
 from tekhen.sandbox.supervisor import Sandbox
+from tests.harness import manual
 from tests.sandbox.hosts import URL, ScriptedHost, webhook
 from tests.sandbox.running import activity, run, text
 
-PAGE = (Path(__file__).parents[2] / "docs/web-apis.md").read_text()
+PAGE = manual.page("web-apis.md").read_text()
 PRICE, RECEIVE = re.findall(r"```js\n(.*?)```", PAGE, re.DOTALL)
 
 

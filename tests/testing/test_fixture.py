@@ -13,6 +13,7 @@ import pytest
 
 from tekhen.testing.engine import Engine
 from tekhen.testing.errors import Failed, Refused, Stuck
+from tests.harness import manual
 from tests.harness.app import App
 from tests.harness.ports import free_port
 from tests.harness.waiting import PATIENCE_S
@@ -60,7 +61,7 @@ def manifest(tmp_path):
 
 
 def test_the_manuals_tests_pass_in_a_pytest_of_their_own(tmp_path):
-    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)
+    (source,) = re.findall(r"```python\n(.*?)```", manual.page("testing.md").read_text(), re.DOTALL)
     (tmp_path / "test_claims.py").write_text(source)
     command = [sys.executable, "-m", "pytest", "-q", "--rootdir", tmp_path, "-c", "/dev/null", tmp_path]
     done = subprocess.run(command, cwd=ROOT / "examples/approval", capture_output=True, text=True)

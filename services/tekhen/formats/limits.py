@@ -1,4 +1,4 @@
-"""Bounds on what enters the log. docs/limits.md explains them to users."""
+"""Bounds on what enters the log. docs/evaluate/limits.md explains them to users."""
 
 DEFAULT_VALUE_BYTES = 1 << 20
 DEFAULT_BACKLOG = 1_000_000

@@ -4,14 +4,12 @@ import re
 from contextlib import closing
 
 from tests.cli.debugger.shop import Operator
-from tests.cli.harness import REPO
+from tests.harness import manual
 from tests.harness.server import TOKEN, Server
-
-DOCS = REPO / "docs"
 
 
 def assert_transcript_holds(page, operator, **env):
-    blocks = re.findall(r"^```console\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+    blocks = re.findall(r"^```console\n(.*?)^```", manual.page(page).read_text(), re.DOTALL | re.MULTILINE)
     lines = "".join(blocks).splitlines()
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
     printed = operator.shell(f"exec 2>&1\n{script}", env=env).stdout.splitlines()
@@ -36,5 +34,5 @@ def test_the_page_lists_every_metric_and_no_other(embedded):
     served = re.findall(
         r"^# TYPE tekhen_(\w+)", embedded.engine.request("GET", "/metrics").text, re.MULTILINE
     )
-    section = (DOCS / "operations.md").read_text().partition("## Logs")[0]
+    section = manual.page("operations.md").read_text().partition("## Logs")[0]
     assert sorted(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)) == sorted(served)

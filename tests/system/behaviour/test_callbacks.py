@@ -1,20 +1,19 @@
-"""Runs the applications of docs/callbacks.md and docs/webhooks.md as they are printed."""
+"""Runs the applications of callbacks.md and webhooks.md as they are printed."""
 
 import re
 import shutil
 import stat
-from pathlib import Path
 
 import pytest
 
+from tests.harness import manual
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.server import Server
 from tests.harness.waiting import eventually
 from tests.system.behaviour.sites import LOGS, open_site
 
-DOCS = Path(__file__).parents[3] / "docs"
-PAGES = (DOCS / "callbacks.md").read_text() + (DOCS / "webhooks.md").read_text()
+PAGES = manual.page("callbacks.md").read_text() + manual.page("webhooks.md").read_text()
 PAY = "shop:pay/order.pay"
 SIGN = """
 [[webhook_endpoint_js]]

@@ -1,10 +1,10 @@
 """Whole applications in small: the shapes that people build from stubs, join sets and delays."""
 
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.harness import manual
 from tests.harness.engine import path_of
 from tests.harness.waiting import eventually
 from tests.system.behaviour.cast import BLOCKED, Cast, answered, delay_of, held, kind_of, recorded, release
@@ -273,7 +273,7 @@ def test_a_supervisor_whose_child_wins_cancels_its_stop_signal(engine):
     assert kind_of(engine, f"{run}.n:race_2") == "cancelled"
 
 
-PAGE = (Path(__file__).parents[3] / "docs" / "executions.md").read_text()
+PAGE = manual.page("executions.md").read_text()
 [EXAMPLE] = re.findall(r"```js\n(.*?)```", PAGE, re.DOTALL)
 APP.stub("shop:store/manager.decide")
 DOCUMENTED = APP.workflow("shop:store/flows.decide-in-time", EXAMPLE)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import manual
 from tests.harness.server import TOKEN, Server
 
 ROOT = Path(__file__).parents[3]
@@ -14,7 +15,7 @@ SEPARATOR = "<end of output>"
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("bash")), reason="needs curl and bash")
 def test_the_tour_prints_what_it_shows(tmp_path):
-    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/rest.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```console\n(.*?)```", manual.page("rest.md").read_text(), re.DOTALL)
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks), re.MULTILINE)
     script = "".join(f"{command}\necho '{SEPARATOR}'\n" for command, _ in steps)
     with Server(tmp_path) as server:

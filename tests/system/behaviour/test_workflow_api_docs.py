@@ -1,11 +1,11 @@
-"""Runs every example in docs/javascript.md."""
+"""Runs every example in javascript.md."""
 
 import re
-from pathlib import Path
 
+from tests.harness import manual
 from tests.harness.app import App
 
-PAGE = (Path(__file__).parents[3] / "docs" / "javascript.md").read_text()
+PAGE = manual.page("javascript.md").read_text()
 EXAMPLES = dict(re.findall(r"```js\n// (\S+)\n(.*?)```", PAGE, re.DOTALL))
 
 APP = App()

@@ -1,4 +1,4 @@
-"""`tekhen server backup`, and the commands of docs/backup.md."""
+"""`tekhen server backup`, and the commands of backup.md."""
 
 import os
 import shutil
@@ -9,7 +9,8 @@ from rocksdict import Options, Rdict
 
 from tekhen.disk.rocks import Rocks
 from tekhen.log.embedded import copying, recovery
-from tests.cli.harness import REPO, Account, shell_blocks
+from tests.cli.harness import Account, shell_blocks
+from tests.harness import manual
 from tests.harness.server import TOKEN, Server
 from tests.harness.workload import APP, ASK, CHAIN, DELEGATE, FAN_OUT, PatientEngine, Workload
 
@@ -26,7 +27,7 @@ def write_log(data_dir, offsets):
 
 
 def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(account, tmp_path):
-    back_up, restore, _ = shell_blocks(REPO / "docs" / "backup.md")
+    back_up, restore, _ = shell_blocks(manual.page("backup.md"))
     with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app")) as server:
         with Workload([server.start().url], seed=1) as load:
             load.wait_for_progress(20)

@@ -7,7 +7,8 @@ import pytest
 from rocksdict import Options, Rdict
 
 from tekhen.disk.rocks import Rocks
-from tests.cli.harness import REPO, Account, shell_blocks
+from tests.cli.harness import Account, shell_blocks
+from tests.harness import manual
 from tests.harness.app import App
 from tests.harness.engine import Engine
 from tests.harness.server import TOKEN
@@ -67,7 +68,7 @@ def test_the_manuals_salvage_keeps_what_precedes_the_damage(server, engine, earl
     ):
         assert f"{server.data_dir}/log is damaged" in output
         assert "Restore a backup" in output
-    account.shell(shell_blocks(REPO / "docs" / "backup.md")[2], env=env)
+    account.shell(shell_blocks(manual.page("backup.md"))[2], env=env)
     server.data_dir = account.home / "salvaged"
     server.start()
     assert (engine.result(early), engine.state(late)) == ({"ok": "early"}, None)

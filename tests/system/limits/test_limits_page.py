@@ -1,4 +1,4 @@
-"""The table in docs/limits.md says what the code enforces."""
+"""The table in limits.md says what the code enforces."""
 
 import re
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from tekhen.outbound import responses
 from tekhen.sandbox import http
 from tekhen.store import reads as stored_reads
 from tekhen.worker.exec import output
+from tests.harness import manual
 
 ROOT = Path(__file__).parents[3]
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20}
@@ -73,7 +74,7 @@ def numbers(cell):
 
 
 def rows():
-    table = (ROOT / "docs/limits.md").read_text().split("\n## ")[0]
+    table = manual.page("limits.md").read_text().split("\n## ")[0]
     lines = [line for line in table.splitlines() if line.startswith("|")][2:]
     return [[cell.strip() for cell in line.split("|")[1:4]] for line in lines]
 

@@ -3,8 +3,9 @@ import shutil
 from contextlib import closing
 
 from tests.cli.harness import REPO, Account, shell_blocks
+from tests.harness import manual
 
-PAGE = REPO / "docs" / "upgrades.md"
+PAGE = manual.page("upgrades.md")
 
 
 def test_the_pages_commands_print_what_it_shows(tmp_path):
