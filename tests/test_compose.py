@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tekhen.cli.server import run_server
+from tekhen.cli.commands.server import run_server
 from tekhen.config.settings import ROLES, load_settings
 from tests.harness.broker_redpanda import IMAGE
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tekhen.cli.narrator import example_of
+from tekhen.cli.local.step_printer import example_of
 from tekhen.cli.program import program
 from tekhen.cli.terminal import duration, json_text
 from tekhen.formats.ids import is_top_level_id

@@ -7,7 +7,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tekhen.formats.events import ACCEPTED, Submitted
 from tekhen.gateway.app import Gateway, create_app
-from tekhen.gateway.webhooks.admission import Room
+from tekhen.gateway.http.admission import Room
 
 BODY = {"ffqn": "t:p/i.f", "params": ["x" * 100]}
 

@@ -5,14 +5,14 @@ import sys
 
 import click
 
-from tekhen.cli import authoring, deployments, upgrades
+from tekhen.cli.commands import authoring, deployments, upgrades
+from tekhen.cli.commands.execution import execution
+from tekhen.cli.commands.generate import generate
+from tekhen.cli.commands.server import component, deployment, run, server
+from tekhen.cli.commands.stream import stream
+from tekhen.cli.commands.topics import topics
 from tekhen.cli.connection import server_options
-from tekhen.cli.execution import execution
-from tekhen.cli.generate import generate
-from tekhen.cli.server import component, deployment, run, server
-from tekhen.cli.stream import stream
 from tekhen.cli.terminal import INTERRUPTED, note
-from tekhen.cli.topics import topics
 from tekhen.http_client import ClientError
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec import field, structs
 
+from tekhen.config.policy_tables import PolicyKeys, PublicVariable
 from tekhen.config.settings import AppName, Settings, open_document, read_settings
 from tekhen.deployment.access import AllowedHost
 from tekhen.deployment.manifest.environment import Surroundings, is_text
 from tekhen.deployment.manifest.hosts import read_host
 from tekhen.deployment.manifest.tables import SecretsFromVariables, reference_to
 from tekhen.deployment.policy import API_TOKEN_VARIABLES, Policy, Secret, is_engine_setting, read_secret
-from tekhen.deployment.policy_tables import PolicyKeys, PublicVariable
 from tekhen.formats.wit.quoting import cut
 from tekhen.toml.document import Document
 from tekhen.toml.layout import KeyPath

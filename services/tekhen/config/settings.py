@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, field, structs
 
+from tekhen.config.policy_tables import PolicyKeys
 from tekhen.deployment.files import DEFAULT_FILE_BYTES, Unreadable, decode, read_file
-from tekhen.deployment.policy_tables import ExecGate, PolicyKeys
+from tekhen.deployment.policy import ExecGate
 from tekhen.formats.limits import DEFAULT_BACKLOG, DEFAULT_VALUE_BYTES
 from tekhen.toml.document import Document
 from tekhen.toml.mistakes import InvalidSettings, Mistake, in_reading_order

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from tekhen.contracts.json_schema import Definitions, Schema
-from tekhen.gateway.replies import EVENT_STREAM, JSON, TEXT
+from tekhen.gateway.http.replies import EVENT_STREAM, JSON, TEXT
 
 
 class Message(TypedDict):

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from tekhen.api.shapes.values import DelayId, ExecutionId
 from tekhen.contracts.operation import Parameter
-from tekhen.gateway.parameters import DEFAULT_PAGE_LENGTH, MAX_PAGE_LENGTH
+from tekhen.gateway.http.parameters import DEFAULT_PAGE_LENGTH, MAX_PAGE_LENGTH
 
 Count = Annotated[int, Meta(ge=0)]
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tekhen.deployment.access import AllowedHost
-from tekhen.deployment.policy_tables import Digests, ExecGate
+from tekhen.toml.tables import Digest
+
+Digests = Digest | tuple[Digest, ...]
+ExecGate = bool | Literal["*"] | tuple[Digest, ...] | dict[str, Digests]
 
 API_TOKEN_VARIABLES = ("OBELISK_API_TOKEN", "OBELISK__API__TOKEN")
 

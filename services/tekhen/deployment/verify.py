@@ -26,6 +26,7 @@ from tekhen.deployment.manifest.environment import Surroundings
 from tekhen.deployment.manifest.provisions import Provisions
 from tekhen.deployment.manifest.scripts import read_script, runnable
 from tekhen.deployment.manifest.signatures import read_signature
+from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import (
     ActivityExec,
     ActivityJs,
@@ -40,7 +41,6 @@ from tekhen.deployment.manifest.triggers import read_cron, read_routes
 from tekhen.deployment.manifest.unsupported import refuse_unsupported
 from tekhen.deployment.model import Code, Component, Deployment, Grant, Package, Script, Webhook, digest_of
 from tekhen.deployment.policy import Policy
-from tekhen.deployment.sources import Sources
 from tekhen.formats.catalog import Cron, Function, FunctionKind
 from tekhen.formats.wit.names import Ffqn, InvalidName, camel_case
 from tekhen.formats.wit.signature import Signature

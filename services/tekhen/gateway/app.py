@@ -9,9 +9,10 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from tekhen.deployment.model import digest_of
-from tekhen.gateway import declared_inputs, other_sites, ui
-from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.replies import Refused, message_reply, prefers_text
+from tekhen.gateway import ui
+from tekhen.gateway.http import declared_inputs, other_sites
+from tekhen.gateway.http.context import GATEWAY, Gateway
+from tekhen.gateway.http.replies import Refused, message_reply, prefers_text
 from tekhen.gateway.rest import (
     about,
     backtraces,

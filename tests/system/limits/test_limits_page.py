@@ -11,7 +11,7 @@ from tekhen.config.settings import Settings
 from tekhen.deployment import files
 from tekhen.formats import limits
 from tekhen.formats.wit import types
-from tekhen.gateway import bodies, context, parameters
+from tekhen.gateway.http import bodies, context, parameters
 from tekhen.gateway.rest import dead_letters, reads
 from tekhen.gateway.webhooks import service as webhooks
 from tekhen.outbound import responses

@@ -14,9 +14,9 @@ from tekhen.deployment.javascript.host_modules import (
     Importer,
 )
 from tekhen.deployment.javascript.syntax import Import, ModuleScan, is_relative, resolve
+from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import Scripted, WebhookJs, WorkflowJs
 from tekhen.deployment.model import Code
-from tekhen.deployment.sources import Sources
 from tekhen.formats.wit.names import Ffqn, InvalidName, split_extension
 from tekhen.formats.wit.quoting import quote
 from tekhen.toml.mistakes import Mistake, did_you_mean

@@ -1,8 +1,8 @@
 """Reads the program of an exec activity."""
 
 from tekhen.deployment.files import Unreadable, relative_path
+from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import ActivityExec
-from tekhen.deployment.sources import Sources
 from tekhen.formats.wit.quoting import quote
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"

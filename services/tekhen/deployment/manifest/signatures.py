@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 from tekhen.deployment.files import Unreadable, relative_path, wit_paths
+from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import Declared, Scripted
-from tekhen.deployment.sources import Sources
 from tekhen.deployment.wit_files.folder import NotExported, WitFolder
 from tekhen.deployment.wit_files.tokens import WitError
 from tekhen.formats.wit.names import Ffqn

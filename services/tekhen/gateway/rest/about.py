@@ -5,10 +5,10 @@ from typing import NotRequired, TypedDict
 
 from aiohttp import web
 
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.declared_inputs import OPENAPI_FILE
-from tekhen.gateway.replies import JSON, Refused, id_reply, lines_reply, message_reply, prefers_text
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.declared_inputs import OPENAPI_FILE
+from tekhen.gateway.http.replies import JSON, Refused, id_reply, lines_reply, message_reply, prefers_text
 from tekhen.gateway.rest.extensions import extensions_of
 from tekhen.gateway.rest.writes import new_execution_id
 

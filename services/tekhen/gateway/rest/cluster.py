@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal
 
 from aiohttp import web
 
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import json_reply
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import json_reply
 from tekhen.log.inspection import Inspector, Span
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners

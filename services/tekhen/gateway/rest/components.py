@@ -17,9 +17,9 @@ from tekhen.deployment.model import Code, Deployment, digest_of
 from tekhen.deployment.wit_files.printing import wit_text
 from tekhen.formats.catalog import Function
 from tekhen.formats.wit.names import Ffqn
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, lines_reply
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, lines_reply
 from tekhen.gateway.rest import deployments
 from tekhen.gateway.rest.extensions import extensions_of
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from tekhen.api.times import format_time
 from tekhen.formats.events import StubAnswered, Submitted, VerdictCode
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, json_reply
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, json_reply
 from tekhen.gateway.rest import streams
 from tekhen.gateway.rest.cluster import INSPECTION, Inspection
 from tekhen.log.inspection import Inspector, RawRecord

@@ -16,9 +16,9 @@ from tekhen.api.times import format_time
 from tekhen.deployment.manifest.references import tables, without_digests
 from tekhen.formats import limits
 from tekhen.formats.control_records import DeploymentStored
-from tekhen.gateway import bodies, parameters
-from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.replies import Refused, json_reply, lines_reply, message_reply, prefers_text
+from tekhen.gateway.http import bodies, parameters
+from tekhen.gateway.http.context import GATEWAY, Gateway
+from tekhen.gateway.http.replies import Refused, json_reply, lines_reply, message_reply, prefers_text
 from tekhen.gateway.rest import packages
 from tekhen.gateway.rest.packages import checked_deployment_id
 from tekhen.protocol.owners import ask_all

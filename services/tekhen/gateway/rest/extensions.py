@@ -7,7 +7,7 @@ from tekhen.formats import limits
 from tekhen.formats.catalog import Function
 from tekhen.formats.values import NOW, When
 from tekhen.formats.wit.names import Extension, split_extension, with_extension
-from tekhen.gateway.replies import Refused
+from tekhen.gateway.http.replies import Refused
 
 _PACKAGES: dict[str, Extension] = {
     "submit": "ext",

@@ -9,8 +9,8 @@ import orjson
 from aiohttp import web
 
 from tekhen.api import views
-from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.replies import EVENT_STREAM, JSON, accepted_types
+from tekhen.gateway.http.context import GATEWAY, Gateway
+from tekhen.gateway.http.replies import EVENT_STREAM, JSON, accepted_types
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import AwaitExecution, ExecutionView
 

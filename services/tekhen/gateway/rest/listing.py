@@ -11,9 +11,9 @@ from ulid import ULID
 from tekhen.api import text_forms, views
 from tekhen.formats import ids
 from tekhen.formats.catalog import FunctionKind
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import json_reply, lines_reply
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import json_reply, lines_reply
 from tekhen.protocol.owners import ask_all
 from tekhen.protocol.queries import (
     LISTED_STATES,

@@ -12,9 +12,9 @@ from aiohttp.http import HttpProcessingError
 from tekhen.deployment.manifest.references import Reference, references
 from tekhen.deployment.model import Package, digest_of
 from tekhen.formats import limits
-from tekhen.gateway import bodies
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, quoted, unknown_name
+from tekhen.gateway.http import bodies
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, quoted, unknown_name
 from tekhen.registry.registry import Registry
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from aiohttp import web
 from tekhen.api import text_forms, views
 from tekhen.formats import history, ids
 from tekhen.formats.values import LOG_LEVELS, STREAMS
-from tekhen.gateway import bodies, parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, json_reply, lines_reply, prefers_text
+from tekhen.gateway.http import bodies, parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, json_reply, lines_reply, prefers_text
 from tekhen.gateway.rest.following import follow_result, follow_status
 from tekhen.protocol.queries import ExecutionView, Page, ReadExecution, ReadLogs
 

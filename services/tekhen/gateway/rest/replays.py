@@ -22,9 +22,17 @@ from tekhen.formats.recordings import Recording
 from tekhen.formats.rows import Execution
 from tekhen.formats.tables import ENTRIES, RESPONSES
 from tekhen.formats.values import Result, Run
-from tekhen.gateway import bodies, parameters
-from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.replies import JSON, Refused, json_reply, lines_reply, message_reply, prefers_text, quoted
+from tekhen.gateway.http import bodies, parameters
+from tekhen.gateway.http.context import GATEWAY, Gateway
+from tekhen.gateway.http.replies import (
+    JSON,
+    Refused,
+    json_reply,
+    lines_reply,
+    message_reply,
+    prefers_text,
+    quoted,
+)
 from tekhen.gateway.rest.captured_writes import (
     CapturedWrite,
     Preview,
@@ -34,7 +42,7 @@ from tekhen.gateway.rest.captured_writes import (
     is_echo_of,
     writes_of,
 )
-from tekhen.gateway.spool import Spool
+from tekhen.gateway.rest.spool import Spool
 from tekhen.protocol import intake
 from tekhen.protocol.queries import Page, ReadExecution
 from tekhen.sandbox.replay import Replay, try_upgrade

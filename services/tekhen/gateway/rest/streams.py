@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, json_reply, quoted
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, json_reply, quoted
 from tekhen.gateway.rest.cluster import INSPECTION
 from tekhen.protocol.queries import ReadState
 

@@ -6,9 +6,9 @@ import time
 import msgspec
 from aiohttp import web
 
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import JSON
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import JSON
 from tekhen.gateway.rest import waiting
 from tekhen.protocol.queries import Bar, ReadTimeline, TimelineCursor
 

@@ -18,12 +18,12 @@ from tekhen.formats.events import (
     VerdictCode,
 )
 from tekhen.formats.values import NOW, Arm
-from tekhen.gateway import bodies, parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, message_reply, prefers_text
+from tekhen.gateway.http import bodies, parameters
+from tekhen.gateway.http.admission import Pass
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, message_reply, prefers_text
 from tekhen.gateway.rest import extensions
 from tekhen.gateway.rest.following import follow_result
-from tekhen.gateway.webhooks.admission import Pass
 from tekhen.protocol import intake
 from tekhen.sandbox import draws
 

@@ -6,9 +6,9 @@ from aiohttp import web
 
 from tekhen.formats.wit.names import snake_case
 from tekhen.formats.wit.types import Type, parse_type
-from tekhen.gateway import parameters
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import json_reply
+from tekhen.gateway.http import parameters
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import json_reply
 from tekhen.gateway.rest import deployments
 
 

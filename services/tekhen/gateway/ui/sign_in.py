@@ -3,8 +3,8 @@
 import msgspec
 from aiohttp import web
 
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import JSON, Refused
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import JSON, Refused
 
 
 async def redeem(request: web.Request) -> web.Response:

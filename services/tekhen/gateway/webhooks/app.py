@@ -8,11 +8,11 @@ from aiohttp.http import HttpProcessingError
 
 from tekhen.deployment.routes import Router
 from tekhen.gateway import app as api
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, message_reply
+from tekhen.gateway.http.admission import Pass, Room
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, message_reply
 from tekhen.gateway.rest import writes
 from tekhen.gateway.webhooks import messages
-from tekhen.gateway.webhooks.admission import Pass, Room
 from tekhen.gateway.webhooks.service import Webhooks
 from tekhen.outbound.callbacks import PATH_PREFIX
 from tekhen.protocol.errors import StorageError, Unavailable

@@ -11,8 +11,8 @@ from tekhen.formats.events import Verdict, VerdictCode
 from tekhen.formats.fold import webhooks
 from tekhen.formats.rows import Execution
 from tekhen.formats.values import Failure, When
-from tekhen.gateway.context import Gateway
-from tekhen.gateway.replies import quoted
+from tekhen.gateway.http.context import Gateway
+from tekhen.gateway.http.replies import quoted
 from tekhen.gateway.rest.writes import new_execution_id
 from tekhen.gateway.webhooks.recording import Recording
 from tekhen.outbound import HttpSession

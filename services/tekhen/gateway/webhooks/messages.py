@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from tekhen.gateway.replies import Refused
+from tekhen.gateway.http.replies import Refused
 from tekhen.sandbox.http import HOP_BY_HOP
 from tekhen.sandbox.jobs import HttpRequest, HttpResponse
 

@@ -16,11 +16,11 @@ from tekhen.formats import ids, limits
 from tekhen.formats.events import Interrupted, WebhookHandler
 from tekhen.formats.fold import webhooks
 from tekhen.formats.values import LogLine, Ok, Run
-from tekhen.gateway.context import Gateway
-from tekhen.gateway.replies import Refused
+from tekhen.gateway.http.admission import Pass, Room
+from tekhen.gateway.http.context import Gateway
+from tekhen.gateway.http.replies import Refused
 from tekhen.gateway.rest.writes import new_execution_id
 from tekhen.gateway.webhooks import messages
-from tekhen.gateway.webhooks.admission import Pass, Room
 from tekhen.gateway.webhooks.host import WebhookHost
 from tekhen.gateway.webhooks.recording import Recording
 from tekhen.gateway.webhooks.slots import Slots

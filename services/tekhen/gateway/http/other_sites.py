@@ -5,8 +5,8 @@ from ipaddress import ip_address
 
 from aiohttp import web
 
-from tekhen.gateway.context import GATEWAY
-from tekhen.gateway.replies import Refused, quoted
+from tekhen.gateway.http.context import GATEWAY
+from tekhen.gateway.http.replies import Refused, quoted
 
 # Nobody can register a name under these.
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")

@@ -16,13 +16,13 @@ import platformdirs
 from msgspec.structs import replace
 
 from tekhen import node
-from tekhen.cli import engine, signing_in
 from tekhen.cli.connection import given_token
 from tekhen.cli.follow import outcome_text
-from tekhen.cli.generate import new_execution_id
-from tekhen.cli.narrator import Narrator, call_text
+from tekhen.cli.ids import new_execution_id
+from tekhen.cli.local import engine, token_notice
+from tekhen.cli.local.step_printer import Narrator, call_text
+from tekhen.cli.local.steps import Member, StepReader
 from tekhen.cli.params import match_function
-from tekhen.cli.steps import Member, StepReader
 from tekhen.cli.terminal import INTERRUPTED, Problem, counted, duration, note, say, say_json
 from tekhen.client import Client
 from tekhen.config import tokens
@@ -128,7 +128,7 @@ class _SingleRun:
             call = call_text(self._function.ffqn, request["params"])
             narrator.headline("Resuming" if interrupted else "Running", f"{call} as {execution_id}")
             self._mention_others(client, narrator, execution_id)
-            narrator.remark(signing_in.ui_line(ticket, client.url, f"/executions/{execution_id}"))
+            narrator.remark(token_notice.ui_line(ticket, client.url, f"/executions/{execution_id}"))
             if interrupted:
                 self._recall(interrupted, reader, narrator)
             else:

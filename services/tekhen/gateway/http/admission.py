@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
-from tekhen.gateway.replies import Refused
+from tekhen.gateway.http.replies import Refused
 
 _BUSY = "The server is busy: the limit is {} in flight"
 

@@ -18,9 +18,9 @@ import platformdirs
 import uvloop
 
 from tekhen import node
-from tekhen.cli import signing_in
 from tekhen.cli.environment import forget_secrets
-from tekhen.cli.json_logs import JsonFormatter
+from tekhen.cli.local import token_notice
+from tekhen.cli.local.json_logs import JsonFormatter
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.config import tokens
 from tekhen.config.loading import load_configuration
@@ -178,11 +178,11 @@ def serve(
 
     async def announce(api_url: str | None, deployment_id: str | None) -> None:
         if api_url and start_token:
-            _lifecycle.info("%s", signing_in.token_line(start_token, api_url))
+            _lifecycle.info("%s", token_notice.token_line(start_token, api_url))
         elif api_url:
             _lifecycle.warning("The API asks for no token: whoever reaches it can run code here")
         if api_url and "gateway" in setup.settings.cluster.roles:
-            _lifecycle.info("%s", signing_in.ui_line(ticket, api_url))
+            _lifecycle.info("%s", token_notice.ui_line(ticket, api_url))
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
         # What the start has loaded stays, and most of what follows is freed by its count alone.

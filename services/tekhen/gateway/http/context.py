@@ -9,8 +9,8 @@ from aiohttp import web
 
 from tekhen.config.tokens import Ticket
 from tekhen.formats import ids
-from tekhen.gateway.replies import Refused
-from tekhen.gateway.webhooks.admission import Room
+from tekhen.gateway.http.admission import Room
+from tekhen.gateway.http.replies import Refused
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, Query
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from tekhen.cli.connection import connect, server_options
-from tekhen.cli.history import id_argument, json_option
+from tekhen.cli.options import id_argument, json_option
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _COUNT = click.IntRange(0)

@@ -10,8 +10,7 @@ import click
 
 from tekhen.api.text_forms import function_type, printable
 from tekhen.cli.connection import Command, connect, server_options
-from tekhen.cli.history import json_option
-from tekhen.cli.server import unavailable_config_option
+from tekhen.cli.options import json_option, unavailable_config_option
 from tekhen.cli.terminal import Problem, counted, note, say, say_columns, say_json
 from tekhen.client import Client
 

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tekhen.cli.connection import Command
-from tekhen.cli.history import json_option
-from tekhen.cli.server import app_config_option, kafka_option
+from tekhen.cli.options import app_config_option, json_option, kafka_option
 from tekhen.cli.terminal import Problem, counted, say, say_json
 
 if TYPE_CHECKING:

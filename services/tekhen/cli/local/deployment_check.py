@@ -13,9 +13,9 @@ import click
 import msgspec
 import uvloop
 
-from tekhen.cli import history_files
-from tekhen.cli.engine import Setup
-from tekhen.cli.local_replay import fault_lines, local_code
+from tekhen.cli.local import history_files
+from tekhen.cli.local.engine import Setup
+from tekhen.cli.local.history_replay import fault_lines, local_code
 from tekhen.cli.terminal import counted, json_text, note, say
 from tekhen.client import Client
 from tekhen.deployment.model import Deployment

@@ -1,12 +1,8 @@
 """The policy's keys, which app.toml and server.toml share."""
 
-from typing import Literal
-
 from tekhen.deployment.manifest.tables import HostEntry
-from tekhen.toml.tables import Digest, Table
-
-Digests = Digest | tuple[Digest, ...]
-ExecGate = bool | Literal["*"] | tuple[Digest, ...] | dict[str, Digests]
+from tekhen.deployment.policy import Digests, ExecGate
+from tekhen.toml.tables import Table
 
 
 class SecretEntry(Table, frozen=True):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import click
 
 from tekhen.api.text_forms import printable
-from tekhen.cli.steps import Member, Step, time_ns
+from tekhen.cli.local.steps import Member, Step, time_ns
 from tekhen.cli.terminal import duration, json_text, own_command, wants_colour
 from tekhen.formats import ids
 from tekhen.formats.catalog import Function

@@ -12,9 +12,8 @@ import click
 
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import status_text
-from tekhen.cli.history import id_argument, json_option
+from tekhen.cli.options import app_config_option, id_argument, json_option
 from tekhen.cli.params import read_json
-from tekhen.cli.server import app_config_option
 from tekhen.cli.terminal import Problem, counted, json_text, say, say_json
 from tekhen.client import Client
 from tekhen.http_client import Refused, Shape, path_of
@@ -138,7 +137,7 @@ def upgrade(execution_id: str, skip_determinism_check: bool) -> None:
 @server_options
 def export(execution_id: str, output: str | None) -> None:
     """Write a workflow's history to a file, for `tekhen replay`."""
-    from tekhen.cli import history_files
+    from tekhen.cli.local import history_files
 
     with connect(execution_id) as client:
         recording = history_files.fetch(client, execution_id)
@@ -170,10 +169,10 @@ def replay_file(file: Path, expect: str | None, as_json: bool, **local: Any) -> 
     expected = None if expect is None else json.loads(read_json(expect, "--expect"))
     if expect is not None and not (isinstance(expected, dict) and list(expected) in (["ok"], ["err"])):
         raise click.UsageError('--expect takes {"ok": VALUE} or {"err": VALUE}')
-    from tekhen.cli import engine, local_replay
+    from tekhen.cli.local import engine, history_replay
 
     with engine.prepared(**local, data_dir=None, only_code=True) as setup:
-        local_replay.run(setup, local["manifest"], file, expected, as_json=as_json)
+        history_replay.run(setup, local["manifest"], file, expected, as_json=as_json)
 
 
 @click.command()
@@ -188,7 +187,7 @@ def check(manifest: Path, as_json: bool, **local: Any) -> None:
 
     It replays each one here, on the code in PATH, and writes nothing. It exits with 1 if any does not replay.
     """
-    from tekhen.cli import deployment_check, engine
+    from tekhen.cli.local import deployment_check, engine
 
     if manifest.is_dir():
         manifest /= "deployment.toml"

@@ -4,13 +4,13 @@ from http import HTTPStatus
 
 import click
 
-from tekhen.cli import history
+from tekhen.cli.commands import history
+from tekhen.cli.commands.tree import tree
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs, follow_result, follow_status, show_result, status_text
-from tekhen.cli.history import id_argument, json_option
+from tekhen.cli.options import id_argument, json_option
 from tekhen.cli.params import SHORTHAND, CommandWithParams, match_function, read_json, read_params
 from tekhen.cli.terminal import Problem, json_text, note, say, say_json
-from tekhen.cli.tree import tree
 from tekhen.http_client import Refused, is_finished, path_of
 
 follow_option = click.option("-f", "--follow", is_flag=True, help="Wait until the execution has finished.")

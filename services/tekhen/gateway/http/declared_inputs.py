@@ -11,10 +11,10 @@ from typing import NamedTuple
 import orjson
 from aiohttp import web
 
-from tekhen.gateway import bodies
-from tekhen.gateway.replies import Refused, unknown_name
+from tekhen.gateway.http import bodies
+from tekhen.gateway.http.replies import Refused, unknown_name
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 # A wheel holds the folder inside the package. In a checkout it is at the top.
 _SCHEMAS = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parents[1] / "schemas"
 OPENAPI_FILE = _SCHEMAS / "openapi.json"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tekhen.api.times import parse_time_ns
 from tekhen.formats import ids, limits
-from tekhen.gateway.replies import Refused, quoted
+from tekhen.gateway.http.replies import Refused, quoted
 from tekhen.protocol.queries import Page
 
 Choice = TypeVar("Choice", bound=str)

@@ -12,9 +12,9 @@ import uvloop
 
 from tekhen.api import views
 from tekhen.api.text_forms import printable
-from tekhen.cli import history_files
-from tekhen.cli.engine import Setup, start_logging
 from tekhen.cli.follow import outcome_text
+from tekhen.cli.local import history_files
+from tekhen.cli.local.engine import Setup, start_logging
 from tekhen.cli.terminal import Problem, json_text, say
 from tekhen.deployment import verify
 from tekhen.deployment.model import Deployment

@@ -5,16 +5,10 @@ from pathlib import Path
 
 import click
 
-from tekhen.cli.history import json_option
-from tekhen.cli.server import manifest_here_option
+from tekhen.cli.ids import new_execution_id
+from tekhen.cli.options import json_option, manifest_here_option
 from tekhen.cli.terminal import Problem, say, say_json
 from tekhen.config.tokens import new_token, token_hash
-
-
-def new_execution_id() -> str:
-    from ulid import ULID
-
-    return f"E_{ULID()}"
 
 
 @click.group()

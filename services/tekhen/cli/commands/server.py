@@ -6,31 +6,16 @@ from typing import Any, NoReturn
 import click
 
 from tekhen.cli.connection import Command, api_token_option, given_token
-from tekhen.cli.history import json_option
+from tekhen.cli.options import PATH, app_config_option, json_option, kafka_option, unavailable_config_option
 from tekhen.cli.params import CommandWithParams, read_params
 from tekhen.cli.terminal import Problem
 
-_PATH = click.Path(path_type=Path)
-
-
-app_config_option = click.option(
-    "-a", "--app-config", type=_PATH, metavar="FILE", help="An app.toml, with the app's name and policy."
-)
-manifest_here_option = click.option(
-    "-d",
-    "--deployment",
-    "manifest",
-    type=_PATH,
-    metavar="FILE",
-    default="deployment.toml",
-    help="A deployment.toml. Default: the one in this folder.",
-)
 _server_config_option = click.option(
-    "-s", "--server-config", type=_PATH, metavar="FILE", help="A server.toml."
+    "-s", "--server-config", type=PATH, metavar="FILE", help="A server.toml."
 )
 _data_dir_option = click.option(
     "--data-dir",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     envvar="TEKHEN_DATA_DIR",
     help="Where history is kept. Default: $TEKHEN_DATA_DIR, or in your data folder.",
@@ -40,7 +25,7 @@ _data_dir_option = click.option(
 def local_options(command: Command) -> Command:
     """The options that `engine.Setup` takes."""
     options = [
-        click.option("-d", "--deployment", "manifest", type=_PATH, metavar="FILE", help="A deployment.toml."),
+        click.option("-d", "--deployment", "manifest", type=PATH, metavar="FILE", help="A deployment.toml."),
         _server_config_option,
         _data_dir_option,
         click.option(
@@ -53,14 +38,6 @@ def local_options(command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command
-
-
-unavailable_config_option = click.option(
-    "--allow-unavailable-runtime-config", is_flag=True, help="Only warn of unset variables and secrets."
-)
-kafka_option = click.option(
-    "--kafka", metavar="HOST:PORT[,...]", help="The Kafka or Redpanda brokers. Default: $TEKHEN_KAFKA."
-)
 
 
 @click.group()
@@ -94,7 +71,7 @@ def run_server(
         raise click.UsageError("--description needs --deployment or --empty")
     if no_auth and "api_token" in click.get_current_context().meta:
         raise click.UsageError("--no-auth and --api-token exclude each other")
-    from tekhen.cli import engine
+    from tekhen.cli.local import engine
 
     flags = {f"--{name}": local.pop(name) for name in ("kafka", "roles", "advertise")}
     with engine.prepared(**local, flags=flags) as setup:
@@ -124,7 +101,7 @@ def verify_server(skip_db: bool, **local: Any) -> None:
 
 
 @server.command("backup")
-@click.argument("dest", type=_PATH)
+@click.argument("dest", type=PATH)
 @click.option("--salvage", is_flag=True, help="Of a damaged log, copy what comes before the damage.")
 @_data_dir_option
 @_server_config_option
@@ -134,7 +111,7 @@ def back_up_server(dest: Path, salvage: bool, **local: Any) -> None:
 
     The server may be running. To restore, run a server with `--data-dir DEST`.
     """
-    from tekhen.cli import engine
+    from tekhen.cli.local import engine
 
     with engine.prepared(None, **local, suppress_type_checking_errors=False, only_code=True) as setup:
         engine.back_up(setup, dest, salvage=salvage)
@@ -172,7 +149,7 @@ def run(ffqn: str, params: str | None, new: bool, as_json: bool, **local: Any) -
     """
     _require_manifest(local)
     params = read_params(params)
-    from tekhen.cli import engine, single_run
+    from tekhen.cli.local import engine, single_run
 
     with engine.prepared(**local, embedded=True) as setup:
         single_run.run(setup, local["manifest"], ffqn, params, new=new, as_json=as_json)
@@ -206,7 +183,7 @@ def _require_manifest(local: dict[str, Any]) -> None:
 
 
 def _verify(local: dict[str, Any]) -> None:
-    from tekhen.cli import engine
+    from tekhen.cli.local import engine
 
     with engine.prepared(**local) as setup:
         engine.verify(setup)

@@ -9,13 +9,12 @@ import click
 from tekhen.api import text_forms
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs
+from tekhen.cli.options import id_argument, json_option
 from tekhen.cli.terminal import note, say, say_json
 from tekhen.http_client import Shape, path_of
 
 _LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 
-id_argument = click.argument("execution_id", metavar="ID")
-json_option = click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON.")
 limit_option = click.option(
     "--limit", type=click.IntRange(1), metavar="N", default=20, show_default=True, help="Print at most N."
 )

@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 from tekhen.formats.sequences import Lazy
 from tekhen.formats.tables import Row, Table
-from tekhen.gateway.replies import Refused
+from tekhen.gateway.http.replies import Refused
 
 _MEMORY_BYTES = 4 << 20
 

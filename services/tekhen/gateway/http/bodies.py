@@ -8,9 +8,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tekhen.gateway.context import GATEWAY, Gateway
-from tekhen.gateway.replies import JSON, Refused, unknown_name
-from tekhen.gateway.webhooks.admission import Pass
+from tekhen.gateway.http.admission import Pass
+from tekhen.gateway.http.context import GATEWAY, Gateway
+from tekhen.gateway.http.replies import JSON, Refused, unknown_name
 from tekhen.protocol import intake
 
 

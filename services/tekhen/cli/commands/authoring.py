@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from tekhen.cli.server import manifest_here_option
+from tekhen.cli.options import manifest_here_option
 from tekhen.cli.terminal import Problem, say
 
 _TYPES = "tekhen.d.ts"
