@@ -64,10 +64,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-def test_the_readme_lists_every_page_and_the_guarantees_name_real_tests():
-    assert [
-        page.name for page in manual.PAGES if f"({page.relative_to(REPO)}" not in README.read_text()
-    ] == []
-    promises = manual.page("guarantees.md").read_text().partition("## What is not")[0]
-    named = re.findall(r"`(\w+/[\w.]*)`", promises)
-    assert {name for name in named if not (REPO / "tests" / name).exists()} == {"state/", "tests/"}
+def test_the_readme_lists_every_page():
+    readme = README.read_text()
+    assert [page.name for page in manual.PAGES if f"({page.relative_to(REPO)}" not in readme] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
+def test_named_source_files_and_folders_exist(page):
+    """A path is relative to the repository, to tests/ or to the package."""
+    in_repo = r"(?:benchmarks|docs|examples|schemas|services|tests|topology)/[\w./-]*"
+    named = re.findall(rf"`({in_repo}|[\w/]+/\w+\.py)(?:::\w+)?`", page.read_text())
+    bases = (REPO, REPO / "tests", REPO / "services" / "tekhen")
+    assert [path for path in named if not any((base / path).exists() for base in bases)] == []
