@@ -6,7 +6,7 @@ JOBS ?= 4
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: setup demo cluster test simulate chaos lint format schemas lock
+.PHONY: setup demo cluster quick test simulate chaos lint format schemas lock
 
 setup: $(READY)
 
@@ -25,6 +25,9 @@ demo: $(READY)
 
 cluster: $(READY)
 	@$(BIN)/python -m tests.harness.try_cluster
+
+quick: $(READY)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal --quick $(ARGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)

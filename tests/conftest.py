@@ -8,6 +8,8 @@ import pytest
 from tests.harness.broker import Lender, SharedBroker, borrow, broker_tools
 from tests.harness.tools import PACKAGES, lack_of, need_tool
 
+pytest_plugins = ["tests.harness.quick"]
+
 _LENDER_URL = pytest.StashKey[str]()
 
 
@@ -35,6 +37,13 @@ def broker(pytestconfig):
     for tool in broker_tools():
         need_tool(tool)
     return borrow(pytestconfig.stash[_LENDER_URL])
+
+
+@pytest.fixture(scope="session")
+def broker_programs():
+    """For a test that starts a broker of its own."""
+    for tool in broker_tools():
+        need_tool(tool)
 
 
 @pytest.fixture

@@ -15,9 +15,7 @@ import pytest
 from tekhen.config.settings import load_settings
 from tests.cli.harness import REPO, Account, shell_blocks
 from tests.harness import manual
-from tests.harness.broker import broker_tools
 from tests.harness.ports import free_port
-from tests.harness.tools import need_tool
 
 SECRET = "sixteen-or-more-characters"
 
@@ -103,9 +101,7 @@ def test_flags_win_over_variables_and_those_over_the_file(tmp_path):
     assert load_settings(file, env, {"--kafka": "flag:3"}).kafka.brokers == ("flag:3",)
 
 
-def test_make_cluster_does_what_it_prints_and_leaves_nothing(account):
-    for tool in broker_tools():
-        need_tool(tool)
+def test_make_cluster_does_what_it_prints_and_leaves_nothing(account, broker_programs):
     recipe = re.search(r"^cluster:.*\n\t@\$\(BIN\)/python (.+)", (REPO / "Makefile").read_text(), re.M)[1]
     # The broker's jars are in the real user's cache.
     own = dict(os.environ) | account.env | {"HOME": str(Path.home())}

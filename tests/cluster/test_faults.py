@@ -8,13 +8,12 @@ import pytest
 
 from tests.harness import topics, workload
 from tests.harness.app import App
-from tests.harness.broker import Broker, broker_tools
+from tests.harness.broker import Broker
 from tests.harness.broker_kafka import ApacheKafka
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.mock_http import MockHttp
 from tests.harness.refold import differences_from_refold
-from tests.harness.tools import need_tool
 from tests.harness.waiting import eventually
 from tests.harness.workload import PatientEngine, Workload
 
@@ -22,9 +21,7 @@ QUICK_SESSION = {"OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "3"}
 
 
 @pytest.fixture(scope="module")
-def own_broker(tmp_path_factory):
-    for tool in broker_tools():
-        need_tool(tool)
+def own_broker(tmp_path_factory, broker_programs):
     with Broker(tmp_path_factory.mktemp("broker")) as broker:
         yield broker.start()
 

@@ -124,7 +124,7 @@ class Secured:
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory):
+def secured(tmp_path_factory, broker_programs):
     need_tool("mvn")
     folder = tmp_path_factory.mktemp("secured")
     secured = Secured(folder)
