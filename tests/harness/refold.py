@@ -33,5 +33,6 @@ def differences_from_refold(cluster, scratch):
                     state = clean.state()
                     fold(state, envelopes.decode(record.payload), record.time_ms)
                     clean.commit(state, record)
+                clean.flush()
                 compared[name, number] = differing_keys(rows, dict(clean.rocks.scan(b"")))
     return compared

@@ -13,6 +13,7 @@ from tekhen.formats.history import ChildFinished, ChildRequest, DelayFinished, D
 from tekhen.formats.values import Ok
 from tekhen.formats.wit.signature import Param, Signature
 from tekhen.sandbox.jobs import ActivityJob, WorkflowJob, Yield
+from tekhen.sandbox.supervisor import until_stopped
 
 MAIN = "test:app/main.run"
 ECHO = "test:app/steps.echo"
@@ -79,7 +80,7 @@ async def run(sandbox, job, output=None):
     """`output` collects an activity's lines or a workflow's commands."""
     if isinstance(job, WorkflowJob):
         return await drive(sandbox.start_workflow(job), output, job.responses)
-    ending = await sandbox.run_activity(job, ([] if output is None else output).extend)
+    ending = await run_activity(sandbox, job, ([] if output is None else output).extend)
     return ending.result if isinstance(ending, Returned) else ending
 
 
@@ -102,3 +103,8 @@ def sandbox_processes(kind="", parent=None):
             if f'"kind":"{kind}' in " ".join(child.cmdline()):
                 found.append(child)
     return found
+
+
+async def run_activity(sandbox, job, on_lines):
+    """Cancelling it stops the code."""
+    return await until_stopped(lambda on_end: sandbox.start_activity(job, on_lines, on_end))

@@ -10,7 +10,7 @@ from tekhen.formats import limits
 from tekhen.formats.events import Crashed, TimedOut
 from tekhen.formats.values import Err, Failure, LogLine, Ok
 from tekhen.sandbox.supervisor import Sandbox
-from tests.sandbox.running import activity, function, run, text
+from tests.sandbox.running import activity, function, run, run_activity, text
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -219,7 +219,7 @@ async def test_time_limit(sandbox, body):
 async def test_lines_arrive_while_it_runs_and_cancelling_stops_it(sandbox):
     logged = asyncio.Event()
     job = activity("console.log('spinning'); for (;;);")
-    attempt = asyncio.create_task(sandbox.run_activity(job, lambda _: logged.set()))
+    attempt = asyncio.create_task(run_activity(sandbox, job, lambda _: logged.set()))
     await logged.wait()
     attempt.cancel()
     with pytest.raises(asyncio.CancelledError):

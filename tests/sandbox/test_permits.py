@@ -46,7 +46,7 @@ async def test_only_an_expired_permit_is_renewed_and_a_refusal_keeps_even_the_mo
 
 def test_a_node_tells_its_own_worker_of_a_cancellation_without_waiting_for_a_lease(tmp_path, monkeypatch):
     """On the embedded log, that is all that a permit goes by."""
-    monkeypatch.setattr(attempt, "_SHORT_ATTEMPT_S", 3600)
+    monkeypatch.setattr(attempt, "_FIRST_LOCAL_RENEWAL_S", 3600)
     monkeypatch.setattr(leases, "_SWEEP_S", 3600)
     app, began = App(), threading.Event()
     work = app.activity("t:p/work.do", "export default () => 'done'")

@@ -23,6 +23,7 @@ from tests.sandbox.running import (
     drive,
     new_id,
     run,
+    run_activity,
     run_until_settled,
     sandbox_processes,
     text,
@@ -53,7 +54,7 @@ async def until(condition):
 async def spinning(sandbox, job):
     """Starts an activity, and returns once it has logged a line."""
     logged = asyncio.Event()
-    attempt = asyncio.create_task(sandbox.run_activity(job, lambda _: logged.set()))
+    attempt = asyncio.create_task(run_activity(sandbox, job, lambda _: logged.set()))
     await logged.wait()
     return attempt
 
@@ -280,12 +281,12 @@ async def test_more_deployments_than_a_process_keeps(sandbox):
 SERVER = """
 import asyncio, sys
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
-from tests.sandbox.running import activity
+from tests.sandbox.running import activity, run_activity
 
 async def main():
     async with Sandbox() as sandbox:
         report = lambda _: print(any("mini_racer" in name for name in sys.modules), flush=True)
-        await sandbox.run_activity(activity("console.log();" + sys.argv[1]), report)
+        await run_activity(sandbox, activity("console.log();" + sys.argv[1]), report)
 
 asyncio.run(main())
 """

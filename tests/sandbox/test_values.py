@@ -11,7 +11,7 @@ from tekhen.formats.history import ChildRequest
 from tekhen.formats.values import Ok
 from tekhen.sandbox.supervisor import Sandbox
 from tests.sandbox.hosts import CAUGHT, ScriptedHost, hosted, value_of, webhook
-from tests.sandbox.running import ECHO, activity, run, text, workflow
+from tests.sandbox.running import ECHO, activity, run, run_activity, text, workflow
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -54,7 +54,7 @@ async def test_a_result_names_what_it_held_and_where(sandbox, make_job, value, k
 async def test_a_permanent_case_is_not_retried_for_its_payload(sandbox):
     err = "variant { permanent-refusal(string), busy(string) }"
     permanent, busy = [
-        await sandbox.run_activity(activity(f"throw {{ {case}: new Error() }}", err=err), lambda _: None)
+        await run_activity(sandbox, activity(f"throw {{ {case}: new Error() }}", err=err), lambda _: None)
         for case in ("permanent_refusal", "busy")
     ]
     assert isinstance(permanent, Returned) and "got an Error" in permanent.result.reason

@@ -11,6 +11,7 @@ from tekhen.formats.events import Interrupted
 from tekhen.formats.tables import ENTRIES, RESPONSES
 from tekhen.formats.values import Failure, LogLine, Ok
 from tekhen.sandbox.jobs import Yield
+from tekhen.sandbox.workflow_lane import WorkflowLane
 from tests.simulation.programs import VERSIONS, Program
 
 _FILLED_BY_FOLD = {history.DelayRequest: {"expires_us": 0}, history.StubAnswer: {"refusal": None}}
@@ -105,7 +106,7 @@ class Lane:
             yield
         return self._consume(join_set)
 
-    def poll(self, join_set):
+    def try_join(self, join_set):
         outcome = "found" if self._responses[join_set] else "pending"
         if self._recorded:
             outcome = getattr(self._recorded[0], "outcome", outcome)
@@ -135,18 +136,29 @@ class FakeSandbox:
     def __init__(self, weather):
         self._weather = weather
 
-    def start_workflow(self, job):
-        return _SlowLane(job, self._weather)
+    def start_workflow(self, job, on_news=lambda: None):
+        return _SlowLane(job, self._weather, on_news)
 
 
 class _SlowLane(Lane):
-    def __init__(self, job, weather):
+    def __init__(self, job, weather, on_news):
+        self._weather, self._on_news = weather, on_news
+        self._outcome = None
         super().__init__(job)
-        self._weather = weather
 
-    async def next_yield(self):
-        await asyncio.sleep(self._weather.delay_s())
-        return Interrupted("its process died") if self._weather.strikes(0.01) else self.run()
+    def resume(self, responses, stub_answer):
+        super().resume(responses, stub_answer)
+        self._running = asyncio.get_running_loop().call_later(self._weather.delay_s(), self._yield)
+
+    def _yield(self):
+        self._outcome = Interrupted("its process died") if self._weather.strikes(0.01) else self.run()
+        self._on_news()
+
+    def poll(self):
+        outcome, self._outcome = self._outcome, None
+        return outcome
+
+    next_yield = WorkflowLane.next_yield
 
     def evict(self):
-        pass
+        self._running.cancel()

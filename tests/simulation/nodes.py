@@ -5,6 +5,7 @@ import contextvars
 import json
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from msgspec import msgpack
 
@@ -16,9 +17,10 @@ from tekhen.log.clock import Clock
 from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.log.local_offers import LocalOffers
 from tekhen.processor.service import Processor
-from tekhen.processor.workflows.lane_pool import Workflows
+from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.errors import Moved, Unavailable
 from tekhen.registry.registry import Registry
+from tekhen.worker.activities import run_as_task
 from tekhen.worker.attempt import _RENEW_PERMIT_WITHIN_S
 from tekhen.worker.service import Worker
 from tekhen.worker.slots import Slots
@@ -29,7 +31,6 @@ from tests.simulation.promises import SOUND, Violation
 
 LOG_FOLDER = Path("log")
 CURRENT = contextvars.ContextVar("node", default=None)
-_WAITED_UNTIL_S = contextvars.ContextVar("when this attempt's turn came", default=0)
 
 
 def _now_s():
@@ -39,12 +40,15 @@ def _now_s():
 class _WatchedSlots(Slots):
     def __init__(self, *, v8):
         super().__init__(v8=v8, process=None)
+        self.waited_until_s = {}  # by activity
 
-    async def _take_turn(self, turns):
-        waits, has_turn = turns.locked(), await super()._take_turn(turns)
-        if waits:
-            _WAITED_UNTIL_S.set(_now_s())
-        return has_turn
+    def request_turn(self, slot, on_turn):
+        def note_turn():
+            self.waited_until_s[slot.offer.id] = _now_s()
+            on_turn()
+
+        self.waited_until_s.pop(slot.offer.id, None)
+        return super().request_turn(slot, note_turn)
 
 
 class Node:
@@ -74,18 +78,20 @@ class Node:
         self._log = log = self._open_log()
         self.registry = Registry(Path("control"), log, Options())
         lanes, keep_parked = chance.choice([2, 100]), chance.random() < 0.8
-        self._workflows = Workflows(
+        lane_pool = LanePool(
             FakeSandbox(self.world.weather), self.registry, self.name, lanes=lanes, keep_parked=keep_parked
         )
         self.processor = Processor(
-            Path(), log, self.registry, self._workflows, self.world.cron_value_limit, self.world.max_backlog
+            Path(), log, self.registry, lane_pool, self.world.cron_value_limit, self.world.max_backlog
         )
         self.router = Router(self.partitions, self, self, self.processor)
-        slots = _WatchedSlots(v8=chance.choice([1, 16]))
-        self._worker = Worker(self, self.registry, log, self.router, self.name, slots=slots)
-        self.processor.observer.on_cancelling = self._worker.stop_attempt
-        if chance.random() < 0.5:
-            self._workflows.start_early = self._worker.start_early
+        self._slots = _WatchedSlots(v8=chance.choice([1, 16]))
+        # Otherwise it is as if the worker were a node of its own.
+        self._is_worker_local = self.world.is_embedded or chance.random() < 0.5
+        local = self.processor if self._is_worker_local else None
+        self._worker = Worker(
+            self, self.registry, log, self.router, self.name, slots=self._slots, local_owners=local
+        )
 
     def _open_log(self):
         return self
@@ -99,9 +105,9 @@ class Node:
     async def _live(self):
         try:
             async with asyncio.TaskGroup() as tasks:
-                for service in (self._log, self.registry, self._workflows, self._worker):
+                for service in (self._log, self.registry, self._worker):
                     tasks.create_task(service.serve())
-                await self.processor.serve(self.router)
+                await self.processor.serve(self.router, self._worker if self._is_worker_local else None)
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
@@ -168,11 +174,15 @@ class Node:
             raise Moved("the answer was lost", maybe_appended=True)
         return answer
 
-    async def run(self, activity_id, attempt, permit, on_lines, traces):
+    def start(self, activity_id, attempt, *, permit, tasks, on_lines, traces, on_end):
         if not self.is_dead:
             # An answer from another node is out of date by the time that it took, which is bounded.
             on_its_way_s = 0 if self.world.is_embedded else _RENEW_PERMIT_WITHIN_S
-            self.world.oracle.check_attempt(activity_id, max(_WAITED_UNTIL_S.get(), _now_s() - on_its_way_s))
+            turn_s = 0 if self._is_worker_local else self._slots.waited_until_s.get(activity_id, 0)
+            self.world.oracle.check_attempt(activity_id, max(turn_s, _now_s() - on_its_way_s))
+        return run_as_task(tasks, self._run(attempt, on_lines), on_end)
+
+    async def _run(self, attempt, on_lines):
         (number,) = json.loads(attempt.params)
         if attempt.params == POISON and not self.is_dead:
             asyncio.get_running_loop().call_soon(self.world.restart, self, context=contextvars.Context())
@@ -217,25 +227,48 @@ class _Link:
             raise Unavailable("the acknowledgement was lost")
         return offset
 
-    append_ahead = append
+    def append_ahead(self, payload, on_done):
+        async def append():
+            try:
+                await self.append(payload)
+            except Unavailable as error:
+                on_done(error)
+            else:
+                on_done(None)
 
-    async def settle(self, end):
-        pass
+        self._node.spawn(append())
 
-    confirm = settle
-
-    def is_confirmed(self, end):
+    def is_durable(self, end):
         return True
 
-    async def read(self, offset):
-        while True:
-            while offset >= len(self._stream.records):
-                self._stream.grown.clear()
-                await self._stream.grown.wait()
-            await self._node.cross_network()
-            records = self._stream.records[offset : offset + self._node.world.chance.choice([1, 5, 1000])]
-            offset += len(records)
-            yield records
+    async def wait_durable(self, end):
+        pass
+
+    is_confirmed, confirm = is_durable, wait_durable
+
+    def request_sync(self):
+        pass
+
+    def subscribe(self, offset, wake):
+        arrived = []
+
+        async def fetch(offset):
+            while True:
+                while offset >= len(self._stream.records):
+                    self._stream.grown.clear()
+                    await self._stream.grown.wait()
+                await self._node.cross_network()
+                records = self._stream.records[offset : offset + self._node.world.chance.choice([1, 5, 1000])]
+                offset += len(records)
+                arrived.extend(records)
+                wake()
+
+        def take():
+            records = arrived.copy()
+            arrived.clear()
+            return records
+
+        return SimpleNamespace(take=take, close=self._node.spawn(fetch(offset)).cancel)
 
     async def end(self):
         await self._node.cross_network()

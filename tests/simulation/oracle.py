@@ -81,7 +81,7 @@ class Oracle:
             self.crons.accepted(partition, event, self._latest_us[partition] // 1000)
             self._follow_clock(partition, event, record.time_ms * 1000)
         store.commit(state, record)
-        store.rocks.flush()
+        store.flush()
         self._digests[partition][record.offset + 1] = store.rocks.memory.digest
         return event, verdict
 

@@ -101,7 +101,7 @@ class Program:
             self._submit(join_set)
         if self._chance.random() < 0.3:
             yield from self._call()
-            self._see(self._lane.poll(join_set))
+            self._see(self._lane.try_join(join_set))
         self._see((yield from self._lane.join(join_set)))
         if self._chance.random() < 0.5:  # Otherwise the workflow's end closes it.
             yield from self._lane.close(join_set)

@@ -14,9 +14,9 @@ from tekhen.formats.fold import (
     operator_actions,
     stubs,
 )
-from tekhen.processor import owner
+from tekhen.processor import owner, proposals, responder
 from tekhen.store import cache, indexes
-from tekhen.worker import service
+from tekhen.worker import attempt
 from tests.simulation import promises
 from tests.simulation.world import World
 
@@ -49,10 +49,10 @@ PLANTED = {
         'execution.kind != "activity"',
         {promises.CANCELLED},
     ),
-    "a start is believed however late its answer comes": (
-        service.Worker._run,
-        "is_late or self._slots.must_wait(slot)",
-        "self._slots.must_wait(slot)",
+    "a start is believed however long ago it was accepted": (
+        attempt.AttemptRun._check,
+        "time.monotonic() <= self.expires_s",
+        "True",
         {promises.CANCELLED},
     ),
     "an answer does not wait for its stub": (
@@ -82,7 +82,7 @@ PLANTED = {
     ),
     "a new owner forgets the requests that are out": (
         owner.Owner._take_charge,
-        "self._store.unanswered_requests()",
+        "store.unanswered_requests()",
         "()",
         {promises.LIVE},
     ),
@@ -93,19 +93,19 @@ PLANTED = {
         {promises.AGREED},
     ),
     "a verdict does not wait for the sync": (
-        owner.Owner.propose,
-        "await self._store.cache.settle()",
-        "pass",
+        proposals.Proposals.release_durable,
+        "self._stream.is_durable(self._until_durable[0][0])",
+        "True",
         {promises.ONCE, promises.CANCELLED, promises.FINAL},
     ),
     "a read does not wait for the sync": (
-        owner.Owner.ask,
-        "await self._store.cache.settle()",
-        "pass",
+        responder.Responder.ask,
+        "not cache.stream.is_durable(cache.next_offset)",
+        "False",
         {promises.DURABLE},
     ),
     "state is stored ahead of the sync": (
-        cache.FoldCache.unfolded,
+        cache.FoldCache.may_flush.fget,
         "self.stream.is_confirmed(self.next_offset)",
         "True",
         {promises.DURABLE},
@@ -147,7 +147,7 @@ def test_a_seed_always_tells_the_same_story():
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     function, right, wrong, expected = PLANTED[bug]
-    source = textwrap.dedent(inspect.getsource(function))
+    source = textwrap.dedent(inspect.getsource(function)).removeprefix("@property\n")
     assert source.count(right) == 1
     planted = {}
     exec(source.replace(right, wrong), function.__globals__, planted)

@@ -16,7 +16,7 @@ BOUNDS = st.none() | KEYS.filter(lambda key: key.startswith(b"b"))
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(WRITES, WRITES, st.lists(st.tuples(BOUNDS, BOUNDS, st.booleans()), min_size=5))
-def test_a_scan_is_the_same_whether_or_not_the_buffer_may_be_flushed(stored, buffered, scans):
+def test_a_scan_is_the_same_whether_or_not_the_buffer_is_flushed(stored, buffered, scans):
     def scan_all():
         return [
             list(rocks.scan(b"b", start, backwards=backwards, below=None if backwards else below))
@@ -26,8 +26,7 @@ def test_a_scan_is_the_same_whether_or_not_the_buffer_may_be_flushed(stored, buf
     with TemporaryDirectory() as folder, closing(BufferedRocks(Path(folder))) as rocks:
         rocks.write(stored.items())
         rocks.flush()
-        rocks.may_flush = lambda: False
         rocks.write(buffered.items())
         merged = scan_all()
-        rocks.may_flush = lambda: True
+        rocks.flush()
         assert merged == scan_all()

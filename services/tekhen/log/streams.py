@@ -1,6 +1,8 @@
 """What the services need from a log, whichever one it is."""
 
-from collections.abc import AsyncGenerator, Awaitable, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import closing
 from typing import NamedTuple, Protocol
 
 from tekhen.formats.outputs import OutputTopic
@@ -14,6 +16,13 @@ class Record(NamedTuple):
     payload: bytes
 
 
+class Subscription(Protocol):
+    def take(self) -> list[Record]:
+        """The next records, or none. It never waits, and wakes the subscriber again if there are more."""
+
+    def close(self) -> None: ...
+
+
 class Stream(Protocol):
     """One ordered, durable sequence of records, with offsets that count from 0 without gaps."""
 
@@ -22,26 +31,43 @@ class Stream(Protocol):
     def append(self, payload: bytes) -> Awaitable[int]:
         """Resolves to the record's offset when it is durable."""
 
-    def append_ahead(self, payload: bytes) -> Awaitable[object]:
+    def append_ahead(self, payload: bytes, on_done: Callable[[Exception | None], None]) -> None:
         """As `append`, but a log that no other node uses may give the record to readers before it is durable.
 
-        Until `settle`, nothing that follows from it may leave the process, except as a later record.
+        Until it is, nothing that follows from it may leave the process, except as a later record. Records
+        that are appended without a wait in between keep their order, unless one fails.
         """
 
-    async def settle(self, end: int) -> None:
-        """Returns once the records below `end`, which have been read, are durable."""
+    def subscribe(self, offset: int, wake: Callable[[], None]) -> Subscription:
+        """`wake` is called when there are records to take, and when more have become durable."""
 
-    async def confirm(self, end: int) -> None:
-        """As `settle`, and every later reader is then sure to get those records as they were read here."""
+    def is_durable(self, end: int) -> bool:
+        """Whether the records below `end`, which have been read, are."""
+
+    def request_sync(self) -> None:
+        """Says that somebody waits for the records read so far to become durable."""
+
+    async def wait_durable(self, end: int) -> None: ...
 
     def is_confirmed(self, end: int) -> bool:
-        """Whether `confirm` would return at once."""
+        """Whether they are durable, and every later reader is sure to get them as they were read here."""
 
-    def read(self, offset: int) -> AsyncGenerator[list[Record]]:
-        """Batches of records from `offset` on, without end."""
+    async def confirm(self, end: int) -> None:
+        """Waits until `is_confirmed`."""
 
     async def end(self) -> int:
         """The offset after the last durable record."""
+
+
+async def read(stream: Stream, offset: int) -> AsyncGenerator[list[Record]]:
+    """Batches of records from `offset` on, without end."""
+    has_records = asyncio.Event()
+    with closing(stream.subscribe(offset, has_records.set)) as subscription:
+        while True:
+            await has_records.wait()
+            has_records.clear()
+            if records := subscription.take():
+                yield records
 
 
 class Outlet(Protocol):

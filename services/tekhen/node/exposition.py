@@ -101,10 +101,10 @@ def _partitions(
     in_charge: dict[Labels, int] = {}
     lag: dict[Labels, int] = {}
     for number, owner in processor.owned.items():
-        in_charge[number,] = owner.in_charge.is_set()
+        in_charge[number,] = owner.responder.is_in_charge
         if number in inbox_ends:
             lag[number,] = max(0, inbox_ends[number] - owner.store.cache.next_offset)
-        if not owner.in_charge.is_set():
+        if not owner.responder.is_in_charge:
             continue  # Its state is that of the past.
         for group, size in owner.store.indexes.sizes.items():
             if group.state in _UNFINISHED:

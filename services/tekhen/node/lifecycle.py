@@ -22,7 +22,7 @@ from tekhen.node.webhook_listeners import WebhookListeners
 from tekhen.outbound import Outbound
 from tekhen.processor.owner import Owner
 from tekhen.processor.service import Processor
-from tekhen.processor.workflows.lane_pool import Workflows
+from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.deployer import Deployer
 from tekhen.registry.registry import Registry
@@ -86,27 +86,26 @@ class Node:
         processor = worker = None
         if "processor" in self._roles:
             keep_parked = not settings.workflows.replay_every_step
-            workflows = Workflows(
+            lanes = LanePool(
                 sandbox, registry, self._executor_id, lanes=cells.workflows.v8.slots, keep_parked=keep_parked
             )
-            await services.start(workflows.serve())
             cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
-            processor = Processor(folder.state, log, registry, workflows, cron_value_limit, cells.max_backlog)
+            processor = Processor(folder.state, log, registry, lanes, cron_value_limit, cells.max_backlog)
             self.owned = processor.owned
         owners = await backend.connect(processor)
         callbacks = hooks.callbacks(folder, owners)
         outbound = await services.enter_async_context(Outbound())
-        if processor is not None:
-            await services.start(processor.serve(owners))
         if "worker" in self._roles:
-            await backend.receive_offers()
             slots = Slots(v8=cells.activities.v8.slots, process=cells.activities.process.slots)
             activities = Activities(sandbox, registry, outbound, callbacks, config.stand_ins)
-            worker = Worker(activities, registry, log, owners, self._executor_id, slots=slots)
+            worker = Worker(
+                activities, registry, log, owners, self._executor_id, slots=slots, local_owners=processor
+            )
+        if processor is not None:
+            await services.start(processor.serve(owners, worker))
+        if worker is not None:
+            await backend.receive_offers()
             await services.start(worker.serve())
-            if processor is not None:
-                workflows.start_early = worker.start_early
-                processor.observer.on_cancelling = worker.stop_attempt
 
         def why_unready() -> str | None:
             if self.stopping.is_set():

@@ -1,16 +1,16 @@
-"""Counts and logs what happens on this node's partitions, and tells its worker of cancellations.
+"""Counts and logs what happens on this node's partitions.
 
 It is told only of what is folded while the node is in charge, so catching up repeats no count and no line.
 """
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
 
 from tekhen.formats.events import Event, UpgradeTried, Verdict, VerdictCode
 from tekhen.formats.rows import Execution
 from tekhen.formats.values import Failure
 from tekhen.processor.histogram import Histogram
+from tekhen.processor.replica import Batch
 from tekhen.store import reads
 from tekhen.store.partition import Committed, PartitionStore
 
@@ -37,10 +37,14 @@ class Observer:
         self.activity_waits = Histogram()  # from being due to being started
         self.lapsed_leases = 0
         self.failed_upgrades = 0
-        self.on_cancelling: Callable[[str], None] = lambda _run_id: None  # of an attempt that is locked
         self._is_verbose = logger.isEnabledFor(logging.DEBUG)
 
-    def folded(self, event: Event, verdict: Verdict) -> None:
+    def folded(self, store: PartitionStore, batch: Batch) -> None:
+        for envelope, verdict in batch.verdicts:
+            self._count_event(envelope.event, verdict)
+        self._count_executions(store, batch.changes)
+
+    def _count_event(self, event: Event, verdict: Verdict) -> None:
         self.events[type(event), verdict.code] += 1
         if type(event) is UpgradeTried and event.failure and verdict.code is VerdictCode.ACCEPTED:
             self.failed_upgrades += 1
@@ -56,7 +60,7 @@ class Observer:
         message = "the lease of %s has lapsed, as the node that ran it went silent"
         logger.warning(message, execution_id, extra={"execution_id": execution_id})
 
-    def committed(self, store: PartitionStore, committed: Committed) -> None:
+    def _count_executions(self, store: PartitionStore, committed: Committed) -> None:
         for before, row in zip(committed.earlier, committed.executions, strict=True):
             counts = self.functions.get(row.ffqn) or self._new_counts(row.ffqn)
             if before is None:
@@ -65,8 +69,6 @@ class Observer:
                 continue
             if row.kind == "activity":
                 counts.failed_attempts += row.failures - (before.failures if before else 0)
-                if row.cancelling and row.run is not None:
-                    self.on_cancelling(row.run.run_id)
                 if row.phase == "locked" and (before is None or before.run != row.run):
                     self.activity_waits.add(max(0, committed.time_ms / 1e3 - row.scheduled_us / 1e6))
             if row.phase == "finished":
@@ -83,7 +85,7 @@ class Observer:
 
 
 def _log_failure(store: PartitionStore, execution: Execution) -> None:
-    failure = reads.snapshot(store, execution).result
+    failure = reads.execution_view(store, execution).result
     if isinstance(failure, Failure) and execution.kind != "webhook":  # Its gateway has said so.
         cause = f"{failure.kind}: {failure.reason[:_REASON_CHARS]}" if failure.reason else failure.kind
         fields = {"execution_id": execution.id, "ffqn": execution.ffqn}

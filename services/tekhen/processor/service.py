@@ -6,12 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 from tekhen.formats import ids, limits
-from tekhen.formats.events import TreeEvent, Verdict
+from tekhen.formats.events import AttemptStarted, TreeEvent, Verdict
 from tekhen.log.streams import Log
 from tekhen.processor.observer import Observer
-from tekhen.processor.owner import Owner
-from tekhen.processor.workflows.lane_pool import LaneUse, Workflows
+from tekhen.processor.owner import Owner, Shared
+from tekhen.processor.responder import Responder
+from tekhen.processor.workflows.lane_pool import LanePool, LaneUse
 from tekhen.protocol.errors import Moved
+from tekhen.protocol.local import LocalWorker, OnOutcome
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, Query
 from tekhen.registry.registry import Registry
@@ -28,26 +30,22 @@ class Processor:
         folder: Path,
         log: Log,
         registry: Registry,
-        workflows: Workflows,
+        lanes: LanePool,
         cron_value_limit: int | None,
         max_backlog: int = limits.DEFAULT_BACKLOG,
     ) -> None:
-        """`cron_value_limit` is that of the executions which crons start. With None, no cron fires."""
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
         self.observer = Observer()
         self._folder = folder
         self._log = log
-        self._registry = registry
-        self._workflows = workflows
-        self._cron_value_limit = cron_value_limit
-        self._max_backlog = max_backlog
+        self._shared = Shared(log, registry, lanes, self.observer, cron_value_limit, max_backlog)
         self._assigned: frozenset[int] | None = None
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
 
     def lane_use(self) -> LaneUse:
-        return self._workflows.lane_use()
+        return self._shared.lanes.lane_use()
 
     def assign(self, partitions: frozenset[int]) -> None:
         """Partitions that stay are not disturbed."""
@@ -70,7 +68,7 @@ class Processor:
                 if self._folder_of(number).exists():
                     tasks.create_task(verify(number))
 
-    async def serve(self, owners: Owners) -> None:
+    async def serve(self, owners: Owners, worker: LocalWorker | None) -> None:
         """Requests to other partitions go through `owners`."""
         running: dict[int, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
@@ -83,25 +81,14 @@ class Processor:
                         task.cancel()
                     await asyncio.wait(lost)
                 for number in assigned - running.keys():
-                    running[number] = tasks.create_task(self._own(number, owners))
+                    running[number] = tasks.create_task(self._own(number, owners, worker))
                 await asyncio.sleep(0)
                 if not self._reassigned.is_set():
                     self._settled.set()
 
-    async def _own(self, number: int, owners: Owners) -> None:
+    async def _own(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
         with closing(self._open(number)) as store:
-            cron_limit, observer = self._cron_value_limit, self.observer
-            owner = Owner(
-                store,
-                self._registry,
-                self._workflows,
-                self._log,
-                owners,
-                cron_limit,
-                observer,
-                self._max_backlog,
-            )
-            self.owned[number] = owner
+            owner = self.owned[number] = Owner(store, self._shared, owners, worker)
             try:
                 await owner.serve()
             finally:
@@ -120,7 +107,9 @@ class Processor:
         if self._assigned is None:
             return "it has not joined its consumer group yet"
         behind = [
-            n for n in sorted(self._assigned) if n not in self.owned or not self.owned[n].in_charge.is_set()
+            n
+            for n in sorted(self._assigned)
+            if n not in self.owned or not self.owned[n].responder.is_in_charge
         ]
         return f"it is catching up with partitions {', '.join(map(str, behind))}" if behind else None
 
@@ -128,16 +117,23 @@ class Processor:
         while self.why_unready():
             await self._settled.wait()
             for owner in list(self.owned.values()):
-                await owner.in_charge.wait()
+                await owner.responder.has_caught_up_or_left.wait()
             await asyncio.sleep(0)
 
-    def _owner(self, partition: int) -> Owner:
+    def _responder(self, partition: int) -> Responder:
         if partition not in self.owned:
             raise Moved(f"partition {partition} is between owners", maybe_appended=False)
-        return self.owned[partition]
+        return self.owned[partition].responder
 
     async def propose(self, event: TreeEvent) -> Verdict:
-        return await self._owner(ids.partition_of(event.id, self.partitions)).propose(event)
+        return await self._responder(ids.partition_of(event.id, self.partitions)).propose(event)
+
+    def propose_start(self, start: AttemptStarted, on_outcome: OnOutcome) -> bool:
+        owner = self.owned.get(ids.partition_of(start.id, self.partitions))
+        if owner is None or not owner.responder.is_in_charge:
+            return False
+        owner.responder.propose_now(start, on_outcome)
+        return True
 
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
-        return await self._owner(partition).ask(query)
+        return await self._responder(partition).ask(query)

@@ -164,6 +164,13 @@ class Registry:
     async def active(self) -> Deployment | None:
         return None if self.active_id is None else await self.load(self.active_id)
 
+    def loaded(self, deployment_id: str) -> Deployment | None:
+        """None if it takes `load`."""
+        return self._loaded.get(deployment_id)
+
+    def require_loaded(self, deployment_id: str) -> Deployment:
+        return self._loaded[deployment_id]
+
     @property
     def loaded_active(self) -> Deployment | None:
         """None also for a moment after an activation."""

@@ -9,6 +9,7 @@ from tekhen.formats.events import Crashed, Ending, Interrupted, Returned, TimedO
 from tekhen.formats.values import Failure, LogLine
 from tekhen.sandbox import messages
 from tekhen.sandbox.jobs import (
+    STOPPED,
     ActivityJob,
     HandlerFailed,
     Host,
@@ -23,6 +24,7 @@ from tekhen.sandbox.placement import Assignment, Placement
 from tekhen.sandbox.process import Process
 from tekhen.sandbox.programs import Programs, Provision
 from tekhen.sandbox.workflow_lane import OUT_OF_MEMORY, load_failure
+from tekhen.scheduling.deadlines import Deadlines
 
 WebhookEnding = HttpResponse | HandlerFailed | Crashed | Interrupted
 
@@ -31,7 +33,7 @@ _CALLBACK_CALLS = frozenset({"callback_url", "execution_id_for", "fulfil"})
 _WEBHOOK_CALLS = frozenset({"call", "schedule", "generate_id", "get", "try_get", "get_status"})
 
 
-class _NoHost:
+class NoHost:
     async def fetch(self, request: HttpRequest) -> HttpResponse:
         raise HostError("denied", "ErrorCode::HttpRequestDenied")
 
@@ -42,26 +44,30 @@ class _NoHost:
 class _Attempt(Generic[_Ending]):
     _allowed_calls: ClassVar[frozenset[str]]
 
-    def __init__(self, identity: str, host: Host, on_lines: Callable[[list[LogLine]], None]) -> None:
+    def __init__(
+        self,
+        identity: str,
+        host: Host,
+        placement: Placement,
+        on_lines: Callable[[list[LogLine]], None],
+        on_end: Callable[[_Ending | Crashed | Interrupted | BaseException], None],
+    ) -> None:
+        """`on_end` is called once none of the code can run any more. An exception is the host's."""
         self._host = host
+        self._placement = placement
         self._on_lines = on_lines
-        self._assignment = Assignment(self, identity)
-        self._ending: asyncio.Future[_Ending | Crashed | Interrupted] = asyncio.Future()
+        self._on_end: Callable[[_Ending | Crashed | Interrupted | BaseException], None] | None = on_end
+        self._assignment = Assignment(self, identity, on_left=self._report_end)
+        self._ending: _Ending | Crashed | Interrupted | BaseException | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._fetches: dict[int, asyncio.Task[None]] = {}
 
-    async def _run(
-        self, placement: Placement, provision: Provision, start: messages.Start
-    ) -> _Ending | Crashed | Interrupted:
-        self._placement, self._provision, self._start = placement, provision, start
-        placement.admit(self._assignment)
-        try:
-            return await self._ending
-        finally:
-            placement.stop(self._assignment)
-            for task in self._tasks:
-                task.cancel()
-            await self._wait_until_stopped()
+    def _admit(self, provision: Provision, start: messages.Start) -> None:
+        self._provision, self._start = provision, start
+        self._placement.admit(self._assignment)
+
+    def stop(self) -> None:
+        self._end(STOPPED)
 
     def begin(self, process: Process) -> None:
         process.provide(*self._provision)
@@ -73,8 +79,8 @@ class _Attempt(Generic[_Ending]):
                 try:
                     self._on_lines([report.line])
                 except Exception as error:
-                    self._raise(error)
-            case _ if self._ending.done():
+                    self._end(error)
+            case _ if self._ending is not None:
                 pass
             case messages.FetchWanted():
                 self._fetches[report.fetch] = self._spawn(self._fetch(report))
@@ -115,42 +121,34 @@ class _Attempt(Generic[_Ending]):
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
         if not task.cancelled() and (error := task.exception()):
-            self._raise(error)
+            self._end(error)
+        self._report_end()
 
-    def _raise(self, error: BaseException) -> None:
-        """The error belongs to this attempt's caller, not to the pipe that all attempts share."""
-        if not self._ending.done():
-            self._ending.set_exception(error)
+    def _end(self, ending: _Ending | Crashed | Interrupted | BaseException) -> None:
+        """An error belongs to this attempt's caller, not to the pipe that all attempts share."""
+        if self._ending is None:
+            self._ending = ending
+            self._placement.stop(self._assignment)
+            for task in self._tasks:
+                task.cancel()
+            self._report_end()
 
-    def _end(self, ending: _Ending | Crashed | Interrupted) -> None:
-        if not self._ending.done():
-            self._ending.set_result(ending)
-
-    async def _wait_until_stopped(self) -> None:
-        cancellation = None
-        while self._tasks or not self._assignment.left.is_set():
-            try:
-                await (asyncio.wait(self._tasks) if self._tasks else self._assignment.left.wait())
-            except asyncio.CancelledError as error:
-                cancellation = error
-        if cancellation is not None:
-            raise cancellation
+    def _report_end(self) -> None:
+        if self._on_end and self._ending is not None and self._assignment.left.is_set() and not self._tasks:
+            on_end, self._on_end = self._on_end, None
+            on_end(self._ending)
 
 
 class ActivityAttempt(_Attempt[Ending]):
     _allowed_calls = _CALLBACK_CALLS
 
-    def __init__(self, job: ActivityJob, on_lines: Callable[[list[LogLine]], None]) -> None:
-        super().__init__(job.execution_id, job.host or _NoHost(), on_lines)
-        self._job = job
-        self._time_limit: asyncio.TimerHandle | None = None
-
-    async def run(self, programs: Programs, placement: Placement) -> Ending:
-        job = self._job
+    def start(self, job: ActivityJob, programs: Programs, time_limits: Deadlines) -> None:
+        self._job, self._time_limits = job, time_limits
         try:
             catalog, program = programs.get(job.deployment, job.ffqn)
         except LinkError as error:
-            return Returned(load_failure(error))
+            self._end(Returned(load_failure(error)))
+            return
         start = messages.StartActivity(
             run=self._assignment.number,
             deployment=catalog.deployment,
@@ -161,19 +159,21 @@ class ActivityAttempt(_Attempt[Ending]):
             time_limit_ms=job.time_limit_ms,
             begin_by_s=job.permit.expires_s if job.permit else math.inf,
         )
-        try:
-            return await self._run(placement, (catalog, program), start)
-        finally:
-            if self._time_limit is not None:
-                self._time_limit.cancel()
+        self._admit((catalog, program), start)
+
+    def _time_out(self) -> None:
+        self._end(TimedOut())
+
+    def _end(self, ending: Ending | BaseException) -> None:
+        self._time_limits.cancel(self._time_out)
+        super()._end(ending)
 
     def receive(self, report: messages.Report) -> None:
         match report:
-            case messages.Delayed() if self._job.permit and not self._ending.done():
+            case messages.Delayed() if self._job.permit and self._ending is None:
                 self._spawn(self._renew(self._job.permit))
-            case messages.Running() if self._time_limit is None and not self._ending.done():
-                loop = asyncio.get_running_loop()
-                self._time_limit = loop.call_later(self._job.time_limit_ms / 1000, self._end, TimedOut())
+            case messages.Running() if self._ending is None:  # Only the first counts, as the earliest.
+                self._time_limits.call_within(self._job.time_limit_ms / 1000, self._time_out)
             case messages.Ended(result=Failure() as failure, is_retryable=True):
                 self._end(Crashed(failure))
             case messages.Ended():
@@ -191,16 +191,13 @@ class ActivityAttempt(_Attempt[Ending]):
 class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):
     _allowed_calls = _CALLBACK_CALLS | _WEBHOOK_CALLS
 
-    def __init__(self, job: WebhookJob, on_lines: Callable[[list[LogLine]], None]) -> None:
-        super().__init__(job.name, job.host, on_lines)
+    def start(self, job: WebhookJob, programs: Programs) -> None:
         self._job = job
-
-    async def run(self, programs: Programs, placement: Placement) -> WebhookEnding:
-        job = self._job
         try:
             catalog, program = programs.get_webhook(job.deployment, job.name)
         except LinkError as error:
-            return _handler_failed(load_failure(error))
+            self._end(_handler_failed(load_failure(error)))
+            return
         start = messages.StartWebhook(
             run=self._assignment.number,
             deployment=catalog.deployment,
@@ -210,7 +207,7 @@ class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):
             env=dict(job.env),
             execution_id=job.execution_id,
         )
-        return await self._run(placement, (catalog, program), start)
+        self._admit((catalog, program), start)
 
     def receive(self, report: messages.Report) -> None:
         match report:
@@ -218,7 +215,7 @@ class WebhookAttempt(_Attempt[HttpResponse | HandlerFailed]):
                 self._end(report.response)
             case messages.Ended(result=Failure() as failure):
                 self._end(_handler_failed(failure))
-            case messages.Running() | messages.Waiting() if not self._ending.done():
+            case messages.Running() | messages.Waiting() if self._ending is None:
                 self._job.on_running(isinstance(report, messages.Running))
             case _:
                 super().receive(report)

@@ -14,6 +14,7 @@ from tekhen.formats.versions import FORMAT, Format
 from tekhen.sandbox.http import HttpRequest, HttpResponse
 
 __all__ = [
+    "STOPPED",
     "ActivityJob",
     "HandlerFailed",
     "Host",
@@ -26,6 +27,8 @@ __all__ = [
     "WorkflowJob",
     "Yield",
 ]
+
+STOPPED = Interrupted("its worker stopped it")
 
 
 class HostError(Exception):

@@ -63,6 +63,7 @@ class Assignment:
     is_running: bool = False
     is_stopping: bool = False
     timer: asyncio.TimerHandle | None = None
+    on_left: Callable[[], None] = lambda: None
     left: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -245,3 +246,4 @@ class Placement:
             assignment.timer.cancel()
         assignment.process = None
         assignment.left.set()
+        assignment.on_left()

@@ -3,25 +3,29 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
-from typing import Self
+from typing import Self, TypeVar
 
 from tekhen.deployment.model import Deployment
 from tekhen.formats.events import Ending, Interrupted
 from tekhen.formats.values import LogLine
 from tekhen.sandbox import messages
-from tekhen.sandbox.attempts import ActivityAttempt, WebhookAttempt, WebhookEnding
+from tekhen.sandbox.attempts import ActivityAttempt, NoHost, WebhookAttempt, WebhookEnding
 from tekhen.sandbox.jobs import ActivityJob, WebhookJob, WorkflowJob
 from tekhen.sandbox.linking import LinkError
 from tekhen.sandbox.placement import Placement
 from tekhen.sandbox.programs import Programs
 from tekhen.sandbox.workflow_lane import SyntaxCheck, WorkflowLane
+from tekhen.scheduling.deadlines import Deadlines
 from tekhen.toml.mistakes import InvalidDeployment, Mistake
 
-__all__ = ["Sandbox", "SandboxUnavailable", "WebhookEnding", "WorkflowLane"]
+__all__ = ["Sandbox", "SandboxUnavailable", "Stop", "WebhookEnding", "WorkflowLane"]
 
 DEFAULT_MEMORY_BYTES = 256 << 20
 _CHECK_TRIES = 3
 _PLACED_MESSAGE = re.compile(r"(.+?):(\d+)(?::\d+)?: (.*)")
+
+Stop = Callable[[], object]
+_Ending = TypeVar("_Ending")
 
 
 class SandboxUnavailable(Exception):
@@ -42,6 +46,7 @@ class Sandbox:
         webhook_memory_bytes: int | None = DEFAULT_MEMORY_BYTES,
     ) -> None:
         self._programs = Programs()
+        self._time_limits = Deadlines()
         self._workflows = Placement("workflow", workflow_memory_bytes)
         self._activities = Placement("activity", activity_memory_bytes)
         self._webhooks = Placement("webhook", webhook_memory_bytes)
@@ -55,16 +60,28 @@ class Sandbox:
         """Runs that are still going end as `Interrupted`."""
         await asyncio.gather(self._workflows.close(), self._activities.close(), self._webhooks.close())
 
-    def start_workflow(self, job: WorkflowJob) -> WorkflowLane:
-        return WorkflowLane(job, self._programs, self._workflows)
+    def start_workflow(self, job: WorkflowJob, on_news: Callable[[], None] = lambda: None) -> WorkflowLane:
+        return WorkflowLane(job, self._programs, self._workflows, on_news)
 
-    async def run_activity(self, job: ActivityJob, on_lines: Callable[[list[LogLine]], None]) -> Ending:
-        """Cancelling this stops the code, and completes once the code has stopped."""
-        return await ActivityAttempt(job, on_lines).run(self._programs, self._activities)
+    def start_activity(
+        self,
+        job: ActivityJob,
+        on_lines: Callable[[list[LogLine]], None],
+        on_end: Callable[[Ending | BaseException], None],
+    ) -> Stop:
+        attempt = ActivityAttempt(job.execution_id, job.host or NoHost(), self._activities, on_lines, on_end)
+        attempt.start(job, self._programs, self._time_limits)
+        return attempt.stop
 
     async def run_webhook(self, job: WebhookJob, on_lines: Callable[[list[LogLine]], None]) -> WebhookEnding:
         """It has no time limit. Cancelling this stops the code, and completes once the code has stopped."""
-        return await WebhookAttempt(job, on_lines).run(self._programs, self._webhooks)
+
+        def start(on_end: Callable[[WebhookEnding | BaseException], None]) -> Stop:
+            attempt = WebhookAttempt(job.name, job.host, self._webhooks, on_lines, on_end)
+            attempt.start(job, self._programs)
+            return attempt.stop
+
+        return await until_stopped(start)
 
     async def check(self, deployment: Deployment) -> list[Mistake]:
         """Compiles every module without running it. Raises `SandboxUnavailable`."""
@@ -103,6 +120,22 @@ class Sandbox:
                 case Interrupted() as interrupted:
                     reason = interrupted.reason
         raise SandboxUnavailable(f"The JavaScript could not be checked: {reason}")
+
+
+async def until_stopped(start: Callable[[Callable[[_Ending | BaseException], None]], Stop]) -> _Ending:
+    """Waits for a run's end. If cancelled, it stops the run and still waits."""
+    ended: asyncio.Future[_Ending | BaseException] = asyncio.get_running_loop().create_future()
+    stop, cancellation = start(ended.set_result), None
+    while not ended.done():
+        try:
+            await asyncio.shield(ended)
+        except asyncio.CancelledError as error:
+            cancellation = error
+            stop()
+    ending = cancellation or ended.result()
+    if isinstance(ending, BaseException):
+        raise ending
+    return ending
 
 
 def _link_mistakes(entry: str, error: LinkError) -> Iterator[Mistake]:

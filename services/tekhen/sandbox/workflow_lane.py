@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import MsgspecError, json
 
@@ -19,6 +19,7 @@ from tekhen.sandbox.programs import Programs
 
 _CHUNK_BYTES = 1 << 20
 OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))
+_EVICTED = Interrupted("the workflow was evicted")
 
 _decode_commands = json.Decoder(tuple[Command, ...]).decode
 
@@ -43,17 +44,19 @@ def _chunk(records: Sequence[bytes], size: int | None = None) -> bytes:
 
 
 class WorkflowLane:
-    """One stay of a workflow in a lane: it alternates between yielding and being resumed."""
+    """One session of a workflow in a lane: it alternates between yielding and being resumed."""
 
-    def __init__(self, job: WorkflowJob, programs: Programs, placement: Placement) -> None:
+    def __init__(
+        self, job: WorkflowJob, programs: Programs, placement: Placement, on_news: Callable[[], None]
+    ) -> None:
         self._placement = placement
+        self._on_news = on_news
         self._assignment = Assignment(self, job.execution_id)
         self._history = job.history
         self._responses = job.responses
         self._wanted: messages.ChunkWanted | None = None
         self._yields: deque[Yield] = deque()
         self._last: Yield | Crashed | Interrupted | None = None
-        self._changed = asyncio.Event()
         try:
             self._catalog, self._program = programs.get(job.deployment, job.ffqn)
         except LinkError as error:
@@ -78,30 +81,40 @@ class WorkflowLane:
         )
         placement.admit(self._assignment)
 
-    async def next_yield(self) -> Yield | Crashed | Interrupted:
-        while not self._yields:
-            if self._last is not None:
-                return self._last
-            self._changed.clear()
+    def poll(self) -> Yield | Crashed | Interrupted | None:
+        """None while the code is running. Call it again after each `on_news`."""
+        if self._yields:
+            return self._yields.popleft()
+        if self._last is None:
             self._send_wanted()  # Here, so that a failure to read reaches the caller.
-            await self._changed.wait()
-        return self._yields.popleft()
+        return self._last
+
+    async def next_yield(self) -> Yield | Crashed | Interrupted:
+        """`poll`, for a task."""
+        has_news = asyncio.Event()
+        self._on_news = has_news.set
+        while (outcome := self.poll()) is None:
+            await has_news.wait()
+            has_news.clear()
+        return outcome
 
     def resume(self, responses: Sequence[bytes], stub_answer: bytes | None) -> None:
         """Call it once after each `Yield` without a result, with all responses so far, old ones too.
 
-        If the lane is lost, `next_yield` tells.
+        If the lane is lost, `poll` tells.
         """
         new, self._responses = responses[len(self._responses) :], responses
         resume = messages.Resume(self._assignment.number, _chunk(new), len(responses), stub_answer)
         self._placement.reply(self._assignment, resume)
+        if self._last is not None:
+            self._on_news()
 
     def evict(self) -> None:
         """Ends the run, running or parked, so that no `catch` or `finally` has any effect."""
         self._placement.stop(self._assignment)
         self._yields.clear()
         self._last = None
-        self._end(Interrupted("the workflow was evicted"))
+        self._end(_EVICTED)
 
     async def stopped(self) -> None:
         """Waits until the run has ended, or an eviction has taken effect."""
@@ -117,7 +130,7 @@ class WorkflowLane:
         match report:
             case messages.ChunkWanted():
                 self._wanted = report
-                self._changed.set()
+                self._on_news()
             case messages.Yielded():
                 self._yield(report.commands, None)
             case messages.Ended():
@@ -145,12 +158,12 @@ class WorkflowLane:
             self._end(Yield(commands, result))
         elif self._last is None:
             self._yields.append(Yield(commands))
-            self._changed.set()
+            self._on_news()
 
     def _end(self, last: Yield | Crashed | Interrupted) -> None:
         if self._last is None:
             self._last = last
-            self._changed.set()
+            self._on_news()
 
 
 class SyntaxCheck:

@@ -1,12 +1,11 @@
 """RocksDB behind a write buffer, for state that can be folded again.
 
 Most rows are rewritten several times within milliseconds, and only their last value needs to be stored.
-The buffer goes out as one batch, so a crash loses whole commits, the newest first.
+The buffer goes out only on `flush`, as one batch, so a crash loses whole commits.
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tekhen.disk.rocks import Rocks, storage_errors
@@ -22,8 +21,6 @@ class BufferedRocks(Rocks):
             for later in sorted(folder.glob("*.log"), key=lambda journal: int(journal.stem))[1:]:
                 later.unlink()
         super().__init__(folder, is_truth=False)
-        self.before_flush: list[Callable[[], None]] = []  # These may `add` rows.
-        self.may_flush: Callable[[], bool] = lambda: True
         self._buffer: dict[bytes, bytes | None] = {}
         self._bytes_written = 0
 
@@ -38,7 +35,6 @@ class BufferedRocks(Rocks):
         backwards: bool = False,
         below: bytes | None = None,
     ) -> Iterator[tuple[bytes, bytes]]:
-        self.flush()
         stored = super().scan(prefix, start, backwards=backwards, below=below)
         if not self._buffer:
             return stored
@@ -54,14 +50,11 @@ class BufferedRocks(Rocks):
         )
         return heapq.merge(present, (row for row in stored if row[0] not in newer), reverse=backwards)
 
-    def values(self, prefix: bytes, start: bytes, count: int) -> Iterator[bytes]:
-        self.flush()
-        if self._buffer:
-            return (value for _, value in islice(self.scan(prefix, start), count))
-        return super().values(prefix, start, count)
+    def is_buffered(self, key: bytes) -> bool:
+        """`values` reads only what is not."""
+        return key in self._buffer
 
-    def add(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
-        """As `write`, but never flushes."""
+    def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         written = dict(rows)
         self._buffer.update(written)
         self._bytes_written += sum(map(len, filter(None, written.values())))
@@ -70,22 +63,7 @@ class BufferedRocks(Rocks):
     def is_full(self) -> bool:
         return len(self._buffer) >= _BUFFER_KEYS or self._bytes_written >= _BUFFER_BYTES
 
-    def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
-        self.add(rows)
-        if self.is_full:
-            self.flush()
-
     def flush(self) -> None:
         if self._buffer:
-            for prepare in self.before_flush:
-                prepare()
-            if self.may_flush():
-                super().write(self._buffer.items())
-                self._buffer, self._bytes_written = {}, 0
-
-    def close(self) -> None:
-        try:
-            self.flush()
-        finally:
-            self._buffer = {}
-            super().close()
+            super().write(self._buffer.items())
+            self._buffer, self._bytes_written = {}, 0

@@ -5,14 +5,14 @@ import hashlib
 import heapq
 import itertools
 import shutil
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from msgspec import Struct, msgpack
 
-from tekhen.log.streams import Record, Stream
-from tekhen.protocol.errors import StorageError
+from tekhen.log.streams import Record, Stream, Subscription, read
+from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.retry import until_answered
 from tekhen.store.buffered import BufferedRocks
 
@@ -20,6 +20,7 @@ from tekhen.store.buffered import BufferedRocks
 _LAYOUT = b"5"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
+_LAST_CONFIRMATION_WITHIN_S = 0.5
 
 
 class _Position(Struct):
@@ -46,27 +47,61 @@ class FoldCache:
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._tiebreak = itertools.count()
         self._is_closed = False
+        self._subscription: Subscription | None = None
+        self._taken_end = 0
 
     @property
     def next_offset(self) -> int:
         return self._position.next_offset
 
-    async def unfolded(self) -> AsyncGenerator[list[Record]]:
-        """Batches of the records after the stored position. Commit each before asking for the next."""
+    @asynccontextmanager
+    async def following(self, wake: Callable[[], None]) -> AsyncIterator[None]:
+        """Inside, `take` gives the records after the stored position, and `wake` says when there are any."""
         await self.verify()
         self._matches_stream.set()
-        # After a crash, the stored rows must not be the fold of records that were lost or misread.
-        self.rocks.may_flush = lambda: self.stream.is_confirmed(self.next_offset)
-        expected = self.next_offset
-        async with aclosing(self.stream.read(expected)) as batches:
-            async for records in batches:
-                if (records[0].offset, records[-1].offset) != (expected, expected + len(records) - 1):
-                    raise StorageError(f"{self.stream.name} has lost records at or after offset {expected}")
-                expected += len(records)
-                yield records
-                if self.rocks.is_full:
-                    await until_answered(lambda: self.stream.confirm(self.next_offset))
-                    self.rocks.flush()
+        self._taken_end = self.next_offset
+        with closing(self.stream.subscribe(self.next_offset, wake)) as self._subscription:
+            try:
+                yield
+            except asyncio.CancelledError:
+                # Otherwise a node that stops in good order would have to drop its newest rows.
+                with suppress(TimeoutError, Unavailable):
+                    async with asyncio.timeout(_LAST_CONFIRMATION_WITHIN_S):
+                        await self.stream.confirm(self.next_offset)
+                raise
+
+    def take(self) -> list[Record]:
+        records, first = self._subscription.take() if self._subscription else [], self._taken_end
+        if records and (records[0].offset, records[-1].offset) != (first, first + len(records) - 1):
+            raise StorageError(f"{self.stream.name} has lost records at or after offset {first}")
+        self._taken_end += len(records)
+        return records
+
+    async def unfolded(self) -> AsyncGenerator[list[Record]]:
+        """`following`, for a task. Commit each batch before asking for the next."""
+        has_records = asyncio.Event()
+        async with self.following(has_records.set):
+            while True:
+                await has_records.wait()
+                has_records.clear()
+                if records := self.take():
+                    yield records
+                    if self.rocks.is_full:
+                        await self.wait_until_confirmed()
+                    self.flush()
+                    await asyncio.sleep(0)  # A long catch-up must not hold the event loop.
+
+    @property
+    def may_flush(self) -> bool:
+        """After a crash, the stored rows must not be the fold of records that were lost or misread."""
+        return self._subscription is None or self.stream.is_confirmed(self.next_offset)
+
+    async def wait_until_confirmed(self) -> None:
+        await until_answered(lambda: self.stream.confirm(self.next_offset))
+
+    def flush(self) -> None:
+        if self.may_flush:
+            self.rocks.flush()
 
     async def verify(self) -> None:
         """Raises StorageError unless the stream still holds the record that was folded last."""
@@ -75,7 +110,7 @@ class FoldCache:
         if await until_answered(self.stream.end) < self.next_offset:
             raise self._mismatch(f"it ends before offset {self.next_offset}")
         # A replaced stream may have grown past our offset.
-        async with aclosing(self.stream.read(self.next_offset - 1)) as batches:
+        async with aclosing(read(self.stream, self.next_offset - 1)) as batches:
             last = (await anext(batches))[0]
         if (last.offset + 1, _hash(last)) != (self.next_offset, self._position.last_record_hash):
             raise self._mismatch(f"it has another record at offset {self.next_offset - 1}")
@@ -105,14 +140,13 @@ class FoldCache:
             heapq.heappush(self._waiting, (end, next(self._tiebreak), reached))
             await reached
 
-    async def settle(self) -> None:
-        """Returns once every record that has been committed is durable."""
-        await self.stream.settle(self._position.next_offset)
-
     def close(self) -> None:
         self._is_closed = True
         self._matches_stream.set()
         for _, _, reached in self._waiting:
             if not reached.done():
                 reached.set_result(None)
-        self.rocks.close()
+        try:
+            self.flush()
+        finally:
+            self.rocks.close()

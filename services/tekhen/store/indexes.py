@@ -11,7 +11,6 @@ from functools import lru_cache
 
 from msgspec import Struct, msgpack
 
-from tekhen.disk.rocks import Rocks
 from tekhen.formats import ids
 from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.fold.effects import timer_set_us, timer_us
@@ -75,22 +74,6 @@ def timed_key(prefix: bytes, time_us: int, any_id: str) -> bytes:
     return prefix + time_us.to_bytes(8) + any_id.encode()
 
 
-def scan_timed(
-    rocks: Rocks,
-    prefix: bytes,
-    from_us: int | None = None,
-    *,
-    backwards: bool = False,
-    below_us: int | None = None,
-) -> Iterator[tuple[int, str]]:
-    """The times and ids in one index, from `from_us` on."""
-    start = None if from_us is None else prefix + from_us.to_bytes(8) + (b"\xff" if backwards else b"")
-    below = None if below_us is None else prefix + below_us.to_bytes(8)
-    id_start = len(prefix) + 8
-    for key, _ in rocks.scan(prefix, start, backwards=backwards, below=below):
-        yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
-
-
 def moved_in_time(index: bytes, any_id: str, was_us: int | None, is_us: int | None) -> Iterator[Write]:
     if was_us != is_us:
         if was_us is not None:
@@ -118,14 +101,6 @@ def _open_member_write(before: Execution | Delay | None, after: Execution | Dela
         yield b"%b%b\0%b" % (_OPEN_MEMBERS, stem.encode(), int(number).to_bytes(8)), b"" if is_open else None
 
 
-def open_members(rocks: Rocks, owner_id: str, join_set: str) -> Iterator[str]:
-    """The ids of a join set's unfinished children, then of its delays, oldest first."""
-    for make_id in (ids.child_id, ids.delay_id):
-        stem = _OPEN_MEMBERS + make_id(owner_id, join_set, 0).removesuffix("_0").encode()
-        for key, _ in rocks.scan(stem + b"\0", below=stem + b"\1"):
-            yield make_id(owner_id, join_set, int.from_bytes(key[-8:]))
-
-
 def _waits_for_a_turn(execution: Execution) -> bool:
     return execution.due and execution.kind in _QUEUED_KINDS and listed_state(execution) == "pending"
 
@@ -146,13 +121,36 @@ class Indexes:
             self._sizes[group] = int(size)
             if group.state == "pending" and group.kind in _QUEUED_KINDS:
                 self._add_to_backlog(group.ffqn, int(size))
-        rocks.before_flush.append(self._follow)
 
     @property
     def sizes(self) -> Counter[Group]:
         """Of every group that has members."""
-        self._follow()
+        self.catch_up()
         return self._sizes
+
+    def scan_timed(
+        self,
+        prefix: bytes,
+        from_us: int | None = None,
+        *,
+        backwards: bool = False,
+        below_us: int | None = None,
+    ) -> Iterator[tuple[int, str]]:
+        """The times and ids in one index, from `from_us` on."""
+        self.catch_up()
+        start = None if from_us is None else prefix + from_us.to_bytes(8) + (b"\xff" if backwards else b"")
+        below = None if below_us is None else prefix + below_us.to_bytes(8)
+        id_start = len(prefix) + 8
+        for key, _ in self._rocks.scan(prefix, start, backwards=backwards, below=below):
+            yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
+
+    def open_members(self, owner_id: str, join_set: str) -> Iterator[str]:
+        """The ids of a join set's unfinished children, then of its delays, oldest first."""
+        self.catch_up()
+        for make_id in (ids.child_id, ids.delay_id):
+            stem = _OPEN_MEMBERS + make_id(owner_id, join_set, 0).removesuffix("_0").encode()
+            for key, _ in self._rocks.scan(stem + b"\0", below=stem + b"\1"):
+                yield make_id(owner_id, join_set, int.from_bytes(key[-8:]))
 
     def note(self, before: Execution | Delay | None, after: Execution | Delay) -> None:
         self._indexed.setdefault(after.id, before)
@@ -166,7 +164,10 @@ class Indexes:
         self.backlog[ffqn] += count
         self.backlog_size += count
 
-    def _follow(self) -> None:
+    def catch_up(self) -> None:
+        """Writes the entries of the rows that have changed. It must precede each flush."""
+        if not self.changed:
+            return
         writes: list[Write] = []
         resized: set[Group] = set()
         for any_id, after in self.changed.items():
@@ -182,7 +183,7 @@ class Indexes:
             if not size:
                 del self._sizes[group]
             writes.append((_GROUP_SIZES + msgpack.encode(group), b"%d" % size if size else None))
-        self._rocks.add(writes)
+        self._rocks.write(writes)
 
     def _move(self, execution: Execution, left: Group | None, resized: set[Group]) -> Iterator[Write]:
         joined = group_of(execution)

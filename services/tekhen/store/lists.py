@@ -69,11 +69,11 @@ def _candidates(
             return sorted(in_range, reverse=backwards)
         if ids.is_top_level_id(ids.root_id(query.id_prefix)):
             prefix = indexes.tree_prefix(query.id_prefix)
-            return indexes.scan_timed(store.rocks, prefix, from_us, backwards=backwards)
+            return store.indexes.scan_timed(prefix, from_us, backwards=backwards)
     # Stopping at a group's size spares a walk over the deleted keys beyond its last member.
     scans = [
         islice(
-            indexes.scan_timed(store.rocks, indexes.group_prefix(group), from_us, backwards=backwards),
+            store.indexes.scan_timed(indexes.group_prefix(group), from_us, backwards=backwards),
             store.indexes.sizes[group],
         )
         for group in groups

@@ -1,5 +1,6 @@
 """One partition's state in RocksDB."""
 
+from bisect import bisect_left
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -123,18 +124,24 @@ class PartitionStore:
         return Lazy(partial(self._encoded, table, name), range(first, last + 1))
 
     def _encoded(self, table: Table[Row], name: str, start: int, stop: int) -> Iterator[bytes]:
-        if stop - start <= _FEW_ROWS:  # A scan would have to flush the buffer.
-            return (self._require(table.numbered(name, number)) for number in range(start, stop))
-        return self.rocks.values(table.prefix(name), table.numbered(name, start), stop - start)
+        key = partial(table.numbered, name)
+        if stop - start > _FEW_ROWS:  # These rows are only ever added, so those in the buffer are the last.
+            stored = bisect_left(
+                range(start, stop), True, key=lambda number: self.rocks.is_buffered(key(number))
+            )
+            yield from self.rocks.values(table.prefix(name), key(start), stored)
+            start += stored
+        for number in range(start, stop):
+            yield self._require(key(number))
 
     def output(self, topic: OutputTopic, number: int) -> EntryAt | DeadLetter:
         return self.require(_OUTPUTS, _OUTPUTS.numbered(topic, number))
 
     def timers(self, from_us: int, below_us: int) -> Iterator[tuple[int, str]]:
-        return indexes.scan_timed(self.rocks, indexes.TIMERS, from_us, below_us=below_us)
+        return self.indexes.scan_timed(indexes.TIMERS, from_us, below_us=below_us)
 
     def timers_set_after(self, time_us: int) -> Iterator[tuple[int, str]]:
-        return indexes.scan_timed(self.rocks, indexes.TIMERS_BY_START, time_us + 1, below_us=2**63)
+        return self.indexes.scan_timed(indexes.TIMERS_BY_START, time_us + 1, below_us=2**63)
 
     def awaited_stubs(self, id_prefix: str) -> list[str]:
         """Those that do not exist and have early answers."""
@@ -159,11 +166,20 @@ class PartitionStore:
         found: list[tuple[int, str]] = []
         for group, size in self.indexes.sizes.items():
             if group.state in states and group.kind in kinds:
-                found.extend(islice(indexes.scan_timed(self.rocks, indexes.group_prefix(group)), size))
+                found.extend(islice(self.indexes.scan_timed(indexes.group_prefix(group)), size))
         return [execution_id for _, execution_id in sorted(found)]
 
+    def flush(self) -> None:
+        """Stores the write buffer, unless the log has yet to confirm some of its records."""
+        if self.cache.may_flush:
+            self.indexes.catch_up()
+            self.cache.flush()
+
     def close(self) -> None:
-        self.cache.close()
+        try:
+            self.indexes.catch_up()
+        finally:
+            self.cache.close()
 
 
 def _acknowledged_outputs(before: Partition, after: Partition) -> Iterator[indexes.Write]:

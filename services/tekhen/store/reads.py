@@ -46,7 +46,7 @@ def _ascending(
     return found if page.newer else found[::-1]
 
 
-def snapshot(
+def execution_view(
     store: PartitionStore, execution: Execution, query: ReadExecution | None = None
 ) -> ExecutionView:
     result = None

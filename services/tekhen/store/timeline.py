@@ -18,7 +18,7 @@ from tekhen.protocol.queries import (
     TimelinePage,
     Wait,
 )
-from tekhen.store.indexes import listed_state, open_members
+from tekhen.store.indexes import listed_state
 from tekhen.store.partition import PartitionStore
 
 _NEWEST_ENTRIES = 60
@@ -79,7 +79,7 @@ def _wait(store: PartitionStore, row: Execution | Delay, *, may_fork: bool = Tru
     forks = may_fork and unanswered == 2
     members = [
         _wait(store, _row(store, member_id), may_fork=may_fork and not forks)
-        for member_id in islice(open_members(store.rocks, row.id, row.blocked_on), 2 if forks else 1)
+        for member_id in islice(store.indexes.open_members(row.id, row.blocked_on), 2 if forks else 1)
     ]
     return Wait(bar, row.blocked_on, members, unanswered - len(members), needs_all=row.closing is not None)
 

@@ -25,6 +25,7 @@ from tekhen.node import NodeConfig, run_node
 from tekhen.protocol.queries import ListExecutions, Page, ReadExecution
 from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
+from tekhen.testing.idleness import is_idle, next_timer_ms, results_awaited
 from tekhen.testing.stand_ins import StandIn
 from tekhen.toml.mistakes import did_you_mean
 
@@ -124,7 +125,7 @@ class Engine:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def _propose(self, event: TreeEvent) -> None:
-        verdict = self._call(self._owner.propose(event))
+        verdict = self._call(self._owner.responder.propose(event))
         if not verdict.succeeded:
             raise Refused(verdict.message)
 
@@ -142,7 +143,7 @@ class Engine:
         """Waits for the returned value. Raises `Thrown` or `Failed`."""
 
         async def finished() -> Result | None:
-            snapshot = await self._owner.ask(ReadExecution(execution_id))
+            snapshot = await self._owner.responder.ask(ReadExecution(execution_id))
             if snapshot is None:
                 raise Refused(f"there is no execution {execution_id}")
             return snapshot.result
@@ -165,7 +166,7 @@ class Engine:
             query = ListExecutions(
                 Page(length=1), function=ffqn, states=frozenset({"pending"}), with_children=True
             )
-            return next((stub.id for stub in await self._owner.ask(query)), None)
+            return next((stub.id for stub in await self._owner.responder.ask(query)), None)
 
         return self._call(self._wait(pending, f"a stub of {ffqn}"))
 
@@ -203,7 +204,7 @@ class Engine:
                 return await self._wait(
                     replied,
                     f"the reply to {method} {path}",
-                    may_skip=lambda: self._owner.results_awaited() > 0,
+                    may_skip=lambda: results_awaited(self._owner) > 0,
                 )
             finally:
                 exchanging.cancel()
@@ -215,9 +216,9 @@ class Engine:
         end_ms = self._clock.now_ms() + duration // timedelta(milliseconds=1)
 
         async def has_passed() -> bool | None:
-            now_ms, next_ms = self._clock.now_ms(), self._owner.next_timer_ms()
+            now_ms, next_ms = self._clock.now_ms(), next_timer_ms(self._owner)
             return (
-                now_ms >= end_ms and self._owner.is_idle() and (next_ms is None or next_ms > now_ms)
+                now_ms >= end_ms and is_idle(self._owner) and (next_ms is None or next_ms > now_ms)
             ) or None
 
         self._call(self._wait(has_passed, f"{duration} to pass", end_ms=end_ms))
@@ -234,20 +235,20 @@ class Engine:
         looked_ms = time.monotonic_ns() // 1_000_000
         give_up_ms = looked_ms + self._timeout_s * 1000
         while looked_ms < give_up_ms:
-            was_idle, found = self._owner.is_idle(), await probe()
+            was_idle, found = is_idle(self._owner), await probe()
             if self._faults:
                 raise self._faults.pop(0)
             if found is not None:
                 return found
             before_ms, looked_ms = looked_ms, time.monotonic_ns() // 1_000_000
-            if was_idle and self._owner.is_idle() and may_skip():
-                next_ms = self._owner.next_timer_ms()
+            if was_idle and is_idle(self._owner) and may_skip():
+                next_ms = next_timer_ms(self._owner)
             else:  # Work that is slow must be able to lose a race with a delay.
                 next_ms = self._clock.now_ms() + looked_ms - before_ms
             stops_ms = [each for each in (next_ms, end_ms) if each is not None]
             if not stops_ms:
                 raise Stuck(f"{what} cannot come: nothing runs and no timer is set. Is a stub unanswered?")
             self._clock.move_to(min(stops_ms))
-            self._owner.notice_clock()
+            self._owner.timers.notice_clock()
             await asyncio.sleep(_LOOK_EVERY_S)
         raise Stuck(f"gave up waiting for {what} after {self._timeout_s} s")

@@ -1,7 +1,8 @@
 """Runs the code of one attempt, of either kind, and keeps secrets out of what it leaves behind."""
 
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,11 +12,12 @@ from tekhen.outbound import HttpSession, Outbound
 from tekhen.outbound.callbacks import Callbacks
 from tekhen.registry.registry import Registry
 from tekhen.sandbox import parameters
-from tekhen.sandbox.jobs import ActivityJob, HttpRequest, HttpResponse, Permit
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.jobs import STOPPED, ActivityJob, HttpRequest, HttpResponse, Permit
+from tekhen.sandbox.supervisor import Sandbox, Stop
 from tekhen.worker.exec.activity import run_exec
 
-StandIn = Callable[[Attempt], Awaitable[Ending]]
+StandIn = Callable[[Attempt], Coroutine[Any, Any, Ending]]
+OnEnd = Callable[[Ending | BaseException], None]
 
 
 class Activities:
@@ -33,27 +35,30 @@ class Activities:
         self._outbound = outbound
         self._callbacks = callbacks
 
-    async def run(
+    def start(
         self,
         activity_id: str,
         attempt: Attempt,
+        *,
         permit: Permit,
+        tasks: asyncio.TaskGroup,
         on_lines: Callable[[Sequence[Logged]], None],
         traces: list[HttpTrace],
-    ) -> Ending:
-        """Fills `traces`, also when it is cancelled."""
-        deployment = await self._registry.load(attempt.deployment_id)
-        if time.monotonic() > permit.expires_s and (refusal := await permit.renew()):
-            return refusal
+        on_end: OnEnd,
+    ) -> Stop | None:
+        """Its deployment must be loaded. `traces` is filled before `on_end`. None if it has ended already."""
+        deployment = self._registry.require_loaded(attempt.deployment_id)
         component = deployment.components[attempt.ffqn]
         params = parameters.for_code(component.function.signature, attempt.params, attempt.value_limit)
         if isinstance(params, Failure):
-            return Returned(params)
+            on_end(Returned(params))
+            return None
         if attempt.ffqn in self._stand_ins:
-            return await self._stand_ins[attempt.ffqn](replace(attempt, params=params))
+            return run_as_task(tasks, self._stand_ins[attempt.ffqn](replace(attempt, params=params)), on_end)
         # An offer is taken on what the node knew then, and the fold may have chosen other code.
         if not self._registry.can_run(attempt.deployment_id, component.function.component_name):
-            return Interrupted("its worker lacks a variable, a secret or a grant that it needs")
+            on_end(Interrupted("its worker lacks a variable, a secret or a grant that it needs"))
+            return None
         visit = self._outbound.visit(component.access, deployment.secret_values, on_lines)
         job = ActivityJob(
             execution_id=activity_id,
@@ -67,15 +72,24 @@ class Activities:
             permit=permit,
         )
         if component.script is not None:
-            return await run_exec(job, component.script, on_lines)
-        try:
-            scrubber = visit.scrubber
-            ending = await self._sandbox.run_activity(
-                job, lambda lines: on_lines([*map(scrubber.line, lines)])
-            )
-        finally:
+            return run_as_task(tasks, run_exec(job, component.script, on_lines), on_end)
+        scrubber = visit.scrubber
+
+        def scrub_ending(ending: Ending | BaseException) -> None:
             traces.extend(visit.traces)
-        return scrubber.ending(ending)
+            on_end(ending if isinstance(ending, BaseException) else scrubber.ending(ending))
+
+        return self._sandbox.start_activity(
+            job, lambda lines: on_lines([*map(scrubber.line, lines)]), scrub_ending
+        )
+
+
+def run_as_task(tasks: asyncio.TaskGroup, code: Coroutine[Any, Any, Ending], on_end: OnEnd) -> Stop:
+    task = tasks.create_task(code)
+    task.add_done_callback(
+        lambda _: on_end(STOPPED if task.cancelled() else task.exception() or task.result())
+    )
+    return lambda: task.cancelling() or task.cancel()  # A second cancellation would cut its clean-up short.
 
 
 class _Host:

@@ -1,155 +1,228 @@
-"""One attempt of an activity, from its accepted start to its reported end."""
+"""One attempt of an activity, from asking for its start to reporting its end.
+
+    STARTING ─▶ QUEUED ─▶ CHECKING ─▶ RUNNING ─▶ REPORTING
+
+Most attempts skip the second and third phase. Any phase can lead straight to the last.
+"""
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
+from enum import Enum, auto
 
-from tekhen.formats import envelopes, ids
-from tekhen.formats.events import AttemptEnded, AttemptLogged, Ending, Interrupted
+from tekhen.formats import ids
+from tekhen.formats.events import Attempt, AttemptStarted, Ending, Interrupted, Verdict
 from tekhen.formats.fold import attempts
-from tekhen.formats.values import HttpTrace, Logged, LogLine
-from tekhen.log.streams import Log
+from tekhen.formats.values import HttpTrace, Run
 from tekhen.protocol.errors import Unavailable
-from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import HoldLease, ReadExecution
 from tekhen.protocol.retry import until_answered
+from tekhen.sandbox.jobs import STOPPED
+from tekhen.worker.context import WorkerContext
+from tekhen.worker.reports import Reports
+from tekhen.worker.slots import Slot
 
-# Most attempts end sooner than this, and then cost no lease renewal and no event for their log lines.
-_SHORT_ATTEMPT_S = 0.05
+# For this long, an accepted start is believed without asking the owner again.
+_PERMIT_S = 0.05
 # A slot is held meanwhile, so an attempt whose owner takes longer is handed back.
 _RENEW_PERMIT_WITHIN_S = 2.0
-_CHARS_PER_EVENT = 64 << 10
-_LINES_PER_EVENT = 500
-_STOPPED = Interrupted("its worker stopped it")
+# An attempt that has waited this long for its turn is handed back, since another worker may have room.
+_LONGEST_TURN_WAIT_S = 1.0
+# Renewing the lease is also how a cancellation arrives, unless the owner is in this process.
+_FIRST_RENEWAL_S, _FIRST_LOCAL_RENEWAL_S = 0.05, 1.0
+NO_ROOM = Interrupted("its worker had no room for it")
 
-# Given where to put its log lines and its traces.
-Code = Callable[[Callable[[Sequence[Logged]], None], list[HttpTrace]], Awaitable[Ending]]
+
+class _Phase(Enum):
+    STARTING = auto()  # Its start is on its way through the log.
+    QUEUED = auto()  # It waits until fewer attempts run than there are slots.
+    CHECKING = auto()  # A task loads the deployment, or asks whether it may still begin.
+    RUNNING = auto()
+    REPORTING = auto()
 
 
-class RunningAttempt:
+class AttemptRun:
     """It is also the `Permit` of its code."""
 
+    _attempt: Attempt
+
     def __init__(
-        self, log: Log, owners: Owners, activity_id: str, run_id: str, tasks: asyncio.TaskGroup
+        self,
+        context: WorkerContext,
+        slot: Slot,
+        run: Run,
+        *,
+        on_room: Callable[[], None],
+        on_done: Callable[[str], None],
     ) -> None:
         self.expires_s = 0.0
-        self._is_log_shared = log.is_shared
-        self._tasks = tasks
-        self._chores: list[asyncio.Task[None]] = []
-        self._interruption: asyncio.Timeout | None = None  # while the code runs
-        self._is_stopped = False
-        self._owners = owners
-        self._partition = ids.partition_of(activity_id, log.partitions)
-        self._inbox = log.inbox(self._partition)
-        self._id = activity_id
-        self._run_id = run_id
-        self._unsent: deque[Logged] = deque()
-        self._lines_sent = 0
-        self._has_unsent = asyncio.Event()
+        self._context = context
+        self._scheduler = context.scheduler
+        self._offer = offer = slot.offer
+        self._slot: Slot | None = slot
+        self._start = AttemptStarted(offer.id, offer.version, run)
+        self._partition = ids.partition_of(offer.id, context.log.partitions)
+        self._on_room, self._on_done = on_room, on_done
+        self._phase = _Phase.STARTING
+        self._is_owner_here = self._is_stopped = False
+        self._start_outcome: Verdict | Exception | None = None
+        self._ending: Ending | BaseException = STOPPED
+        self._traces: list[HttpTrace] = []
+        self._stop_code: Callable[[], object] | None = None
+        self._lease: asyncio.Task[None] | None = None
+        inbox = context.log.inbox(self._partition)
+        self._reports = Reports(inbox, context.scheduler, offer.id, run.run_id, self._finish)
 
-    def add_lines(self, lines: Sequence[Logged]) -> None:
-        self._unsent.extend(lines)
-        self._has_unsent.set()
+    def start(self) -> None:
+        context = self._context
+        if self._slot is not None:
+            context.starts.add(self._slot)
+        local = context.local_owners
+        self._is_owner_here = local is not None and local.propose_start(self._start, self._note_start_outcome)
+        if not self._is_owner_here:
+            self._scheduler.call_soon(self._after_start)
 
     def stop(self) -> None:
-        """Interrupts the code, or keeps it from starting."""
-        if self._interruption is not None and not self._is_stopped:
-            self._interruption.reschedule(0)
-        self._is_stopped = True
+        """Interrupts the code, or keeps it from beginning."""
+        if not self._is_stopped:
+            self._is_stopped = True
+            if self._phase is _Phase.QUEUED:
+                self._scheduler.call_soon(self._give_up_turn)
+            elif self._stop_code is not None:
+                self._stop_code()
+
+    def _note_start_outcome(self, outcome: Verdict | Exception) -> None:
+        self._start_outcome = outcome
+        self._scheduler.call_soon(self._after_start)
+
+    async def _ask_any_owner(self) -> None:
+        self._note_start_outcome(await until_answered(lambda: self._context.owners.propose(self._start)))
+
+    def _after_start(self) -> None:
+        context, outcome = self._context, self._start_outcome
+        if outcome is None or isinstance(outcome, Unavailable):
+            self._is_owner_here = False
+            context.tasks.create_task(self._ask_any_owner())
+            return
+        if isinstance(outcome, Exception):
+            raise outcome
+        if self._slot is not None and context.starts.end_in_time(self._slot):
+            self.expires_s = time.monotonic() + _PERMIT_S
+        else:  # It has lost its slot, and its lease may have lapsed.
+            self._slot = None if outcome.attempt is None else context.slots.take_now(self._offer)
+            for offer in context.starts.end_overdue(self._offer):
+                context.slots.add(offer)
+            self._on_room()
+        if outcome.attempt is None:
+            self._free_slot()
+            self._finish()
+            return
+        self._attempt = outcome.attempt
+        first_renewal_s = _FIRST_LOCAL_RENEWAL_S if self._is_owner_here else _FIRST_RENEWAL_S
+        self._scheduler.call_within(first_renewal_s, self._begin_renewing)
+        if self._slot is None or self._is_stopped:
+            self._report(STOPPED if self._is_stopped else NO_ROOM)
+        elif context.slots.request_turn(self._slot, self._note_turn):
+            self._check()
+        else:
+            self._phase = _Phase.QUEUED
+            self._scheduler.call_within(_LONGEST_TURN_WAIT_S, self._give_up_turn)
+            if not self._is_owner_here:  # Nobody tells it of a cancellation meanwhile.
+                self.expires_s = 0.0
+
+    def _note_turn(self) -> None:
+        self._scheduler.cancel(self._give_up_turn)
+        self._phase = _Phase.CHECKING
+        self._scheduler.call_soon(self._check)
+
+    def _give_up_turn(self) -> None:
+        self._scheduler.cancel(self._give_up_turn)
+        self._report(STOPPED if self._is_stopped else NO_ROOM)
+
+    def _check(self) -> None:
+        self._phase = _Phase.CHECKING
+        context = self._context
+        is_permitted = not context.log.is_shared or time.monotonic() <= self.expires_s
+        if self._is_stopped:
+            self._report(STOPPED)
+        elif is_permitted and context.registry.loaded(self._attempt.deployment_id):
+            self._begin_code()
+        else:
+            checking = context.tasks.create_task(self._load_and_renew())
+            checking.add_done_callback(self._note_checked)
+            self._stop_code = checking.cancel
+
+    async def _load_and_renew(self) -> Interrupted | None:
+        await self._context.registry.load(self._attempt.deployment_id)
+        return await self.renew() if time.monotonic() > self.expires_s else None
 
     async def renew(self) -> Interrupted | None:
         """Where no other node can be its owner, every cancellation arrives through `stop`."""
-        if self._is_log_shared and not self._is_stopped:
+        if self._context.log.is_shared and not self._is_stopped:
             try:
                 async with asyncio.timeout(_RENEW_PERMIT_WITHIN_S):
-                    snapshot = await self._owners.ask(self._partition, ReadExecution(self._id))
+                    view = await self._context.owners.ask(self._partition, ReadExecution(self._offer.id))
             except (TimeoutError, Unavailable):
                 return Interrupted("its worker could not learn whether it may still begin")
-            activity = snapshot.execution if snapshot else None
-            if activity is None or activity.cancelling or not attempts.holds_lock(activity, self._run_id):
-                return _STOPPED
-        self.expires_s = time.monotonic() + _SHORT_ATTEMPT_S
-        return _STOPPED if self._is_stopped else None
+            activity, run_id = view.execution if view else None, self._start.run.run_id
+            if activity is None or activity.cancelling or not attempts.holds_lock(activity, run_id):
+                return STOPPED
+        self.expires_s = time.monotonic() + _PERMIT_S
+        return STOPPED if self._is_stopped else None
 
-    async def carry_out(self, code: Code, on_code_ended: Callable[[], None]) -> None:
-        """The lease is kept until the end is reported, or a slow log would get finished work repeated."""
-        self.expires_s = time.monotonic() + _SHORT_ATTEMPT_S
-        slow = asyncio.get_running_loop().call_later(
-            _SHORT_ATTEMPT_S, self._begin_chores, asyncio.current_task()
-        )
-        try:
-            traces: list[HttpTrace] = []
-            ending = await self._run(code, traces)
-            on_code_ended()
-            for sending in self._chores[1:]:
-                sending.cancel()
-            await self._report(ending, tuple(traces))
-        finally:
-            slow.cancel()
-            for chore in self._chores:
-                chore.cancel()
+    def _note_checked(self, checking: asyncio.Task[Interrupted | None]) -> None:
+        if refusal := STOPPED if checking.cancelled() else checking.exception() or checking.result():
+            self._note_ending(refusal)
+        else:
+            self._scheduler.call_soon(self._begin_code)
 
-    async def hand_back(self, why: Interrupted) -> None:
-        await self._report(why, ())
-
-    async def _run(self, code: Code, traces: list[HttpTrace]) -> Ending:
+    def _begin_code(self) -> None:
         if self._is_stopped:
-            return _STOPPED
-        try:
-            async with asyncio.timeout(None) as self._interruption:
-                return await code(self.add_lines, traces)
-        except TimeoutError:
-            if self._is_stopped:
-                return _STOPPED
-            raise
-        finally:
-            self._interruption = None
+            self._report(STOPPED)
+            return
+        self._phase = _Phase.RUNNING
+        self._stop_code = self._context.activities.start(
+            self._offer.id,
+            self._attempt,
+            permit=self,
+            tasks=self._context.tasks,
+            on_lines=self._reports.add_lines,
+            traces=self._traces,
+            on_end=self._note_ending,
+        )
 
-    def _begin_chores(self, attempt: asyncio.Task[object] | None) -> None:
-        if attempt is None or (attempt.cancelling() and not self._is_stopped):
-            return  # The worker is shutting down, and takes no more tasks.
-        self._chores.append(self._tasks.create_task(self._hold_lease()))
-        if self._interruption is not None:
-            self._chores.append(self._tasks.create_task(self._send_lines()))
+    def _note_ending(self, ending: Ending | BaseException) -> None:
+        self._ending = ending
+        self._scheduler.call_soon(self._after_code)
+
+    def _after_code(self) -> None:
+        if isinstance(self._ending, BaseException):
+            raise self._ending
+        self._report(self._ending)
+
+    def _report(self, ending: Ending) -> None:
+        """The lease is kept until the end is in the log, or a slow log would get finished work repeated."""
+        self._phase, self._stop_code = _Phase.REPORTING, None
+        self._reports.add_end(ending, tuple(self._traces))
+        self._free_slot(has_run=not isinstance(ending, Interrupted))
+
+    def _free_slot(self, *, has_run: bool = False) -> None:
+        if self._slot is not None:
+            self._context.slots.free(self._slot, has_run=has_run)
+            self._slot = None
+            self._on_room()
+
+    def _begin_renewing(self) -> None:
+        self._lease = self._context.tasks.create_task(self._hold_lease())
 
     async def _hold_lease(self) -> None:
-        renewal = HoldLease(self._id, self._run_id)
-        while await until_answered(lambda: self._owners.ask(self._partition, renewal)):
+        renewal = HoldLease(self._offer.id, self._start.run.run_id)
+        while await until_answered(lambda: self._context.owners.ask(self._partition, renewal)):
             pass
         self.stop()
 
-    async def _send_lines(self) -> None:
-        while True:
-            await self._has_unsent.wait()
-            self._has_unsent.clear()
-            while self._unsent:
-                await self._send(self._next_lines())
-            await asyncio.sleep(_SHORT_ATTEMPT_S)
-
-    def _next_lines(self) -> tuple[Logged, ...]:
-        lines, chars = [], 0
-        for line in self._unsent:
-            lines.append(line)
-            chars += len(line.message if isinstance(line, LogLine) else line.payload)
-            if chars >= _CHARS_PER_EVENT or len(lines) == _LINES_PER_EVENT:
-                break
-        return tuple(lines)
-
-    async def _send(self, lines: tuple[Logged, ...]) -> None:
-        event = AttemptLogged(self._id, self._run_id, self._lines_sent, lines)
-        await self._append(event)
-        # Only now: if this was cancelled they are sent again, and the fold skips what it has.
-        self._lines_sent += len(lines)
-        for _ in lines:
-            self._unsent.popleft()
-
-    async def _report(self, ending: Ending, traces: tuple[HttpTrace, ...]) -> None:
-        while len(lines := self._next_lines()) < len(self._unsent):
-            await self._send(lines)
-        await self._append(AttemptEnded(self._id, self._run_id, ending, self._lines_sent, lines, traces))
-
-    async def _append(self, event: AttemptLogged | AttemptEnded) -> None:
-        """These need no verdict, so they need no owner either."""
-        payload = envelopes.encode(event)
-        await until_answered(lambda: self._inbox.append_ahead(payload))
+    def _finish(self) -> None:
+        self._scheduler.cancel(self._begin_renewing)
+        if self._lease is not None:
+            self._lease.cancel()
+        self._on_done(self._start.run.run_id)

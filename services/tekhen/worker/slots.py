@@ -4,16 +4,15 @@ A start takes a round trip to the log, which is longer than many activities run.
 attempts are brief, more starts are asked for than there are slots, and the attempts then wait their turn.
 """
 
-import asyncio
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from tekhen.deployment.model import Component
-from tekhen.formats.events import Ending, Interrupted
 from tekhen.protocol.offers import Offer
+from tekhen.scheduling.round_robin import RoundRobin
 
 Pool = Literal["v8", "process"]
 
@@ -21,9 +20,6 @@ Pool = Literal["v8", "process"]
 _HELD_PER_FUNCTION = 10_000
 _BRIEF_S = 0.05
 _BRIEF_SHARE = 0.25
-# An attempt that has waited this long for its turn is handed back, since another worker may have room.
-_LONGEST_TURN_WAIT_S = 1.0
-NO_ROOM = Interrupted("its worker had no room for it")
 
 
 @dataclass(eq=False, slots=True)
@@ -38,13 +34,14 @@ class Slots:
         self._sizes: dict[Pool, int | None] = {"v8": v8, "process": process}
         self._taken: dict[Pool, float] = {"v8": 0, "process": 0}
         self._running: Counter[str] = Counter()  # by function
-        self._turns = None if v8 is None else asyncio.Semaphore(v8)
+        self._in_turn: set[Slot] = set()
+        self._awaiting_turn: OrderedDict[Slot, Callable[[], None]] = OrderedDict()
         self._brief: set[str] = set()  # functions
         self._began_s: dict[Slot, float] = {}  # of those that run and may yet be brief, the oldest first
         self._components: dict[str, Component] = {}
         self._pools: set[Pool] = {"v8"}  # those that the active deployment has use for
         # Offers whose pool is full, or whose function is at its instance limit. They hold no slot.
-        self._held_back: dict[str, OrderedDict[str, Offer]] = {}
+        self._held_back: RoundRobin[Offer] = RoundRobin(_HELD_PER_FUNCTION)
 
     def follow(self, components: dict[str, Component]) -> None:
         """Takes those of the active deployment."""
@@ -58,19 +55,12 @@ class Slots:
         return any(map(self._is_free, self._pools))
 
     def add(self, offer: Offer) -> None:
-        offers = self._held_back.setdefault(offer.ffqn, OrderedDict())
-        offers[offer.id] = offer
-        if len(offers) > _HELD_PER_FUNCTION:
-            offers.popitem(last=False)
+        self._held_back.put(offer.ffqn, offer.id, offer)
 
-    def fill(self) -> Iterator[Slot]:
-        """Gives out every slot that an offer can have. Functions take turns."""
-        while ffqn := next(filter(self._may_start, self._held_back), None):
-            offers = self._held_back.pop(ffqn)
-            slot = self._take(offers.popitem(last=False)[1])
-            if offers:
-                self._held_back[ffqn] = offers
-            yield slot
+    def take_next(self) -> Slot | None:
+        """For an offer that can have one. Functions take turns."""
+        offer = self._held_back.take(self._may_start) if self._held_back else None
+        return None if offer is None else self._take(offer)
 
     def take_now(self, offer: Offer) -> Slot | None:
         return self._take(offer) if self._may_start(offer.ffqn) else None
@@ -81,27 +71,20 @@ class Slots:
         self._running[offer.ffqn] += 1
         return slot
 
-    def must_wait(self, slot: Slot) -> bool:
-        """Whether `in_turn` would."""
-        return slot.pool == "v8" and self._turns is not None and self._turns.locked()
+    def request_turn(self, slot: Slot, on_turn: Callable[[], None]) -> bool:
+        """True if its code may run now. Otherwise `on_turn` says when fewer run than there are slots."""
+        size = self._sizes["v8"]
+        if slot.pool != "v8" or size is None:
+            return True
+        if len(self._in_turn) == size:
+            self._awaiting_turn[slot] = on_turn
+            return False
+        self._begin_turn(slot)
+        return True
 
-    async def in_turn(self, slot: Slot, code: Callable[[], Awaitable[Ending]]) -> Ending:
-        """Runs the code once fewer attempts are running than there are slots."""
-        if slot.pool != "v8" or self._turns is None:
-            return await code()
-        if not await self._take_turn(self._turns):
-            return NO_ROOM
+    def _begin_turn(self, slot: Slot) -> None:
+        self._in_turn.add(slot)
         self._began_s[slot] = time.monotonic()
-        ending = None
-        try:
-            ending = await code()
-            return ending
-        finally:
-            self._turns.release()
-            self._charge_for_long_attempts()
-            has_run_to_its_end = ending is not None and not isinstance(ending, Interrupted)
-            if self._began_s.pop(slot, None) is not None and has_run_to_its_end:
-                self._brief.add(slot.offer.ffqn)
 
     def _charge_for_long_attempts(self) -> None:
         while self._began_s:
@@ -113,16 +96,18 @@ class Slots:
             self._taken[oldest.pool] += 1 - oldest.share
             oldest.share = 1
 
-    async def _take_turn(self, turns: asyncio.Semaphore) -> bool:
-        if not turns.locked():
-            return await turns.acquire()
-        try:
-            async with asyncio.timeout(_LONGEST_TURN_WAIT_S):
-                return await turns.acquire()
-        except TimeoutError:
-            return False
-
-    def free(self, slot: Slot) -> None:
+    def free(self, slot: Slot, *, has_run: bool = False) -> None:
+        """`has_run` says that the code ran to its end, so that its duration means something."""
+        self._awaiting_turn.pop(slot, None)
+        if slot in self._in_turn:
+            self._in_turn.remove(slot)
+            self._charge_for_long_attempts()
+            if self._began_s.pop(slot, None) is not None and has_run:
+                self._brief.add(slot.offer.ffqn)
+            if self._awaiting_turn:
+                next_slot, on_turn = self._awaiting_turn.popitem(last=False)
+                self._begin_turn(next_slot)
+                on_turn()
         self._taken[slot.pool] -= slot.share
         self._running[slot.offer.ffqn] -= 1
 

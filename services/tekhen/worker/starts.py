@@ -3,13 +3,13 @@
 A start that is overdue gives up its slot. While a partition has one, its further offers are set aside.
 """
 
-import asyncio
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 
 from tekhen.formats import ids
 from tekhen.protocol.offers import Offer
+from tekhen.scheduling.scheduler import Scheduler
 from tekhen.worker.slots import Slot
 
 OVERDUE_S = 1.0
@@ -18,11 +18,11 @@ _SET_ASIDE_PER_PARTITION = 1024
 
 
 class Starts:
-    def __init__(self, partitions: int, on_overdue: Callable[[Slot], None]) -> None:
+    def __init__(self, partitions: int, scheduler: Scheduler, on_overdue: Callable[[Slot], None]) -> None:
+        self._scheduler = scheduler
         self._partitions = partitions
         self._on_overdue = on_overdue
         self._due_s: dict[Slot, float] = {}  # of those that hold their slot, the oldest first
-        self._timer: asyncio.TimerHandle | None = None  # one for all, as nearly every start is in time
         self._overdue: Counter[int] = Counter()  # by partition
         self._set_aside: dict[int, OrderedDict[str, Offer]] = {}  # by partition
 
@@ -41,8 +41,7 @@ class Starts:
 
     def add(self, slot: Slot) -> None:
         self._due_s[slot] = time.monotonic() + OVERDUE_S
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(OVERDUE_S, self._find_overdue)
+        self._scheduler.call_within(OVERDUE_S, self._find_overdue)
 
     def end_in_time(self, slot: Slot) -> bool:
         """False if the start is overdue, and so has no slot. Call `end_overdue` then."""
@@ -62,10 +61,8 @@ class Starts:
     def _find_overdue(self) -> None:
         now = time.monotonic()
         self._give_up_slots([slot for slot, due_s in self._due_s.items() if due_s <= now])
-        self._timer = None
         if self._due_s:
-            wait_s = next(iter(self._due_s.values())) - now
-            self._timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), self._find_overdue)
+            self._scheduler.call_within(next(iter(self._due_s.values())) - now, self._find_overdue)
 
     def _give_up_slots(self, slots: list[Slot]) -> None:
         for slot in slots:

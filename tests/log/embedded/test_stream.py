@@ -5,6 +5,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 import pytest
 
 from tekhen.disk.rocks import Rocks
+from tekhen.log import streams
 from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.protocol.errors import StorageError, Unavailable
 
@@ -23,7 +24,7 @@ async def opened(folder):
 
 async def read(stream, offset, count):
     records = []
-    async with aclosing(stream.read(offset)) as batches:
+    async with aclosing(streams.read(stream, offset)) as batches:
         while len(records) < count:
             records += await anext(batches)
     return records
@@ -97,22 +98,22 @@ async def test_a_record_whose_sync_fails_is_neither_acknowledged_nor_read(tmp_pa
 async def test_a_record_appended_ahead_is_read_at_once_and_shown_only_when_synced(tmp_path):
     async with opened(tmp_path) as log:
         inbox = log.inbox(0)
-        await inbox.append_ahead(b"a")
+        inbox.append_ahead(b"a", lambda _error: None)
         durable = inbox.append(b"b")
-        await inbox.append_ahead(b"c")
+        inbox.append_ahead(b"c", lambda _error: None)
         everything = [(0, b"a"), (1, b"b"), (2, b"c")]
         assert contents(await read(inbox, 0, 3)) == everything
         assert (await inbox.end(), inbox.peek(0, 3)) == (0, [])
-        await inbox.settle(3)
+        await inbox.wait_durable(3)
         assert (await durable, await inbox.end(), contents(inbox.peek(0, 3))) == (1, 3, everything)
 
 
 async def test_a_record_that_nobody_waits_for_is_synced_too(tmp_path):
     async with opened(tmp_path) as log:
-        await log.inbox(0).append_ahead(b"soon")
+        log.inbox(0).append_ahead(b"soon", lambda _error: None)
         while not await log.inbox(0).end():  # noqa: ASYNC110
             await asyncio.sleep(0.001)
-        await log.inbox(0).append_ahead(b"on closing")
+        log.inbox(0).append_ahead(b"on closing", lambda _error: None)
     async with opened(tmp_path) as log:
         assert contents(log.inbox(0).peek(0, 5)) == [(0, b"soon"), (1, b"on closing")]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing, asynccontextmanager, closing, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
 from aiokafka.errors import NotLeaderForPartitionError
 
+from tekhen.log import streams
 from tekhen.log.kafka.appending import Appender
 from tekhen.log.kafka.log import _Stream
 from tekhen.log.kafka.reading import Reader
@@ -41,7 +43,9 @@ async def node(broker, place):
             task.result()
 
     async def read():
-        async with aclosing(reader.read(place, 0)) as batches:
+        async with aclosing(
+            streams.read(SimpleNamespace(subscribe=partial(reader.subscribe, place)), 0)
+        ) as batches:
             async for batch in batches:
                 records.extend(batch)
 
@@ -148,8 +152,8 @@ async def test_no_row_of_a_misread_record_is_stored(broker, place, tmp_path, mon
             await owner.append(b"misread")
         await owner.append(b"x" * (900 << 10) if ending == "full buffer" else b"right")
         if ending == "crash":
-            owner.cache.rocks.flush()  # as any scan does
-            owner.cache.rocks.may_flush = lambda: False
+            owner.cache.flush()
+            owner.cache.flush = lambda: None
         elif ending != "handover without fetches":
             owner.fetch()
             if ending == "handover":
@@ -166,7 +170,7 @@ async def test_rows_are_stored_once_the_fetch_has_agreed(broker, place, tmp_path
         owner.fetch()
         if ending == "full buffer":
             await owner.append(b"only folded after the flush")
-            owner.cache.rocks.may_flush = lambda: False
+            owner.cache.flush = lambda: None
     assert stored_offsets(tmp_path) == [0, 1]
 
 
@@ -204,7 +208,7 @@ async def folding(broker, place, folder):
             fetch()
             await folded.get()
             tasks.pop().cancel()
-            cache.rocks.flush()
+            cache.flush()
             yield SimpleNamespace(append=append, fetch=fetch, sender=sender, cache=cache, task=tasks[0])
         finally:
             for task in tasks:

@@ -63,6 +63,8 @@ class Refold:
     def commit(self) -> None:
         if self._uncommitted is not None:
             self.store.commit(self.state, self._uncommitted)
+            if self.store.rocks.is_full:
+                self.store.flush()
             self.state, self._uncommitted = self.store.state(), None
 
 

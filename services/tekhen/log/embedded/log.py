@@ -6,7 +6,7 @@ everything that was appended because of it. That is why its readers may run ahea
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from tekhen.log.embedded.recovery import LogRocks
 from tekhen.log.local_offers import LocalOffers
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.scheduling.deadlines import Deadlines
 
 _READ_BYTES = 1 << 20
 # Handing a sync to a thread and back costs more than a quick disk takes to do it.
@@ -40,7 +41,8 @@ class EmbeddedLog:
         self._unwritten: list[tuple[bytes, bytes]] = []
         self._waiting: list[tuple[_Stream, int, asyncio.Future[int]]] = []
         self._is_sync_wanted = asyncio.Event()
-        self._late_sync: asyncio.TimerHandle | None = None
+        self._deadlines = Deadlines()
+        self._sync_requests = 0  # since the last sync began
         self._stopped = False
         self._fault: StorageError | None = None
         self._usual_sync_s = 0.0
@@ -55,14 +57,17 @@ class EmbeddedLog:
     def add(self, key: bytes, value: bytes) -> None:
         self._require_open()
         self._unwritten.append((key, value))
-        if self._late_sync is None:
-            self._late_sync = asyncio.get_running_loop().call_later(_UNHURRIED_S, self._is_sync_wanted.set)
+        self._deadlines.call_within(_UNHURRIED_S, self._is_sync_wanted.set)
+
+    def request_sync(self) -> None:
+        self._sync_requests += 1
+        self._is_sync_wanted.set()
 
     def when_durable(self, stream: "_Stream", offset: int) -> asyncio.Future[int]:
         self._require_open()
         durable: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._waiting.append((stream, offset, durable))
-        self._is_sync_wanted.set()
+        self.request_sync()
         return durable
 
     def _require_open(self) -> None:
@@ -71,20 +76,20 @@ class EmbeddedLog:
 
     async def serve(self) -> None:
         """Syncs what is added until cancelled."""
-        acknowledged = 0
+        shared_by = 0  # how many waited for the last sync
         try:
             while True:
                 await self._is_sync_wanted.wait()
                 # Even without a pause, the lanes are first sent what they can work on during the sync.
-                gather_s = min(acknowledged * _GATHER_S_EACH, _LONGEST_GATHER_S)
-                await asyncio.sleep(gather_s if acknowledged >= _BUSY_GROUP else 0)
+                gather_s = min(shared_by * _GATHER_S_EACH, _LONGEST_GATHER_S)
+                await asyncio.sleep(gather_s if shared_by >= _BUSY_GROUP else 0)
                 self._is_sync_wanted.clear()
-                ends = self._prepare_sync()
+                ends, shared_by, self._sync_requests = self._prepare_sync(), self._sync_requests, 0
                 if ends and self._usual_sync_s < _QUICK_SYNC_S:
                     self._sync()
                 elif ends:
                     await asyncio.get_running_loop().run_in_executor(self._syncer, self._sync)
-                acknowledged = self._acknowledge(ends)
+                self._acknowledge(ends)
         finally:
             self._stopped = True
             for _, _, durable in self._waiting:
@@ -98,15 +103,13 @@ class EmbeddedLog:
 
     def _prepare_sync(self) -> "dict[_Stream, int]":
         """Returns the ends that it will make durable."""
-        if self._late_sync is not None:
-            self._late_sync.cancel()
-            self._late_sync = None
+        self._deadlines.cancel(self._is_sync_wanted.set)
         self.write()
         return {
             stream: stream.next_offset for stream in self._streams if stream.next_offset > stream.durable_end
         }
 
-    def _acknowledge(self, ends: "dict[_Stream, int]") -> int:
+    def _acknowledge(self, ends: "dict[_Stream, int]") -> None:
         for stream, end in ends.items():
             stream.note_durable(end)
         waiting, self._waiting = self._waiting, []
@@ -115,7 +118,6 @@ class EmbeddedLog:
                 self._waiting.append((stream, offset, durable))
             elif not durable.done():
                 durable.set_result(offset)
-        return len(waiting) - len(self._waiting)
 
     def _attempt(self, operation: Callable[..., None], *arguments: object) -> None:
         """After a failed write or fsync nothing more is tried: a later success would hide a gap."""
@@ -136,6 +138,7 @@ class EmbeddedLog:
 
     def close(self) -> None:
         self._syncer.shutdown()
+        self._deadlines.clear()
         try:
             if self._fault is None and self._prepare_sync():
                 self._sync()
@@ -150,16 +153,15 @@ class _Stream:
         self._rocks = rocks
         self._stream = name
         self.durable_end = self.next_offset = layout.end_of(rocks, name)
-        self._readable_end = self.durable_end
-        self._grown = asyncio.Event()
+        self.readable_end = self.durable_end
+        self.subscriptions: list[_Subscription] = []
         self._newest: list[Record] = []  # what a reader that keeps up will ask for next
         self._newest_bytes = 0
 
     def note_durable(self, end: int) -> None:
         self.durable_end = end
-        if end > self._readable_end:
-            self._readable_end = end
-            self._grown.set()
+        self.readable_end = max(self.readable_end, end)
+        self._wake_subscribers()
 
     def _add(self, payload: bytes) -> Record:
         record = Record(self.next_offset, self._log.clock.now_ms(), payload)
@@ -174,42 +176,52 @@ class _Stream:
     def append(self, payload: bytes) -> Awaitable[int]:
         return self._log.when_durable(self, self._add(payload).offset)
 
-    async def append_ahead(self, payload: bytes) -> None:
-        record = self._add(payload)
+    def append_ahead(self, payload: bytes, on_done: Callable[[Exception | None], None]) -> None:
+        try:
+            record = self._add(payload)
+        except Unavailable as error:
+            on_done(error)
+            return
         if self._newest_bytes >= _READ_BYTES or (
             self._newest and self._newest[-1].offset + 1 != record.offset
         ):
             self._take_newest()
         self._newest.append(record)
         self._newest_bytes += len(payload)
-        self._readable_end = self.next_offset
-        self._grown.set()
+        self.readable_end = self.next_offset
+        self._wake_subscribers()
+        on_done(None)
 
-    async def settle(self, end: int) -> None:
+    def _wake_subscribers(self) -> None:
+        for subscription in self.subscriptions:
+            subscription.wake()
+
+    def subscribe(self, offset: int, wake: Callable[[], None]) -> "_Subscription":
+        self.subscriptions.append(subscription := _Subscription(self, offset, wake))
+        wake()
+        return subscription
+
+    def records_from(self, offset: int) -> list[Record]:
+        records = self._take_newest()
+        if not records or records[0].offset != offset:
+            self._log.write()
+            records = self._stored(offset, self.readable_end)
+        return records
+
+    def is_durable(self, end: int) -> bool:
+        return end <= self.durable_end
+
+    def request_sync(self) -> None:
+        self._log.request_sync()
+
+    async def wait_durable(self, end: int) -> None:
         if end > self.durable_end:
             await self._log.when_durable(self, end - 1)
 
-    confirm = settle
-
-    def is_confirmed(self, end: int) -> bool:
-        return end <= self.durable_end
-
-    async def read(self, offset: int) -> AsyncGenerator[list[Record]]:
-        while True:
-            while offset >= self._readable_end:
-                self._grown.clear()
-                await self._grown.wait()
-            records = self._take_newest()
-            if not records or records[0].offset != offset:
-                self._log.write()
-                records = self._stored(offset, self._readable_end)
-            offset = records[-1].offset + 1
-            yield records
-            if offset < self._readable_end:
-                await asyncio.sleep(0)  # A long catch-up must not hold the loop.
+    is_confirmed, confirm = is_durable, wait_durable
 
     def peek(self, first: int, length: int) -> list[Record]:
-        """Unlike `read`, it gives only durable records, and leaves the newest to the reader that keeps up."""
+        """It gives only durable records, and leaves the newest to the subscriber that keeps up."""
         end = min(first + length, self.durable_end)
         return self._stored(first, end) if first < end else []
 
@@ -224,3 +236,22 @@ class _Stream:
 
     async def end(self) -> int:
         return self.durable_end
+
+
+class _Subscription:
+    def __init__(self, stream: _Stream, offset: int, wake: Callable[[], None]) -> None:
+        self.wake = wake
+        self._stream = stream
+        self._offset = offset
+
+    def take(self) -> list[Record]:
+        if self._offset >= self._stream.readable_end:
+            return []
+        records = self._stream.records_from(self._offset)
+        self._offset = records[-1].offset + 1
+        if self._offset < self._stream.readable_end:
+            self.wake()
+        return records
+
+    def close(self) -> None:
+        self._stream.subscriptions.remove(self)

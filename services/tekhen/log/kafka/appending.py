@@ -8,10 +8,11 @@ from aiokafka import TopicPartition
 from tekhen.log.kafka.reading import Reader
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.streams import Record
-from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
 
 _LOG_APPEND_TIME = 1
-_Batch = list[tuple[bytes, asyncio.Future[int]]]
+_OnOutcome = Callable[[int | Exception], None]  # gets the offset
+_Batch = list[tuple[bytes, _OnOutcome]]
 
 
 class Appender:
@@ -26,16 +27,32 @@ class Appender:
         self._sends: set[asyncio.Task[None]] = set()
 
     def append(self, payload: bytes) -> asyncio.Future[int]:
-        if self._is_closed:
-            raise Unavailable("the log is closed")
-        self._sender.require_fitting(self._place.topic, payload)  # or it would fail the others too
+        appended: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+
+        def resolve(outcome: int | Exception) -> None:
+            if appended.done():
+                return
+            if isinstance(outcome, Exception):
+                appended.set_exception(outcome)
+            else:
+                appended.set_result(outcome)
+
+        self.send(payload, resolve)
+        return appended
+
+    def send(self, payload: bytes, on_outcome: _OnOutcome) -> None:
+        try:
+            if self._is_closed:
+                raise Unavailable("the log is closed")
+            self._sender.require_fitting(self._place.topic, payload)  # or it would fail the others too
+        except (StorageError, Unavailable) as error:
+            on_outcome(error)
+            return
         if not self._unsent:
             send = asyncio.create_task(self._send())
             self._sends.add(send)
             send.add_done_callback(self._sends.discard)
-        appended: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._unsent.append((payload, appended))
-        return appended
+        self._unsent.append((payload, on_outcome))
 
     def close(self) -> None:
         self._is_closed = True
@@ -57,15 +74,13 @@ class Appender:
         except Exception as error:
             _fail(batch, error)
             return
-        for (payload, appended), ack in zip(batch, acks, strict=True):
+        for (payload, on_outcome), ack in zip(batch, acks, strict=True):
             # For a batch that was sent twice, a broker need not name the time of the copy that it kept.
             if ack.timestamp_type == _LOG_APPEND_TIME and self._sender.retries == retries:
                 self._reader.take_acknowledged(self._place, Record(ack.offset, ack.timestamp, payload))
-            if not appended.done():
-                appended.set_result(ack.offset)
+            on_outcome(ack.offset)
 
 
 def _fail(batch: _Batch, error: Exception) -> None:
-    for _, appended in batch:
-        if not appended.done():
-            appended.set_exception(error)
+    for _, on_outcome in batch:
+        on_outcome(error)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiokafka import TopicPartition
@@ -19,7 +19,7 @@ from tekhen.log.kafka.ends import Ends
 from tekhen.log.kafka.offers import TopicOffers
 from tekhen.log.kafka.reading import Reader, lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.log.streams import Record
+from tekhen.log.streams import Subscription
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.retry import until_answered
 
@@ -119,10 +119,20 @@ class _Stream:
     def append(self, payload: bytes) -> Awaitable[int]:
         return self.appender.append(payload)
 
-    append_ahead = append
+    def append_ahead(self, payload: bytes, on_done: Callable[[Exception | None], None]) -> None:
+        self.appender.send(
+            payload, lambda outcome: on_done(outcome if isinstance(outcome, Exception) else None)
+        )
 
-    async def settle(self, end: int) -> None:
+    def is_durable(self, end: int) -> bool:
         """Kafka gives out only what is durable."""
+        return True
+
+    def request_sync(self) -> None:
+        pass
+
+    async def wait_durable(self, end: int) -> None:
+        pass
 
     async def confirm(self, end: int) -> None:
         await self._kafka.reader.confirm(self.place, end)
@@ -130,8 +140,8 @@ class _Stream:
     def is_confirmed(self, end: int) -> bool:
         return self._kafka.reader.is_confirmed(self.place, end)
 
-    def read(self, offset: int) -> AsyncGenerator[list[Record]]:
-        return self._kafka.reader.read(self.place, offset)
+    def subscribe(self, offset: int, wake: Callable[[], None]) -> Subscription:
+        return self._kafka.reader.subscribe(self.place, offset, wake)
 
     async def end(self) -> int:
         return await self._kafka.ends.of(self.place)

@@ -9,7 +9,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -29,15 +29,16 @@ _PAUSE_AFTER_ERROR_S = 0.2
 _TRIAL_BATCHES = 20
 # While no other node has appended for `_ALONE_S`, fetches bring nothing new and can be this far apart.
 _FETCH_PAUSE_S, _ALONE_S = 0.025, 5.0
-_LAST_FETCH_WITHIN_S = 0.5
 
 
 @dataclass
 class _Subscription:
+    reader: "Reader"
+    place: TopicPartition
+    wake: Callable[[], None]
     next_offset: int
     buffered: list[Record] = field(default_factory=list)
     buffered_bytes: int = 0
-    has_records: asyncio.Event = field(default_factory=asyncio.Event)
     acknowledged_ms: dict[int, int] = field(default_factory=dict)  # by offset, until fetched
     misread_offset: int | None = None
     has_fetched: asyncio.Event = field(default_factory=asyncio.Event)
@@ -47,7 +48,18 @@ class _Subscription:
             self.next_offset = record.offset + 1
             self.buffered.append(record)
             self.buffered_bytes += len(record.payload)
-            self.has_records.set()
+            self.wake()
+
+    def take(self) -> list[Record]:
+        if self.misread_offset is not None:
+            raise _misread(self.place, self.misread_offset)
+        if self.buffered_bytes >= _BUFFER_BYTES:
+            self.reader.consumer.resume(self.place)
+        records, self.buffered, self.buffered_bytes = self.buffered, [], 0
+        return records
+
+    def close(self) -> None:
+        self.reader.unsubscribe(self)
 
 
 class Reader:
@@ -86,30 +98,16 @@ class Reader:
             self._others_appended_s = time.monotonic()
             self._is_behind.set()
 
-    async def read(self, place: TopicPartition, offset: int) -> AsyncGenerator[list[Record]]:
-        subscription = self._subscriptions[place] = _Subscription(offset)
+    def subscribe(self, place: TopicPartition, offset: int, wake: Callable[[], None]) -> _Subscription:
+        subscription = self._subscriptions[place] = _Subscription(self, place, wake, offset)
         self._confirmed_ends[place] = offset
         self._reassign()
-        try:
-            while True:
-                await subscription.has_records.wait()
-                subscription.has_records.clear()
-                if subscription.misread_offset is not None:
-                    raise _misread(place, subscription.misread_offset)
-                records, subscription.buffered = subscription.buffered, []
-                if subscription.buffered_bytes >= _BUFFER_BYTES:
-                    self.consumer.resume(place)
-                subscription.buffered_bytes = 0
-                yield records
-        except asyncio.CancelledError:
-            # Otherwise an owner that leaves in good order would have to drop its newest rows.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.confirm(place, subscription.next_offset), _LAST_FETCH_WITHIN_S)
-            raise
-        finally:
-            if self._subscriptions.get(place) is subscription:
-                del self._subscriptions[place]
-                self._reassign()
+        return subscription
+
+    def unsubscribe(self, subscription: _Subscription) -> None:
+        if self._subscriptions.get(subscription.place) is subscription:
+            del self._subscriptions[subscription.place]
+            self._reassign()
 
     def is_confirmed(self, place: TopicPartition, end: int) -> bool:
         return end <= self._confirmed_ends[place]
@@ -164,7 +162,7 @@ class Reader:
                 self._trials_left = math.inf
                 if message.offset < subscription.next_offset:
                     subscription.misread_offset = message.offset
-                    subscription.has_records.set()
+                    subscription.wake()
             elif self._trials_left and acknowledged_ms not in (None, self._last_trial_ms):
                 self._trials_left, self._last_trial_ms = self._trials_left - 1, message.timestamp
             subscription.add(Record(message.offset, message.timestamp, message.value or b""))

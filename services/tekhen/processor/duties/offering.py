@@ -1,12 +1,12 @@
 """Offers due attempts to the workers, a bounded number per function, until each has started."""
 
-import asyncio
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from tekhen.formats.rows import Execution
 from tekhen.protocol.offers import Offer, Offers
+from tekhen.scheduling.scheduler import Scheduler
 
 _OUT_PER_FUNCTION = 64
 _FIRST_REPEAT_S = 3.0
@@ -29,11 +29,11 @@ class _Function:
 
 
 class Offering:
-    def __init__(self, offers: Offers) -> None:
+    def __init__(self, scheduler: Scheduler, offers: Offers) -> None:
+        self._scheduler = scheduler
         self._offers = offers
         # By FFQN and then by deployment, so that code which no worker can run holds up no other version.
         self._functions: dict[str, dict[str, _Function]] = {}
-        self._has_offers_out = asyncio.Event()
 
     def offer(self, activity: Execution) -> None:
         versions = self._functions.setdefault(activity.ffqn, {})
@@ -69,19 +69,16 @@ class Offering:
             _, offer = function.held_back.popitem(last=False)
             function.out[offer.id] = _Out(offer, time.monotonic())
             self._offers.put(offer)
-            self._has_offers_out.set()
+            self._scheduler.call_within(_SWEEP_S, self._repeat)
 
-    async def serve(self) -> None:
+    def _repeat(self) -> None:
         """Repeats offers that nobody has started, since they may have been lost."""
-        while True:
-            await self._has_offers_out.wait()
-            await asyncio.sleep(_SWEEP_S)
-            now = time.monotonic()
-            for function in (each for versions in self._functions.values() for each in versions.values()):
-                for out in function.out.values():
-                    if now - out.sent_at >= out.patience_s:
-                        out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)
-                        out.repeats += 1
-                        self._offers.put(out.offer, repeat=out.repeats)
-            if not self._functions:
-                self._has_offers_out.clear()
+        now = time.monotonic()
+        for function in (each for versions in self._functions.values() for each in versions.values()):
+            for out in function.out.values():
+                if now - out.sent_at >= out.patience_s:
+                    out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)
+                    out.repeats += 1
+                    self._offers.put(out.offer, repeat=out.repeats)
+        if self._functions:
+            self._scheduler.call_within(_SWEEP_S, self._repeat)

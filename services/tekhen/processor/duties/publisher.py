@@ -10,7 +10,7 @@ from tekhen.formats.events import Published
 from tekhen.formats.outputs import OutputTopic
 from tekhen.log.streams import Outlet
 from tekhen.processor.duties.output_records import OutputRecord, output_record
-from tekhen.processor.inbox import Inbox
+from tekhen.processor.proposals import Proposals
 from tekhen.protocol.retry import until_answered
 from tekhen.store.partition import PartitionStore
 
@@ -27,10 +27,12 @@ async def _next_tick(period_s: float) -> None:
 
 
 class Publisher:
-    def __init__(self, topic: OutputTopic, store: PartitionStore, inbox: Inbox, outlet: Outlet) -> None:
+    def __init__(
+        self, topic: OutputTopic, store: PartitionStore, proposals: Proposals, outlet: Outlet
+    ) -> None:
         self._topic = topic
         self._store = store
-        self._inbox = inbox
+        self._proposals = proposals
         self._outlet = outlet
         self._acknowledged = 0
         self._has_outputs = asyncio.Event()
@@ -71,4 +73,4 @@ class Publisher:
             await self._is_past_mark.wait()
             await _next_tick(_MARK_EVERY_S)
             self._is_past_mark.clear()
-            await self._inbox.insist(Published(self._topic, self._acknowledged))
+            await self._proposals.append_with_retry(Published(self._topic, self._acknowledged))

@@ -8,15 +8,15 @@ from tekhen.formats import ids
 from tekhen.formats.events import Request, RequestAnswered, Verdict, VerdictCode
 from tekhen.formats.fold import stubs
 from tekhen.processor.duties.task_queue import TaskQueue
-from tekhen.processor.inbox import Inbox
+from tekhen.processor.proposals import Proposals
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.retry import until_answered
 
 
 class RequestSender:
-    def __init__(self, inbox: Inbox, owners: Owners) -> None:
-        self._inbox = inbox
+    def __init__(self, proposals: Proposals, owners: Owners) -> None:
+        self._proposals = proposals
         self._owners = owners
         # A queue for each target partition, so that one without an owner holds up no other.
         self._queues = [TaskQueue() for _ in range(owners.partitions)]
@@ -36,7 +36,9 @@ class RequestSender:
         async with self._turns.setdefault(request.id, asyncio.Lock()):
             verdict = await until_answered(partial(self._ask, request))
         refusal = stubs.as_refusal(verdict)
-        await self._inbox.insist(RequestAnswered(request.caller_id, request.caller_version, refusal))
+        await self._proposals.append_with_retry(
+            RequestAnswered(request.caller_id, request.caller_version, refusal)
+        )
 
     async def _ask(self, request: Request) -> Verdict:
         verdict = await self._owners.propose(request)

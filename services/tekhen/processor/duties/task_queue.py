@@ -10,13 +10,8 @@ _AT_ONCE = 128
 class TaskQueue:
     def __init__(self) -> None:
         self._queued: OrderedDict[Hashable, Callable[[], Awaitable[object]]] = OrderedDict()
-        self._running = 0
         self._has_queued = asyncio.Event()
         self._room = asyncio.Semaphore(_AT_ONCE)
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._queued or self._running)
 
     def add(self, name: Hashable, job: Callable[[], Awaitable[object]]) -> None:
         """Does nothing if a job of this name is still waiting for its turn."""
@@ -29,7 +24,6 @@ class TaskQueue:
                 await self._has_queued.wait()
                 while self._queued:
                     await self._room.acquire()
-                    self._running += 1
                     tasks.create_task(self._run(self._queued.popitem(last=False)[1]))
                 self._has_queued.clear()
 
@@ -37,5 +31,4 @@ class TaskQueue:
         try:
             await job()
         finally:
-            self._running -= 1
             self._room.release()

@@ -5,7 +5,6 @@ which spawns without end leaves room for everyone else. None of this is in the l
 that has to wait is dropped unsent, and a replay makes it again.
 """
 
-import asyncio
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,8 +13,8 @@ from tekhen.formats import history
 from tekhen.formats.events import Submitted, TreeEvent, Verdict, VerdictCode, WebhookReported
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.rows import Execution
+from tekhen.processor.context import PartitionContext
 from tekhen.sandbox.jobs import Yield
-from tekhen.store.partition import PartitionStore
 
 # Only a function with at least this part of the limit waiting is a reason to hold back its callers.
 _CROWDED_SHARE = 1 / 16
@@ -34,9 +33,14 @@ class _Held(NamedTuple):
 
 class Backlog:
     def __init__(
-        self, store: PartitionStore, max_backlog: int, partitions: int, resume: Callable[[Execution], None]
+        self,
+        context: PartitionContext,
+        max_backlog: int,
+        partitions: int,
+        resume: Callable[[Execution], None],
     ) -> None:
-        self._store = store
+        self._store = context.store
+        self._scheduler = context.scheduler
         self._limit = -(-max_backlog // partitions)
         self._resume = resume
         self._refusal = Verdict(
@@ -47,7 +51,7 @@ class Backlog:
         self._held_by_function: Counter[str] = Counter()
         self._queues: dict[str, OrderedDict[str, None]] = {}  # by the crowded function, oldest first
         self._excused: set[str] = set()
-        self._has_held = asyncio.Event()
+        self._owed_sweeps = 0
 
     def refusal(self, event: TreeEvent) -> Verdict | None:
         """For an event that would bring new work into a full partition. Repeats are not new."""
@@ -75,7 +79,7 @@ class Backlog:
         self._held[workflow.id] = _Held(workflow.ffqn, crowded, len(additions))
         self._held_by_function[workflow.ffqn] += 1
         self._queues.setdefault(crowded, OrderedDict())[workflow.id] = None
-        self._has_held.set()
+        self._scheduler.call_within(_SWEEP_S, self._sweep)
         return True
 
     def keeps(self, workflow: Execution) -> bool:
@@ -86,27 +90,23 @@ class Backlog:
                 self._forget(workflow.id)
         return workflow.id in self._held
 
-    async def serve(self) -> None:
-        owed_sweeps = 0
-        while True:
-            await self._has_held.wait()
-            await asyncio.sleep(_SWEEP_S)
-            owed_sweeps = max(0, owed_sweeps - 1)
-            for ffqn, queue in list(self._queues.items()):
-                if not (self._is_tight(_RESUME_AT) and self._is_crowded(ffqn, _RESUME_AT)):
-                    for _ in range(min(len(queue), _RESUMED_PER_SWEEP)):
-                        self._release(next(iter(queue)))
-                elif not owed_sweeps and self._store.indexes.backlog[ffqn] <= self._held_by_function[ffqn]:
-                    # Recursion: those held are the backlog that they wait for. They go on at one new
-                    # execution a sweep, newest first, since that reaches the leaves soonest.
-                    newest = next(reversed(queue))
-                    owed_sweeps = self._held[newest].additions
-                    self._excused.add(newest)
-                    self._release(newest)
-                    if ffqn in self._queues:  # The next turn is another function's.
-                        self._queues[ffqn] = self._queues.pop(ffqn)
-            if not self._held:
-                self._has_held.clear()
+    def _sweep(self) -> None:
+        self._owed_sweeps = max(0, self._owed_sweeps - 1)
+        for ffqn, queue in list(self._queues.items()):
+            if not (self._is_tight(_RESUME_AT) and self._is_crowded(ffqn, _RESUME_AT)):
+                for _ in range(min(len(queue), _RESUMED_PER_SWEEP)):
+                    self._release(next(iter(queue)))
+            elif not self._owed_sweeps and self._store.indexes.backlog[ffqn] <= self._held_by_function[ffqn]:
+                # Recursion: those held are the backlog that they wait for. They go on at one new
+                # execution a sweep, newest first, since that reaches the leaves soonest.
+                newest = next(reversed(queue))
+                self._owed_sweeps = self._held[newest].additions
+                self._excused.add(newest)
+                self._release(newest)
+                if ffqn in self._queues:  # The next turn is another function's.
+                    self._queues[ffqn] = self._queues.pop(ffqn)
+        if self._held:
+            self._scheduler.call_within(_SWEEP_S, self._sweep)
 
     def _is_tight(self, scale: float = 1) -> bool:
         return self._store.indexes.backlog_size >= self._limit / 2 * scale

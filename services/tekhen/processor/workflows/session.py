@@ -1,29 +1,35 @@
-"""One stay of a workflow in a lane: replay it, then pass its decisions to the log and responses back."""
+"""One session of a workflow in a lane: replay it, then pass its decisions to the log and responses back.
+
+    PREPARING ─▶ RUNNING ─▶ DECIDING ─▶ WAITING ─▶ RUNNING ─▶ …
+
+A session can end in any phase. If the workflow can still run, it then gets a new one.
+"""
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Protocol
 
 from msgspec import json
 
 from tekhen.deployment.model import Deployment
 from tekhen.formats import history, ids
-from tekhen.formats.events import AttemptStarted, Crashed, Decided, Interrupted
+from tekhen.formats.events import AttemptStarted, Crashed, Decided, Interrupted, Verdict
 from tekhen.formats.fold import upgrades
 from tekhen.formats.fold.code_choice import for_next_run
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.rows import Execution
 from tekhen.formats.tables import ENTRIES, RESPONSES
 from tekhen.formats.values import Run
-from tekhen.processor.duties.task_queue import TaskQueue
-from tekhen.processor.inbox import Inbox
+from tekhen.processor.context import PartitionContext
 from tekhen.processor.workflows.backlog import Backlog
+from tekhen.processor.workflows.upgrading import try_active_code
 from tekhen.protocol.offers import Offer
+from tekhen.registry.registry import Registry
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.supervisor import Sandbox, WorkflowLane
-from tekhen.store.partition import PartitionStore
 
 # A workflow that computes for longer than this shows as locked before it has decided anything.
 _SHOW_AS_RUNNING_S = 0.25
@@ -38,90 +44,121 @@ _PAUSE_AFTER_INTERRUPTION_S = 0.05
 _REQUESTS_OUT = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class Home:
-    """The partition that a workflow lives on."""
-
-    store: PartitionStore
-    inbox: Inbox
-    errands: TaskQueue
-    backlog: Backlog
+class _Phase(Enum):
+    PREPARING = auto()  # A task loads the deployment, or tries an upgrade. Most sessions need neither.
+    RUNNING = auto()  # The lane computes.
+    DECIDING = auto()  # Its decision is on its way through the log.
+    WAITING = auto()  # The lane is parked until the workflow can go on.
+    ENDED = auto()
 
 
-class Stay:
+class Pool(Protocol):
+    """What a session needs of the `LanePool`."""
+
+    sandbox: Sandbox
+    registry: Registry
+
+    def keeps_lane(self, session: "WorkflowSession") -> bool: ...
+
+    def note_long_computation(self, session: "WorkflowSession") -> None: ...
+
+    def evict(self, session: "WorkflowSession") -> None: ...
+
+    def release(self, session: "WorkflowSession") -> None: ...
+
+
+class WorkflowSession:
+    _lane: WorkflowLane
+    _deployment: Deployment
+
     def __init__(
-        self, home: Home, workflow: Execution, run: Run, start_early: Callable[[Offer], None]
+        self, pool: Pool, context: PartitionContext, backlog: Backlog, workflow: Execution, run: Run
     ) -> None:
-        self.home = home
+        self.context = context
+        self.backlog = backlog
         self.workflow = workflow  # as last committed
-        self.deployment_id = for_next_run(home.store.state(), workflow).deployment_id
-        self.is_held = False  # by the backlog, which will resume it
+        self.began_s = time.monotonic()
+        self._pool = pool
+        self._scheduler = context.scheduler
         self._run = run
-        self._start_early = start_early
-        self._head = workflow.head
-        self._proposed_head: str | None = None
+        self._phase = _Phase.PREPARING
+        self._preparation: asyncio.Task[None] | None = None
+        self._deployment_id = for_next_run(context.store.state(), workflow).deployment_id
+        self._head = self._proposed_head = workflow.head
+        self._yielded = Yield(())
+        self._verdict: Verdict | None = None
         self._responses_delivered = 0
         self._polling_pause_s = _FIRST_POLLING_PAUSE_S
-        self._may_go_on = asyncio.Event()
+        self._is_pausing = False
+        self._scheduler.call_soon(self._advance)
+
+    @property
+    def is_runnable(self) -> bool:
+        return owed(self.workflow) is Effect.RUN_WORKFLOW
 
     def follow(self, workflow: Execution) -> bool:
         """Takes note of a committed change. False if the lane is of no more use."""
         self.workflow = workflow
         if workflow.paused or workflow.ending or workflow.head not in (self._head, self._proposed_head):
             return False
-        if self.is_runnable:
-            self._may_go_on.set()
+        if self._phase is _Phase.WAITING:
+            self._scheduler.call_soon(self._advance)
         return True
 
-    @property
-    def is_runnable(self) -> bool:
-        return owed(self.workflow) is Effect.RUN_WORKFLOW
+    def end(self) -> None:
+        if self._phase is not _Phase.PREPARING:
+            self._lane.evict()
+        elif self._preparation is not None and self._preparation is not asyncio.current_task():
+            self._preparation.cancel()
+        self._phase = _Phase.ENDED
+        for callback in (
+            self._advance,
+            self._show_as_running,
+            self._compute_long,
+            self._end_pause,
+            self._evict,
+        ):
+            self._scheduler.cancel(callback)
 
-    async def serve(
-        self,
-        sandbox: Sandbox,
-        deployment: Deployment,
-        on_pause: Callable[["Stay"], bool],
-        on_long_computation: Callable[["Stay"], None],
-    ) -> None:
-        """Returns when the lane is given up. After each decision, `on_pause` says whether to keep it."""
-        lane = sandbox.start_workflow(self._job(deployment))
-        try:
-            while yielded := await self._next_yield(lane, on_long_computation):
-                if self.home.backlog.hold(self.workflow, yielded):
-                    self.is_held = True
-                    return
-                self._start_activities(yielded, deployment)
-                if not await self._decide(yielded) or not on_pause(self):
-                    return
-                if _only_polled_in_vain(yielded):
-                    await self._pause_polling()
-                else:
-                    self._polling_pause_s = _FIRST_POLLING_PAUSE_S
-                while not self.is_runnable or self.workflow.requests_out > _REQUESTS_OUT:
-                    self._may_go_on.clear()
-                    await self._may_go_on.wait()
-                if upgrades.due(self.home.store.state(), self.workflow):
-                    return
-                self._resume(lane, yielded)
-        finally:
-            lane.evict()
+    def _advance(self) -> None:
+        """Runs in the owner's loop, whenever the lane, the log or the workflow's row has news."""
+        if self._phase is _Phase.PREPARING:
+            self._prepare()
+        if self._phase is _Phase.RUNNING and (outcome := self._lane.poll()) is not None:
+            self._decide(outcome)
+        if self._phase is _Phase.DECIDING and self._verdict is not None:
+            self._park(self._verdict)
+        if self._phase is _Phase.WAITING:
+            self._resume_if_able()
 
-    async def _pause_polling(self) -> None:
-        """A response ends the pause at once."""
-        if self.workflow.responses == self._responses_delivered:
-            self._may_go_on.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._polling_pause_s):
-                    await self._may_go_on.wait()
-        self._polling_pause_s = min(self._polling_pause_s * _POLLING_PAUSE_GROWTH, _LONGEST_POLLING_PAUSE_S)
+    def _prepare(self) -> None:
+        deployment = self._pool.registry.loaded(self._deployment_id)
+        if deployment is None or upgrades.due(self.context.store.state(), self.workflow):
+            self._preparation = self.context.tasks.create_task(self._load_or_upgrade())
+            return
+        self._deployment = deployment
+        self._lane = self._pool.sandbox.start_workflow(self._job(), self._wake)
+        self._begin_running()
 
-    def _job(self, deployment: Deployment) -> WorkflowJob:
-        workflow, store = self.workflow, self.home.store
-        entries = store.encoded(ENTRIES, workflow.id, 0, workflow.version)
+    async def _load_or_upgrade(self) -> None:
+        await self._pool.registry.load(self._deployment_id)
+        if target := upgrades.due(self.context.store.state(), self.workflow):
+            await try_active_code(
+                self.context, self.workflow, target, self._pool.sandbox, self._pool.registry
+            )
+            self._evict()  # whatever came of it
+        else:
+            self._wake()
+
+    def _wake(self) -> None:
+        self._scheduler.call_soon(self._advance)
+
+    def _job(self) -> WorkflowJob:
+        workflow = self.workflow
+        entries = self.context.store.encoded(ENTRIES, workflow.id, 0, workflow.version)
         return WorkflowJob(
             execution_id=workflow.id,
-            deployment=deployment,
+            deployment=self._deployment,
             ffqn=workflow.ffqn,
             params=json.decode(entries[0], type=history.Created).params,
             created_ms=workflow.created_us // 1000,
@@ -134,71 +171,98 @@ class Stay:
 
     def _deliver_responses(self) -> Sequence[bytes]:
         self._responses_delivered = self.workflow.responses
-        return self.home.store.encoded(RESPONSES, self.workflow.id, 1, self.workflow.responses)
+        return self.context.store.encoded(RESPONSES, self.workflow.id, 1, self.workflow.responses)
 
-    async def _next_yield(self, lane: WorkflowLane, on_long: Callable[["Stay"], None]) -> Yield | None:
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def on_slow() -> None:
-            nonlocal timer
-            self._show_as_running()
-            timer = loop.call_later(_LONG_COMPUTATION_S - _SHOW_AS_RUNNING_S, on_long, self)
-
-        timer = loop.call_later(_SHOW_AS_RUNNING_S, on_slow)
-        try:
-            outcome = await lane.next_yield()
-        finally:
-            timer.cancel()
-        if isinstance(outcome, Interrupted):
-            await asyncio.sleep(_PAUSE_AFTER_INTERRUPTION_S)
-            return None
-        return Yield((), outcome.failure) if isinstance(outcome, Crashed) else outcome
+    def _begin_running(self) -> None:
+        self._phase = _Phase.RUNNING
+        self._scheduler.call_within(_SHOW_AS_RUNNING_S, self._show_as_running)
 
     def _show_as_running(self) -> None:
-        started = AttemptStarted(self.workflow.id, self.workflow.version, self._run)
         if self.workflow.phase == "pending":
-            self.home.errands.add(started, lambda: self.home.inbox.insist(started))
+            self.context.proposals.add(AttemptStarted(self.workflow.id, self.workflow.version, self._run))
+        self._scheduler.call_within(_LONG_COMPUTATION_S - _SHOW_AS_RUNNING_S, self._compute_long)
 
-    def _start_activities(self, yielded: Yield, deployment: Deployment) -> None:
-        """The worker's tasks run once the decision has been queued, so their starts follow it in the log."""
-        if yielded.result is not None or any(
-            isinstance(each, history.CloseJoinSet) for each in yielded.commands
-        ):
-            return  # They may be cancelled at once.
-        for step in yielded.commands:
-            if isinstance(step, history.ChildRequest) and step.refusal is None:
-                function = deployment.functions.get(step.ffqn)
-                if function is not None and function.kind == "activity":
-                    self._start_early(
-                        Offer(ids.child_id(self.workflow.id, step.join_set, step.number), 0, step.ffqn)
-                    )
+    def _compute_long(self) -> None:
+        self._pool.note_long_computation(self)
 
-    async def _decide(self, yielded: Yield) -> bool:
-        """True if the decision was accepted and the code has more to do."""
+    def _decide(self, outcome: Yield | Crashed | Interrupted) -> None:
+        self._phase, self._verdict = _Phase.DECIDING, None
+        self._scheduler.cancel(self._show_as_running)
+        self._scheduler.cancel(self._compute_long)
+        if isinstance(outcome, Interrupted):
+            self._scheduler.call_within(_PAUSE_AFTER_INTERRUPTION_S, self._evict)
+            return
+        self._yielded = yielded = Yield((), outcome.failure) if isinstance(outcome, Crashed) else outcome
+        if self.backlog.hold(self.workflow, yielded):
+            self._pool.release(self)
+            return
         content = json.encode((self._head, self._run, yielded.commands, yielded.result))
-        self._proposed_head = digest = hashlib.blake2b(content, digest_size=12).hexdigest()
+        self._proposed_head = hashlib.blake2b(content, digest_size=12).hexdigest()
         decision = Decided(
-            self.workflow.id,
-            self._head,
-            digest,
-            self._run,
-            self.deployment_id,
-            yielded.commands,
-            yielded.result,
+            id=self.workflow.id,
+            previous=self._head,
+            digest=self._proposed_head,
+            run=self._run,
+            deployment_id=self._deployment_id,
+            commands=yielded.commands,
+            result=yielded.result,
         )
-        verdict = await self.home.inbox.insist(decision)
-        self._head = digest
-        return verdict.succeeded and yielded.result is None
+        self.context.proposals.add(decision, self._take_verdict)
+        self._start_activities(yielded)
 
-    def _resume(self, lane: WorkflowLane, yielded: Yield) -> None:
-        stub_answer = None
-        last = yielded.commands[-1] if yielded.commands else None
-        if isinstance(last, history.StubAnswer) and last.refusal is None:
-            stub_answer = self.home.store.rocks.get(
-                ENTRIES.numbered(self.workflow.id, self.workflow.stub_version)
+    def _start_activities(self, yielded: Yield) -> None:
+        """A worker in this process appends their starts right behind the decision that creates them."""
+        worker = self.context.worker
+        may_cancel_them = yielded.result is not None or any(
+            isinstance(command, history.CloseJoinSet) for command in yielded.commands
+        )
+        for step in () if may_cancel_them else yielded.commands:
+            if worker is not None and isinstance(step, history.ChildRequest) and step.refusal is None:
+                function = self._deployment.functions.get(step.ffqn)
+                if function is not None and function.kind == "activity":
+                    child_id = ids.child_id(self.workflow.id, step.join_set, step.number)
+                    worker.start_early(Offer(child_id, 0, step.ffqn, self._deployment_id))
+
+    def _take_verdict(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+        self._wake()
+
+    def _park(self, verdict: Verdict) -> None:
+        self._phase, self._head = _Phase.WAITING, self._proposed_head
+        if not verdict.succeeded or self._yielded.result is not None or not self._pool.keeps_lane(self):
+            self._evict()
+        elif _only_polled_in_vain(self._yielded):
+            self._is_pausing = True
+            self._scheduler.call_within(self._polling_pause_s, self._end_pause)
+            self._polling_pause_s = min(
+                self._polling_pause_s * _POLLING_PAUSE_GROWTH, _LONGEST_POLLING_PAUSE_S
             )
-        lane.resume(self._deliver_responses(), stub_answer)
+        else:
+            self._polling_pause_s = _FIRST_POLLING_PAUSE_S
+
+    def _end_pause(self) -> None:
+        self._is_pausing = False
+        self._advance()
+
+    def _resume_if_able(self) -> None:
+        workflow = self.workflow
+        if self._is_pausing and workflow.responses != self._responses_delivered:
+            self._is_pausing = False
+            self._scheduler.cancel(self._end_pause)
+        if self._is_pausing or not self.is_runnable or workflow.requests_out > _REQUESTS_OUT:
+            return
+        if upgrades.due(self.context.store.state(), workflow):
+            self._evict()
+            return
+        stub_answer = None
+        last = self._yielded.commands[-1] if self._yielded.commands else None
+        if isinstance(last, history.StubAnswer) and last.refusal is None:
+            stub_answer = self.context.store.rocks.get(ENTRIES.numbered(workflow.id, workflow.stub_version))
+        self._lane.resume(self._deliver_responses(), stub_answer)
+        self._begin_running()
+
+    def _evict(self) -> None:
+        self._pool.evict(self)
 
 
 def _only_polled_in_vain(yielded: Yield) -> bool:

@@ -2,21 +2,20 @@
 
 from tekhen.formats import recordings
 from tekhen.formats.events import UpgradeTried
-from tekhen.formats.fold import upgrades
+from tekhen.formats.fold.code_choice import Deployed
+from tekhen.formats.rows import Execution
 from tekhen.formats.sequences import mapped
 from tekhen.formats.tables import ENTRIES, RESPONSES
-from tekhen.processor.workflows.session import Stay
+from tekhen.processor.context import PartitionContext
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.replay import try_upgrade
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
 
 
-async def upgrade_if_due(stay: Stay, sandbox: Sandbox, registry: Registry) -> bool:
-    """True if one was due, whatever came of it. The workflow then needs a new stay."""
-    workflow, store = stay.workflow, stay.home.store
-    target = upgrades.due(store.state(), workflow)
-    if target is None:
-        return False
+async def try_active_code(
+    context: PartitionContext, workflow: Execution, target: Deployed, sandbox: Sandbox, registry: Registry
+) -> None:
+    store = context.store
     own, offered = await registry.load(workflow.deployment_id), await registry.load(target.deployment_id)
     entries = mapped(ENTRIES.decode, store.encoded(ENTRIES, workflow.id, 0, workflow.version))
     responses = mapped(RESPONSES.decode, store.encoded(RESPONSES, workflow.id, 1, workflow.responses))
@@ -24,7 +23,8 @@ async def upgrade_if_due(stay: Stay, sandbox: Sandbox, registry: Registry) -> bo
     try:
         fault = (await try_upgrade(sandbox, recording, offered)).fault
     except SandboxUnavailable:
-        return True  # That says nothing about the code, so it is tried again.
+        return  # That says nothing about the code, so it is tried again.
     failure = None if fault is None else str(fault)
-    await stay.home.inbox.insist(UpgradeTried(workflow.id, workflow.head, target.deployment_id, failure))
-    return True
+    await context.proposals.append_with_retry(
+        UpgradeTried(workflow.id, workflow.head, target.deployment_id, failure)
+    )

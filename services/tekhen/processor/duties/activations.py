@@ -1,0 +1,45 @@
+"""Copies activations from the control stream into a partition's inbox, since the fold reads nothing else."""
+
+from tekhen.deployment.schedules import next_occurrence_ms
+from tekhen.formats.events import Activated
+from tekhen.formats.tables import ACTIVATIONS
+from tekhen.processor.context import PartitionContext
+from tekhen.registry.registry import Activation, Registry
+
+
+def activation_event(activation: Activation) -> Activated:
+    """The same on every node, since the time is the control record's."""
+    stored, time_ms = activation.stored, activation.time_ms
+    first_ms = {cron.name: next_occurrence_ms(cron.schedule, time_ms) for cron in stored.crons}
+    return Activated(
+        activation.control_offset,
+        stored.deployment_id,
+        stored.functions,
+        stored.crons,
+        time_ms,
+        {name: at_ms for name, at_ms in first_ms.items() if at_ms is not None},
+    )
+
+
+class Activations:
+    def __init__(self, context: PartitionContext, registry: Registry) -> None:
+        self._context = context
+        self._registry = registry
+        self._copied = 0
+
+    async def serve(self) -> None:
+        while True:
+            await self.copy_new()
+            await self._registry.wait_for_change()
+
+    async def copy_through(self, control_offset: int) -> None:
+        await self._registry.wait_for_activation(control_offset)
+        await self.copy_new()
+
+    async def copy_new(self) -> None:
+        while (count := self._copied) < len(self._registry.activations):
+            activation = self._registry.activations[count]
+            key = ACTIVATIONS.numbered("", activation.control_offset)
+            if self._context.store.get(ACTIVATIONS, key) is None:
+                await self._context.proposals.append_with_retry(activation_event(activation))
+            self._copied = max(self._copied, count + 1)

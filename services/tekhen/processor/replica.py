@@ -1,0 +1,88 @@
+"""One partition's copy of the state: it folds the inbox and stores the rows. It sends nothing to anyone."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple
+
+from msgspec import DecodeError
+
+from tekhen.formats import envelopes
+from tekhen.formats.events import Envelope, FollowUp, Verdict
+from tekhen.formats.fold.apply import fold
+from tekhen.formats.fold.state import State
+from tekhen.log.streams import Record
+from tekhen.protocol.errors import StorageError
+from tekhen.scheduling.scheduler import Scheduler
+from tekhen.store.partition import Committed, PartitionStore
+
+# A batch is committed once it has touched this many rows, which bounds how long it holds the loop.
+_BATCH_ROWS = 4000
+_FLUSH_WITHIN_S = 1.0
+
+
+class Batch(NamedTuple):
+    """What some records have led to. They may not be durable yet."""
+
+    verdicts: list[tuple[Envelope, Verdict]]
+    changes: Committed
+
+
+class Replica:
+    def __init__(self, store: PartitionStore, scheduler: Scheduler) -> None:
+        self._store = store
+        self._scheduler = scheduler
+        self._stream = store.cache.stream
+        self._records: list[Record] = []  # taken from the log, and folded up to `_position`
+        self._position = 0
+
+    def following(self) -> AbstractAsyncContextManager[None]:
+        """Inside, the scheduler is woken whenever there are records to fold, or more of them are durable."""
+        return self._store.cache.following(self._scheduler.wake)
+
+    def fold_next(self) -> Batch | None:
+        """Takes records, folds them, and writes the rows that changed. None if there are no records."""
+        has_left_over = bool(self._records)
+        if not has_left_over:
+            self._records = self._store.cache.take()
+            if not self._records:
+                return None
+        state, verdicts = self._store.state(), []
+        while self._position < len(self._records) and state.rows_touched < _BATCH_ROWS:
+            verdicts.append(self._fold(state, self._records[self._position]))
+            self._position += 1
+        changes = self._store.commit(state, self._records[self._position - 1])
+        if self._position == len(self._records):
+            self._records, self._position = [], 0
+        if self._records or has_left_over:  # Whatever came meanwhile has not been taken.
+            self._scheduler.wake()
+        self._scheduler.call_within(_FLUSH_WITHIN_S, self._flush)
+        return Batch(verdicts, changes)
+
+    async def flush_if_full(self) -> None:
+        """Rows go from the write buffer to the disk only once the log has confirmed their records."""
+        if self._store.rocks.is_full:
+            await self._store.cache.wait_until_confirmed()
+            self._store.flush()
+
+    def _flush(self) -> None:
+        self._store.flush()
+        if not self._store.cache.may_flush:
+            self._scheduler.call_within(_FLUSH_WITHIN_S, self._flush)
+
+    def _fold(self, state: State, record: Record) -> tuple[Envelope, Verdict]:
+        try:
+            envelope = envelopes.decode(record.payload)
+        except DecodeError as error:
+            raise StorageError(
+                f"offset {record.offset} of {self._stream.name} cannot be read ({error}). "
+                "It was written by a later version of Tekhen, or by something else"
+            ) from error
+        if record.offset == 0 and isinstance(envelope.event, FollowUp):
+            raise StorageError(
+                f"{self._stream.name} begins with an event that follows from earlier ones: it was "
+                "truncated or recreated. Restore it before starting a node"
+            )
+        try:
+            return envelope, fold(state, envelope, record.time_ms)
+        except Exception as error:
+            error.add_note(f"while folding offset {record.offset} of {self._stream.name}")
+            raise

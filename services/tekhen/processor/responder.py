@@ -1,0 +1,205 @@
+"""Answers the clients and workers that ask one partition's owner. No answer shows what a crash could undo."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from time import perf_counter
+from typing import Any, cast
+
+from tekhen.formats.events import (
+    Advanced,
+    AttemptStarted,
+    StubAnswered,
+    Submitted,
+    TreeEvent,
+    UpgradeRequested,
+    Verdict,
+    VerdictCode,
+)
+from tekhen.formats.fold import attempts
+from tekhen.formats.rows import Execution
+from tekhen.processor.context import PartitionContext
+from tekhen.processor.duties.activations import Activations
+from tekhen.processor.duties.leases import HOLD_S, Leases
+from tekhen.processor.observer import Observer
+from tekhen.processor.watchers import Watchers
+from tekhen.processor.workflows.backlog import Backlog
+from tekhen.protocol.errors import Moved, Unavailable
+from tekhen.protocol.local import OnOutcome
+from tekhen.protocol.queries import (
+    Answer,
+    AwaitActivation,
+    AwaitExecution,
+    CountByDeployment,
+    ExecutionView,
+    HoldLease,
+    ListExecutions,
+    Progress,
+    Query,
+    ReadExecution,
+    ReadLogs,
+    ReadProgress,
+    ReadState,
+    ReadTimeline,
+)
+from tekhen.store import lists, raw, reads, timeline
+
+_ANSWER_WITHIN_S = 8.0
+_LOG_IS_SILENT = "the log did not answer in time"
+
+
+@asynccontextmanager
+async def _in_time(otherwise: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_ANSWER_WITHIN_S):
+            yield
+    except TimeoutError:
+        raise Unavailable(otherwise) from None
+
+
+class Responder:
+    def __init__(
+        self,
+        context: PartitionContext,
+        activations: Activations,
+        backlog: Backlog,
+        leases: Leases,
+        observer: Observer,
+    ) -> None:
+        self.is_in_charge = False  # It has caught up, and has not left.
+        self.has_caught_up_or_left = asyncio.Event()
+        self.watchers = Watchers()
+        self._store = context.store
+        self._proposals = context.proposals
+        self._activations = activations
+        self._backlog = backlog
+        self._leases = leases
+        self._observer = observer
+
+    def take_charge(self) -> None:
+        self.is_in_charge = True
+        self.has_caught_up_or_left.set()
+
+    def leave(self) -> None:
+        self.is_in_charge = False
+        self.has_caught_up_or_left.set()
+        self.watchers.abandon()
+
+    async def propose(self, event: TreeEvent) -> Verdict:
+        outcome: asyncio.Future[Verdict | Exception] = asyncio.get_running_loop().create_future()
+        async with _in_time(_LOG_IS_SILENT):
+            await self._wait_until_in_charge()
+            if isinstance(event, Submitted | StubAnswered | UpgradeRequested | Advanced):
+                await self._activations.copy_new()
+                await self._wait_until_in_charge()
+            self.propose_now(event, lambda given: None if outcome.done() else outcome.set_result(given))
+            verdict = await outcome
+        if isinstance(verdict, Exception):
+            raise verdict
+        return verdict
+
+    def propose_now(self, event: TreeEvent, on_outcome: OnOutcome) -> None:
+        """Call it only while in charge."""
+
+        def measure(outcome: Verdict | Exception) -> None:
+            if isinstance(outcome, Verdict):
+                self._observer.commits.add(perf_counter() - began_s)
+            on_outcome(outcome)
+
+        if isinstance(event, AttemptStarted) and self._is_overtaken(event):
+            on_outcome(Verdict(VerdictCode.STALE, "that offer has been taken or withdrawn"))
+        elif refusal := self._backlog.refusal(event):
+            on_outcome(refusal)
+        else:
+            began_s = perf_counter()
+            self._proposals.add_for_outside(event, measure)
+
+    async def _wait_until_in_charge(self) -> None:
+        await self.has_caught_up_or_left.wait()
+        if not self.is_in_charge:
+            raise Moved("this node no longer owns the partition", maybe_appended=False)
+
+    def _is_overtaken(self, event: AttemptStarted) -> bool:
+        """Keeps repeated offers out of the log. Versions only grow, so the fold would say the same."""
+        activity = self._store.execution(event.id)
+        return (
+            activity is not None
+            and activity.version > event.version
+            and not attempts.holds_lock(activity, event.run.run_id)
+        )
+
+    async def ask(self, query: Query[Answer]) -> Answer:
+        cache = self._store.cache
+        if isinstance(query, ReadProgress) and (self.is_in_charge or not self.has_caught_up_or_left.is_set()):
+            return cast("Answer", Progress(cache.next_offset, self.is_in_charge))
+        if not self.is_in_charge or self._needs_every_record(query):
+            await self._catch_up(query)
+        answer = await self._answer(query)
+        if not cache.stream.is_durable(cache.next_offset):
+            async with _in_time(_LOG_IS_SILENT):
+                await cache.stream.wait_durable(cache.next_offset)
+        return cast("Answer", answer)
+
+    def _needs_every_record(self, query: Query[Any]) -> bool:
+        """Leases go on while the log is away. A result is final, so the wait for it can begin at once."""
+        if isinstance(query, AwaitExecution) and query.after_revision is None and not query.until_delivered:
+            return self._store.execution(query.id) is None
+        return not isinstance(query, HoldLease)
+
+    async def _catch_up(self, query: Query[Any]) -> None:
+        async with _in_time("the partition is still catching up with its log"):
+            await self._wait_until_in_charge()
+            await self._store.cache.catch_up()
+            if isinstance(query, AwaitActivation):
+                await self._activations.copy_through(query.control_offset)
+        await self._wait_until_in_charge()
+
+    async def _answer(self, query: Query[Any]) -> object:
+        store = self._store
+        match query:
+            case ReadExecution():
+                execution = store.execution(query.id)
+                return execution and reads.execution_view(store, execution, query)
+            case AwaitExecution():
+                return await self._await_execution(query)
+            case HoldLease():
+                return await self._hold_lease(query)
+            case AwaitActivation():
+                return True
+        store.flush()  # The rest scan many ranges, and each would have to search the write buffer.
+        match query:
+            case ListExecutions():
+                return lists.list_executions(store, query)
+            case CountByDeployment():
+                return lists.count_executions(store, query)
+            case ReadLogs():
+                return reads.log_lines(store, query)
+            case ReadState():
+                return raw.state_page(store, query)
+            case ReadTimeline():
+                return timeline.page(store, query)
+        raise TypeError(f"no such query: {query}")
+
+    async def _await_execution(self, query: AwaitExecution) -> ExecutionView | None:
+        def is_news(execution: Execution) -> bool:
+            moved_on = query.after_revision is not None and execution.revision > query.after_revision
+            delivered = query.until_delivered and not execution.requests_out
+            return moved_on or delivered or execution.phase == "finished"
+
+        current = self._store.execution(query.id)
+        if current is None:
+            return None
+        news = await self.watchers.wait(current, is_news, query.timeout_ms / 1000)
+        if news is None:
+            await self._catch_up(query)
+        return reads.execution_view(self._store, news or self._store.execution(query.id) or current)
+
+    async def _hold_lease(self, query: HoldLease) -> bool:
+        def must_stop(activity: Execution) -> bool:
+            return activity.cancelling or not attempts.holds_lock(activity, query.run_id)
+
+        current = self._store.execution(query.id)
+        if current is None or must_stop(current):
+            return False
+        self._leases.renew(query.id, query.run_id)
+        return await self.watchers.wait(current, must_stop, HOLD_S) is None

@@ -1,0 +1,1 @@
+"""What the owner's and the worker's loops are built from."""

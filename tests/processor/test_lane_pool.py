@@ -1,0 +1,70 @@
+"""Sharing lanes with code that computes for long. The lanes are scripted, to need no timing."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tekhen.formats.rows import Execution
+from tekhen.processor.workflows import lane_pool
+from tekhen.scheduling.scheduler import Scheduler
+
+
+class Scene:
+    """Stands in for the store, the registry and the sessions."""
+
+    def __init__(self):
+        self.rows, self.running = {}, {}
+        self.context = SimpleNamespace(store=SimpleNamespace(execution=self.rows.get), scheduler=Scheduler())
+        registry = SimpleNamespace(instance_limit=lambda _: None)
+        self.pool = lane_pool.LanePool(None, registry, "executor", lanes=2, keep_parked=True)
+
+    def session(self, _pool, context, backlog, workflow, _run):
+        def follow(row):
+            session.workflow = row
+            return not row.paused
+
+        session = self.running[workflow.id] = SimpleNamespace(
+            context=context,
+            backlog=backlog,
+            workflow=workflow,
+            follow=follow,
+            end=lambda: self.running.pop(workflow.id),
+            is_runnable=True,
+        )
+        return session
+
+    def change(self, name, **fields):
+        self.rows[name] = Execution(name, "f", "workflow", "", "", 0, 0, 0, 0, 2, due=True, **fields)
+        self.pool.follow(self.context, None, self.rows[name])
+        return self._running_then()
+
+    def compute_for_long(self, name):
+        self.pool.note_long_computation(self.running[name])
+        return self._running_then()
+
+    def _running_then(self):
+        self.context.scheduler.run_pending()
+        return set(self.running)
+
+
+@pytest.fixture
+def scene(monkeypatch):
+    scene = Scene()
+    monkeypatch.setattr(lane_pool, "WorkflowSession", scene.session)
+    return scene
+
+
+def test_those_set_aside_take_their_turns_as_long_computations_end(scene):
+    for name in "abcd":
+        scene.change(name)
+    assert scene.compute_for_long("a") == {"a", "b"}
+    assert scene.compute_for_long("b") == {"a", "c"}
+    assert scene.compute_for_long("c") == {"a", "d"}
+    assert scene.compute_for_long("d") == {"a"}
+    assert scene.change("d", responses=1) == {"a"}
+
+    assert scene.change("b", paused=True) == {"a"}
+    assert scene.change("a", paused=True) == {"c"}
+    assert scene.compute_for_long("c") == {"c"}
+    assert scene.change("c", paused=True) == {"d"}
+    assert scene.change("b") == {"b", "d"}
