@@ -108,10 +108,11 @@ def read_source_record(ffqn: str, key_pointer: str | None, incoming: Incoming, v
     )
 
 
-def _key_at(pointer: str, value: object) -> str:
-    for step in pointer.split("/")[1:]:
-        members = {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
-        value = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+def _key_at(pointer: str, record: object) -> str:
+    import jsonpointer  # Only a node that reads a source topic needs it.
+
+    jsonpointer.VERBOSE_EXCEPTIONS = False  # Otherwise a miss prints the whole record, however deep.
+    value = jsonpointer.resolve_pointer(record, pointer, None)
     if not isinstance(value, str | int) or isinstance(value, bool):
         raise BadInput(f"the record has no string or integer at {pointer} to be its idempotency key")
     return intake.checked_idempotency_key(str(value), f"the idempotency key at {pointer}")

@@ -1,10 +1,12 @@
 """Finds the fields of a multipart/form-data body."""
 
 import re
+import sys
 from email.message import Message
 
 from msgspec import Struct
 
+# The library's own reader takes a backslash for an escape, and cuts Windows paths. Browsers do neither.
 _PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"([^"]*)"|([^;\s]*))')
 # Browsers escape these three in names, and nothing else.
 _ESCAPES = re.compile("%(0A|0D|22)", re.IGNORECASE)
@@ -26,33 +28,66 @@ def boundary_of(content_type: str) -> str | None:
 
 def find_parts(content_type: str, body: bytes) -> list[Part] | None:
     """None if the body is malformed."""
+    from python_multipart import MultipartParser  # Only now: it takes long to import.
+
     if not (boundary := boundary_of(content_type)):
         return None
-    delimiter = rb"(?:\A|\r\n)--%b(?:(--)|[ \t]*\r\n)" % re.escape(boundary.encode())
-    parts: list[Part] = []
-    start = None
-    for found in re.finditer(delimiter, body):
-        if start is not None:
-            if (part := _read_part(body, start, found.start())) is None:
-                return None
-            parts.append(part)
-        if found[1]:
-            return parts
-        start = found.end()
-    return None
+    found = _Collector(body)
+    try:
+        parser = MultipartParser(
+            boundary.encode(),
+            {
+                "on_part_begin": found.headers.clear,
+                "on_header_field": found.on_header_name,
+                "on_header_value": found.on_header_value,
+                "on_headers_finished": found.on_headers_finished,
+                "on_part_data": found.on_content,
+                "on_end": found.on_end,
+            },
+            # The size of the body is limited already.
+            max_header_count=sys.maxsize,
+            max_header_size=sys.maxsize,
+        )
+        parser.logger.disabled = True  # It would quote the body in the server's log.
+        parser.write(b" \r\n")  # A preamble of ours: it would refuse one that starts with "-".
+        parser.write(body)
+    except ValueError:
+        return None
+    return found.parts if found.is_complete else None
 
 
-def _read_part(body: bytes, start: int, end: int) -> Part | None:
-    head_end = body.find(b"\r\n\r\n", start, end)
-    if head_end < 0:
-        return None
-    lines = (line.partition(":") for line in body[start:head_end].decode(errors="replace").split("\r\n"))
-    headers = {name.lower(): value.strip() for name, _, value in lines}
-    parameters = {
-        name.lower(): _ESCAPES.sub(lambda escape: chr(int(escape[1], 16)), quoted or bare)
-        for name, quoted, bare in _PARAMETER.findall(headers.get("content-disposition", ""))
-    }
-    if "name" not in parameters:
-        return None
-    content_type = headers.get("content-type", "text/plain")
-    return Part(parameters["name"], parameters.get("filename"), content_type, head_end + 4, end)
+class _Collector:
+    """The parser's callbacks. It gets the body in one write, so each header arrives in one piece."""
+
+    def __init__(self, body: bytes) -> None:
+        self.parts: list[Part] = []
+        self.headers: dict[str, str] = {}
+        self.is_complete = False
+        self._body = body
+        self._header_name = ""
+        self._header_start = 0
+
+    def on_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name, self._header_start = data[start:end].decode().lower(), start
+        self.headers[self._header_name] = ""
+
+    def on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self.headers[self._header_name] = data[start:end].decode(errors="replace").strip()
+
+    def on_headers_finished(self) -> None:
+        parameters = {
+            name.lower(): _ESCAPES.sub(lambda escape: chr(int(escape[1], 16)), quoted or bare)
+            for name, quoted, bare in _PARAMETER.findall(self.headers.get("content-disposition", ""))
+        }
+        if "name" not in parameters:
+            raise ValueError("a part has no name")
+        start = self._body.index(b"\r\n\r\n", self._header_start) + 4
+        content_type = self.headers.get("content-type", "text/plain")
+        self.parts.append(Part(parameters["name"], parameters.get("filename"), content_type, start, start))
+
+    def on_content(self, _data: bytes, start: int, end: int) -> None:
+        """Content that looked like a boundary comes from another buffer, so only its length is used."""
+        self.parts[-1].end += end - start
+
+    def on_end(self) -> None:
+        self.is_complete = True
