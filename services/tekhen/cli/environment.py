@@ -18,7 +18,13 @@ def forget_secrets(config: NodeConfig) -> None:
     address_of = ctypes.CDLL(None).getenv
     address_of.restype = ctypes.c_void_p
     for variable, value in list(os.environ.items()):
-        if value and value in values:
-            # `ps` and /proc show the memory that the process started with, which unsetting leaves as it is.
-            ctypes.memset(address_of(os.fsencode(variable)), 0, len(os.fsencode(value)))
-            del os.environ[variable]
+        name = os.fsencode(variable)
+        if not value or not (original := address_of(name)):
+            continue
+        del os.environ[variable]
+        if value not in values:
+            os.environ[variable] = value  # a copy
+        # `ps` and /proc show the memory that the process started with, which unsetting leaves as it is.
+        # All of it is cleared, since a stored or later deployment may take any variable for a secret.
+        if address_of(name) != original:
+            ctypes.memset(original, 0, len(os.fsencode(value)))

@@ -189,8 +189,8 @@ def test_no_secret_is_kept(engine, server, misfit):
 
 def test_secrets_leave_the_servers_environment(server):
     environ = psutil.Process(server.process.pid).environ()
-    assert "PATH" in environ
-    assert not {SECRET, TOKEN} & set(environ.values())
+    # Any variable may be a secret of the next deployment.
+    assert not {SECRET, TOKEN, server.env["HOME"]} & set(environ.values())
 
 
 def test_nothing_outlives_an_exit_or_the_time_limit(engine):
