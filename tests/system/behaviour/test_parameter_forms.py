@@ -22,6 +22,20 @@ APP.table(
     env_vars=["PATH"],
     content="#!/bin/sh\n" + r"""printf '"%s"' "$(echo "$1" | sed 's/"/\\"/g')" """,
 )
+NUMBERS = "t:forms/code.numbers"
+APP.table(
+    "activity_exec",
+    ffqn=NUMBERS,
+    params=[{"name": "count", "type": "f64"}, {"name": "rest", "type": "tuple<list<f64>, string>"}],
+    return_type="result<string>",
+    env_vars=["PATH"],
+    content="#!/bin/sh\n" + r"""printf '"%s %s"' "$(($1 + 1))" "$(echo "$2" | tr -d '"')" """,
+)
+
+
+@pytest.mark.parametrize("five", [5, 5.0])
+def test_a_script_gets_a_whole_float_without_a_fraction(engine, five):
+    assert engine.run(NUMBERS, five, [[-10, 0.05, 1.5], "v1.0"]) == {"ok": "6 [[-10,0.05,1.5],v1.0]"}
 
 
 @pytest.mark.parametrize("ffqn", [WORKFLOW, ACTIVITY, SCRIPT])

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import re
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -16,6 +17,7 @@ from tekhen.sandbox.jobs import ActivityJob
 from tekhen.worker.exec.output import Output
 from tekhen.worker.exec.process import KeeperLost, run_script
 
+_STRING_OR_ZERO_FRACTION = re.compile(r'("(?:[^"\\]++|\\.)*+")|\.0(?![0-9eE])')
 _START_HINTS = {
     errno.E2BIG: "set params_via_stdin = true",
     errno.ENOEXEC: "it must start with a line such as #!/bin/sh",
@@ -61,6 +63,8 @@ async def run_exec(job: ActivityJob, script: Script, on_lines: Callable[[Sequenc
 
 
 def _inputs(params: str, component: Component, script: Script) -> tuple[list[str], bytes]:
+    # A whole float is written as JavaScript writes it. To a shell, 5.0 is no number.
+    params = _STRING_OR_ZERO_FRACTION.sub(r"\1", params)
     given: dict[str, object] = {"secrets": dict(component.access.exposed)} if component.access.exposed else {}
     arguments = []
     if script.params_via_stdin:
