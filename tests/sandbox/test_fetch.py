@@ -166,7 +166,9 @@ async def test_aborting_makes_room_for_queued_requests(sandbox):
 async def test_the_end_of_a_run_cancels_its_requests(sandbox):
     hang = Hang()
     host = ScriptedHost(hang, callback_url=lambda _: hang.started.wait())
-    body = "fetch('http://a.test'); return callbacks.callbackUrl('id')"
+    body = """fetch('http://a.test');
+        await new Promise((done) => setTimeout(done));
+        return callbacks.callbackUrl('id')"""
     lines = []
     job = hosted(body, host, imports=CALLBACKS, time_limit_ms=2000)
     assert (await run(sandbox, job, lines)).value == '"true"'

@@ -1,5 +1,6 @@
 """Promises that the code does not await."""
 
+import asyncio
 from dataclasses import replace
 
 import msgspec
@@ -8,11 +9,12 @@ import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tekhen.formats.events import TimedOut
 from tekhen.formats.history import ChildRequest
 from tekhen.formats.values import Err, Ok
 from tekhen.sandbox.jobs import HandlerFailed, HostError
 from tekhen.sandbox.supervisor import Sandbox
-from tests.sandbox.hosts import ScriptedHost, hosted, webhook
+from tests.sandbox.hosts import ScriptedHost, echo, hosted, webhook
 from tests.sandbox.running import activity, answers, run, text, workflow
 from tests.sandbox.test_activities import SLEEP, examples
 
@@ -114,6 +116,46 @@ async def test_requests_that_an_activity_forgot_to_await_still_count(sandbox):
     host = ScriptedHost()
     assert await run(sandbox, hosted(body + "; return 1", host)) == text("1")
     assert len(host.requests) == 4
+
+
+async def hang_if_asked(request):
+    if request.url.endswith("hang"):
+        await asyncio.Event().wait()
+    return echo(request)
+
+
+async def test_an_attempt_is_not_ok_while_a_forgotten_request_is_unanswered(sandbox):
+    body = "[1].forEach(async () => { await fetch('http://a.test'); await fetch('http://a.test/hang') })"
+    assert await run(sandbox, hosted(body, ScriptedHost(hang_if_asked), time_limit_ms=500)) == TimedOut()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "fetch('http://a.test/hang', { signal: AbortSignal.timeout(10) }).catch(() => {})",
+        "await Promise.any([fetch('http://a.test/hang'), fetch('http://a.test')])",
+        "await Promise.race([(async () => { for (;;) await fetch('http://a.test') })(), sleep(10)])",
+        "const again = () => setTimeout(again, 10); again()",
+    ],
+)
+async def test_work_that_was_given_up_does_not_fail_an_attempt(sandbox, body):
+    job = hosted(f"{SLEEP}{body}; return 1", ScriptedHost(hang_if_asked), time_limit_ms=1500)
+    assert await run(sandbox, job) == text("1")
+
+
+async def test_forgotten_work_goes_on_after_a_short_timer(sandbox):
+    host = ScriptedHost()
+    body = "[1, 2].forEach(async () => { await sleep(10); await fetch('http://a.test') }); return 1"
+    assert (await run(sandbox, hosted(SLEEP + body, host)), len(host.requests)) == (text("1"), 2)
+
+
+async def test_a_dropped_timeout_is_logged(sandbox):
+    lines = []
+    body = "sleep(1e6); setInterval(() => {}, 1); AbortSignal.timeout(1e6); return 'a'"
+    assert await run(sandbox, activity(SLEEP + body), lines) == text("a")
+    assert [line.message for line in lines] == [
+        "The code returned with 1 of its timers pending, which are dropped."
+    ]
 
 
 @pytest.mark.parametrize(("ending", "result"), [("return 'a'", text("a")), ("throw 'no'", NO)])

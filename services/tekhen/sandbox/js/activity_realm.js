@@ -6,12 +6,13 @@
   const LOG_CHARS = 4 * 2 ** 20;
   const LOG_FULL =
     `Further lines are dropped: one attempt may log ${LOG_LINES} lines or ${LOG_CHARS} characters.`;
-  // Not for longer: a request may be one that lost a race against a timeout.
-  const LAST_ANSWERS_MS = 2000;
+  // Not for longer: a request may have lost a race, and a timer may be a timeout that was not cleared.
+  const LAST_TASKS_MS = 2000;
 
   let timers;
   let deadlineMs; // of an attempt. A webhook's response waits for nothing.
-  let lastAnswersDueMs;
+  let lastTasksDueMs;
+  let hasWaitedForForgotten;
   let library;
   let lines;
   let chars;
@@ -29,6 +30,29 @@
     return parse(answer);
   }
 
+  function runLastTask(logWarning) {
+    if (timers.isIdle()) return false;
+    const { listeners, now, runNext } = timers;
+    const { hasForgottenRequest, hasForgottenTimer, countTimeouts } = timers.leftOver();
+    if (deadlineMs !== undefined) {
+      if (hasForgottenRequest()) {
+        if (!hasWaitedForForgotten) logWarning("The code returned without awaiting a request. Waiting for it.");
+        hasWaitedForForgotten = true;
+        lastTasksDueMs = undefined;
+        return runNext();
+      }
+      const spareMs = (deadlineMs - now()) / 2;
+      const dueMs = (lastTasksDueMs ??= now() + (spareMs < LAST_TASKS_MS ? spareMs : LAST_TASKS_MS));
+      if (now() < dueMs && (listeners.size > 0 || hasForgottenTimer(dueMs)) && runNext(dueMs)) return true;
+    }
+    if (listeners.size > 0) {
+      logWarning(`The code returned without awaiting ${listeners.size} of its requests, which are cancelled.`);
+    }
+    const timeouts = countTimeouts();
+    if (timeouts > 0) logWarning(`The code returned with ${timeouts} of its timers pending, which are dropped.`);
+    return false;
+  }
+
   parts.exposeLazily([...parts.pureGlobals, ...parts.liveGlobals]);
 
   const realm = {
@@ -38,7 +62,8 @@
       lines = chars = 0;
       isLogFull = false;
       deadlineMs = job.setup.deadline_ms;
-      lastAnswersDueMs = undefined;
+      lastTasksDueMs = undefined;
+      hasWaitedForForgotten = false;
       timers = createTimers(onUncaught);
       library = parts.openLibrary({ __proto__: null, timers, onUncaught, askHost, plainErrorOf });
       return { process: { env: assign(job.program.env, job.setup.env) }, ...timers.globals };
@@ -57,15 +82,7 @@
     },
     errPayload: () => undefined,
     runNextTask: () => timers.runNext(),
-    runLastTask(logWarning) {
-      const { listeners, now, takeAnswer } = timers;
-      if (listeners.size === 0) return false;
-      const spareMs = deadlineMs === undefined ? 0 : (deadlineMs - now()) / 2;
-      lastAnswersDueMs ??= now() + (spareMs < LAST_ANSWERS_MS ? spareMs : LAST_ANSWERS_MS);
-      for (let left; (left = lastAnswersDueMs - now()) > 0;) if (takeAnswer(left)) return true;
-      logWarning(`The code returned without awaiting ${listeners.size} of its requests, which are cancelled.`);
-      return false;
-    },
+    runLastTask,
     finish: () => "[]",
     close() {
       timers = library = undefined;

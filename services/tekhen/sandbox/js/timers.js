@@ -51,6 +51,9 @@
     let isTimersTurn = false;
     let lastId = 0;
     let lastOrder = 0;
+    // The code's waits divide it into stretches. A task remembers the one that it stems from.
+    let stretch = 0;
+    let lastStretch; // in which the code returned
 
     function schedule(timer) {
       timer.dueMs = now() + timer.delayMs;
@@ -58,13 +61,14 @@
       queue.add(timer);
     }
 
-    function set(callback, delay, values, repeats) {
+    function set(callback, delay, values, repeats, isBackground = repeats) {
       requireFunction(callback);
       const delayMs = Math.min(Math.max(Number(delay) || 0, 0), LONGEST_DELAY_MS);
-      const timer = { id: ++lastId, callback, values, delayMs, repeats, dueMs: 0, order: 0 };
+      const id = ++lastId;
+      const timer = { id, callback, values, delayMs, repeats, isBackground, stretch, dueMs: 0, order: 0 };
       schedule(timer);
-      active.set(timer.id, timer);
-      return timer.id;
+      active.set(id, timer);
+      return id;
     }
 
     function clear(id) {
@@ -86,6 +90,11 @@
       invoke(callback, []);
     }
 
+    function runTask(task, values) {
+      stretch = lastStretch === undefined ? stretch + 1 : task.stretch;
+      invoke(task.callback, values);
+    }
+
     // Returns whether an answer came in time. `waitMs` may be Infinity.
     function takeAnswer(waitMs) {
       const { text, bytes } = exchange(Call.WAIT, `${waitMs}`);
@@ -94,27 +103,41 @@
       const number = +text.slice(0, space);
       const listener = listeners.get(number);
       listeners.delete(number);
-      invoke(listener, [text.slice(space + 1), bytes]);
+      runTask(listener, [text.slice(space + 1), bytes]);
       return true;
     }
 
-    // Waits for the next task and runs it. Returns false if none can come.
-    function runNext() {
-      if (active.size === 0) {
+    // Waits for the next task and runs it. Returns false if none comes by `untilMs`.
+    function runNext(untilMs = Infinity) {
+      if (active.size > 0) while (!queue.first.callback) queue.take();
+      if (active.size === 0 || queue.first.dueMs > untilMs) {
         if (listeners.size === 0) return false;
-        while (!takeAnswer(Infinity));
+        if (untilMs === Infinity) while (!takeAnswer(Infinity));
+        else while (!takeAnswer(Math.max(untilMs - now(), 0))) if (now() >= untilMs) return false;
         return true;
       }
-      while (!queue.first.callback) queue.take();
       // When both kinds of task are ready they take turns, so that neither starves the other.
       isTimersTurn = !isTimersTurn;
       if (!isTimersTurn && listeners.size > 0 && takeAnswer(0)) return true;
       for (let left; (left = queue.first.dueMs - now()) > 0;) if (takeAnswer(left)) return true;
       const timer = queue.take();
       if (!timer.repeats) active.delete(timer.id);
-      invoke(timer.callback, timer.values);
+      runTask(timer, timer.values);
       if (active.has(timer.id)) schedule(timer);
       return true;
+    }
+
+    // For code that has returned. A task that stems from an earlier stretch may have lost a race, but for one
+    // from the last the code has never waited.
+    function leftOver() {
+      lastStretch ??= stretch;
+      const isForgotten = (task) => task.stretch === lastStretch;
+      const timeouts = () => active.values().filter((timer) => !timer.isBackground);
+      return {
+        hasForgottenRequest: () => listeners.values().some(isForgotten),
+        hasForgottenTimer: (byMs) => timeouts().some((timer) => isForgotten(timer) && timer.dueMs <= byMs),
+        countTimeouts: () => timeouts().toArray().length,
+      };
     }
 
     const globals = {
@@ -127,7 +150,16 @@
         invokeLater(callback);
       },
     };
-    return { globals, listeners, runNext, takeAnswer, now, setTimeout: globals.setTimeout };
+    return {
+      globals,
+      listeners,
+      runNext,
+      leftOver,
+      now,
+      isIdle: () => active.size + listeners.size === 0,
+      listen: (number, callback) => listeners.set(number, { callback, stretch }),
+      setBackgroundTimeout: (callback, delay) => set(callback, delay, [], false, true),
+    };
   }
 
   return { createTimers };

@@ -32,7 +32,7 @@
       if (!(delayMs >= 0 && delayMs < Infinity))
         throw new TypeError("A timeout must be a non-negative number");
       const signal = new AbortSignal(INTERNAL);
-      timers.setTimeout(() => signal.#abort(timeoutError()), delayMs);
+      timers.setBackgroundTimeout(() => signal.#abort(timeoutError()), delayMs);
       return signal;
     }
 

@@ -33,7 +33,7 @@
       reject(signal.reason);
     };
     const stopWatching = signal && library.signals.watch(signal, abort);
-    timers.listeners.set(number, (...answer) => resolve(answer));
+    timers.listen(number, (...answer) => resolve(answer));
     try {
       // Awaiting here gives an error the stack of the code that awaits this.
       return responseTo(state, url, ...(await promise));
