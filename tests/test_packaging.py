@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.cli.harness import Account
+from tests.cli.harness import Account, copy_trip
 from tests.harness.engine import Engine
 from tests.harness.server import Server
 
@@ -52,7 +51,7 @@ def test_the_installed_wheel_runs_the_example_away_from_the_checkout(wheel, tmp_
     # The dependencies come from this environment. Its own .pth files, which name the checkout, are not read.
     (site_packages,) = venv.glob("lib/*/site-packages")
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    trip = shutil.copytree(REPO / "examples" / "trip", tmp_path / "trip")
+    trip = copy_trip(tmp_path)
 
     with closing(Account(tmp_path)) as account:
         found = account.run("-c", "import tekhen; print(tekhen.__file__)", program=python).stdout

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -120,6 +121,15 @@ class Background:
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
         return self.wait()
+
+
+def copy_trip(folder):
+    """A copy of the example whose sleep is short, for tests that need no time to kill it."""
+    trip = shutil.copytree(REPO / "examples" / "trip", folder / "trip")
+    workflow = trip / "workflows" / "book.js"
+    before, after = workflow.read_text().split("sleep({ seconds: 8 })")
+    workflow.write_text(f"{before}sleep({{ milliseconds: 50 }}){after}")
+    return trip
 
 
 def shell_blocks(page):

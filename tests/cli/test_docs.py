@@ -1,10 +1,9 @@
 import re
-import shutil
 
 import click
 
 from tekhen.cli.program import program
-from tests.cli.harness import REPO, shell_blocks
+from tests.cli.harness import copy_trip, shell_blocks
 from tests.harness import manual
 
 PAGE = manual.page("cli.md")
@@ -29,7 +28,7 @@ def test_the_page_names_every_verb_and_option_and_no_others():
 
 
 def test_the_pages_commands_work(account):
-    folder = shutil.copytree(REPO / "examples" / "trip", account.home / "trip")
+    folder = copy_trip(account.home)
     run, serve, use, generate = shell_blocks(PAGE)
     assert account.shell(run, cwd=folder).stdout == '{"airline":"Puffin","price":160}\n'
 

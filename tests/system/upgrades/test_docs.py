@@ -1,15 +1,14 @@
 import re
-import shutil
 from contextlib import closing
 
-from tests.cli.harness import REPO, Account, shell_blocks
+from tests.cli.harness import Account, copy_trip, shell_blocks
 from tests.harness import manual
 
 PAGE = manual.page("upgrades.md")
 
 
 def test_the_pages_commands_print_what_it_shows(tmp_path):
-    folder = shutil.copytree(REPO / "examples" / "trip", tmp_path / "trip")
+    folder = copy_trip(tmp_path)
     with closing(Account(tmp_path)) as account:
         account.serve("-d", folder / "deployment.toml")
         output = account.shell("".join(shell_blocks(PAGE)), cwd=folder).stdout
