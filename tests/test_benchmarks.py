@@ -14,6 +14,7 @@ def run(command, *more):
     return subprocess.run(arguments, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_scaling_benchmark_reports_every_figure():
     done = run("scaling --size 3 --sleepers 5 --idle-seconds 0.1")
     assert done.stderr == ""
@@ -30,6 +31,7 @@ def test_the_scaling_benchmark_reports_every_figure():
     assert done.returncode == ("OVER" in done.stdout)
 
 
+@pytest.mark.slow
 def test_the_large_benchmark_reports_every_figure():
     done = run("large --scale 0.0002")
     assert done.stderr == ""

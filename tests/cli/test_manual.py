@@ -47,6 +47,7 @@ def test_the_readmes_workflow_runs_to_its_sleep(account):
     run.expect(r"(?s)To Ada: Welcome.*sleep +(30d|29d)")
 
 
+@pytest.mark.slow
 def test_the_readmes_demo(account):
     """Make only prints its recipe here, since it would install into the checkout."""
     recipe = subprocess.check_output([*shell_blocks(README)[0].split(), "-sn"], cwd=REPO, text=True)

@@ -137,6 +137,7 @@ def test_a_terminal_gets_colour(account, env, coloured):
     assert done.stdout == b"1\n"
 
 
+@pytest.mark.slow
 def test_the_example_survives_a_kill_in_its_sleep(account):
     command = f"exec {shell_blocks(TRIP / 'README.md')[0]}"
     first = account.start("-c", command, program="bash", cwd=TRIP)
@@ -150,6 +151,7 @@ def test_the_example_survives_a_kill_in_its_sleep(account):
     assert [step.split()[0] for step in steps(second.stderr)] == ["sleep", "wake", "start", "info", "ok"]
 
 
+@pytest.mark.slow
 def test_the_example_compensates_for_a_declined_payment(account):
     done = account.shell(shell_blocks(TRIP / "README.md")[1], cwd=TRIP, code=1)
     assert done.stdout == 'Error: "could not pay 125 for Lisbon, so the seat was released"\n'

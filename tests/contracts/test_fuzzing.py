@@ -80,6 +80,7 @@ def test_the_answers_that_need_a_fitting_request_fit_the_document(tour):
 
 
 @pytest.mark.timeout(180 + 2 * int(SECONDS or 0))
+@pytest.mark.slow
 def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(tour, tmp_path):
     (tmp_path / "known.json").write_text(json.dumps(known_inputs(tour)))
     (tmp_path / "openapi.json").write_text(json.dumps(closed_openapi()))

@@ -76,6 +76,7 @@ def kill(kind):
         pytest.param("const kept = []; for (;;) kept.push(new ArrayBuffer(2 ** 24));", marks=linux_only),
     ],
 )
+@pytest.mark.slow
 async def test_a_bomb_crashes_alone(sandbox, make_job, bomb):
     busy = "let n = 0; for (let i = 0; i < 2000; i++) n += new Uint8Array(50000).length; return `${n}`"
     jobs = [make_job(busy), make_job(f"try {{ {bomb} }} catch {{ return 'caught' }}"), make_job(busy)]

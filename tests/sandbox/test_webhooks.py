@@ -192,6 +192,7 @@ async def test_nothing_passes_from_one_request_to_the_next(sandbox):
         assert await value_of(sandbox, hidden) == 0
 
 
+@pytest.mark.slow
 async def test_500_handlers_can_wait_at_once(sandbox):
     all_waiting, release = asyncio.Event(), asyncio.Event()
 

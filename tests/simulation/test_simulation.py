@@ -113,6 +113,7 @@ PLANTED = {
 }
 
 
+@pytest.mark.slow
 def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
     seen = Counter()
     for seed in QUICK_SEEDS:
@@ -145,6 +146,7 @@ def test_a_seed_always_tells_the_same_story():
 
 
 @pytest.mark.parametrize("bug", PLANTED)
+@pytest.mark.slow
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     function, right, wrong, expected = PLANTED[bug]
     source = textwrap.dedent(inspect.getsource(function)).removeprefix("@property\n")

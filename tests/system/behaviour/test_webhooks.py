@@ -221,6 +221,7 @@ def test_a_secret_reaches_neither_history_nor_the_log(site):
     assert SECRET not in str(told)
 
 
+@pytest.mark.slow
 def test_500_handlers_wait_while_others_are_served(site):
     held = site.api.submit(HELD)
     before = len(listed(site.api, HANDLE))

@@ -2,6 +2,8 @@ import random
 import shutil
 import time
 
+import pytest
+
 from tests.harness.processes import kill_and_check_for_orphans
 from tests.harness.state import differing_keys, dump_state
 from tests.harness.workload import APP, Workload
@@ -9,6 +11,7 @@ from tests.harness.workload import APP, Workload
 KILLS = 20
 
 
+@pytest.mark.slow
 def test_kills_under_load_lose_nothing_and_a_refold_gives_the_same_state(server, tmp_path):
     chance = random.Random(2)
     server.start("-d", APP.write(tmp_path / "app"))

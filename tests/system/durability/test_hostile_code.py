@@ -95,6 +95,7 @@ def result_beside_healthy_work(engine, ffqn):
 
 @pytest.mark.parametrize("interface", ["flow", "work"])
 @pytest.mark.parametrize("bomb", ["heap", "array"])
+@pytest.mark.slow
 def test_exhausting_memory(engine, interface, bomb):
     failure = failure_of(result_beside_healthy_work(engine, f"t:bad/{interface}.{bomb}"))
     assert failure["kind"] == "uncategorized"
