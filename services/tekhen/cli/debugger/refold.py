@@ -59,6 +59,7 @@ class Refold:
         for record, envelope in self.envelopes(end):
             self.fold(record, envelope)
         self.commit()
+        self.store.indexes.catch_up()
 
     def commit(self) -> None:
         if self._uncommitted is not None:
