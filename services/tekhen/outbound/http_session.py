@@ -56,16 +56,21 @@ class Outbound:
             )
         return self._session
 
-    def visit(self, access: Access, secret_values: Iterable[str], on_lines: OnLines) -> "HttpSession":
+    def visit(
+        self, access: Access, secret_values: Iterable[str], on_lines: OnLines, *, is_webhook: bool = False
+    ) -> "HttpSession":
         """`on_lines` takes what the execution's log is told of rewritten data."""
-        return HttpSession(self, access, frozenset(secret_values), on_lines)
+        values = frozenset(secret_values)
+        return HttpSession(
+            self, access, values, Scrubber.for_run(access, values, on_lines, is_webhook=is_webhook)
+        )
 
 
 class HttpSession:
     def __init__(
-        self, outbound: Outbound, access: Access, secret_values: frozenset[str], on_lines: OnLines
+        self, outbound: Outbound, access: Access, secret_values: frozenset[str], scrubber: Scrubber
     ) -> None:
-        self.scrubber = Scrubber.for_run(access, secret_values, on_lines)
+        self.scrubber = scrubber
         self.traces: list[HttpTrace] = []
         self._outbound = outbound
         self._access = access

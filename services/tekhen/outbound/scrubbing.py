@@ -55,9 +55,15 @@ class Scrubber:
         self._rewrites = 0
 
     @classmethod
-    def for_run(cls, access: Access, secret_values: frozenset[str], on_lines: OnLines) -> "Scrubber":
-        """A secret that can match by chance is looked for only if the code has its value."""
-        return cls(distinctive(secret_values) | access.with_parts(access.exposed.values()), on_lines)
+    def for_run(
+        cls, access: Access, secret_values: frozenset[str], on_lines: OnLines, *, is_webhook: bool = False
+    ) -> "Scrubber":
+        """A secret that can match by chance is looked for only if the code can have its value.
+
+        A webhook's caller may be the very system that one of its secrets is shared with.
+        """
+        known = [*access.exposed.values(), *(access.secrets.values() if is_webhook else ())]
+        return cls(distinctive(secret_values) | access.with_parts(known), on_lines)
 
     def log_rewrite(self, place: str) -> None:
         self._rewrites += 1

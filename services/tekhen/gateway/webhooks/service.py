@@ -87,7 +87,9 @@ class Webhooks:
             value_limit=self.gateway.value_limit,
         )
         recording = Recording(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
-        visit = self._outbound.visit(webhook.access, deployment.secret_values, recording.add_lines)
+        visit = self._outbound.visit(
+            webhook.access, deployment.secret_values, recording.add_lines, is_webhook=True
+        )
         host = WebhookHost(self.gateway, self.callbacks, deployment, visit, recording)
         job = WebhookJob(
             execution_id=recording.id,
