@@ -200,7 +200,13 @@ def test_a_client_command_imports_none_of_the_engine(user):
     heavy = {"aiohttp", "asyncio", "msgspec", "py_mini_racer", "rich", "rocksdict", "tree_sitter", "uvloop"}
     assert imported & heavy == set()
     layers = {name for name in imported if name.startswith("tekhen.") and not name.startswith("tekhen.cli")}
-    assert layers == {"tekhen.gateway", "tekhen.api.text_forms", "tekhen.http_client", "tekhen.config.tokens"}
+    assert layers == {
+        "tekhen.api",
+        "tekhen.api.text_forms",
+        "tekhen.http_client",
+        "tekhen.config",
+        "tekhen.config.tokens",
+    }
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
