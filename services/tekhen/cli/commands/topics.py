@@ -54,14 +54,14 @@ def show(as_json: bool, tool: str | None, **sources: Any) -> None:
 @_options
 def apply(**options: Any) -> None:
     """Create missing topics and correct unsafe settings. It never shrinks or deletes anything."""
-    _visit(**options, change=True)
+    _check_or_apply(**options, change=True)
 
 
 @topics.command()
 @_options
 def check(**options: Any) -> None:
     """Report all that would keep a node from starting. It changes nothing."""
-    _visit(**options, change=False)
+    _check_or_apply(**options, change=False)
 
 
 @contextmanager
@@ -78,7 +78,7 @@ def _settings(kafka: str | None, server_config: Path | None, app_config: Path | 
         raise Problem(str(error)) from None
 
 
-def _visit(as_json: bool, change: bool, **sources: Any) -> None:
+def _check_or_apply(as_json: bool, change: bool, **sources: Any) -> None:
     import asyncio
     import logging
 

@@ -20,7 +20,7 @@ from tekhen.cli.connection import given_token
 from tekhen.cli.follow import outcome_text
 from tekhen.cli.ids import new_execution_id
 from tekhen.cli.local import engine, token_notice
-from tekhen.cli.local.step_printer import Narrator, call_text
+from tekhen.cli.local.step_printer import StepPrinter, call_text
 from tekhen.cli.local.steps import Member, StepReader
 from tekhen.cli.params import match_function
 from tekhen.cli.terminal import INTERRUPTED, Problem, counted, duration, note, say, say_json
@@ -120,23 +120,23 @@ class _SingleRun:
         with closing(client):
             interrupted = None if self._new else self._interrupted(client)
             started_ns = self._launched_ns if interrupted else time.time_ns() // 10**6 * 10**6
-            narrator = Narrator(self._functions, client.url, started_ns)
+            printer = StepPrinter(self._functions, client.url, started_ns)
             execution_id = interrupted["execution_id"] if interrupted else self._submit(client)
             request = {"target_ffqn": self._function.ffqn, "params": json.loads(self._params)}
             root = Member(execution_id, request)
-            reader = StepReader(client, root, narrator.is_stub, started_ns if interrupted else 0)
+            reader = StepReader(client, root, printer.is_stub, started_ns if interrupted else 0)
             call = call_text(self._function.ffqn, request["params"])
-            narrator.headline("Resuming" if interrupted else "Running", f"{call} as {execution_id}")
-            self._mention_others(client, narrator, execution_id)
-            narrator.remark(token_notice.ui_line(ticket, client.url, f"/executions/{execution_id}"))
+            printer.print_heading("Resuming" if interrupted else "Running", f"{call} as {execution_id}")
+            self._mention_others(client, printer, execution_id)
+            printer.print_note(token_notice.ui_line(ticket, client.url, f"/executions/{execution_id}"))
             if interrupted:
-                self._recall(interrupted, reader, narrator)
+                self._print_earlier_steps(interrupted, reader, printer)
             else:
-                narrator.remark()
-            self._narrate(reader, narrator)
+                printer.print_note()
+            self._print_progress(reader, printer)
             result: Shape = client.get(path_of(execution_id))
             verb, colour = ("Finished", "green") if "ok" in result else ("Failed", "red")
-            narrator.headline(verb, f"after {duration((time.time_ns() - started_ns) / 1e9)}", colour)
+            printer.print_heading(verb, f"after {duration((time.time_ns() - started_ns) / 1e9)}", colour)
             return result
 
     def _interrupted(self, client: Client) -> Shape | None:
@@ -153,12 +153,12 @@ class _SingleRun:
         tokens.write_private(self.bookmark, execution_id)
         return client.submit(self._function.ffqn, self._params, execution_id)
 
-    def _mention_others(self, client: Client, narrator: Narrator, execution_id: str) -> None:
+    def _mention_others(self, client: Client, printer: StepPrinter, execution_id: str) -> None:
         unfinished = client.get("/executions", hide_finished=True, length=2)
         if any(other["execution_id"] != execution_id for other in unfinished):
-            narrator.remark("Other unfinished executions in this data folder carry on meanwhile, unseen.")
+            printer.print_note("Other unfinished executions in this data folder carry on meanwhile, unseen.")
 
-    def _recall(self, interrupted: Shape, reader: StepReader, narrator: Narrator) -> None:
+    def _print_earlier_steps(self, interrupted: Shape, reader: StepReader, printer: StepPrinter) -> None:
         """Sums up what had been done, and shows what was under way."""
         done, under_way = 0, {}
         for step in reader.catch_up(self._launched_ns):
@@ -167,27 +167,27 @@ class _SingleRun:
             elif step.kind == "response":
                 done += step.member.request.get("schedule_at") != "now"
                 del under_way[step.member.id]
-        narrator.remark(
+        printer.print_note(
             f"It was interrupted after {counted(done, 'finished step')}, which will not run again."
         )
         if interrupted["component_digest"] != self._function.component_digest:
-            narrator.remark(
+            printer.print_note(
                 "Its code has changed since it started. To run the new code from the top, add --new."
             )
-        narrator.remark()
-        narrator.tell(under_way.values())
+        printer.print_note()
+        printer.print_steps(under_way.values())
 
-    def _narrate(self, reader: StepReader, narrator: Narrator) -> None:
+    def _print_progress(self, reader: StepReader, printer: StepPrinter) -> None:
         pause_s, told = _BUSY_POLL_S, False
         while True:
             steps = reader.poll()
             if self.stopping.is_set():
                 raise engine.Stopped
-            progressed = narrator.tell(steps)
+            progressed = printer.print_steps(steps)
             told |= progressed
             if reader.is_finished:
                 break
             pause_s = _BUSY_POLL_S if progressed or reader.holds_steps else min(pause_s * 1.5, _IDLE_POLL_S)
             self.stopping.wait(pause_s)
         if told:
-            narrator.remark()
+            printer.print_note()

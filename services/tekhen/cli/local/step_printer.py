@@ -35,7 +35,7 @@ _COLOURS = {
 _CONTROLS = {"paused": "pause", "unpaused": "resume", "cancellation_requested": "cancel"}
 
 
-class Narrator:
+class StepPrinter:
     def __init__(self, functions: Mapping[str, Function], api_url: str, started_ns: int) -> None:
         self._functions = functions
         self._api_url = api_url
@@ -46,13 +46,13 @@ class Narrator:
         function = self._functions.get(request["target_ffqn"])
         return function is not None and function.kind == "stub"
 
-    def headline(self, verb: str, rest: str, colour: str | None = None) -> None:
+    def print_heading(self, verb: str, rest: str, colour: str | None = None) -> None:
         self._write(f"{self._styled(verb, fg=colour, bold=True)} {printable(rest)}\n")
 
-    def remark(self, text: str = "") -> None:
+    def print_note(self, text: str = "") -> None:
         self._write(f"{self._styled(printable(text), dim=True) if text else ''}\n")
 
-    def tell(self, steps: Iterable[Step]) -> bool:
+    def print_steps(self, steps: Iterable[Step]) -> bool:
         """Returns whether there was anything to tell."""
         text = "".join(map(self._lines, steps))
         self._write(text)

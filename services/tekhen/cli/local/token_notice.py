@@ -13,7 +13,7 @@ def token_line(token: str, api_url: str) -> str:
     if _is_on_terminal():
         return f"API startup token: {token}"
     return (
-        f"The API startup token is shown only on a terminal{_whereabouts(api_url)}. For a lasting token, set "
+        f"The API startup token is shown only on a terminal{_file_hint(api_url)}. For a lasting token, set "
         "OBELISK_API_TOKEN, or run `tekhen generate token -s server.toml` and start with -s server.toml"
     )
 
@@ -26,6 +26,6 @@ def ui_line(ticket: tokens.Ticket | None, api_url: str, page: str = "") -> str:
     return f"{line} (sign in with the token in {path})" if path else line
 
 
-def _whereabouts(api_url: str) -> str:
+def _file_hint(api_url: str) -> str:
     path = tokens.published_file(api_url)
     return f". It is in {path}, where this account's commands find it" if path else ""
