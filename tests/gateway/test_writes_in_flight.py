@@ -7,7 +7,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tekhen.formats.events import ACCEPTED, Submitted
 from tekhen.gateway.app import Gateway, create_app
-from tekhen.gateway.http.admission import Room
+from tekhen.gateway.http.admission import Capacity
 
 BODY = {"ffqn": "t:p/i.f", "params": ["x" * 100]}
 
@@ -28,16 +28,18 @@ class SlowLog:
 
 
 @asynccontextmanager
-async def serving(log, room):
-    gateway = Gateway(log, SimpleNamespace(active_id=None), None, 1000, 1000, lambda: None, room=room)
+async def serving(log, capacity):
+    gateway = Gateway(log, SimpleNamespace(active_id=None), None, 1000, 1000, lambda: None, capacity=capacity)
     async with TestClient(TestServer(create_app(gateway))) as client:
         yield client
 
 
-@pytest.mark.parametrize(("room", "named"), [(Room(1), "1 requests"), (Room(None, 50), "50 bytes of bodies")])
-async def test_writes_past_the_limit_are_refused_until_others_end(room, named):
+@pytest.mark.parametrize(
+    ("capacity", "named"), [(Capacity(1), "1 requests"), (Capacity(None, 50), "50 bytes of bodies")]
+)
+async def test_writes_past_the_limit_are_refused_until_others_end(capacity, named):
     log = SlowLog()
-    async with serving(log, room) as client:
+    async with serving(log, capacity) as client:
         first = asyncio.ensure_future(client.post("/v1/executions", json=BODY))
         await log.arrived.wait()
         refused = await client.post("/v1/executions", json=BODY)
@@ -49,4 +51,4 @@ async def test_writes_past_the_limit_are_refused_until_others_end(room, named):
         log.let_through.set()
         assert (await first).status == 201
         assert (await client.post("/v1/executions", json=BODY)).status == 201
-        assert (room.requests, room.body_bytes) == (0, 0)
+        assert (capacity.requests, capacity.body_bytes) == (0, 0)

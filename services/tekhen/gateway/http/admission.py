@@ -10,7 +10,7 @@ _BUSY = "The server is busy: the limit is {} in flight"
 
 
 @dataclass
-class Room:
+class Capacity:
     """None is no limit."""
 
     max_requests: int | None
@@ -19,28 +19,32 @@ class Room:
     body_bytes: int = 0
 
 
-class Pass:
+class Reservation:
     """One request's place in some rooms. It is given back when its `with` block has ended."""
 
-    def __init__(self, *rooms: Room) -> None:
-        for room in rooms:
-            if room.max_requests is not None and room.requests >= room.max_requests:
-                raise Refused(503, _BUSY.format(f"{room.max_requests} requests"))
-        self._rooms = rooms
+    def __init__(self, *capacities: Capacity) -> None:
+        for capacity in capacities:
+            if capacity.max_requests is not None and capacity.requests >= capacity.max_requests:
+                raise Refused(503, _BUSY.format(f"{capacity.max_requests} requests"))
+        self._capacities = capacities
         self._holders = 1
         self._bytes = 0
-        for room in rooms:
-            room.requests += 1
+        for capacity in capacities:
+            capacity.requests += 1
 
     def add_bytes(self, size: int) -> None:
-        for room in self._rooms:
+        for capacity in self._capacities:
             # A body that is alone always fits, since it has a limit of its own.
-            is_alone = room.body_bytes == self._bytes
-            if room.max_bytes is not None and room.body_bytes + size > room.max_bytes and not is_alone:
-                raise Refused(503, _BUSY.format(f"{room.max_bytes} bytes of bodies"))
+            is_alone = capacity.body_bytes == self._bytes
+            if (
+                capacity.max_bytes is not None
+                and capacity.body_bytes + size > capacity.max_bytes
+                and not is_alone
+            ):
+                raise Refused(503, _BUSY.format(f"{capacity.max_bytes} bytes of bodies"))
         self._bytes += size
-        for room in self._rooms:
-            room.body_bytes += size
+        for capacity in self._capacities:
+            capacity.body_bytes += size
 
     def keep_until_done(self, task: asyncio.Task[None]) -> None:
         self._holders += 1
@@ -52,6 +56,6 @@ class Pass:
     def __exit__(self, *_exception: object) -> None:
         self._holders -= 1
         if not self._holders:
-            for room in self._rooms:
-                room.requests -= 1
-                room.body_bytes -= self._bytes
+            for capacity in self._capacities:
+                capacity.requests -= 1
+                capacity.body_bytes -= self._bytes

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tekhen.gateway.http.admission import Pass
+from tekhen.gateway.http.admission import Reservation
 from tekhen.gateway.http.context import GATEWAY, Gateway
 from tekhen.gateway.http.replies import JSON, Refused, unknown_name
 from tekhen.protocol import intake
@@ -29,13 +29,13 @@ _BODY_BYTES_PER_VALUE_BYTE = 16
 _BODY_OVERHEAD_BYTES = 8 << 20
 
 
-def admit(request: web.Request) -> Pass:
+def admit(request: web.Request) -> Reservation:
     """A place among the requests in flight. Those without a body, such as a cancellation, need none."""
-    return Pass(request.app[GATEWAY].room)
+    return Reservation(request.app[GATEWAY].capacity)
 
 
 async def read_body(
-    request: web.Request, decoder: msgspec.json.Decoder[Body], admitted: Pass | None = None
+    request: web.Request, decoder: msgspec.json.Decoder[Body], admitted: Reservation | None = None
 ) -> Body:
     """Without `admitted`, the request takes up room only while its body arrives."""
     if admitted is None:
@@ -54,7 +54,7 @@ async def read_no_fields(request: web.Request) -> None:
         _decode(content, _NO_FIELDS)
 
 
-async def _read_bytes(request: web.Request, admitted: Pass) -> bytearray:
+async def _read_bytes(request: web.Request, admitted: Reservation) -> bytearray:
     gateway = request.app[GATEWAY]
     limit, content = _body_limit(gateway), bytearray()
     if (request.content_length or 0) > limit:

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from tekhen.config.tokens import Ticket
 from tekhen.formats import ids
-from tekhen.gateway.http.admission import Room
+from tekhen.gateway.http.admission import Capacity
 from tekhen.gateway.http.replies import Refused
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, Query
@@ -39,7 +39,7 @@ class Gateway:
     ticket: Ticket | None = None
     allowed_hosts: frozenset[str] = frozenset()  # public names that it answers to without a token
     replay_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_REPLAYS_AT_ONCE))
-    room: Room = field(default_factory=lambda: Room(WRITES_IN_FLIGHT, BODY_BYTES_IN_FLIGHT))
+    capacity: Capacity = field(default_factory=lambda: Capacity(WRITES_IN_FLIGHT, BODY_BYTES_IN_FLIGHT))
 
     async def find(self, execution_id: str, query: Query[Answer]) -> Answer:
         """Asks the owner of an execution."""

@@ -19,7 +19,7 @@ from tekhen.formats.events import (
 )
 from tekhen.formats.values import NOW, Arm
 from tekhen.gateway.http import bodies, parameters
-from tekhen.gateway.http.admission import Pass
+from tekhen.gateway.http.admission import Reservation
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, message_reply, prefers_text
 from tekhen.gateway.rest import extensions
@@ -104,7 +104,7 @@ async def _submit(request: web.Request, execution_id: str | None) -> web.StreamR
 
 
 async def _propose_submission(
-    request: web.Request, execution_id: str | None, admitted: Pass
+    request: web.Request, execution_id: str | None, admitted: Reservation
 ) -> tuple[str, int]:
     body = await bodies.read_body(request, _SUBMISSION, admitted)
     execution_id, key = _chosen_id(execution_id, body), _idempotency_key(request, body)
@@ -157,7 +157,7 @@ async def answer_stub(request: web.Request) -> web.Response:
         return await answer_from_body(request, execution_id, admitted)
 
 
-async def answer_from_body(request: web.Request, execution_id: str, admitted: Pass) -> web.Response:
+async def answer_from_body(request: web.Request, execution_id: str, admitted: Reservation) -> web.Response:
     answer = await bodies.read_body(request, _STUB_ANSWER, admitted)
     if bool(answer.ok) == bool(answer.err):
         raise Refused(422, 'the body has the wrong shape: it must be either {"ok": value} or {"err": value}')

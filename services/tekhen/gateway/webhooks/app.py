@@ -8,7 +8,7 @@ from aiohttp.http import HttpProcessingError
 
 from tekhen.deployment.routes import Router
 from tekhen.gateway import app as api
-from tekhen.gateway.http.admission import Pass, Room
+from tekhen.gateway.http.admission import Capacity, Reservation
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, message_reply
 from tekhen.gateway.rest import writes
@@ -35,7 +35,7 @@ class _Listener:
     def __init__(self, webhooks: Webhooks, name: str, max_in_flight: int | None) -> None:
         self._webhooks = webhooks
         self._name = name
-        self._room = Room(max_in_flight)
+        self._capacity = Capacity(max_in_flight)
         self._routers: dict[str, Router] = {}  # of the active deployment, by its id
 
     async def answer(self, request: web.Request) -> web.Response:
@@ -70,11 +70,11 @@ class _Listener:
             raise Refused(404, _NO_ROUTE)
         if not registry.can_run(deployment_id, match.webhook.name):
             raise Refused(503, "This server cannot run that handler. Its log has the cause")
-        with Pass(self._room, self._webhooks.room) as admitted:
+        with Reservation(self._capacity, self._webhooks.capacity) as admitted:
             given = messages.handler_request(request, await self._read_body(request, admitted))
             return await self._webhooks.handle(deployment_id, deployment, match, given, admitted, deadline)
 
-    async def _read_body(self, request: web.Request, admitted: Pass) -> bytes:
+    async def _read_body(self, request: web.Request, admitted: Reservation) -> bytes:
         limit, body = self._webhooks.settings.max_body_bytes, bytearray()
         too_large = Refused(413, f"The body exceeds the limit of {limit} bytes (webhooks.max_body_bytes)")
         if (request.content_length or 0) > limit:
@@ -95,7 +95,7 @@ class _Listener:
             raise Refused(404, _NO_ROUTE)
         if request.method != "POST":
             return web.Response(status=405, text="A callback takes only POST", headers={"Allow": "POST"})
-        with Pass(self._room, self._webhooks.room) as admitted:
+        with Reservation(self._capacity, self._webhooks.capacity) as admitted:
             try:
                 return await writes.answer_from_body(request, stub_id, admitted)
             except Refused as refusal:

@@ -16,7 +16,7 @@ from tekhen.formats import ids, limits
 from tekhen.formats.events import Interrupted, WebhookHandler
 from tekhen.formats.fold import webhooks
 from tekhen.formats.values import LogLine, Ok, Run
-from tekhen.gateway.http.admission import Pass, Room
+from tekhen.gateway.http.admission import Capacity, Reservation
 from tekhen.gateway.http.context import Gateway
 from tekhen.gateway.http.replies import Refused
 from tekhen.gateway.rest.writes import new_execution_id
@@ -51,7 +51,7 @@ class Webhooks:
         self.gateway = gateway
         self.callbacks = callbacks
         self.settings = settings.webhooks
-        self.room = Room(_REQUESTS_IN_FLIGHT, _BODY_BYTES_IN_FLIGHT)
+        self.capacity = Capacity(_REQUESTS_IN_FLIGHT, _BODY_BYTES_IN_FLIGHT)
         self._sandbox = sandbox
         self._outbound = outbound
         self._executor_id = executor_id
@@ -73,7 +73,7 @@ class Webhooks:
         deployment: Deployment,
         match: Match,
         request: HttpRequest,
-        admitted: Pass,
+        admitted: Reservation,
         deadline: asyncio.Timeout,
     ) -> web.Response:
         """Cancelling this aborts the request."""
@@ -132,7 +132,7 @@ class Webhooks:
             if len(avoided) in (0, partitions) or ids.partition_of(drawn, partitions) not in avoided:
                 return drawn
 
-    def _record(self, admitted: Pass, recording: Recording) -> None:
+    def _record(self, admitted: Reservation, recording: Recording) -> None:
         task = self._tasks.create_task(recording.serve())
         admitted.keep_until_done(task)  # While the log is away, reports must not pile up without end.
         self._recordings.add(task)
