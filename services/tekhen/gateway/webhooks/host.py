@@ -14,7 +14,7 @@ from tekhen.formats.values import Failure, When
 from tekhen.gateway.http.context import Gateway
 from tekhen.gateway.http.replies import quoted
 from tekhen.gateway.rest.writes import new_execution_id
-from tekhen.gateway.webhooks.recording import Recording
+from tekhen.gateway.webhooks.reporter import Reporter
 from tekhen.outbound import HttpSession
 from tekhen.outbound.callbacks import Callbacks, read_arguments
 from tekhen.protocol.queries import AwaitExecution, ExecutionView, ReadExecution
@@ -32,28 +32,28 @@ class WebhookHost:
         gateway: Gateway,
         callbacks: Callbacks,
         deployment: Deployment,
-        visit: HttpSession,
-        recording: Recording,
+        session: HttpSession,
+        reporter: Reporter,
     ) -> None:
         self.has_acted = False  # in a way that running the handler again would repeat
         self._gateway = gateway
         self._callbacks = callbacks
         self._deployment = deployment
-        self._visit = visit
-        self._recording = recording
+        self._session = session
+        self._reporter = reporter
         self._calls = count(1)
         self._scheduled = self._delivered = 0
 
     async def fetch(self, request: HttpRequest) -> HttpResponse:
         self.has_acted = True
-        await self.settle()
-        return await self._visit.fetch(request)
+        await self.wait_for_schedules()
+        return await self._session.fetch(request)
 
-    async def settle(self) -> None:
+    async def wait_for_schedules(self) -> None:
         """Whoever hears from the handler after this can see what it has scheduled."""
         if self._scheduled > self._delivered:
             scheduled = self._scheduled
-            await self._recording.wait_until_delivered()
+            await self._reporter.wait_until_delivered()
             self._delivered = scheduled
 
     async def call(self, name: str, arguments: str) -> str:
@@ -61,10 +61,10 @@ class WebhookHost:
             return _json(new_execution_id())
         if name == "schedule":
             execution_id, ffqn, params, when = read_arguments(arguments, tuple[str, str, str, When])
-            await self._recording.ask(self._checked(name, history.Schedule(execution_id, ffqn, params, when)))
+            await self._reporter.ask(self._checked(name, history.Schedule(execution_id, ffqn, params, when)))
             self._scheduled += 1
             return _json(None)
-        await self.settle()
+        await self.wait_for_schedules()
         if name == "call":
             return _json(await self._call(*read_arguments(arguments, tuple[str, str])))
         if name == "get":
@@ -74,13 +74,13 @@ class WebhookHost:
         if name == "get_status":
             return _json(_status((await self._read(ReadExecution(_id_in(arguments)))).execution))
         self.has_acted |= name == "fulfil"
-        return await self._callbacks.call(name, arguments, self._visit.scrubber.stub_answer)
+        return await self._callbacks.call(name, arguments, self._session.scrubber.stub_answer)
 
     async def _call(self, ffqn: str, params: str) -> Outcome:
         checked = self._checked("call", history.ChildRequest("", 1, ffqn, params))
         join_set = f"o:{next(self._calls)}"
-        await self._recording.ask(replace(checked, join_set=join_set))
-        return await self._wait_for(ids.child_id(self._recording.id, join_set, 1))
+        await self._reporter.ask(replace(checked, join_set=join_set))
+        return await self._wait_for(ids.child_id(self._reporter.id, join_set, 1))
 
     def _checked(self, name: str, ask: webhooks.Ask) -> webhooks.Ask:
         function = self._deployment.functions.get(ask.ffqn)
@@ -88,7 +88,7 @@ class WebhookHost:
             raise HostError("refused", f"{name} failed: FunctionNotFound: there is no {quoted(ask.ffqn)}")
         types = " ".join(param.type for param in function.signature.params)
         place = f"the parameters for {ask.ffqn}"
-        scrubbed = replace(ask, params=self._visit.scrubber.data(place, ask.params, types))
+        scrubbed = replace(ask, params=self._session.scrubber.data(place, ask.params, types))
         params = webhooks.checked_ask(function, scrubbed, self._gateway.value_limit)
         if isinstance(params, Verdict):
             cause = f"{_CAUSES[params.code]}: " if params.code in _CAUSES else ""

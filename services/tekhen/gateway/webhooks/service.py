@@ -22,7 +22,7 @@ from tekhen.gateway.http.replies import Refused
 from tekhen.gateway.rest.writes import new_execution_id
 from tekhen.gateway.webhooks import messages
 from tekhen.gateway.webhooks.host import WebhookHost
-from tekhen.gateway.webhooks.recording import Recording
+from tekhen.gateway.webhooks.reporter import Reporter
 from tekhen.gateway.webhooks.slots import Slots
 from tekhen.outbound import HttpSession, Outbound
 from tekhen.outbound.callbacks import Callbacks
@@ -86,42 +86,42 @@ class Webhooks:
             time_limit_ms=self.settings.request_timeout.total_ms,
             value_limit=self.gateway.value_limit,
         )
-        recording = Recording(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
-        visit = self._outbound.visit(
-            webhook.access, deployment.secret_values, recording.add_lines, is_webhook=True
+        reporter = Reporter(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
+        session = self._outbound.visit(
+            webhook.access, deployment.secret_values, reporter.add_lines, is_webhook=True
         )
-        host = WebhookHost(self.gateway, self.callbacks, deployment, visit, recording)
+        host = WebhookHost(self.gateway, self.callbacks, deployment, session, reporter)
         job = WebhookJob(
-            execution_id=recording.id,
+            execution_id=reporter.id,
             deployment=deployment,
             name=webhook.name,
             request=request,
-            env={**match.parameters, **visit.env},
+            env={**match.parameters, **session.env},
             host=host,
             value_limit=handler.value_limit,
-            on_running=partial(self._slots.mark, recording.id),
+            on_running=partial(self._slots.mark, reporter.id),
         )
-        code = self._tasks.create_task(self._run(job, host, visit, recording))
+        code = self._tasks.create_task(self._run(job, host, session, reporter))
         try:
-            ends: list[asyncio.Future[Any]] = [code, recording.closed]
+            ends: list[asyncio.Future[Any]] = [code, reporter.closed]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            await host.settle()
+            await host.wait_for_schedules()
         except asyncio.CancelledError:
             timed_out = "it gave no response within webhooks.request_timeout"
             if deadline.expired():
-                logger.warning("the webhook %s failed on %s: %s", webhook.name, recording.id, timed_out)
+                logger.warning("the webhook %s failed on %s: %s", webhook.name, reporter.id, timed_out)
             left = "its client left, or the server stopped"
-            recording.end(webhooks.aborted(timed_out if deadline.expired() else left))
+            reporter.end(webhooks.aborted(timed_out if deadline.expired() else left))
             raise
         finally:
             code.cancel()
         deadline.reschedule(None)
-        if recording.overload is not None:
-            raise Refused(503, recording.overload)
+        if reporter.overload is not None:
+            raise Refused(503, reporter.overload)
         ending = code.result() if code.done() else Interrupted("its partition's owner gave it up")
-        response = _conclude(ending, visit, recording)
-        if recording.is_started:
-            await asyncio.wait([recording.closed], timeout=_FINISH_WITHIN_S)
+        response = _conclude(ending, session, reporter)
+        if reporter.is_started:
+            await asyncio.wait([reporter.closed], timeout=_FINISH_WITHIN_S)
         return response
 
     def _new_id(self) -> str:
@@ -132,21 +132,21 @@ class Webhooks:
             if len(avoided) in (0, partitions) or ids.partition_of(drawn, partitions) not in avoided:
                 return drawn
 
-    def _record(self, admitted: Reservation, recording: Recording) -> None:
-        task = self._tasks.create_task(recording.serve())
+    def _record(self, admitted: Reservation, reporter: Reporter) -> None:
+        task = self._tasks.create_task(reporter.serve())
         admitted.keep_until_done(task)  # While the log is away, reports must not pile up without end.
         self._recordings.add(task)
         task.add_done_callback(self._recordings.discard)
 
     async def _run(
-        self, job: WebhookJob, host: WebhookHost, visit: HttpSession, recording: Recording
+        self, job: WebhookJob, host: WebhookHost, session: HttpSession, reporter: Reporter
     ) -> WebhookEnding:
         def add_lines(lines: list[LogLine]) -> None:
-            recording.add_lines([LogLine(line.level, visit.scrubber.text(line.message)) for line in lines])
+            reporter.add_lines([LogLine(line.level, session.scrubber.text(line.message)) for line in lines])
 
         try:
             for _ in range(_RUNS):
-                await self._slots.take(recording.id)
+                await self._slots.take(reporter.id)
                 try:
                     ending = await self._sandbox.run_webhook(job, add_lines)
                 finally:
@@ -159,27 +159,27 @@ class Webhooks:
         return ending
 
 
-def _conclude(ending: WebhookEnding, visit: HttpSession, recording: Recording) -> web.Response:
+def _conclude(ending: WebhookEnding, session: HttpSession, reporter: Reporter) -> web.Response:
     if isinstance(ending, HttpResponse):
         try:
             response = messages.wire_response(ending)
         except messages.Unsendable as error:
             ending = HandlerFailed(str(error))
         else:
-            recording.end(Ok())
+            reporter.end(Ok())
             return response
 
     if isinstance(ending, HandlerFailed):
         cause = ending.stack if ending.message in ending.stack else f"{ending.message}\n{ending.stack}"
     else:
         cause = ending.reason if isinstance(ending, Interrupted) else str(ending.failure.reason)
-    cause = visit.scrubber.text(cause.strip())[: limits.LOG_LINE_CHARS]
+    cause = session.scrubber.text(cause.strip())[: limits.LOG_LINE_CHARS]
     # Indented, so that no line of it can pass for one of the server's own.
     shown = "\n  ".join(map(printable, cause.split("\n")))
-    logger.error("the webhook %s failed on %s: %s", recording.handler.component_name, recording.id, shown)
-    if recording.is_started:
-        recording.add_lines([LogLine("error", cause)])
-    recording.end(Ok() if isinstance(ending, HandlerFailed) else webhooks.aborted(cause))
+    logger.error("the webhook %s failed on %s: %s", reporter.handler.component_name, reporter.id, shown)
+    if reporter.is_started:
+        reporter.add_lines([LogLine("error", cause)])
+    reporter.end(Ok() if isinstance(ending, HandlerFailed) else webhooks.aborted(cause))
     return web.Response(
-        status=500, text=f"The handler failed. The server's log has the cause, under {recording.id}"
+        status=500, text=f"The handler failed. The server's log has the cause, under {reporter.id}"
     )

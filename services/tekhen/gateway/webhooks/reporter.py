@@ -24,7 +24,7 @@ _LINES_PER_REPORT = 500
 _POLL_MS = 15_000
 
 
-class Recording:
+class Reporter:
     def __init__(
         self, owners: Owners, execution_id: str, handler: WebhookHandler, start: Callable[["Recording"], None]
     ) -> None:
