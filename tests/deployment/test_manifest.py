@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from tekhen.deployment.model import Code, Package
+from tekhen.deployment.model import Modules, Package
 from tekhen.deployment.verify import Options, load, verify
 from tekhen.formats.catalog import Function
 from tekhen.formats.wit.signature import Param, Signature
@@ -77,7 +77,7 @@ def test_every_key_is_read(app):
     ]
     component = deployment.components["shop:stock/shelf.count"]
     assert (component.instance_limit, component.min_log_level, component.env) == (3, "off", {"K": "v"})
-    assert component.code == Code("count_1.js", {"count_1.js": "export default () => 1"})
+    assert component.code == Modules("count_1.js", {"count_1.js": "export default () => 1"})
     assert deployment.warnings == ()
 
 

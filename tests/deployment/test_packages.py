@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tekhen.deployment.model import Code, Package, digest_of
+from tekhen.deployment.model import Modules, Package, digest_of
 from tekhen.deployment.verify import Options, verify
 from tekhen.formats.wit.signature import Param, Signature
 from tekhen.toml.mistakes import InvalidDeployment
@@ -43,7 +43,7 @@ def test_a_package_holds_what_is_used_and_needs_no_folder(app):
     deployment = app.load(MANIFEST, FILES | {"unused.js": "", "wit/._app.wit": b"\xff"})
     assert deployment.package.files == {path: text.encode() for path, text in FILES.items()}
     modules = {path: FILES[path] for path in ("js/run.js", "lib/one.js")}
-    assert deployment.components["a:b/flow.run"].code == Code("js/run.js", modules)
+    assert deployment.components["a:b/flow.run"].code == Modules("js/run.js", modules)
     assert deployment.functions["a:b/people.ask"].signature == Signature((Param("n", "u8"),))
     assert verify(deployment.package, Options()) == deployment
     assert app.load(deployment.package.manifest) == deployment

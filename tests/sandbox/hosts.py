@@ -7,7 +7,7 @@ import json
 
 import msgspec
 
-from tekhen.deployment.model import Code, Webhook
+from tekhen.deployment.model import Modules, Webhook
 from tekhen.formats.values import Ok
 from tekhen.sandbox.jobs import HttpRequest, HttpResponse, WebhookJob
 from tests.sandbox.running import activity, deployment, new_id, run
@@ -54,7 +54,9 @@ class Hang:
 
 
 def webhook(body=None, host=None, *, imports="", source=None, request=None, env=None):
-    code = Code("hook.js", {"hook.js": source or f"{imports}export default async (request) => {{ {body} }}"})
+    code = Modules(
+        "hook.js", {"hook.js": source or f"{imports}export default async (request) => {{ {body} }}"}
+    )
     hook = Webhook(name="hook", digest="sha256:2", code=code, env={"DECLARED": "yes"})
     app = dataclasses.replace(deployment("export default () => ''", "activity"), webhooks={"hook": hook})
     request = request or HttpRequest("GET", URL, [], b"")

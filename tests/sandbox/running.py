@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from tekhen.deployment.model import Code, Component, Deployment, Package
+from tekhen.deployment.model import Component, Deployment, Modules, Package
 from tekhen.formats.catalog import Function
 from tekhen.formats.events import Interrupted, Returned
 from tekhen.formats.history import ChildFinished, ChildRequest, DelayFinished, DelayRequest
@@ -29,7 +29,7 @@ def new_id():
 
 def deployment(source, kind, *, ok="string", err="string", params=(), modules=None, **settings):
     signature = Signature(tuple(Param(f"p{i}", type_) for i, type_ in enumerate(params)), ok, err)
-    code = Code("main.js", {"main.js": source, **(modules or {})})
+    code = Modules("main.js", {"main.js": source, **(modules or {})})
     echo = Function(
         ECHO, "stub", Signature((Param("text", "string"),), "string", "string"), "echo", "sha256:1"
     )

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tekhen.deployment.model import Code
+from tekhen.deployment.model import Modules
 from tekhen.sandbox.linking import LinkError, link
 
 SERVER = """
@@ -53,7 +53,7 @@ def run():
                 **{f"{name}.js": text for name, text in named.items()},
             }
             scripts = [PRELUDE, f"var instantiate = {MODULES_JS}"]
-            for path, factory in link(Code("main.js", modules)).scripts.items():
+            for path, factory in link(Modules("main.js", modules)).scripts.items():
                 scripts.append(f"factories[{json.dumps(path)}] = {factory}\n;0")
             print(json.dumps([*scripts, f"{script};0", "`[${out.slice(1)}]`"]), file=server.stdin, flush=True)
             return json.loads(server.stdout.readline())
@@ -281,7 +281,7 @@ def test_host_modules(run):
 
 def test_host_imports_are_listed():
     main = 'import { one as x } from "a:b/c"; import "g:h/i"; import { four } from "./a.js"'
-    linked = link(Code("main.js", {"main.js": main, "a.js": 'export * from "d:e/f"'}))
+    linked = link(Modules("main.js", {"main.js": main, "a.js": 'export * from "d:e/f"'}))
     assert linked.host_imports == {"a:b/c": {"one"}, "d:e/f": {"four"}, "g:h/i": set()}
 
 
@@ -307,7 +307,7 @@ def test_modules_that_do_not_fit_are_refused(main, message):
     stars = 'export * from "./a.js"; export * from "./b.js"'
     with pytest.raises(LinkError) as refusal:
         link(
-            Code(
+            Modules(
                 "main.js", {"main.js": main, "a.js": "export let x", "b.js": "export let x", "all.js": stars}
             )
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from tekhen.deployment.model import Code
+from tekhen.deployment.model import Modules
 from tekhen.sandbox.linking import link
 
 ORDINARY = """
@@ -64,7 +64,7 @@ import { ChildError as E } from "obelisk:workflow@1.0.0"; E.prototype.foo = f
 
 
 def needs_own_realm(source):
-    return link(Code("main.js", {"main.js": 'import "./lib.js"', "lib.js": source})).needs_own_realm
+    return link(Modules("main.js", {"main.js": 'import "./lib.js"', "lib.js": source})).needs_own_realm
 
 
 @pytest.mark.parametrize("source", ORDINARY.strip().splitlines())

@@ -30,7 +30,7 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Code:
+class Modules:
     """An ES module graph. Paths are relative to the manifest's folder, with "/" and no "." or ".."."""
 
     entry: str
@@ -52,7 +52,7 @@ class Script:
 @dataclass(frozen=True)
 class Component:
     function: Function
-    code: Code | None = None  # None for stubs, exec and external activities
+    code: Modules | None = None  # None for stubs, exec and external activities
     instance_limit: int | None = None
     min_log_level: LogLevel | Literal["off"] = "debug"
     env: dict[str, str] = field(default_factory=dict, repr=False)  # what `process.env` holds
@@ -70,7 +70,7 @@ class Route:
 class Webhook:
     name: str
     digest: str
-    code: Code
+    code: Modules
     routes: tuple[Route, ...] = ()
     http_server: str = "external"
     min_log_level: LogLevel | Literal["off"] = "debug"

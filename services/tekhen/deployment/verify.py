@@ -39,7 +39,7 @@ from tekhen.deployment.manifest.tables import (
 )
 from tekhen.deployment.manifest.triggers import read_cron, read_routes
 from tekhen.deployment.manifest.unsupported import refuse_unsupported
-from tekhen.deployment.model import Code, Component, Deployment, Grant, Package, Script, Webhook, digest_of
+from tekhen.deployment.model import Component, Deployment, Grant, Modules, Package, Script, Webhook, digest_of
 from tekhen.deployment.policy import Policy
 from tekhen.formats.catalog import Cron, Function, FunctionKind
 from tekhen.formats.wit.names import Ffqn, InvalidName, camel_case
@@ -224,7 +224,7 @@ class _Verifier:
             given.access,
         )
 
-    def _read_code(self, table: Scripted | WebhookJs, name: str, sources: Sources) -> Code:
+    def _read_code(self, table: Scripted | WebhookJs, name: str, sources: Sources) -> Modules:
         self._graphs.append(ModuleGraph(table, name, sources, self._scan))
         return self._graphs[-1].code
 
@@ -300,11 +300,11 @@ class _Verifier:
 # Executions and operators' grants record these digests, so their formulas may never change.
 
 
-def _outline(code: Code) -> object:
+def _outline(code: Modules) -> object:
     return [code.entry, sorted(code.modules.items())]
 
 
-def _code_digest(code: Code) -> str:
+def _code_digest(code: Modules) -> str:
     return digest_of(orjson.dumps(_outline(code)))
 
 

@@ -17,7 +17,7 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from tekhen.deployment.javascript.host_modules import host_exports
-from tekhen.deployment.model import Code, Deployment
+from tekhen.deployment.model import Deployment, Modules
 from tekhen.formats import history, recordings
 from tekhen.formats.events import Crashed, Interrupted
 from tekhen.formats.fold import upgrades
@@ -238,14 +238,14 @@ async def _preview(
     return outcome.failure if isinstance(outcome, Crashed) else outcome
 
 
-def _code(deployment: Deployment, ffqn: str) -> Code:
+def _code(deployment: Deployment, ffqn: str) -> Modules:
     code = deployment.components[ffqn].code
     if code is None:
         raise ValueError(f"{ffqn} has no code to run")
     return code
 
 
-def _fault(failure: Failure, code: Code) -> Fault:
+def _fault(failure: Failure, code: Modules) -> Fault:
     detail = failure.detail or ""
     fault = Fault("failure", failure.reason or failure.kind)
     if failure.kind == "nondeterminism_detected" and (found := _DIVERGED.match(detail)):

@@ -16,7 +16,7 @@ from tekhen.deployment.javascript.host_modules import (
 from tekhen.deployment.javascript.syntax import Import, ModuleScan, is_relative, resolve
 from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import Scripted, WebhookJs, WorkflowJs
-from tekhen.deployment.model import Code
+from tekhen.deployment.model import Modules
 from tekhen.formats.wit.names import Ffqn, InvalidName, split_extension
 from tekhen.formats.wit.quoting import quote
 from tekhen.toml.mistakes import Mistake, did_you_mean
@@ -40,7 +40,7 @@ class ModuleGraph:
         self._modules: dict[str, str] = {}
         self._exports = cache(self._gather_exports)
         self._entry = self._read_entry(table, name)
-        self.code = Code(self._entry, self._modules)
+        self.code = Modules(self._entry, self._modules)
         pending = list(self._modules)
         while pending:
             pending += self._read_imports_of(pending.pop())

@@ -13,7 +13,7 @@ from tekhen.api.views import COMPONENT_TYPES
 from tekhen.deployment.javascript.host_modules import Importer, host_exports
 from tekhen.deployment.javascript.syntax import scan
 from tekhen.deployment.manifest.references import Reference, references
-from tekhen.deployment.model import Code, Deployment, digest_of
+from tekhen.deployment.model import Deployment, Modules, digest_of
 from tekhen.deployment.wit_files.printing import wit_text
 from tekhen.formats.catalog import Function
 from tekhen.formats.wit.names import Ffqn
@@ -84,7 +84,7 @@ def _components(deployment: Deployment, with_imports: bool) -> Iterator[shapes.C
         files.setdefault(reference.component, {}).setdefault(reference.path, _file(deployment, reference))
 
     def described(
-        identity: ComponentId, key: str, function: Function | None, code: Code | None
+        identity: ComponentId, key: str, function: Function | None, code: Modules | None
     ) -> shapes.Component:
         component: shapes.Component = {
             "component_id": identity,
@@ -150,7 +150,7 @@ def _types(function: Function) -> dict[str, shapes.FunctionType]:
     return types
 
 
-def _imports(deployment: Deployment, code: Code | None, importer: Importer) -> list[shapes.FunctionType]:
+def _imports(deployment: Deployment, code: Modules | None, importer: Importer) -> list[shapes.FunctionType]:
     used = {
         (export.ffqn, export.role)
         for source in (code.modules.values() if code else ())

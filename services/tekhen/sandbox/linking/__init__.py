@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tekhen.deployment.model import Code
+from tekhen.deployment.model import Modules
 from tekhen.sandbox.linking.graph import Graph, LinkError
 from tekhen.sandbox.linking.realm import may_modify_builtins
 from tekhen.sandbox.linking.script import script_for, source_url
@@ -18,7 +18,7 @@ class Linked:
     needs_own_realm: bool
 
 
-def link(code: Code) -> Linked:
+def link(code: Modules) -> Linked:
     """Raises LinkError for a broken import or export. Other syntax errors show when V8 compiles a script."""
     graph = Graph(code)
     return Linked(

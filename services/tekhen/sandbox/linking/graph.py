@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tekhen.deployment.javascript.syntax import Imported, ParsedModule, is_relative, parse, resolve
-from tekhen.deployment.model import Code
+from tekhen.deployment.model import Modules
 from tekhen.sandbox.linking.order import schedule
 from tekhen.sandbox.linking.usage import is_written
 
@@ -21,7 +21,7 @@ class Origin:
 
 
 class Graph:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Modules) -> None:
         self.entry = code.entry
         self.modules: dict[str, ParsedModule] = {}
         self._paths: dict[str, dict[str, str]] = {}  # by importer, then by relative specifier
@@ -94,7 +94,7 @@ class Graph:
                     found += self.origins(path, source)
         return list(dict.fromkeys(found))
 
-    def _load(self, code: Code) -> None:
+    def _load(self, code: Modules) -> None:
         pending = [code.entry]
         while pending:
             if (path := pending.pop()) in self.modules:
