@@ -70,7 +70,7 @@ class Lane:
         self._isolate = Isolate(around.v8, around.heap_limit_bytes)
         self._isolate.call_inside(self._hook)
         source = prelude(around.kind, frozen=frozen)
-        self._mailbox = Mailbox(self._isolate.install(source, self._on_bell, self._on_turn_ended))
+        self._mailbox = Mailbox(self._isolate.install(source, self._on_host_call, self._on_turn_ended))
         if frozen:
             self.tidy()  # freezing leaves as much garbage as the lane's whole size
 
@@ -182,7 +182,7 @@ class Lane:
             self._fail("the code ran out of memory")
             self.retire()
 
-    def _on_bell(self) -> None:
+    def _on_host_call(self) -> None:
         if self._thread_id is None:
             self._thread_id = threading.get_native_id()
             if sys.platform == "linux":

@@ -60,7 +60,7 @@ class Mailbox:
         self._answer_bytes = b""
 
     def serve(self, answer: Callable[[int, str, bytes], Answer]) -> None:
-        """Handles one ring. Text longer than the mailbox takes several."""
+        """Handles one callback. Text longer than the mailbox takes several."""
         call = self._words[_CALL]
         if call == Call.PUT_BYTES:
             self._request_bytes[self._words[_OFFSET] :] = self._text[: self._words[_LENGTH]]

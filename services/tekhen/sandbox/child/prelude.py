@@ -75,7 +75,7 @@ def prelude(kind: Kind, *, frozen: bool) -> str:
     }
     return f"""(function () {{
 "use strict";
-const parts = {{ ...{json.dumps(settings)}, ring: this, instantiate: {_expression("modules.js")} }};
+const parts = {{ ...{json.dumps(settings)}, notifyHost: this, instantiate: {_expression("modules.js")} }};
 parts.apiScripts = {_array(_API_SCRIPTS[kind])};
 for (const script of {_array(scripts)}) Object.assign(parts, script(parts));
 return parts;

@@ -30,7 +30,7 @@ _SIGNATURES = {
     "mr_hard_memory_limit_reached": (c_bool, [c_uint64]),
 }
 _INTEGER, _STRING, _FIRST_EXCEPTION = 3, 5, 200
-_ANSWER, _BELL, _TURN_ENDED, _CLOSING, _INSIDE = range(5)
+_ANSWER, _HOST_CALL, _TURN_ENDED, _CLOSING, _INSIDE = range(5)
 
 
 class _Value(ctypes.Structure):
@@ -95,17 +95,19 @@ class Isolate:
         self._answer()
 
     def install(
-        self, source: str, on_bell: Callable[[], None], on_turn_ended: Callable[[int | None], None]
+        self, source: str, on_host_call: Callable[[], None], on_turn_ended: Callable[[int | None], None]
     ) -> memoryview:
-        """Calls the function `source` with the bell as `this`, and returns the mailbox.
+        """Calls the function `source` with the host callback as `this`, and returns the mailbox.
 
-        The function returns `{turn, mailbox}`. Ringing the bell blocks JavaScript until `on_bell`
+        The function returns `{turn, mailbox}`. The callback blocks JavaScript until `on_host_call`
         returns. `on_turn_ended` gets the integer that `turn` returned, or None if it did not return.
         """
-        self._on_bell, self._on_turn_ended = on_bell, on_turn_ended
+        self._on_host_call, self._on_turn_ended = on_host_call, on_turn_ended
         self._no_arguments = self.evaluate("[]")
-        bell = self._v8.mr_make_js_callback(self._context, _BELL)
-        self._v8.mr_call_function(self._context, self.evaluate(source), bell, self._no_arguments, _ANSWER)
+        notify_host = self._v8.mr_make_js_callback(self._context, _HOST_CALL)
+        self._v8.mr_call_function(
+            self._context, self.evaluate(source), notify_host, self._no_arguments, _ANSWER
+        )
         installed = self._answer()
         self._turn = self._v8.mr_get_object_item(self._context, installed, self._string("turn"))
         mailbox = _Value.from_address(
@@ -122,7 +124,7 @@ class Isolate:
                 )
 
     def cancel_turn(self) -> None:
-        """Only for `on_bell`, inside a turn: at any other time it would miss, or hit the next turn."""
+        """Only for `on_host_call`, inside a turn: at any other time it would miss, or hit the next turn."""
         with self._lock:
             if not self._closed:
                 self._v8.mr_cancel_task(self._context, self._task)
@@ -167,9 +169,9 @@ class Isolate:
         elif reason == _CLOSING:
             if self._thread == threading.get_ident():
                 ctypes.pythonapi.PyGILState_Release(0)
-        elif reason == _BELL:
+        elif reason == _HOST_CALL:
             self._free(handle)
-            self._on_bell()
+            self._on_host_call()
         elif not self._closed:
             if self._thread is None:
                 # Otherwise Python builds and tears down a thread state for each callback.

@@ -1,5 +1,5 @@
 // Blocking calls to the host, with text and bytes passed through shared memory. child/mailbox.py is the other end.
-({ ring, Call }) => {
+({ notifyHost, Call }) => {
   const [CALL, OFFSET, LENGTH, REMAINING, IN_TURN, HALTED, BROKEN, ATTACHED] = [0, 1, 2, 3, 4, 5, 6, 7];
   const HEADER_BYTES = 32;
   const CAPACITY = 16384;
@@ -18,9 +18,9 @@
   const characters = new Characters(mailbox, HEADER_BYTES);
   const octets = new Bytes(mailbox, HEADER_BYTES);
 
-  function ringFor(call) {
+  function signalCall(call) {
     words[CALL] = call;
-    ring();
+    notifyHost();
     // Termination skips every `catch` and `finally`, but takes a moment to land.
     if (words[HALTED]) for (;;);
   }
@@ -32,7 +32,7 @@
       for (let i = 0; i < length; i++) characters[i] = charCodeAt(text, offset + i);
       words[OFFSET] = offset;
       words[LENGTH] = length;
-      ringFor(isLast ? call : Call.MORE_REQUEST);
+      signalCall(isLast ? call : Call.MORE_REQUEST);
       if (isLast) return;
     }
   }
@@ -46,7 +46,7 @@
         text += apply(fromCharCode, undefined, new Characters(mailbox, HEADER_BYTES + 2 * at, count));
       }
       if (!words[REMAINING]) return text;
-      ringFor(Call.MORE_ANSWER);
+      signalCall(Call.MORE_ANSWER);
     }
   }
 
@@ -64,7 +64,7 @@
       copy(octets, piece);
       words[OFFSET] = offset;
       words[LENGTH] = piece.length;
-      ringFor(Call.PUT_BYTES);
+      signalCall(Call.PUT_BYTES);
     }
     words[ATTACHED] = size;
     send(call, request);
@@ -72,7 +72,7 @@
     const bytes = new Bytes(words[ATTACHED]);
     for (let offset = 0; offset < bytes.length; offset += 2 * CAPACITY) {
       words[OFFSET] = offset;
-      ringFor(Call.TAKE_BYTES);
+      signalCall(Call.TAKE_BYTES);
       const left = bytes.length - offset;
       copy(bytes, new Bytes(mailbox, HEADER_BYTES, left < 2 * CAPACITY ? left : 2 * CAPACITY), offset);
     }
