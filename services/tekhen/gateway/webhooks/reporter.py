@@ -26,7 +26,7 @@ _POLL_MS = 15_000
 
 class Reporter:
     def __init__(
-        self, owners: Owners, execution_id: str, handler: WebhookHandler, start: Callable[["Recording"], None]
+        self, owners: Owners, execution_id: str, handler: WebhookHandler, start: Callable[["Reporter"], None]
     ) -> None:
         """`start` is called once there is something to record. It must have `serve` run."""
         self.id = execution_id
