@@ -182,7 +182,7 @@ async def _requests(server: Server) -> dict[str, Callable[[], Awaitable[object]]
 
 
 async def report_growth(few: int, many: int, requests: int) -> bool:
-    """The two servers take turns, so that other load on the machine falls on both."""
+    """The two servers take turns, so that other load on the machine affects both."""
     met = []
     async with (
         filled(partial(_stored, few)) as small_store,

@@ -44,7 +44,7 @@ def disk_folder() -> str:
 
 
 class Instance:
-    """One life of an engine: a fresh data folder and the processes started on it."""
+    """One run of an engine: a fresh data folder and the processes started on it."""
 
     def __init__(self) -> None:
         self.data = Path(tempfile.mkdtemp(prefix="tekhen-peers-", dir=disk_folder())).absolute()

@@ -25,7 +25,7 @@ from tests.harness.workload import PatientEngine
 
 _SETTLE_S = 300
 _NODES = 3
-# Some splits outlast the time after which a node is given up, or reported as unreachable.
+# Some splits last longer than the time after which a node is given up, or reported as unreachable.
 _SPLIT_S = (1, 25)
 
 

@@ -6,7 +6,7 @@ from tests.chaos.bank import ACCOUNTS, OPENING_BALANCE
 
 
 def findings(bank, clients, histories):
-    """Everything that does not add up."""
+    """Every inconsistency."""
     if (total := sum(bank.balances.values())) != OPENING_BALANCE * len(ACCOUNTS):
         yield f"the bank holds {total}"
     roots = {key: events for key, events in histories.items() if "." not in key}

@@ -83,7 +83,7 @@ class ApacheKafka:
                 stderr=output,
                 start_new_session=True,
             )
-        # Its input ends when this process does, however that comes about.
+        # Its input ends when this process does, for whatever reason.
         self._tether = subprocess.Popen(
             ["sh", "-c", f"read _; kill -9 {self.process.pid}"], stdin=subprocess.PIPE, start_new_session=True
         )

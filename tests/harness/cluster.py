@@ -10,7 +10,7 @@ SECRET = "the-secret-of-the-test-cluster"
 
 
 class Cluster(ExitStack):
-    """Leaving it stops every node in good order, and checks that none has logged a traceback."""
+    """Leaving it stops every node cleanly, and checks that none has logged a traceback."""
 
     def __init__(self, folder: Path, brokers: str, *, partitions=3, env=None):
         super().__init__()

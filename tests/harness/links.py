@@ -10,7 +10,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 class Link:
-    """Leads from `address` to `target`. What is sent while it is cut arrives once it is mended."""
+    """Leads from `address` to `target`. What is sent while it is cut arrives once it is restored."""
 
     def __init__(self, target):
         self.address = f"127.0.0.1:{free_port()}"

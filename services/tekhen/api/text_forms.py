@@ -13,7 +13,7 @@ _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
 def printable(text: str) -> str:
-    """One line that a terminal shows and does not obey. The escapes are JSON's, so JSON stays valid."""
+    """One line with no control characters for a terminal. The escapes are JSON's, so JSON stays valid."""
     return _UNPRINTABLE.sub(lambda found: _SHORT_ESCAPES.get(found[0], f"\\u{ord(found[0]):04x}"), text)
 
 

@@ -32,5 +32,5 @@ def show(*parts: Part) -> None:
 
 
 def clipped(text: str, length: int = 200) -> str:
-    """It cuts no number short, which would read as another one."""
+    """It never cuts a number, which would then look like a different one."""
     return text if len(text) <= length else text[:length].rstrip("0123456789") + "…"

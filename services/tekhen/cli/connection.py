@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
-    """`meta` is shared by a command and its groups, so the option works before and after the verb."""
+    """`meta` is shared by a command and its groups, so the option works before and after the subcommand."""
     if value == "":
         raise click.BadParameter("must not be empty")
     if value is not None:
@@ -69,7 +69,7 @@ def connect(subject: str | None = None) -> Iterator[Client]:
 
 
 def persistently(client: Client, action: Callable[[], Value], *, reconnect: bool = True) -> Value:
-    """Repeats `action` each second while a server that once answered is away."""
+    """Repeats `action` each second while a server that answered before is unavailable."""
     was_lost = False
     stale_token_tries = 0
     while True:

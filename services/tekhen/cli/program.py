@@ -1,4 +1,4 @@
-"""The tree of commands. Each client command pays for what this imports, so the engine is not among it."""
+"""The tree of commands. Every command imports this, so it must not import the engine."""
 
 import io
 import sys

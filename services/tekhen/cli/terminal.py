@@ -1,4 +1,4 @@
-"""All that commands print passes through here, so no text of a user or a server acts on the terminal."""
+"""All output goes through here, so that no user's or server's text can control the terminal."""
 
 import json
 import os

@@ -37,7 +37,7 @@ class Directory:
 
     @asynccontextmanager
     async def owner_of(self, partition: int) -> AsyncIterator[str]:
-        """Gives the owner's URL, and interrupts the block with `Moved` if the partition changes hands."""
+        """Gives the owner's URL, and interrupts the block with `Moved` if the partition changes owner."""
         self._is_needed.set()
         if partition not in self.urls:
             raise Moved(f"partition {partition} has no owner", maybe_appended=False)
@@ -82,7 +82,7 @@ class Directory:
             self.urls = urls
 
     async def _describe(self) -> dict[int, str] | None:
-        """None during a rebalance, which most partitions come through unmoved."""
+        """None during a rebalance, in which most partitions do not move."""
         if self._admin is None:
             self._admin = AIOKafkaAdminClient(**self._connection.options())
             await self._admin.start()

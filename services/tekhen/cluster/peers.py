@@ -1,6 +1,6 @@
 """Calls between nodes, over their API listeners.
 
-Both sides sign with the cluster secret, which never travels. An answer's signature covers the request's.
+Both sides sign with the cluster secret, which is never sent. An answer's signature covers the request's.
 """
 
 import asyncio
@@ -102,7 +102,7 @@ class Peers:
         return False
 
     async def refusing(self, urls: Collection[str]) -> list[str]:
-        """Those that turn this node away, unless another accepts it. One that is silent has no say."""
+        """Those that refuse this node, unless another accepts it. One that does not answer is ignored."""
         greetings = [asyncio.ensure_future(self.accepts(url)) for url in urls]
         try:
             for greeting in asyncio.as_completed(greetings):
@@ -144,7 +144,7 @@ class Peers:
         return [web.post(_PATH, answer)]
 
     async def _authenticate(self, request: web.Request) -> tuple[str, bytes]:
-        """The header is checked first, so a stranger's body is never read."""
+        """The header is checked first, so an unauthenticated body is never read."""
         claim, _, signature = request.headers.get(_SIGNATURE, "").rpartition(" ")
         if not _matches(signature, self._mac("request", claim)):
             raise web.HTTPUnauthorized

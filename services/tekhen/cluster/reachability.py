@@ -33,7 +33,7 @@ class Reach:
         return sorted(number for number, url in self._directory.urls.items() if url in self._unreachable)
 
     async def call(self, url: str, call: Call) -> Any:
-        """Fails at once for such an owner, so that its requests do not take up the room of the others."""
+        """Fails at once for such an owner, so that its requests do not use up the limit on requests."""
         if url in self._unreachable:
             raise Unavailable(f"this node cannot reach the owner of partition {call.partition} at {url}")
         answer = await self._peers.call(url, call)

@@ -1,4 +1,4 @@
-"""Takes a request to its partition's owner, on this node or another, and follows a partition that moves."""
+"""Routes a request to its partition's owner, on this node or another, and follows a partition that moves."""
 
 import asyncio
 from contextlib import suppress
@@ -15,7 +15,7 @@ from tekhen.protocol.queries import Answer, AnyQuery, AwaitExecution, Query
 
 _PATIENCE_S = 9.0
 _RETRY_S = 0.05
-# A second copy of these would be told off for what the first one did.
+# A second copy of these would be refused because the first took effect.
 _NOT_REPEATABLE = (CancelRequested, PauseRequested, UnpauseRequested)
 
 

@@ -152,7 +152,7 @@ class Webhooks(Table, frozen=True):
 class Workflows(Table, frozen=True, forbid_unknown_fields=False):
     max_events_per_run: Count = 100
     max_replay_captured_writes: Count = 100
-    # Slow, but brings nondeterministic code to light at once.
+    # Slow, but reveals nondeterministic code at once.
     replay_every_step: bool = False
 
 

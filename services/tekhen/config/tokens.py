@@ -22,7 +22,7 @@ def token_hash(token: str) -> str:
 
 
 class Ticket:
-    """Stands for a token in a link. It works once, since a browser's history keeps what it has opened."""
+    """Replaces a token in a link. It works once, since a browser's history keeps what it has opened."""
 
     def __init__(self, token: str) -> None:
         self._code = os.urandom(16).hex()
@@ -79,7 +79,7 @@ def published_file(api_url: str) -> Path | None:
 
 
 def find_token(connection: socket.socket) -> str | None:
-    """Goes by the address really connected to, so no host name can lead a token off this machine."""
+    """Uses the address really connected to, so no host name can send a token to another machine."""
     host, port = connection.getpeername()[:2]
     if not ip_address(host).is_loopback and host != connection.getsockname()[0]:
         return None

@@ -1,4 +1,4 @@
-"""The words in which an endpoint is described, and their OpenAPI form."""
+"""The types that describe an endpoint, and their OpenAPI form."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Parameter(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """`shape` is that of the JSON form, or None if there is none. `events` tells of the event stream."""
+    """`shape` is that of the JSON form, or None if there is none. `events` describes the event stream."""
 
     description: str
     shape: Any = Message

@@ -15,7 +15,7 @@ DEFAULT_FILE_BYTES = 20 << 20
 
 
 class Unreadable(Exception):
-    """The message says why, and reads on from the file's name."""
+    """The message says why, and is written to follow the file's name."""
 
 
 class Missing(Unreadable):

@@ -18,7 +18,7 @@ def is_engine_setting(variable: str) -> bool:
 
 
 def read_secret(environ: Mapping[str, str], variable: str) -> str | None:
-    """Either spelling of the API token's variable stands in for the other."""
+    """Either name of the API token's variable can be used for the other."""
     spellings = (variable, *API_TOKEN_VARIABLES) if variable in API_TOKEN_VARIABLES else (variable,)
     return next((environ[each] for each in spellings if each in environ), None)
 

@@ -41,7 +41,7 @@ def schedule_problem(schedule: str) -> str | None:
     if canonical(schedule) == ONCE:
         return None
     try:
-        # From a fixed time, so that the verdict never changes. The search outlasts the calendar's cycle.
+        # From a fixed time, so that the verdict never changes. The search covers a whole calendar cycle.
         return (
             None if next_occurrence_ms(schedule, 0) else "no date fits this schedule, so it would never fire"
         )

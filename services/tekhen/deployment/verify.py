@@ -70,7 +70,7 @@ class Options:
     is_stored: bool = False
 
     def lenient(self) -> "Options":
-        """For reading a deployment that some server has judged, or will."""
+        """For reading a deployment that some server has verified, or will."""
         return replace(self, max_file_bytes=2**63, suppress_type_checking_errors=True, is_stored=True)
 
 

@@ -1,4 +1,4 @@
-"""Plain files that outlast a power cut."""
+"""Plain files that survive a power cut."""
 
 import os
 from pathlib import Path

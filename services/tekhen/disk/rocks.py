@@ -46,7 +46,7 @@ def _shared_block_cache() -> Cache:
 
 
 def _open_files() -> int:
-    """Left to itself, RocksDB keeps every table open."""
+    """By default, RocksDB keeps every table open."""
     allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed == resource.RLIM_INFINITY:
         return _MOST_OPEN_FILES
@@ -115,7 +115,7 @@ class Rocks:
     ) -> Iterator[tuple[bytes, bytes]]:
         """The rows under `prefix`, as they are now, from the key `start` on.
 
-        Keys from `below` up are left out. Unlike stopping early, that spares a walk over deleted ones.
+        Keys from `below` up are left out. Unlike stopping early, that avoids iterating over deleted ones.
         """
         options = ReadOptions()
         if below is not None:

@@ -1,4 +1,4 @@
-"""The REST API: its routes, who may call them, and how a failure is told."""
+"""The REST API: its routes, who may call them, and how failures are reported."""
 
 import hmac
 import logging

@@ -1,4 +1,4 @@
-"""Looking at a log from the side: its records and its nodes. No reader or consumer group notices."""
+"""Inspects a log's records and nodes, without affecting any reader or consumer group."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol

@@ -1,6 +1,6 @@
 """Makes sure that `inbox` and `control` are the topics that an app began with, even on an empty data folder.
 
-Each vouches for the other. A control record has the append time of each inbox partition's first record.
+Each checks the other. A control record has the append time of each inbox partition's first record.
 Until it does, that partition's first activation must be one that `control` holds.
 """
 

@@ -88,7 +88,7 @@ class Callbacks:
     def _url(self, stub_id: str) -> str:
         _require_stub_id(stub_id)
         if self._public_url is None:
-            logger.error(_NO_PUBLIC_URL)  # The code may swallow the error, and only the operator can mend it.
+            logger.error(_NO_PUBLIC_URL)  # The code may swallow the error, and only the operator can fix it.
             raise HostError("refused", _NO_PUBLIC_URL)
         return self._public_url.rstrip("/") + self._path(stub_id)
 

@@ -10,7 +10,7 @@ PREFIX = "OBELISK_SECRET_"
 
 
 class Placeholders:
-    """They are new for each run, so one that leaks is worth nothing."""
+    """They are new for each run, so one that leaks cannot be used."""
 
     def __init__(self, values: Mapping[str, str]) -> None:
         self.by_name = {name: PREFIX + secrets.token_hex(32) for name in values}

@@ -1,4 +1,4 @@
-"""Judges a request's target. The URL that is judged is the one that is then requested."""
+"""Checks a request's target. The URL that is checked is the one that is then requested."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

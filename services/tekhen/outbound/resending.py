@@ -11,7 +11,7 @@ class Resending:
     """The middleware and the trace context of one request.
 
     A server may close an idle connection just as it is reused. Only then is a request repeated, and only one
-    that changes nothing: that cannot be told from a connection that dropped after the server had acted.
+    that changes nothing: that looks the same as a connection that dropped after the server had acted.
     """
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ RESPONSE_BYTES = 32 << 20
 ARRIVING_BYTES = 256 << 20  # of all that one run is receiving at a time
 _SEARCHED_IN_PLACE_BYTES = 256 << 10
 _COMPRESSIONS = frozenset({"gzip", "x-gzip", "deflate", "br", "zstd", "compress", "x-compress"})
-# aiohttp undoes one of these, or fails for want of its library.
+# aiohttp undoes one of these, or fails if its library is missing.
 _UNDONE = (["gzip"], ["deflate"], ["br"], ["zstd"])
 
 
@@ -51,7 +51,7 @@ class Responses:
             hidden = await asyncio.to_thread(_hidden, body, echoes)
         else:
             hidden = _hidden(body, echoes)
-        if len(hidden) != len(body):  # The true length would tell the secret's.
+        if len(hidden) != len(body):  # The true length would reveal the secret's.
             headers = [(name, str(len(hidden)) if name == "content-length" else was) for name, was in headers]
         reason = text((response.reason or "").encode(errors="surrogateescape"))
         if is_rewritten or hidden != body:

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
-# Anything shorter turns up by chance: in base64, among digits, or inside a word.
+# Anything shorter occurs by chance: in base64, among digits, or inside a word.
 TELLING_BYTES = 6
 
 _PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")

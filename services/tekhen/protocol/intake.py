@@ -84,7 +84,7 @@ def has_more_punctuation(json_text: bytes | bytearray, limit: int) -> bool:
 
 
 def _punctuation(json_text: bytes | bytearray) -> Iterator[bytes]:
-    """The text without its scalars, but for their quotes. In pieces, since each split costs an object."""
+    """The text without its scalars, except their quotes. In pieces, since each split costs an object."""
     marks = json_text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
     in_string = 0
     for start in range(0, len(marks), _PIECE_BYTES):

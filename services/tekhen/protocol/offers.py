@@ -19,7 +19,7 @@ class Offers(Protocol):
         """Its repeats, counted from 1, must reach every worker in turn: some may be unable to start it."""
 
     async def take(self) -> Offer:
-        """Waits for the next offer. A worker calls this only when it has room."""
+        """Waits for the next offer. A worker calls this only when it has a free slot."""
 
     def leave(self) -> None:
         """Has further offers go to other workers."""

@@ -58,7 +58,7 @@ class Registry:
         self._file_digests: set[str] = set()  # of the files that are known to be whole
         self._cache = FoldCache(folder, log.control)
         self._partitions = log.partitions
-        # What was verified once must keep loading, or the runs that started on it would be stranded.
+        # What was verified once must keep loading, or the runs that started on it could not finish.
         self._options = options.lenient()
         self.stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
@@ -218,7 +218,7 @@ class Registry:
         return self._loaded[deployment_id]
 
     def remember(self, deployment_id: str, verified: Deployment) -> None:
-        """Spares a second verification."""
+        """Avoids a second verification."""
         self._loaded[deployment_id] = verified
 
     def package(self, deployment_id: str) -> Package:

@@ -1,4 +1,4 @@
-"""A workflow's new random values. History records each, so no seed exists that could give them away."""
+"""A workflow's new random values. History records each, so no seed exists that could reveal them."""
 
 import secrets
 import string

@@ -1,4 +1,4 @@
-"""HTTP messages as they cross the sandbox's wall. Header values are byte strings, held as Latin-1 text."""
+"""HTTP messages between the sandbox and the server. Header values are byte strings, held as Latin-1 text."""
 
 from msgspec import Struct
 

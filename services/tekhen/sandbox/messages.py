@@ -172,7 +172,7 @@ class Logged(_Message, frozen=True):
 
 
 class ChunkWanted(_Message, frozen=True):
-    """Records from the index `first` on, until they hold `size` bytes or as much as the server sees fit."""
+    """Records from the index `first` on, until they hold `size` bytes or fewer if the server chooses."""
 
     run: int
     of: Records

@@ -85,7 +85,7 @@ class Process(asyncio.SubprocessProtocol):
         self._kill_reason = self._kill_reason or reason
         self._killed.set()
         if self._transport is not None and self._transport.get_returncode() is None:
-            # The transport's own `kill` can reap the process behind the event loop's back.
+            # The transport's own `kill` can reap the process without the event loop noticing.
             with suppress(ProcessLookupError):
                 os.kill(self._transport.get_pid(), signal.SIGKILL)
 

@@ -126,7 +126,7 @@ async def replay(
     replayed = await _run(sandbox, _job(recording, deployment, entries, responses, with_old_lines, draws))
     step = replayed.fault.step if replayed.fault else None
     if step is not None and recording.run.has_ended and all(map(_may_follow_the_end, entries[step:])):
-        # The engine closed these sets after the code had ended, so they bind no code that goes further.
+        # The engine closed these sets after the code had ended, so they do not restrict code that continues.
         return await _run(
             sandbox, _job(recording, deployment, entries[:step], responses, with_old_lines, draws)
         )
@@ -203,7 +203,7 @@ async def _run(sandbox: Sandbox, job: WorkflowJob) -> Replay:
         lane = sandbox.start_workflow(job)
         preview = asyncio.create_task(_preview(lane, job, commands))
         try:
-            # Finding the size means reading everything, so only a slow replay pays for that.
+            # Finding the size means reading everything, so only a slow replay does that.
             if not (await asyncio.wait([preview], timeout=limit_s))[0]:
                 more_s = _TIME_S_PER_BYTE * sum(map(len, chain(job.history, job.responses)))
                 limit_s += more_s

@@ -1,1 +1,1 @@
-"""A throwaway engine for the tests of an app. pytest finds its `tekhen` fixture by itself."""
+"""A temporary engine for the tests of an app. pytest finds its `tekhen` fixture by itself."""

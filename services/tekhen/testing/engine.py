@@ -231,7 +231,7 @@ class Engine:
         end_ms: int | None = None,
         may_skip: Callable[[], bool] = lambda: True,
     ) -> T:
-        """The clock moves only here, so no deadline beats the test's next move, however slow that is."""
+        """The clock moves only here, so no deadline passes before the test's next step, however slow."""
         looked_ms = time.monotonic_ns() // 1_000_000
         give_up_ms = looked_ms + self._timeout_s * 1000
         while looked_ms < give_up_ms:

@@ -6,7 +6,7 @@ __all__ = ["Failed", "Refused", "Stuck", "Thrown"]
 
 
 class Refused(Exception):
-    """The engine turned down what the test asked for."""
+    """The engine refused what the test asked for."""
 
 
 class Stuck(Exception):

@@ -50,5 +50,5 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def in_reading_order(mistakes: Iterable[Mistake], first_file: str) -> list[Mistake]:
-    """Without repeats, which come of components sharing a file."""
+    """Without repeats, which come from components sharing a file."""
     return sorted(dict.fromkeys(mistakes), key=lambda m: (m.file != first_file, m.file, m.line or 0))

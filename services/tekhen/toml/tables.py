@@ -99,7 +99,7 @@ class Untyped(str):
 
 
 def read_table(document: Document, table: type[_T]) -> _T:
-    """Always returns a whole table: what was reported as misshapen is blank in it."""
+    """Always returns a whole table: what was reported as malformed is blank in it."""
     result: _T = _read(document, (), document.values, inspect.type_info(table))
     return result
 

@@ -58,7 +58,7 @@ def _write_types(manifest: Path, output: Path) -> None:
     from tekhen.deployment.javascript.declarations import declarations
     from tekhen.toml import mistakes
 
-    # Code that imports what does not exist yet is just what the types are wanted for.
+    # Imports may be missing: the types are most useful before they are written.
     options = verify.Options().lenient()
     try:
         functions = verify.load(manifest, options).functions

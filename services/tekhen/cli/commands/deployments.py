@@ -1,4 +1,4 @@
-"""`deployment …` and `component list`: the verbs that work with a server's deployments."""
+"""`deployment …` and `component list`: the commands that work with a server's deployments."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def _submit(client: Client, source: str | None, empty: bool, **keywords: Any) ->
     from tekhen.deployment import verify
     from tekhen.toml import mistakes
 
-    # What a server must supply or allow is for that server to judge.
+    # The server checks what it must supply or allow.
     options = verify.Options().lenient()
     path = Path(source or ".")
     try:

@@ -1,4 +1,4 @@
-"""`execution`: the verbs that start, await and steer executions."""
+"""`execution`: the commands that start, await and steer executions."""
 
 from http import HTTPStatus
 

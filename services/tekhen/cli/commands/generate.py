@@ -88,7 +88,7 @@ def _add_hash(path: Path, digest: str) -> None:
         if not isinstance(hashes, list):
             raise ValueError("api.token_hashes must be an array")
         hashes.append(digest)
-        # In place, which keeps the file's owner, mode and links. The text only grows, but for a BOM or CRs.
+        # In place, which keeps the file's owner, mode and links. The text only grows, except a BOM or CRs.
         with path.open("r+", encoding="utf-8") as file:
             file.write(tomlkit.dumps(document))
             file.truncate()

@@ -1,4 +1,4 @@
-"""`execution`: the verbs that list what has happened."""
+"""`execution`: the commands that list what has happened."""
 
 from collections.abc import Callable
 from itertools import islice

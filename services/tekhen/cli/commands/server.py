@@ -1,4 +1,4 @@
-"""The verbs that run the engine in this process. They import it only once they are called."""
+"""The commands that run the engine in this process. They import it only once they are called."""
 
 from pathlib import Path
 from typing import Any, NoReturn

@@ -1,4 +1,4 @@
-"""`stream`: the debugger's verbs. They import what they need only once they are called."""
+"""`stream`: the debugger's commands. They import what they need only once they are called."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -85,7 +85,7 @@ def _check_or_apply(as_json: bool, change: bool, **sources: Any) -> None:
     from tekhen.log.kafka import topics as kafka_topics
     from tekhen.log.kafka.connection import Connection
 
-    logging.disable()  # aiokafka logs each error that is reported here in better words.
+    logging.disable()  # aiokafka logs each error that is reported here more clearly.
     changes: list[str] = []
     with _settings(**sources) as settings:
         if not settings.kafka.brokers:

@@ -19,7 +19,7 @@ from tekhen.http_client import Shape, is_finished, path_of
 
 _POLL_S = 0.3
 _RECENT = {"direction": "older", "length": 200}
-# Each takes a request or two, so in a crowded tree only the first few get a reason.
+# Each takes a request or two, so in a large tree only the first few get a reason.
 _REASONS_AT_MOST = 50
 _COLOURS = {"ok": "green", "err": "red", "failed": "red", "running": "cyan"}
 

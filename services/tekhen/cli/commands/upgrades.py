@@ -1,4 +1,4 @@
-"""The verbs that replay workflows. Those that do so in this process import the engine only once called."""
+"""The commands that replay workflows. Those that do so in this process import the engine only once called."""
 
 import json
 import os

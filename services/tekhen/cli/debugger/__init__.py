@@ -1,1 +1,1 @@
-"""The stream debugger. A server hands out raw records and rows; all decoding and refolding happens here."""
+"""The stream debugger. A server returns raw records and rows; all decoding and refolding happens here."""

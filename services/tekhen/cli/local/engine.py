@@ -83,7 +83,7 @@ def prepared(
 ) -> Iterator[Setup]:
     """Reads the settings, and turns the engine's expected errors into messages.
 
-    `only_code` is for verbs that run no activity or webhook, and so need nothing that a server would supply.
+    `only_code` is for commands that run no activity or webhook, and so need nothing from a server.
     """
     try:
         allow_unset = allow_unavailable_runtime_config or only_code
@@ -161,7 +161,7 @@ def serve(
         deployment = verification.verify(Package(""), setup.options)
     if erase:
         if deployment is not None:
-            uvloop.run(node.check_code(deployment))  # A start that is bound to fail erases nothing.
+            uvloop.run(node.check_code(deployment))  # A start that is certain to fail erases nothing.
         node.erase(setup.server_data_dir)
     start_token = None if no_auth else tokens.new_token()
     ticket = tokens.Ticket(start_token) if start_token else None
@@ -185,7 +185,7 @@ def serve(
             _lifecycle.info("%s", token_notice.ui_line(ticket, api_url))
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
-        # What the start has loaded stays, and most of what follows is freed by its count alone.
+        # Objects from start-up live on, and reference counting frees most later ones.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await asyncio.Event().wait()
@@ -229,7 +229,7 @@ def host(
             with ExitStack() as stack:
                 if start_token and running.api_url:
                     _publish(stack, start_token, config.settings.api.host, running.api_url)
-                # From here on a signal cancels only the work, so the node shuts down in good order.
+                # From here on a signal cancels only the work, so the node shuts down cleanly.
                 job = asyncio.create_task(work(running.api_url, running.deployment_id))
                 stoppable = job
                 failure = asyncio.ensure_future(running.failure())
@@ -274,7 +274,7 @@ class _Formatter(logging.Formatter):
     default_msec_format = "%s.%03dZ"
 
     def format(self, record: logging.LogRecord) -> str:
-        # Indented, so that text from a user cannot pass for a line of its own.
+        # Indented, so that text from a user cannot look like a separate log line.
         return printable_lines(super().format(record)).replace("\n", "\n    ")
 
 

@@ -38,7 +38,7 @@ _IDLE_POLL_S = 0.25
 
 def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: bool, as_json: bool) -> None:
     engine.start_logging("warn")
-    logging.getLogger("tekhen.executions").disabled = True  # The narrator tells of failures.
+    logging.getLogger("tekhen.executions").disabled = True  # The step printer reports failures.
     deployment = setup.load(manifest, may_be_stored=True)
     functions = deployment.functions
     function = functions[match_function(name, (ffqn for ffqn in functions if functions[ffqn].kind != "stub"))]

@@ -53,7 +53,7 @@ class StepPrinter:
         self._write(f"{self._styled(printable(text), dim=True) if text else ''}\n")
 
     def print_steps(self, steps: Iterable[Step]) -> bool:
-        """Returns whether there was anything to tell."""
+        """Returns whether anything was printed."""
         text = "".join(map(self._lines, steps))
         self._write(text)
         return bool(text)
@@ -120,7 +120,7 @@ def example_of(of: Type | None) -> object:
 
 
 def _describe(step: Step, started_ns: int) -> tuple[str, str] | None:
-    """A word for the kind of step, and the rest of its line."""
+    """A label for the kind of step, and the rest of its line."""
     record, request = step.record, step.member.request
     if step.kind == "log":
         return (record["level"], _cut(record["message"], _LOG_CHARS)) if record["type"] == "log" else None

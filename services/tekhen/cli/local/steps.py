@@ -59,7 +59,7 @@ class StepReader:
         self._root = root
         self._is_stub = is_stub
         self._open: dict[str, Member] = {}
-        self._turns: deque[Member] = deque()  # unfinished children, in the order of their next look
+        self._turns: deque[Member] = deque()  # unfinished children, in the order in which they are polled
         self._log_cursor = format_time(logs_from_ns // 1000)
         self._held: list[tuple[int, int, Step]] = []
         self._order = itertools.count()
@@ -123,7 +123,7 @@ class StepReader:
         return time_ns(logs[-1]["created_at"]) if len(logs) == limit else self._newest_ns
 
     def _read(self, owner: Member) -> Shape:
-        """Reads up to the first answer's state, since a busy workflow could outrun its reader."""
+        """Reads up to the first answer's state, since a busy workflow could write faster than this reads."""
         goal: Shape = {}
         responses = []
         while not goal or owner.next_version <= goal["max_version"] or owner.cursor < goal["max_cursor"]:

@@ -1,4 +1,4 @@
-"""What a starting node says about its token. A log has readers who may not have its rights."""
+"""What a starting node says about its token. Readers of a log may not be allowed to have it."""
 
 import sys
 

@@ -1,7 +1,7 @@
 """Finds where a workflow gives its steps to `Promise.race` or `Promise.any`, which cannot race them.
 
 Libraries race promises of their own, and that is harmless. So a call counts only if something that the engine
-exports can flow into its arguments. The flow is a graph of variables, and errs towards finding a path.
+exports can flow into its arguments. The flow is a graph of variables, and assumes a path when in doubt.
 """
 
 import re
@@ -137,7 +137,7 @@ def _reached(graph: Mapping[Hashable, list[Hashable]], starts: list[Hashable]) -
 
 
 class ModuleFlow:
-    """How values move within one module. Properties are told apart by their names alone."""
+    """How values move within one module. Properties are distinguished by their names alone."""
 
     def __init__(self, path: str, source: str) -> None:
         self._path, self._module = path, parse(source)

@@ -16,7 +16,7 @@ import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
 LINE_BREAK = re.compile(r"\r\n|[\n\r\u2028\u2029]")
-# Stands in for a statement. Unlike blanks or "{}", it cannot join the code before or after it.
+# Replaces a statement. Unlike blanks or "{}", it cannot join the code before or after it.
 EMPTY_BLOCK = "{;}"
 
 _LANGUAGE = Language(tree_sitter_javascript.language())

@@ -69,7 +69,7 @@ def _regex(around: Surroundings, path: KeyPath, written: str) -> re.Pattern[str]
 
 
 def check_coverage(around: Surroundings, path: KeyPath, host: AllowedHost, written: str) -> None:
-    """Tells early of what the operator's list will refuse when the request is made."""
+    """Warns early of what the operator's list will refuse when the request is made."""
     policy, document = around.policy, around.document
     if policy.hosts is None:
         return

@@ -1,4 +1,4 @@
-"""What one component is given on this node: variables, hosts, secrets and leave to run as a process.
+"""What one component is given on this node: variables, hosts, secrets and permission to run a program.
 
 Whatever the policy does not grant is left out, also where the lack is only a warning.
 """
@@ -144,7 +144,7 @@ class Provisions:
             path = (*path, "env_vars")
         else:
             entries = [EnvVar(each.name, optional=each.optional) for each in map(reference_to, secrets)]
-        # The operator binds secrets to hosts by name, so one must not travel under the name of another.
+        # The operator binds secrets to hosts by name, so one must not be sent under the name of another.
         may_rename = isinstance(secrets, ExecSecrets)
         values = resolve_env_vars(
             self._around, path, entries, lambda around, key: SecretLookup(around, None if may_rename else key)

@@ -21,7 +21,7 @@ class Reference(NamedTuple):
 
 
 def tables(manifest: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Whatever is malformed is passed over: verification says what is wrong with it."""
+    """Whatever is malformed is skipped: verification says what is wrong with it."""
     try:
         document = tomllib.loads(clean_text(manifest))
     except (tomllib.TOMLDecodeError, RecursionError):

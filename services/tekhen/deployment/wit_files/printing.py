@@ -1,4 +1,4 @@
-"""One function as WIT text. Records and their kin must have names there, so they are given some."""
+"""One function as WIT text. Records and similar types need names there, so names are generated."""
 
 from tekhen.formats.wit.names import Ffqn
 from tekhen.formats.wit.signature import Signature

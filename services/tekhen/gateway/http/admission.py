@@ -20,7 +20,7 @@ class Capacity:
 
 
 class Reservation:
-    """One request's place in some rooms. It is given back when its `with` block has ended."""
+    """One request's share of some capacities. It is released when its `with` block ends."""
 
     def __init__(self, *capacities: Capacity) -> None:
         for capacity in capacities:

@@ -24,20 +24,20 @@ _NO_FIELDS = msgspec.json.Decoder(Fields)
 # msgspec has no exception of its own for this.
 _UNKNOWN_FIELD = re.compile("Object contains unknown field `(.*)`", re.DOTALL)
 
-# Room in a body for a value's escapes and indentation, and for all that is not a value.
+# Space in a body for a value's escapes and indentation, and for all that is not a value.
 _BODY_BYTES_PER_VALUE_BYTE = 16
 _BODY_OVERHEAD_BYTES = 8 << 20
 
 
 def admit(request: web.Request) -> Reservation:
-    """A place among the requests in flight. Those without a body, such as a cancellation, need none."""
+    """Counts a request against the limits. Those without a body, such as a cancellation, need none."""
     return Reservation(request.app[GATEWAY].capacity)
 
 
 async def read_body(
     request: web.Request, decoder: msgspec.json.Decoder[Body], admitted: Reservation | None = None
 ) -> Body:
-    """Without `admitted`, the request takes up room only while its body arrives."""
+    """Without `admitted`, the request counts against the limits only while its body arrives."""
     if admitted is None:
         with admit(request) as admitted:
             return await read_body(request, decoder, admitted)

@@ -13,7 +13,7 @@ _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")
 
 
 def check_host(request: web.Request) -> None:
-    """A site that points its own name at this address (DNS rebinding) passes for the UI's origin."""
+    """A site that points its own name at this address (DNS rebinding) looks like the UI's origin."""
     host = request.headers.get("Host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].removesuffix(".")
     if "." not in name or name.endswith(_PRIVATE_SUFFIXES) or name in request.app[GATEWAY].allowed_hosts:

@@ -26,7 +26,7 @@ async def readiness(request: web.Request) -> web.Response:
     reason = request.app[GATEWAY].readiness()
     if reason is not None:
         raise Refused(503, reason)
-    # Still ready: were it not, one faulty processor would take every gateway out of service.
+    # Still ready, or else one faulty processor would take every gateway out of service.
     unreachable = ", ".join(map(str, request.app[GATEWAY].unreachable_partitions()))
     remark = unreachable and f", but it cannot reach the owners of partitions {unreachable}"
     return message_reply(f"ready{remark}", as_text=prefers_text(request))

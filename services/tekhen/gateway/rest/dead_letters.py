@@ -84,7 +84,7 @@ def _newest_of(records: list[RawRecord], length: int) -> list[RawRecord]:
 
 
 async def redrive(request: web.Request) -> web.Response:
-    """The event goes straight to its owner. No public topic is written, so no new letter comes of it."""
+    """The event goes straight to its owner. No public topic is written, so no new dead letter results."""
     inspection, gateway = request.app[INSPECTION], request.app[GATEWAY]
     topic = streams.topic_of(request, "dead-letters")
     place = streams.partition_of(request, topic), int(request.match_info["offset"])

@@ -5,7 +5,7 @@ from aiohttp import web
 from tekhen.gateway.http.declared_inputs import Inputs
 from tekhen.gateway.ui import files, forms, sign_in
 
-# These need no token. It travels in a header and never in a cookie, so no other site can use it.
+# These need no token. It is sent in a header and never in a cookie, so no other site can use it.
 OPEN_HANDLERS = (files.index, files.asset, sign_in.redeem)
 
 ROUTES = [

@@ -1,4 +1,4 @@
-"""Trades the printed link's code for the start token."""
+"""Exchanges the printed link's code for the start token."""
 
 import msgspec
 from aiohttp import web

@@ -39,7 +39,7 @@ class _Listener:
         self._routers: dict[str, Router] = {}  # of the active deployment, by its id
 
     async def answer(self, request: web.Request) -> web.Response:
-        """Callers are strangers, so no message here quotes an exception."""
+        """Callers are untrusted, so no message here quotes an exception."""
         deadline = asyncio.timeout(self._webhooks.settings.request_timeout.total_ms / 1000)
         try:
             async with deadline:

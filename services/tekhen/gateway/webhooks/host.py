@@ -50,7 +50,7 @@ class WebhookHost:
         return await self._session.fetch(request)
 
     async def wait_for_schedules(self) -> None:
-        """Whoever hears from the handler after this can see what it has scheduled."""
+        """Whoever the handler contacts after this can see what it has scheduled."""
         if self._scheduled > self._delivered:
             scheduled = self._scheduled
             await self._reporter.wait_until_delivered()

@@ -33,7 +33,7 @@ class Reporter:
         self.handler = handler
         self.is_started = False
         self.overload: str | None = None  # why its first call or schedule was refused
-        # Resolves when nothing more will be recorded. Before `end`, the owner has given the request up.
+        # Resolves when nothing more will be recorded. Before `end`, the owner has abandoned the request.
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._owners = owners
         self._partition = ids.partition_of(execution_id, owners.partitions)

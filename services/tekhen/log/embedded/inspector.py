@@ -1,4 +1,4 @@
-"""The embedded log, seen from the side."""
+"""Read-only inspection of the embedded log."""
 
 from bisect import bisect_left
 from collections.abc import Sequence

@@ -132,7 +132,7 @@ class EmbeddedLog:
     def _sync(self) -> None:
         began = time.perf_counter()
         self._attempt(self._rocks.sync)
-        # One hiccup should not send many syncs the slow way.
+        # One slow sync should not move many later ones to the thread.
         took_s = min(time.perf_counter() - began, 2 * _QUICK_SYNC_S)
         self._usual_sync_s += (took_s - self._usual_sync_s) / 16
 

@@ -1,4 +1,4 @@
-"""Tells damage to acknowledged records of the embedded log from the unsynced tail that a power cut tears.
+"""Distinguishes damage to acknowledged records from an unsynced tail that a power cut left incomplete.
 
 RocksDB cannot: it does not know how far its journal was synced. So after each sync, and before anything is
 acknowledged, the streams' ends go to a small file. That file is not synced, so a step still costs one fsync.
@@ -69,7 +69,7 @@ def intact_ends(rocks: Rocks, acknowledged: Ends | None) -> Ends:
 
 
 def _first_missing(rocks: Rocks, stream: str, required: int, journal_bytes: int) -> int:
-    """RocksDB silently passes over a zeroed block of its journal, or the lost end of the journal before.
+    """RocksDB silently skips a zeroed block of its journal, or the lost end of the journal before.
 
     So this looks at every record that may have come from a journal. The tables have checksums.
     """

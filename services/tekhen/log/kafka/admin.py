@@ -163,7 +163,7 @@ class Admin:
                 _raise_for(error.errno, "Alter", topic, str(error))
 
     async def _grows_to(self, name: str, partitions: int) -> bool:
-        """The broker that answers may hear of a change later than the controller."""
+        """The broker that answers may learn of a change later than the controller."""
         deadline = time.monotonic() + _NEWS_WITHIN_S
         while time.monotonic() < deadline:
             found = (await self.describe([name])).get(name)

@@ -1,4 +1,4 @@
-"""The log on Kafka, seen from the side. It connects on first use, joins no group and commits nothing."""
+"""Read-only inspection of Kafka. It connects on first use, joins no group and commits nothing."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -63,7 +63,7 @@ class KafkaInspector:
         return Membership(sorted(members.values()), owners)
 
     async def _describe_groups(self) -> list[tuple[str, list[tuple[Member, bytes]]] | None]:
-        """The state and members of the processors' and the workers' group, or None where Kafka won't say."""
+        """The state and members of the processors' and the workers' group, or None where unknown."""
         described: list[tuple[str, list[tuple[Member, bytes]]] | None] = [None, None]
         admin = AIOKafkaAdminClient(**self._connection.options())
         try:

@@ -1,4 +1,4 @@
-"""A consumer of what outside producers write. It passes over headers, which nothing here uses.
+"""A consumer of what outside producers write. It skips headers, which nothing here uses.
 
 Brokers take any bytes as a header's name. aiokafka raises on one that is not UTF-8, and never gets past it.
 """

@@ -71,7 +71,7 @@ class Reader:
             fetch_max_wait_ms=FETCH_WAIT_MS,
         )
         self._subscriptions: dict[TopicPartition, _Subscription] = {}
-        self._confirmed_ends: Counter[TopicPartition] = Counter()  # They outlast the subscriptions.
+        self._confirmed_ends: Counter[TopicPartition] = Counter()  # They outlive the subscriptions.
         self._has_subscriptions = asyncio.Event()
         self._appending: Counter[TopicPartition] = Counter()
         self._trials_left: float = _TRIAL_BATCHES

@@ -56,7 +56,7 @@ async def check(connection: Connection, settings: Settings) -> list[Fault]:
 
 
 async def apply(connection: Connection, settings: Settings, report: Callable[[str], None]) -> list[Fault]:
-    """Puts right what it can without removing anything, reporting each change. Returns the faults left."""
+    """Corrects what it can without removing anything, reporting each change. Returns the faults left."""
     async with administer(connection) as admin:
         before = await _survey(admin)
         found = await _create_missing(admin, settings, before)
@@ -68,7 +68,7 @@ async def apply(connection: Connection, settings: Settings, report: Callable[[st
                 await admin.replace_overrides(name, actual.overrides | remedy)
                 await _wait_for(admin, name, lambda now, name=name: not _remedy(admin, settings, name, now))
                 report(f"Set {_assignments(remedy)} on {topic}.")
-            # Only the operator can vouch that the inbox still has the count it was created with.
+            # Only the operator can confirm that the inbox still has the count it was created with.
             count = found["inbox"].partitions
             if (settings.kafka.partitions == count or name == "activities") and await _enlarge(
                 admin, name, found

@@ -62,7 +62,7 @@ class Found(NamedTuple):
 class Fault(NamedTuple):
     topic: str  # the short name
     message: str
-    remedy: Mapping[str, str] = {}  # settings that put it right
+    remedy: Mapping[str, str] = {}  # settings that correct it
 
 
 @cache

@@ -125,7 +125,7 @@ class Lane:
         if self._watched_phase != self._phase:
             self._watched_phase, self._watched_since, self._watched_cpu_s = self._phase, now, self._cpu_s()
             return True
-        # Processor time tells a lane that spins from one that is kept waiting by a busy machine.
+        # CPU time distinguishes a lane in a busy loop from one that waits on a busy machine.
         elapsed_s, cpu_s = now - self._watched_since, self._cpu_s() - self._watched_cpu_s
         if self._retired:
             if elapsed_s > _STUCK_S and cpu_s > _STUCK_CPU_S:
@@ -156,7 +156,7 @@ class Lane:
         self._buffers.check()
         with self._lock:
             self._halt_if_stopped(run)
-            self._parked = True  # before the report, so that an eviction in reply to it spares the isolate
+            self._parked = True  # before the report, so that an eviction in reply to it keeps the isolate
         if report is not None:
             self.report(report)
         try:
@@ -200,7 +200,7 @@ class Lane:
         except MemoryError:
             os._exit(messages.EXIT_OUT_OF_MEMORY)
         except Exception as error:
-            # Code that has replaced built-ins can make the prelude ask for nonsense.
+            # Code that has replaced built-ins can make the prelude send invalid calls.
             self._fail(f"the code made a malformed host call: {error!r}")
             self._halt()
 

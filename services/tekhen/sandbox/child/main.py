@@ -19,7 +19,7 @@ from tekhen.sandbox.child.pool import Pool
 from tekhen.sandbox.child.runs import LoadedProgram, WorkflowRun
 
 _READ_BYTES = 1 << 16
-# After these the server no longer counts the run as running, and would not suspect it.
+# After these the server no longer counts the run as running, and would not mark it after a crash.
 _PAUSES = (messages.Yielded, messages.Waiting, messages.CallWanted, messages.Ended, messages.Responded)
 
 
@@ -115,7 +115,7 @@ def main(settings_json: str) -> NoReturn:
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
     if sys.platform == "linux":
-        # A lane that wakes then waits its turn, rather than cutting into the server's batch.
+        # A lane that wakes then waits, and does not preempt the server's batch.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # V8 may print to standard output.

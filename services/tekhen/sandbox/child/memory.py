@@ -1,8 +1,8 @@
 """Bounds the memory of a whole process, including what no limit of a single run sees.
 
-A process over its budget exits, and the server finds the culprit by running the suspects alone. The kernel's
+A process over its budget exits, and the server finds the cause by rerunning each run alone. The kernel's
 limit lies above the budget and the budget is checked before each report: a run whose allocation failed
-because of a neighbour is never heard from. Buffers over their own limit count against neither, since they
+because of another run never reports. Buffers over their own limit count against neither, since they
 are about to be freed and the run that holds them fails alone.
 """
 
@@ -46,7 +46,7 @@ class MemoryGuard:
                 self._set_kernel_limit(self._budget_bytes)
 
     def set_aside(self, change_bytes: int) -> None:
-        """Keeps the buffers of a run that has failed from taking the others' room, until they are freed."""
+        """Keeps the buffers of a run that has failed from using the others' budget, until they are freed."""
         with self._lock:
             if self._budget_bytes is not None:
                 self._set_aside_bytes += change_bytes

@@ -41,7 +41,7 @@ class Pool:
         self._lanes: dict[int, Lane] = {}  # by the number of the run in them
         self._queued = Backlog()  # any frozen lane will do for these
         self._idle: list[tuple[float, Lane]] = []  # the longest idle first
-        # For the builder: a run that needs a lane of its own, a lane to tidy, or only a call to look.
+        # For the builder: a run that needs a lane of its own, a lane to tidy, or only a wake-up.
         self._to_build: SimpleQueue[Run | Lane | None] = SimpleQueue()
         self._has_run = threading.Event()
         self._has_trimmed = False
@@ -133,7 +133,7 @@ class Pool:
 
     def _build_for_queue(self) -> None:
         if self._is_piling_up():
-            # Freezing is most of a lane's cost, and pays only if the lane is used again.
+            # Freezing is most of a lane's cost, and is useful only if the lane is used again.
             self._lend(Lane(self._around, frozen=False))
         else:
             self._vacate(Lane(self._around, frozen=True))

@@ -140,7 +140,7 @@ class Isolate:
             return not self._closed and bool(self._v8.mr_hard_memory_limit_reached(self._context))
 
     def close(self) -> None:
-        """Terminates any running code and waits for that, which uninterruptible code can make forever."""
+        """Terminates any running code and waits for that, which uninterruptible code can make endless."""
         with self._lock:
             self._closed = True
         self._v8.mr_eval(self._context, self._string("0"), _CLOSING)

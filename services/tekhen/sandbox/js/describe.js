@@ -20,7 +20,7 @@
     return false;
   }
 
-  // What the language hangs on errors, without making it enumerable.
+  // What the language attaches to errors, without making it enumerable.
   function linksOf(error) {
     const links = { __proto__: null };
     if (error.cause !== undefined) links.cause = error.cause;

@@ -23,7 +23,7 @@
     segments[Symbol.iterator](),
   ].map((sample) => getPrototypeOf(sample));
 
-  // A frozen property also blocks `heir.name = …` on every object that inherits it: the "override
+  // A frozen property also blocks `child.name = …` on every object that inherits it: the "override
   // mistake". An accessor does not.
   function allowOverride(holder, key, value) {
     const accessors = {

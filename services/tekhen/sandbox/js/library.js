@@ -1,4 +1,4 @@
-// Scripts that are loaded when a run first uses what they export, so that other runs pay nothing for them.
+// Scripts that are loaded when a run first uses what they export, so that they cost other runs nothing.
 //
 // Each is a function from the library to its exports. An isolate compiles it once, and each run calls it
 // anew: classes and their state belong to one run, and need no freezing.

@@ -21,7 +21,7 @@
   function signalCall(call) {
     words[CALL] = call;
     notifyHost();
-    // Termination skips every `catch` and `finally`, but takes a moment to land.
+    // Termination skips every `catch` and `finally`, but takes effect after a moment.
     if (words[HALTED]) for (;;);
   }
 
@@ -80,7 +80,7 @@
   }
 
   // For a call that cannot be repeated. If the stack overflows on the way, the host ends the run at its
-  // next call, so code that catches the RangeError cannot act on a state with a hole in it.
+  // next call, so code that catches the RangeError cannot act on incomplete state.
   function callHostOnce(call, request, parse) {
     try {
       return parse(callHost(call, request));

@@ -2,7 +2,7 @@
 //
 //   scope        called on the `live` getters with the `early` values, it returns the body as a generator
 //   early        the imports that are known before any module runs, each as a list of possible origins
-//   late         the imports that are settled by the time this module starts
+//   late         the imports that are fixed by the time this module starts
 //   live         the imports that must be read anew at each use
 //   waitsFor     the asynchronous modules that must end before this one starts
 //   cycleRoot    the last module of this one's cycle, which `import()` waits for

@@ -167,7 +167,7 @@
     });
     ({ error: logError, warn: logWarning } = console);
     Object.assign(globalThis, realm.open(job, threw), { console });
-    // Clears RegExp.$1 and its kin.
+    // Clears RegExp.$1 and similar properties.
     /(?:)/.exec("");
     execute();
   }

@@ -141,7 +141,7 @@ class Graph:
 
 
 def _reassigned_exports(module: ParsedModule) -> set[str]:
-    """Goes by name alone: counting a shadowing variable too only costs some speed."""
+    """Compares names only: counting a shadowing variable too only costs some speed."""
     names = {target for target in module.exports.values() if isinstance(target, str)}
     if module.root.has_error:
         return names

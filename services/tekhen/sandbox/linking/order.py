@@ -1,4 +1,4 @@
-"""The order in which modules run, which the graph's shape settles before any of them does."""
+"""The order in which modules run, which the graph's shape decides before any of them runs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A program that runs one script, and sees to it that nothing the script started is left afterwards.
+"""A program that runs one script, and makes sure that nothing the script started is left afterwards.
 
 It is a process of its own so that it can still do so when the server has been killed. Its stdin is a socket
 that brings the job and takes the report, and whose end of file means "stop". Its stdout and stderr are the
@@ -94,10 +94,10 @@ def _kill(target: int) -> bool:
 
 
 def _kill_orphans() -> None:
-    """Each death hands over that process's own children, so this goes on until there are none."""
+    """A killed process's children pass to this one, so this goes on until there are none."""
     with suppress(ChildProcessError):
         while True:
-            os.waitpid(-1, os.WNOHANG)  # Raises if there is no child, which spares most runs the search.
+            os.waitpid(-1, os.WNOHANG)  # Raises if there is no child, so most runs skip the search.
             killed = [child for child in _children() if _kill(child)]
             if not killed:
                 return
@@ -118,7 +118,7 @@ def _remove(folder: str) -> None:
     try:
         os.unlink(f"{folder}/script")
         os.rmdir(folder)
-    except OSError:  # The script has written beside itself.
+    except OSError:  # The script has written files in its folder.
         import shutil
 
         shutil.rmtree(folder, ignore_errors=True)

@@ -28,7 +28,7 @@ export function queryOf(values) {
   return query.size ? `?${query}` : "";
 }
 
-/** The printed link's ticket works once, so what stays in the browser's history is worthless. */
+/** The printed link's ticket works once, so the copy in the browser's history cannot be used. */
 export async function redeem(ticket) {
   const response = await fetch("/ui/api/sign-in", { method: "POST", headers: { "Tekhen-Ticket": ticket } });
   if (!response.ok) throw new Refused(response.status, (await response.json()).err);

@@ -7,7 +7,7 @@ import { section, TABS, tabsOf } from "./tabs.js";
 import { isOver, membership, nameOf } from "./tree.js";
 import { badge, outcomeOf } from "./words.js";
 
-// Each look at the source is a replay, so none is made for a row or a wait that is passing by.
+// Each look at the source is a replay, so none is made for a row or a wait that is shown only briefly.
 const MADE_AT_AFTER_MS = 150;
 const WAITS_AT_AFTER_MS = 1200;
 

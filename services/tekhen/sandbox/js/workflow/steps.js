@@ -79,7 +79,7 @@
 
   function matches(entry, step) {
     if (entry === undefined || entry.type !== step.type || !same(entry, step, "join_set")) return false;
-    // An oversized value's placeholder must not pass for a real "[]" or "null".
+    // An oversized value's placeholder must not look like a real "[]" or "null".
     if (step.refusal !== undefined && optional(entry, "refusal") === undefined) return false;
     switch (step.type) {
       case "persist":
