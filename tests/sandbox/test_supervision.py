@@ -14,7 +14,7 @@ import pytest
 from tekhen.formats.events import Crashed, Interrupted, TimedOut
 from tekhen.formats.history import Unlocked
 from tekhen.formats.values import Err, Ok
-from tekhen.sandbox.placement import SOLITARY_PROCESSES
+from tekhen.sandbox.placement import ISOLATED_PROCESSES
 from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
 from tekhen.sandbox.workflow_lane import OUT_OF_MEMORY
 from tests.sandbox.running import (
@@ -172,7 +172,7 @@ async def test_a_parked_workflow_learns_of_its_process_dying(sandbox):
     assert await run(sandbox, job) == text("a")
 
 
-async def test_suspects_take_turns_in_a_bounded_number_of_processes(sandbox):
+async def test_isolated_runs_take_turns_in_a_bounded_number_of_processes(sandbox):
     spinner = workflow("echo('a'); for (;;);")
     lanes = [
         sandbox.start_workflow(replace(spinner, execution_id=f"{spinner.execution_id}.n:s_{n}"))
@@ -190,7 +190,7 @@ async def test_suspects_take_turns_in_a_bounded_number_of_processes(sandbox):
     ]
     for lane in lanes:
         assert (await lane.next_yield()).result is None
-        assert 1 <= len(sandbox_processes("workflow")) <= SOLITARY_PROCESSES
+        assert 1 <= len(sandbox_processes("workflow")) <= ISOLATED_PROCESSES
     for lane in lanes:
         lane.evict()
     await until(lambda: not sandbox_processes("workflow"))

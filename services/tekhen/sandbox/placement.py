@@ -1,8 +1,8 @@
-"""Decides which process a run goes to, and who answers for a process's death.
+"""Decides which process a run goes to, and which run fails when a process dies.
 
-Runs share one process. When it dies nobody is blamed, but the executions that were running code become
-*suspects*, and a suspect's next run has a process to itself. A crash there is its own. A request is never run
-twice, so for webhooks the suspect is the endpoint.
+Runs share one process. When it dies no run fails, but the executions that were running code are *marked*. A
+marked execution's next run is *isolated*: it has a process to itself, so a crash there is its fault. A
+request is never run twice, so for webhooks the endpoint is marked.
 """
 
 import asyncio
@@ -18,16 +18,16 @@ from tekhen.formats.values import Failure
 from tekhen.sandbox import messages
 from tekhen.sandbox.process import Death, Process
 
-SOLITARY_PROCESSES = 3
+ISOLATED_PROCESSES = 3
 
-_REMEMBERED_SUSPECTS = 10_000
+_MAX_MARKED = 10_000
 # Budgets, as multiples of one run's heap limit. A collection needs room beyond the heap.
-_SHARED_BUDGET, _SOLITARY_BUDGET = 4, 2
+_SHARED_BUDGET, _ISOLATED_BUDGET = 4, 2
 _BUDGET_SLACK_BYTES = 128 << 20
-# A process reports a stuck run itself. This is for one too wedged to do even that.
+# A process reports a stuck run itself. This is for one too stuck to do even that.
 _STOP_TIMEOUT_S = 20.0
-# A workflow has no time limit, so one that spins could keep its process from other suspects for ever.
-_PROBATION_S = 10.0
+# A workflow has no time limit, so one that spins could keep its process from other marked runs for ever.
+_UNMARK_AFTER_S = 10.0
 _RESTART_DELAY_S = 0.5
 
 _WHILE_RUNNING = (
@@ -37,11 +37,11 @@ _WHILE_RUNNING = (
     messages.FetchWanted,
     messages.FetchAborted,
 )
-_CLEARING = (messages.Ended, messages.Yielded, messages.Responded)
+_UNMARKING = (messages.Ended, messages.Yielded, messages.Responded)
 _CLOSED = "the sandbox was shut down"
 
 
-class Guest(Protocol):
+class RunHandle(Protocol):
     """A run, as its caller sees it."""
 
     def begin(self, process: Process) -> None: ...
@@ -53,13 +53,13 @@ class Guest(Protocol):
 
 @dataclass(eq=False)
 class Assignment:
-    """A guest's time in a process, including the wait for one."""
+    """A run's time in a process, including the wait for one."""
 
-    guest: Guest
-    identity: str  # what becomes a suspect
+    handle: RunHandle
+    identity: str  # what is marked
     number: int = field(default_factory=itertools.count().__next__)
     process: Process | None = None
-    is_alone: bool = False
+    is_isolated: bool = False
     is_running: bool = False
     is_stopping: bool = False
     timer: asyncio.TimerHandle | None = None
@@ -73,15 +73,15 @@ class Placement:
             return None if heap_limit_bytes is None else heaps * heap_limit_bytes + _BUDGET_SLACK_BYTES
 
         self._shared_settings = messages.Settings(kind, heap_limit_bytes, budget(_SHARED_BUDGET))
-        self._solitary_settings = replace(self._shared_settings, budget_bytes=budget(_SOLITARY_BUDGET))
+        self._isolated_settings = replace(self._shared_settings, budget_bytes=budget(_ISOLATED_BUDGET))
         self._has_time_limits = kind != "workflow"
         # A handler may wait for long, and all requests to its endpoint would queue up behind it.
-        self._clearing = (*_CLEARING, messages.CallWanted) if kind == "webhook" else _CLEARING
+        self._unmarking = (*_UNMARKING, messages.CallWanted) if kind == "webhook" else _UNMARKING
         self._shared: Process | None = None
         self._assignments: dict[Process, dict[int, Assignment]] = {}
-        self._solitary: set[Process] = set()
+        self._isolated_processes: set[Process] = set()
         self._waiting: dict[int, Assignment] = {}
-        self._suspects: dict[str, None] = {}  # the oldest first
+        self._marked: dict[str, None] = {}  # the oldest first
         self._start_delay_s = 0.0
         self._is_closed = False
 
@@ -93,10 +93,10 @@ class Placement:
     def admit(self, assignment: Assignment) -> None:
         if self._is_closed:
             self._lose(assignment, Interrupted(_CLOSED))
-        elif assignment.identity in self._suspects:
-            assignment.is_alone = True
+        elif assignment.identity in self._marked:
+            assignment.is_isolated = True
             self._waiting[assignment.number] = assignment
-            self._serve_suspects()
+            self._start_isolated_runs()
         else:
             self._begin(assignment, self.shared_process())
 
@@ -135,9 +135,9 @@ class Placement:
         # Any other kind says when it starts to run.
         assignment.is_running = not self._has_time_limits
         self._assignments[process][assignment.number] = assignment
-        assignment.guest.begin(process)
-        if assignment.is_alone and not self._has_time_limits:
-            self._set_timer(assignment, _PROBATION_S, self._clear)
+        assignment.handle.begin(process)
+        if assignment.is_isolated and not self._has_time_limits:
+            self._set_timer(assignment, _UNMARK_AFTER_S, self._unmark)
 
     def _on_message(
         self, process: Process, message: messages.Report | messages.Stopped | messages.Stuck
@@ -150,69 +150,69 @@ class Placement:
                 pass
             case messages.Stopped():
                 self._leave(assignment)
-                if assignment.is_alone:
-                    self._hand_on(process)
+                if assignment.is_isolated:
+                    self._reuse_or_kill(process)
             case _:
                 self._on_report(assignment, message)
 
     def _on_report(self, assignment: Assignment, report: messages.Report) -> None:
         assignment.is_running = isinstance(report, _WHILE_RUNNING)
         is_last = isinstance(report, messages.Last)
-        if is_last and assignment.is_alone:
-            # Promise jobs may be left, for which the process's next guest must not answer.
+        if is_last and assignment.is_isolated:
+            # Promise jobs may be left, and must not count against the process's next run.
             self.stop(assignment)
         elif is_last and not assignment.is_stopping:
             self._leave(assignment)
-        assignment.guest.receive(report)
-        if assignment.is_alone and isinstance(report, self._clearing):
-            self._clear(assignment)
+        assignment.handle.receive(report)
+        if assignment.is_isolated and isinstance(report, self._unmarking):
+            self._unmark(assignment)
 
     def _on_death(self, process: Process, death: Death) -> None:
         self._start_delay_s = 0 if process.is_ready else _RESTART_DELAY_S
-        self._solitary.discard(process)
+        self._isolated_processes.discard(process)
         if process is self._shared:
             self._shared = None
         for assignment in self._assignments.pop(process).values():
             if assignment.is_running and process.is_ready and not process.is_dying:
-                self._suspect(assignment.identity)
-            if assignment.is_alone and death.is_crash:
+                self._mark_for_isolation(assignment.identity)
+            if assignment.is_isolated and death.is_crash:
                 reason = f"the code brought down its runtime: {death.reason}"
                 self._lose(assignment, Crashed(Failure("uncategorized", reason)))
             else:
                 self._lose(assignment, Interrupted(death.reason))
-        self._serve_suspects()
+        self._start_isolated_runs()
 
-    def _serve_suspects(self) -> None:
-        while self._waiting and len(self._solitary) < SOLITARY_PROCESSES:
-            process = self._spawn(self._solitary_settings)
-            self._solitary.add(process)
-            self._hand_on(process)
+    def _start_isolated_runs(self) -> None:
+        while self._waiting and len(self._isolated_processes) < ISOLATED_PROCESSES:
+            process = self._spawn(self._isolated_settings)
+            self._isolated_processes.add(process)
+            self._reuse_or_kill(process)
         if self._waiting and not self._has_time_limits:
-            for process in self._solitary:
+            for process in self._isolated_processes:
                 for assignment in self._assignments[process].values():
-                    if assignment.identity not in self._suspects:
-                        self._make_way(assignment)
+                    if assignment.identity not in self._marked:
+                        self._preempt(assignment)
 
-    def _hand_on(self, process: Process) -> None:
+    def _reuse_or_kill(self, process: Process) -> None:
         if process.is_dying:
             return
         if self._waiting:
             self._begin(self._waiting.pop(next(iter(self._waiting))), process)
         else:
-            process.kill("no suspect is left")
+            process.kill("no run needs it any more")
 
-    def _clear(self, assignment: Assignment) -> None:
-        self._suspects.pop(assignment.identity, None)
+    def _unmark(self, assignment: Assignment) -> None:
+        self._marked.pop(assignment.identity, None)
         for other in [each for each in self._waiting.values() if each.identity == assignment.identity]:
             del self._waiting[other.number]
-            other.is_alone = False
+            other.is_isolated = False
             self.admit(other)
-        self._serve_suspects()
+        self._start_isolated_runs()
 
-    def _make_way(self, assignment: Assignment) -> None:
+    def _preempt(self, assignment: Assignment) -> None:
         if not assignment.is_stopping:
             self.stop(assignment)
-            assignment.guest.lose(Interrupted("its sandbox process was needed for another workflow"))
+            assignment.handle.lose(Interrupted("its sandbox process was needed for another workflow"))
 
     def _kill_for(self, assignment: Assignment) -> None:
         if assignment.process is not None:
@@ -220,13 +220,13 @@ class Placement:
 
     def _kill_for_stuck_run(self, process: Process, assignment: Assignment | None) -> None:
         if assignment is not None:
-            self._suspect(assignment.identity)
+            self._mark_for_isolation(assignment.identity)
         process.kill("the sandbox process was killed to stop code that could not be interrupted")
 
-    def _suspect(self, identity: str) -> None:
-        self._suspects[identity] = None
-        if len(self._suspects) > _REMEMBERED_SUSPECTS:
-            del self._suspects[next(iter(self._suspects))]
+    def _mark_for_isolation(self, identity: str) -> None:
+        self._marked[identity] = None
+        if len(self._marked) > _MAX_MARKED:
+            del self._marked[next(iter(self._marked))]
 
     def _set_timer(
         self, assignment: Assignment, delay_s: float, action: Callable[[Assignment], None]
@@ -237,7 +237,7 @@ class Placement:
 
     def _lose(self, assignment: Assignment, ending: Crashed | Interrupted) -> None:
         self._leave(assignment)
-        assignment.guest.lose(ending)
+        assignment.handle.lose(ending)
 
     def _leave(self, assignment: Assignment) -> None:
         if assignment.process in self._assignments:
