@@ -12,7 +12,7 @@ from tests.harness.engine import Engine, path_of
 from tests.harness.hooks import Hooks
 from tests.harness.mock_http import reply
 from tests.harness.server import Server
-from tests.outbound.visits import entry, fetch, visit_under
+from tests.outbound.sessions import entry, fetch, session_under
 
 DATA = "postgresql://db postgres order 91234567 123456"
 STRONG = "sk_live_4eC39HqLyjWD"
@@ -70,24 +70,24 @@ async def test_a_response_is_searched_for_it_only_if_that_server_may_get_it(outb
     mock.respond = other.respond = lambda _: reply(DATA.encode())
     entries = entry(mock.url, {"POST"}), entry(mock.url, {"GET"}, secrets=[]), entry(other.url, secrets=[])
     lines = []
-    visit = visit_under(outbound, *entries, key="postgres", others=["123456"], lines=lines)
-    assert ((await fetch(visit, other.url)).body.decode(), lines) == (DATA, [])
-    hidden = DATA.replace(" postgres ", f" {visit.env['KEY']} ")
-    assert ((await fetch(visit, mock.url)).body.decode(), len(lines)) == (hidden, 1)
+    session = session_under(outbound, *entries, key="postgres", others=["123456"], lines=lines)
+    assert ((await fetch(session, other.url)).body.decode(), lines) == (DATA, [])
+    hidden = DATA.replace(" postgres ", f" {session.env['KEY']} ")
+    assert ((await fetch(session, mock.url)).body.decode(), len(lines)) == (hidden, 1)
 
 
 @pytest.mark.parametrize("template", ["x{}", "{}7", "{0}{0}", '"{}"'])
 async def test_its_echo_is_found_whatever_it_was_sent_beside(outbound, mock, template):
     mock.respond = lambda seen: reply(json.dumps(seen.body.decode()).replace('\\"', "\\u0022").encode())
-    visit = visit_under(outbound, entry(mock.url), key="hunter2")
-    sent = template.format(visit.env["KEY"])
-    response = await fetch(visit, mock.url, "POST", [("Content-Type", "text/plain")], sent.encode())
+    session = session_under(outbound, entry(mock.url), key="hunter2")
+    sent = template.format(session.env["KEY"])
+    response = await fetch(session, mock.url, "POST", [("Content-Type", "text/plain")], sent.encode())
     assert json.loads(response.body) == sent
 
 
 async def test_the_lines_of_one_run_are_bounded(outbound, mock):
     lines = []
-    scrubber = visit_under(outbound, entry(mock.url), key=STRONG, lines=lines).scrubber
+    scrubber = session_under(outbound, entry(mock.url), key=STRONG, lines=lines).scrubber
     for _ in range(200):
         assert scrubber.stub_answer(json.dumps(STRONG)) == '"[secret]"'
     assert [line.message.removeprefix(REPLACED) for line in lines[99:]] == [

@@ -17,7 +17,7 @@ from tekhen.outbound.placeholders import Placeholders
 from tekhen.outbound.replacing import replaced
 from tekhen.sandbox.jobs import HostError
 from tests.harness.mock_http import reply
-from tests.outbound.visits import entry, fetch, visit_under
+from tests.outbound.sessions import entry, fetch, session_under
 
 FORM, JSON = "application/x-www-form-urlencoded", "application/json"
 MULTIPART = "multipart/form-data; boundary=edge"
@@ -121,8 +121,8 @@ def test_a_binary_part_is_not_filled_and_a_secret_cannot_end_its_part():
 
 async def test_a_form_on_the_wire(outbound, mock):
     mock.respond = lambda seen: reply(seen.body)
-    visit = visit_under(outbound, entry(mock.url), key="ab+cd/ef&gh==")
-    body = urlencode({"k": visit.env["KEY"]}).encode()
-    response = await fetch(visit, mock.url, "POST", [("Content-Type", f"{FORM};charset=UTF-8")], body)
+    session = session_under(outbound, entry(mock.url), key="ab+cd/ef&gh==")
+    body = urlencode({"k": session.env["KEY"]}).encode()
+    response = await fetch(session, mock.url, "POST", [("Content-Type", f"{FORM};charset=UTF-8")], body)
     assert parse_qsl(mock.requests[0].body.decode()) == [("k", "ab+cd/ef&gh==")]
     assert response.body == body

@@ -4,7 +4,7 @@ import pytest
 
 from tekhen.outbound.policy import DENIED
 from tests.harness.mock_http import reply
-from tests.outbound.visits import entry, fetch, refusal, visit_under
+from tests.outbound.sessions import entry, fetch, refusal, session_under
 
 SPELLINGS = [
     "http://127.0.0.1:{}/",
@@ -24,36 +24,36 @@ SPELLINGS = [
 
 
 async def test_every_spelling_of_an_address_is_judged_as_that_address(outbound, mock, other, lookups):
-    visit = visit_under(outbound, entry(mock.url))
+    session = session_under(outbound, entry(mock.url))
     for spelling in SPELLINGS:
-        assert await refusal(visit, spelling.format(other.port)) == DENIED
-        assert (await fetch(visit, spelling.format(mock.port))).body == b"ok"
+        assert await refusal(session, spelling.format(other.port)) == DENIED
+        assert (await fetch(session, spelling.format(mock.port))).body == b"ok"
     seen = [(each.target, each.headers["Host"]) for each in mock.requests]
     assert seen == [("/", f"127.0.0.1:{mock.port}")] * len(SPELLINGS)
     assert (other.connections, lookups) == (0, [])
 
 
 async def test_an_allowed_host_elsewhere_in_the_url_counts_for_nothing(outbound, mock, other):
-    visit = visit_under(outbound, entry(mock.url))
+    session = session_under(outbound, entry(mock.url))
     allowed, denied = f"127.0.0.1:{mock.port}", f"127.0.0.1:{other.port}"
     for joint in ("#@", "?@", "\\@", "/@", "//", "/../"):
-        assert await refusal(visit, f"http://{denied}{joint}{allowed}/") == DENIED
+        assert await refusal(session, f"http://{denied}{joint}{allowed}/") == DENIED
     for url in (f"http://{allowed}@{denied}/", f"http://name:word@{allowed}/"):
-        assert "credentials" in await refusal(visit, url)
-    assert await refusal(visit, f"ws://{allowed}/") == "only http and https URLs can be fetched"
+        assert "credentials" in await refusal(session, url)
+    assert await refusal(session, f"ws://{allowed}/") == "only http and https URLs can be fetched"
     assert mock.connections == 0
     for joint in ("#@", "?@", "\\@", "//"):
-        await fetch(visit, f"http://{allowed}{joint}{denied}/")
+        await fetch(session, f"http://{allowed}{joint}{denied}/")
     assert [each.target for each in mock.requests] == ["/", f"/?@{denied}/", f"/@{denied}/", f"//{denied}/"]
     assert other.connections == 0
 
 
 async def test_a_denied_name_is_not_looked_up(outbound, mock, lookups):
-    visit = visit_under(outbound, entry(f"http://*.bücher.localhost:{mock.port}"))
+    session = session_under(outbound, entry(f"http://*.bücher.localhost:{mock.port}"))
     for name in ("bücher.localhost", "a.bucher.localhost", "a.bücher.localhost.", "abücher.localhost"):
-        assert await refusal(visit, f"http://{name}:{mock.port}/") == DENIED
+        assert await refusal(session, f"http://{name}:{mock.port}/") == DENIED
     assert (mock.connections, lookups) == (0, [])
-    await fetch(visit, f"http://Straße.BÜCHER.localhost:{mock.port}/")
+    await fetch(session, f"http://Straße.BÜCHER.localhost:{mock.port}/")
     assert lookups == ["xn--strae-oqa.xn--bcher-kva.localhost"]
     assert mock.requests[0].headers["Host"] == f"{lookups[0]}:{mock.port}"
 
@@ -72,41 +72,41 @@ async def test_a_denied_name_is_not_looked_up(outbound, mock, lookups):
 )
 async def test_component_and_operator_must_both_allow_it(outbound, mock, rule):
     url = f"{mock.url}/?open"
-    assert await refusal(visit_under(outbound, rule(mock)), url) == DENIED
-    assert await refusal(visit_under(outbound, entry(mock.url), operator=(rule(mock),)), url) == DENIED
-    assert await refusal(visit_under(outbound, rule(mock), operator=(entry(mock.url),)), url) == DENIED
+    assert await refusal(session_under(outbound, rule(mock)), url) == DENIED
+    assert await refusal(session_under(outbound, entry(mock.url), operator=(rule(mock),)), url) == DENIED
+    assert await refusal(session_under(outbound, rule(mock), operator=(entry(mock.url),)), url) == DENIED
     assert mock.connections == 0
 
 
 async def test_empty_lists_and_tunnels_are_denied(outbound, mock):
-    assert await refusal(visit_under(outbound), mock.url) == DENIED
-    assert await refusal(visit_under(outbound, entry(mock.url), operator=()), mock.url) == DENIED
-    assert await refusal(visit_under(outbound, entry(mock.url)), mock.url, "connect") == DENIED
+    assert await refusal(session_under(outbound), mock.url) == DENIED
+    assert await refusal(session_under(outbound, entry(mock.url), operator=()), mock.url) == DENIED
+    assert await refusal(session_under(outbound, entry(mock.url)), mock.url, "connect") == DENIED
     assert mock.connections == 0
 
 
 async def test_the_path_that_is_judged_is_sent(outbound, mock):
-    visit = visit_under(outbound, entry(mock.url, regex=f"^GET {mock.url}/open/"))
+    session = session_under(outbound, entry(mock.url, regex=f"^GET {mock.url}/open/"))
     for path in ("/open/../shut", "/open/%2e%2E/shut", "/open\\..\\shut", "/shut?/open/", "/%6fpen/"):
-        assert await refusal(visit, mock.url + path) == DENIED
+        assert await refusal(session, mock.url + path) == DENIED
     assert mock.connections == 0
     for path in ("/shut/../open/./a", "/open/%41%2f%zz|é b?x=%7e+%&&y#z"):
-        await fetch(visit, mock.url + path)
+        await fetch(session, mock.url + path)
     assert [each.target for each in mock.requests] == ["/open/a", "/open/%41%2f%zz|%C3%A9%20b?x=%7e+%&&y"]
 
 
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 async def test_a_redirect_is_not_followed(outbound, mock, other, status):
     mock.respond = lambda _: reply(status=f"{status} Moved", headers=[("Location", other.url)])
-    visit = visit_under(outbound, entry(mock.url))
-    response = await fetch(visit, mock.url)
+    session = session_under(outbound, entry(mock.url))
+    response = await fetch(session, mock.url)
     assert response.status == status
-    assert await refusal(visit, dict(response.headers)["location"]) == DENIED
+    assert await refusal(session, dict(response.headers)["location"]) == DENIED
     assert other.connections == 0
 
 
 async def test_the_environments_proxy_is_not_used(outbound, mock, other, monkeypatch):
     monkeypatch.setenv("http_proxy", other.url)
     monkeypatch.setenv("no_proxy", "")
-    await fetch(visit_under(outbound, entry(mock.url)), mock.url)
+    await fetch(session_under(outbound, entry(mock.url)), mock.url)
     assert (mock.connections, other.connections) == (1, 0)

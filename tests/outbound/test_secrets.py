@@ -14,15 +14,15 @@ import pytest
 from tekhen.outbound.responses import RESPONSE_BYTES
 from tekhen.sandbox.http import MESSAGE_BYTES
 from tests.harness.mock_http import reply
-from tests.outbound.visits import KEY, PLACES, entry, fetch, refusal, visit_under
+from tests.outbound.sessions import KEY, PLACES, entry, fetch, refusal, session_under
 
 ON_THE_WIRE = KEY.encode().decode("latin-1")
 
 
-async def places_filled(visit, mock, content_type="text/plain", tail=b""):
-    held = visit.env["KEY"]
+async def places_filled(session, mock, content_type="text/plain", tail=b""):
+    held = session.env["KEY"]
     headers = [("Authorization", f"Bearer {held}"), (held, "name"), ("Content-Type", content_type)]
-    await fetch(visit, f"{mock.url}/{held}?{held}=%7e&k=a+{held}", "POST", headers, held.encode() + tail)
+    await fetch(session, f"{mock.url}/{held}?{held}=%7e&k=a+{held}", "POST", headers, held.encode() + tail)
     _, target, headers, body = mock.requests[-1]
     assert target.startswith(f"/{held}?{held}=%7e&k=")
     assert headers[held] == "name"
@@ -37,7 +37,7 @@ async def places_filled(visit, mock, content_type="text/plain", tail=b""):
 
 async def test_a_secret_goes_only_where_both_matching_entries_put_it(outbound, mock, other):
     async def filled(*entries, operator=None):
-        return await places_filled(visit_under(outbound, *entries, operator=operator), mock)
+        return await places_filled(session_under(outbound, *entries, operator=operator), mock)
 
     for place in PLACES:
         only_there = entry(mock.url, places=[place])
@@ -62,39 +62,39 @@ async def test_a_secret_goes_only_where_both_matching_entries_put_it(outbound, m
     ],
 )
 async def test_only_a_body_of_text_is_filled(outbound, mock, content_type, tail, is_filled):
-    visit = visit_under(outbound, entry(mock.url))
-    assert ("body" in await places_filled(visit, mock, content_type, tail)) == is_filled
+    session = session_under(outbound, entry(mock.url))
+    assert ("body" in await places_filled(session, mock, content_type, tail)) == is_filled
 
 
 async def test_another_runs_placeholder_is_worth_nothing(outbound, mock):
-    earlier, visit = (visit_under(outbound, entry(mock.url)) for _ in range(2))
+    earlier, session = (session_under(outbound, entry(mock.url)) for _ in range(2))
     assert re.fullmatch("OBELISK_SECRET_[0-9a-f]{64}", earlier.env["KEY"])
-    await fetch(visit, mock.url, headers=[("X-Key", earlier.env["KEY"])])
+    await fetch(session, mock.url, headers=[("X-Key", earlier.env["KEY"])])
     assert mock.requests[0].headers["X-Key"] == earlier.env["KEY"]
 
 
 async def test_a_secret_cannot_split_a_header(outbound, mock):
-    visit = visit_under(outbound, entry(mock.url), key="first\r\nX-More: second")
-    message = await refusal(visit, mock.url, headers=[("X-Key", visit.env["KEY"])])
+    session = session_under(outbound, entry(mock.url), key="first\r\nX-More: second")
+    message = await refusal(session, mock.url, headers=[("X-Key", session.env["KEY"])])
     assert message == "the header X-Key would hold a line break or a control character"
     assert mock.connections == 0
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 async def test_the_line_break_that_ends_a_secrets_file_stays_out_of_a_header(outbound, mock, ending):
-    visit = visit_under(outbound, entry(mock.url), key=f"from-a-file{ending}")
-    await fetch(visit, mock.url, headers=[("X-Key", f"Bearer {visit.env['KEY']}")])
+    session = session_under(outbound, entry(mock.url), key=f"from-a-file{ending}")
+    await fetch(session, mock.url, headers=[("X-Key", f"Bearer {session.env['KEY']}")])
     assert mock.requests[0].headers["X-Key"] == "Bearer from-a-file"
 
 
 async def test_sizes_are_bounded_after_the_swap(outbound, mock):
-    visit = visit_under(outbound, entry(mock.url), key="k" * 10_000)
-    body = visit.env["KEY"].encode() * 10_000
-    message = await refusal(visit, mock.url, "POST", [("Content-Type", "text/plain")], body)
+    session = session_under(outbound, entry(mock.url), key="k" * 10_000)
+    body = session.env["KEY"].encode() * 10_000
+    message = await refusal(session, mock.url, "POST", [("Content-Type", "text/plain")], body)
     assert message == f"the request is over the limit of {MESSAGE_BYTES} bytes"
     assert mock.connections == 0
     mock.respond = lambda _: reply(b"hunter2 " * 500_000)
-    message = await refusal(visit_under(outbound, entry(mock.url), key="hunter2"), mock.url)
+    message = await refusal(session_under(outbound, entry(mock.url), key="hunter2"), mock.url)
     assert f"over the limit of {RESPONSE_BYTES} bytes" in message
 
 
@@ -112,9 +112,9 @@ async def test_an_echo_is_the_placeholder_in_any_spelling(outbound, mock):
         KEY.encode().hex(),
     ]
     mock.respond = lambda _: reply("|".join(spellings).encode())
-    visit = visit_under(outbound, entry(mock.url))
-    response = await fetch(visit, mock.url)
-    assert response.body.decode().split("|") == [visit.env["KEY"]] * len(spellings)
+    session = session_under(outbound, entry(mock.url))
+    response = await fetch(session, mock.url)
+    assert response.body.decode().split("|") == [session.env["KEY"]] * len(spellings)
     assert response.headers == [("content-length", str(len(response.body)))]
 
 
@@ -122,8 +122,8 @@ async def test_an_echo_is_the_placeholder_in_any_spelling(outbound, mock):
 @pytest.mark.parametrize("before", ["", "a", "a:"])
 async def test_an_echo_within_base64(outbound, mock, encode, before):
     mock.respond = lambda _: reply(encode(f"{before}{KEY}".encode()))
-    visit = visit_under(outbound, entry(mock.url))
-    assert re.fullmatch(f".{{0,3}}{visit.env['KEY']}.?=*", (await fetch(visit, mock.url)).body.decode())
+    session = session_under(outbound, entry(mock.url))
+    assert re.fullmatch(f".{{0,3}}{session.env['KEY']}.?=*", (await fetch(session, mock.url)).body.decode())
 
 
 @pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("Deflate", zlib.compress)])
@@ -133,8 +133,8 @@ async def test_an_echo_in_the_status_the_headers_and_a_compressed_body(
     caplog.set_level(logging.DEBUG)
     headers = [("Content-Encoding", encoding), ("Set-Cookie", f"{ON_THE_WIRE}; a,b={ON_THE_WIRE}")]
     mock.respond = lambda _: reply(pack(KEY.encode() * 20_000), f"401 Bad {ON_THE_WIRE}", headers)
-    visit = visit_under(outbound, entry(mock.url))
-    response, held = await fetch(visit, mock.url), visit.env["KEY"]
+    session = session_under(outbound, entry(mock.url))
+    response, held = await fetch(session, mock.url), session.env["KEY"]
     assert (response.status_text, response.headers) == (
         f"Bad {held}",
         [("set-cookie", f"{held}; a,b={held}")],
@@ -147,27 +147,27 @@ async def test_an_echo_in_the_status_the_headers_and_a_compressed_body(
 async def test_a_compression_that_is_not_undone_is_refused(outbound, mock, encodings):
     packed = gzip.compress(gzip.compress(KEY.encode()))
     mock.respond = lambda _: reply(packed, headers=[("Content-Encoding", each) for each in encodings])
-    assert "content-encoding" in await refusal(visit_under(outbound, entry(mock.url)), mock.url)
+    assert "content-encoding" in await refusal(session_under(outbound, entry(mock.url)), mock.url)
 
 
 async def test_an_error_quotes_neither_the_filled_url_nor_the_answer(outbound, mock):
     mock.respond = lambda request: f"{request.target}\r\n\r\n".encode()
-    visit = visit_under(outbound, entry(mock.url))
-    message = await refusal(visit, f"{mock.url}/?k={visit.env['KEY']}")
+    session = session_under(outbound, entry(mock.url))
+    message = await refusal(session, f"{mock.url}/?k={session.env['KEY']}")
     assert "4eC39" in mock.requests[0].target
     assert message == f"fetch failed: 127.0.0.1:{mock.port}: the response is malformed or cut short"
 
 
 async def test_another_components_secret_is_masked_and_an_exposed_one_is_not(outbound, mock):
     mock.respond = lambda _: reply(b"of-another-4eC39Hq, exposed-to-it")
-    visit = visit_under(
+    session = session_under(
         outbound, entry(mock.url), others=["of-another-4eC39Hq"], exposed={"SIGN": "exposed-to-it"}
     )
-    assert (await fetch(visit, mock.url)).body == b"[secret], exposed-to-it"
+    assert (await fetch(session, mock.url)).body == b"[secret], exposed-to-it"
 
 
 async def test_a_short_secret_is_hidden_only_as_a_word_and_where_it_may_go(outbound, mock, other):
     mock.respond = other.respond = lambda _: reply(b"the latest test")
-    visit = visit_under(outbound, entry(mock.url), entry(other.url, secrets=[]), key="test")
-    assert (await fetch(visit, mock.url)).body.decode() == f"the latest {visit.env['KEY']}"
-    assert (await fetch(visit, other.url)).body == b"the latest test"
+    session = session_under(outbound, entry(mock.url), entry(other.url, secrets=[]), key="test")
+    assert (await fetch(session, mock.url)).body.decode() == f"the latest {session.env['KEY']}"
+    assert (await fetch(session, other.url)).body == b"the latest test"

@@ -31,20 +31,20 @@ _OWN_HEADERS = HOP_BY_HOP | {"accept-encoding", "content-length", "host"}
 
 class Outbound:
     def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+        self._client: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
-        if self._session is not None:
-            await self._session.close()
+        if self._client is not None:
+            await self._client.close()
 
     @property
-    def session(self) -> aiohttp.ClientSession:
+    def client(self) -> aiohttp.ClientSession:
         """It has no cookies, proxy or timeout of its own. Runs bound their requests in number and time."""
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
+        if self._client is None:
+            self._client = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_S),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),
@@ -54,9 +54,9 @@ class Outbound:
                 max_field_size=_HEADER_BYTES,
                 trace_configs=[reuse_tracing()],
             )
-        return self._session
+        return self._client
 
-    def visit(
+    def open_session(
         self, access: Access, secret_values: Iterable[str], on_lines: OnLines, *, is_webhook: bool = False
     ) -> "HttpSession":
         """`on_lines` takes what the execution's log is told of rewritten data."""
@@ -125,7 +125,7 @@ class HttpSession:
                 query_string=query,
                 encoded=True,
             )
-            async with self._outbound.session.request(
+            async with self._outbound.client.request(
                 target.method,
                 url,
                 headers=headers,

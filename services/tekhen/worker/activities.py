@@ -59,7 +59,7 @@ class Activities:
         if not self._registry.can_run(attempt.deployment_id, component.function.component_name):
             on_end(Interrupted("its worker lacks a variable, a secret or a grant that it needs"))
             return None
-        visit = self._outbound.visit(component.access, deployment.secret_values, on_lines)
+        session = self._outbound.open_session(component.access, deployment.secret_values, on_lines)
         job = ActivityJob(
             execution_id=activity_id,
             deployment=deployment,
@@ -67,16 +67,16 @@ class Activities:
             params=params,
             time_limit_ms=attempt.time_limit_ms,
             value_limit=attempt.value_limit,
-            host=_Host(visit, self._callbacks),
-            env=visit.env,
+            host=_Host(session, self._callbacks),
+            env=session.env,
             permit=permit,
         )
         if component.script is not None:
             return run_as_task(tasks, run_exec(job, component.script, on_lines), on_end)
-        scrubber = visit.scrubber
+        scrubber = session.scrubber
 
         def scrub_ending(ending: Ending | BaseException) -> None:
-            traces.extend(visit.traces)
+            traces.extend(session.traces)
             on_end(ending if isinstance(ending, BaseException) else scrubber.ending(ending))
 
         return self._sandbox.start_activity(
@@ -93,12 +93,12 @@ def run_as_task(tasks: asyncio.TaskGroup, code: Coroutine[Any, Any, Ending], on_
 
 
 class _Host:
-    def __init__(self, visit: HttpSession, callbacks: Callbacks) -> None:
-        self._visit = visit
+    def __init__(self, session: HttpSession, callbacks: Callbacks) -> None:
+        self._session = session
         self._callbacks = callbacks
 
     async def fetch(self, request: HttpRequest) -> HttpResponse:
-        return await self._visit.fetch(request)
+        return await self._session.fetch(request)
 
     async def call(self, name: str, arguments: str) -> str:
-        return await self._callbacks.call(name, arguments, self._visit.scrubber.stub_answer)
+        return await self._callbacks.call(name, arguments, self._session.scrubber.stub_answer)

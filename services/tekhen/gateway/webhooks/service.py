@@ -87,7 +87,7 @@ class Webhooks:
             value_limit=self.gateway.value_limit,
         )
         reporter = Reporter(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
-        session = self._outbound.visit(
+        session = self._outbound.open_session(
             webhook.access, deployment.secret_values, reporter.add_lines, is_webhook=True
         )
         host = WebhookHost(self.gateway, self.callbacks, deployment, session, reporter)

@@ -19,15 +19,15 @@ def entry(pattern, methods="*", regex=None, secrets=("KEY",), places=PLACES):
     )
 
 
-def visit_under(outbound, *entries, operator=None, key=KEY, others=(), exposed=None, lines=None):
+def session_under(outbound, *entries, operator=None, key=KEY, others=(), exposed=None, lines=None):
     access = Access(entries, operator, {"KEY": key}, exposed or {})
-    return outbound.visit(
+    return outbound.open_session(
         access, {key, *others, *access.exposed.values()}, ([] if lines is None else lines).extend
     )
 
 
-async def fetch(visit, url, method="GET", headers=(), body=b""):
-    return await visit.fetch(HttpRequest(method, url, list(headers), body))
+async def fetch(session, url, method="GET", headers=(), body=b""):
+    return await session.fetch(HttpRequest(method, url, list(headers), body))
 
 
 async def refusal(*arguments, **keys):
