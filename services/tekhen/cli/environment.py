@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from tekhen.node import NodeConfig
+from tekhen.node.config import NodeConfig
 
 
 def forget_secrets(config: NodeConfig) -> None:

@@ -21,7 +21,8 @@ from tekhen.deployment.verify import Options, load
 from tekhen.formats.catalog import Function
 from tekhen.formats.events import CancelRequested, StubAnswered, Submitted, TreeEvent
 from tekhen.formats.values import Arm, Err, Failure, Result
-from tekhen.node import NodeConfig, run_node
+from tekhen.node.config import NodeConfig
+from tekhen.node.lifecycle import run_node
 from tekhen.protocol.queries import ListExecutions, Page, ReadExecution
 from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
@@ -143,10 +144,10 @@ class Engine:
         """Waits for the returned value. Raises `Thrown` or `Failed`."""
 
         async def finished() -> Result | None:
-            snapshot = await self._owner.responder.ask(ReadExecution(execution_id))
-            if snapshot is None:
+            view = await self._owner.responder.ask(ReadExecution(execution_id))
+            if view is None:
                 raise Refused(f"there is no execution {execution_id}")
-            return snapshot.result
+            return view.result
 
         result = self._call(self._wait(finished, f"the result of {execution_id}"))
         if isinstance(result, Failure):

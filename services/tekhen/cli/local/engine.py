@@ -17,7 +17,6 @@ import click
 import platformdirs
 import uvloop
 
-from tekhen import node
 from tekhen.cli.environment import forget_secrets
 from tekhen.cli.local import token_notice
 from tekhen.cli.local.json_logs import JsonFormatter
@@ -27,6 +26,9 @@ from tekhen.config.loading import load_configuration
 from tekhen.config.settings import HOW_TO_MAKE_A_SECRET, Cluster, Settings
 from tekhen.deployment import verify as verification
 from tekhen.deployment.model import Deployment, Package
+from tekhen.node import offline
+from tekhen.node.config import NodeConfig, StartError
+from tekhen.node.lifecycle import run_node
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.toml.mistakes import Mistakes
 
@@ -105,7 +107,7 @@ def prepared(
         for mistake in found.mistakes:
             note(str(mistake))
         raise Problem(f"found {counted(len(found.mistakes), 'mistake')}") from None
-    except (StorageError, Unavailable, node.StartError) as error:
+    except (StorageError, Unavailable, StartError) as error:
         raise Problem(str(error)) from None
 
 
@@ -116,11 +118,11 @@ def verify(setup: Setup) -> None:
         elif setup.settings.kafka.brokers:
             raise click.UsageError("with Kafka, name the deployment to verify, as in `-d deployment.toml`")
         else:
-            stored = await node.load_stored(setup.server_data_dir, setup.options)
+            stored = await offline.load_stored(setup.server_data_dir, setup.options)
             if stored is None:
                 raise Problem(f"{setup.server_data_dir} holds no deployment; name one with -d")
             deployment = _warned(stored)
-        await node.check_code(deployment)
+        await offline.check_code(deployment)
         return deployment
 
     start_logging("warn")
@@ -132,7 +134,7 @@ def verify(setup: Setup) -> None:
 def back_up(setup: Setup, target: Path, *, salvage: bool) -> None:
     if setup.settings.kafka.brokers:
         raise Problem("with Kafka, the history is in the topics, and a data folder is only a cache")
-    records = node.back_up(setup.server_data_dir, target, salvage=salvage)
+    records = offline.back_up(setup.server_data_dir, target, salvage=salvage)
     say(f"Copied {counted(records, 'record')} from {setup.server_data_dir} to {target}.")
 
 
@@ -161,11 +163,11 @@ def serve(
         deployment = verification.verify(Package(""), setup.options)
     if erase:
         if deployment is not None:
-            uvloop.run(node.check_code(deployment))  # A start that is certain to fail erases nothing.
-        node.erase(setup.server_data_dir)
+            uvloop.run(offline.check_code(deployment))  # A start that is certain to fail erases nothing.
+        offline.erase(setup.server_data_dir)
     start_token = None if no_auth else tokens.new_token()
     ticket = tokens.Ticket(start_token) if start_token else None
-    config = node.NodeConfig(
+    config = NodeConfig(
         data_dir=setup.server_data_dir,
         settings=setup.settings,
         options=setup.options,
@@ -215,7 +217,7 @@ def accepted_hashes(settings: Settings, *given: str | None) -> frozenset[str]:
 
 
 def host(
-    config: node.NodeConfig,
+    config: NodeConfig,
     start_token: str | None,
     work: Callable[[str | None, str | None], Coroutine[Any, Any, Value]],
 ) -> Value:
@@ -225,7 +227,7 @@ def host(
     async def run() -> Value:
         stoppable: asyncio.Task[Any] | None = asyncio.current_task()
         _on_stop_signal(lambda: stoppable and stoppable.cancel())
-        async with node.run_node(config) as running:
+        async with run_node(config) as running:
             with ExitStack() as stack:
                 if start_token and running.api_url:
                     _publish(stack, start_token, config.settings.api.host, running.api_url)

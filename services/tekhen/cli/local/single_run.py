@@ -15,7 +15,6 @@ import click
 import platformdirs
 from msgspec.structs import replace
 
-from tekhen import node
 from tekhen.cli.connection import given_token
 from tekhen.cli.follow import outcome_text
 from tekhen.cli.ids import new_execution_id
@@ -31,6 +30,7 @@ from tekhen.formats import ids
 from tekhen.formats.catalog import Function
 from tekhen.formats.wit.codec import TypeMismatch, normalise_params
 from tekhen.http_client import Refused, Shape, path_of
+from tekhen.node.config import NodeConfig
 
 _BUSY_POLL_S = 0.08
 _IDLE_POLL_S = 0.25
@@ -47,7 +47,7 @@ def run(setup: engine.Setup, manifest: Path, name: str, params: str, *, new: boo
     ticket = tokens.Ticket(token)
     single = _SingleRun(functions, function, params, data_dir, new=new)
     settings = setup.settings
-    config = node.NodeConfig(
+    config = NodeConfig(
         data_dir=data_dir,
         settings=_on_free_ports(settings),
         options=setup.options,
