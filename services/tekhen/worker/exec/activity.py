@@ -15,7 +15,7 @@ from tekhen.outbound.scrubbing import Scrubber
 from tekhen.sandbox.child.results import checked_result, names_permanent_case
 from tekhen.sandbox.jobs import ActivityJob
 from tekhen.worker.exec.output import Output
-from tekhen.worker.exec.process import KeeperLost, run_script
+from tekhen.worker.exec.process import SupervisorLost, run_script
 
 _STRING_OR_ZERO_FRACTION = re.compile(r'("(?:[^"\\]++|\\.)*+")|\.0(?![0-9eE])')
 _START_HINTS = {
@@ -45,7 +45,7 @@ async def run_exec(job: ActivityJob, script: Script, on_lines: Callable[[Sequenc
             )
     except TimeoutError:
         return TimedOut()
-    except KeeperLost:
+    except SupervisorLost:
         return Crashed(Failure("uncategorized", "the script's keeper process was killed"))
     except OSError as error:
         reason = f"the script cannot be started: {error.strerror}"

@@ -1,4 +1,4 @@
-"""Runs a script under a keeper process, and hands over its output as it arrives."""
+"""Runs a script under a supervisor process, and hands over its output as it arrives."""
 
 import asyncio
 import marshal
@@ -12,14 +12,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _CHUNK_BYTES = 16 << 10
 
 Sink = Callable[[bytes], Awaitable[None]]
 
 
-class KeeperLost(Exception):
-    """Something other than the server stopped the keeper, and with it the script."""
+class SupervisorLost(Exception):
+    """Something other than the server stopped the supervisor, and with it the script."""
 
 
 async def run_script(
@@ -44,25 +44,25 @@ async def run_script(
 async def _keep(job: bytes, sinks: tuple[Sink, Sink], stop: asyncio.Event) -> int:
     with ExitStack() as ours:
         with ExitStack() as theirs:
-            control, keepers_end = socket.socketpair()
+            control, child_end = socket.socketpair()
             ours.enter_context(control)
-            theirs.enter_context(keepers_end)
+            theirs.enter_context(child_end)
             # Real pipes, since a script cannot open /dev/stdout if that is a socket, as uvloop would make it.
-            (stdout, keepers_stdout), (stderr, keepers_stderr) = _pipe(ours, theirs), _pipe(ours, theirs)
-            keeper = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", _KEEPER),
-                stdin=keepers_end.fileno(),
-                stdout=keepers_stdout,
-                stderr=keepers_stderr,
+            (stdout, child_stdout), (stderr, child_stderr) = _pipe(ours, theirs), _pipe(ours, theirs)
+            supervisor = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", _SUPERVISOR),
+                stdin=child_end.fileno(),
+                stdout=child_stdout,
+                stderr=child_stderr,
                 env={},
                 start_new_session=True,  # A signal to the server's group must leave it time to clean up.
             )
         control.setblocking(False)
-        with suppress(ConnectionError):  # A keeper that has died is noticed below.
+        with suppress(ConnectionError):  # A supervisor that has died is noticed below.
             await asyncio.get_running_loop().sock_sendall(control, job)
         async with asyncio.TaskGroup() as tasks:
             copying = [tasks.create_task(_copy(*pair)) for pair in zip((stdout, stderr), sinks, strict=True)]
-            gone = tasks.create_task(_last_report(control, keeper))
+            gone = tasks.create_task(_last_report(control, supervisor))
             stopping = tasks.create_task(_stop_when_set(stop, control, gone, copying))
             await asyncio.wait([gone, *copying])
             stopping.cancel()
@@ -70,7 +70,7 @@ async def _keep(job: bytes, sinks: tuple[Sink, Sink], stop: asyncio.Event) -> in
     if what == "unstarted":
         raise OSError(number, os.strerror(number))
     if what != "exited" and not stop.is_set():
-        raise KeeperLost
+        raise SupervisorLost
     return number
 
 
@@ -97,14 +97,14 @@ async def _copy(pipe: int, sink: Sink) -> None:
         await sink(chunk)
 
 
-async def _last_report(control: socket.socket, keeper: asyncio.subprocess.Process) -> tuple[str, int]:
+async def _last_report(control: socket.socket, supervisor: asyncio.subprocess.Process) -> tuple[str, int]:
     reports = b"silent 0\n"
     with suppress(ConnectionError):
         while more := await asyncio.get_running_loop().sock_recv(control, 256):
             reports += more
     what, number = reports.decode().split()[-2:]
-    await keeper.wait()
-    if what == "started":  # The keeper was killed.
+    await supervisor.wait()
+    if what == "started":  # The supervisor was killed.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(int(number), signal.SIGKILL)
     return what, int(number)
@@ -117,7 +117,7 @@ async def _stop_when_set(
     copying: list[asyncio.Task[None]],
 ) -> None:
     await stop.wait()
-    with suppress(OSError):  # The keeper has just left by itself.
+    with suppress(OSError):  # The supervisor has just left by itself.
         control.shutdown(socket.SHUT_WR)
     await asyncio.wait([gone])
     # What was written last is worth having, but a process that cannot be killed may hold the pipes open.
