@@ -17,8 +17,8 @@ import click
 import platformdirs
 import uvloop
 
-from tekhen.cli.environment import forget_secrets
 from tekhen.cli.local import token_notice
+from tekhen.cli.local.environment import forget_secrets
 from tekhen.cli.local.json_logs import JsonFormatter
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.config import tokens
