@@ -56,7 +56,7 @@ class Webhooks:
         self._outbound = outbound
         self._executor_id = executor_id
         self._slots = Slots(settings.limits.webhooks.v8.slots)
-        self._recordings: set[asyncio.Task[None]] = set()
+        self._reporter_tasks: set[asyncio.Task[None]] = set()
         self._tasks = asyncio.TaskGroup()
 
     async def serve(self) -> None:
@@ -64,8 +64,8 @@ class Webhooks:
             await asyncio.Event().wait()
 
     async def drain(self) -> None:
-        if self._recordings:
-            await asyncio.wait(self._recordings, timeout=_FINISH_WITHIN_S)
+        if self._reporter_tasks:
+            await asyncio.wait(self._reporter_tasks, timeout=_FINISH_WITHIN_S)
 
     async def handle(
         self,
@@ -135,8 +135,8 @@ class Webhooks:
     def _record(self, admitted: Reservation, reporter: Reporter) -> None:
         task = self._tasks.create_task(reporter.serve())
         admitted.keep_until_done(task)  # While the log is away, reports must not pile up without end.
-        self._recordings.add(task)
-        task.add_done_callback(self._recordings.discard)
+        self._reporter_tasks.add(task)
+        task.add_done_callback(self._reporter_tasks.discard)
 
     async def _run(
         self, job: WebhookJob, host: WebhookHost, session: HttpSession, reporter: Reporter
