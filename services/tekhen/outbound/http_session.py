@@ -1,4 +1,4 @@
-"""`fetch`, on the server's side: one pool of connections, and a visit to it for each run."""
+"""`fetch`, on the server's side: one pool of connections, and a session on it for each run."""
 
 import time
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ from tekhen.sandbox.http import HOP_BY_HOP, MESSAGE_BYTES, size_of
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
 
 _HEADER_BYTES = 64 << 10
-# Many servers close an idle connection after 5 s, and a write that crosses with that cannot be repeated.
+# Many servers close an idle connection after 5 s, and a write sent at that moment cannot be repeated.
 _IDLE_S = 4
 # The connection and the framing are the server's. So is the encoding: one it cannot undo would hide an echo.
 _OWN_HEADERS = HOP_BY_HOP | {"accept-encoding", "content-length", "host"}

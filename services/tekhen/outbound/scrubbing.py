@@ -47,7 +47,7 @@ def distinctive(values: frozenset[str]) -> frozenset[str]:
 
 
 class Scrubber:
-    """A mask in a log line speaks for itself. Every rewrite of data is told to `on_lines`."""
+    """A mask in a log line needs no notice. Every rewrite of data is reported to `on_lines`."""
 
     def __init__(self, values: Iterable[str], on_lines: OnLines = lambda _: None) -> None:
         self._masks = masks(frozenset(values))

@@ -125,7 +125,7 @@ class Webhooks:
         return response
 
     def _new_id(self) -> str:
-        """On a partition that can be reached, or reports that wait for theirs would come to fill the room."""
+        """On a partition that can be reached, or waiting reports would use up the capacity."""
         avoided, partitions = self.gateway.unreachable_partitions(), self.gateway.owners.partitions
         while True:
             drawn = new_execution_id()
@@ -134,7 +134,7 @@ class Webhooks:
 
     def _record(self, admitted: Reservation, reporter: Reporter) -> None:
         task = self._tasks.create_task(reporter.serve())
-        admitted.keep_until_done(task)  # While the log is away, reports must not pile up without end.
+        admitted.keep_until_done(task)  # While the log is unavailable, reports must not pile up without end.
         self._reporter_tasks.add(task)
         task.add_done_callback(self._reporter_tasks.discard)
 
@@ -174,7 +174,7 @@ def _conclude(ending: WebhookEnding, session: HttpSession, reporter: Reporter) -
     else:
         cause = ending.reason if isinstance(ending, Interrupted) else str(ending.failure.reason)
     cause = session.scrubber.text(cause.strip())[: limits.LOG_LINE_CHARS]
-    # Indented, so that no line of it can pass for one of the server's own.
+    # Indented, so that no line of it can look like one of the server's own.
     shown = "\n  ".join(map(printable, cause.split("\n")))
     logger.error("the webhook %s failed on %s: %s", reporter.handler.component_name, reporter.id, shown)
     if reporter.is_started:

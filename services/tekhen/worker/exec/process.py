@@ -117,7 +117,7 @@ async def _stop_when_set(
     copying: list[asyncio.Task[None]],
 ) -> None:
     await stop.wait()
-    with suppress(OSError):  # The supervisor has just left by itself.
+    with suppress(OSError):  # The supervisor has just exited.
         control.shutdown(socket.SHUT_WR)
     await asyncio.wait([gone])
     # What was written last is worth having, but a process that cannot be killed may hold the pipes open.
