@@ -24,10 +24,10 @@ GZIP = [("Content-Encoding", "gzip")]
 FETCH_ONCE = """
 import asyncio, sys
 from tekhen.outbound import Outbound
-from tests.outbound.sessions import entry, fetch, visit_under
+from tests.outbound.sessions import entry, fetch, session_under
 async def main(url):
     async with Outbound() as outbound:
-        print((await fetch(visit_under(outbound, entry(url)), url)).body.decode())
+        print((await fetch(session_under(outbound, entry(url)), url)).body.decode())
 asyncio.run(main(sys.argv[1]))
 """
 
