@@ -5,6 +5,7 @@ Whoever is given partition N of `submissions` owns partition N of the inbox.
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +13,12 @@ from typing import Any
 
 import faust
 from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from tekhen.cluster.commits import CommittingConsumer, Progress
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.outside import OutsideConsumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.public_records import Incoming
@@ -34,7 +34,12 @@ class _Boot(BootStrategy):
     enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
 
 
-class _RewindingConsumer(OutsideConsumer):
+class _NoOffsets(dict[TP, int | None]):
+    def __getitem__(self, place: TP) -> None:
+        return None
+
+
+class _RewindingConsumer(CommittingConsumer):
     async def seek_to_committed(self, *places: TopicPartition) -> dict[TopicPartition, int | None]:
         """Faust drops what it fetches during a rebalance, and counts on this to have it fetched again.
 
@@ -48,34 +53,22 @@ class _RewindingConsumer(OutsideConsumer):
 
 
 def _transport(
-    app: faust.App, connection: Connection, session_timeout_ms: int, handled_ends: Mapping[TP, int]
+    app: faust.App, connection: Connection, session_timeout_ms: int, progress: Progress
 ) -> driver.Transport:
     class ConsumerThread(driver.AIOKafkaConsumerThread):
         logger = logging.getLogger("faust.consumer")  # Otherwise it logs as this module.
 
-        async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-            """Faust's own crashes the app if the coordinator is away. The records merely come again."""
-            consumer = self._ensure_consumer()
-            try:
-                places = {TopicPartition(*place): offset for place, offset in offsets.items()}
-                await consumer.commit({at: places[at] for at in places.keys() & consumer.assignment()})
-            except KafkaError as error:
-                self.logger.debug("a commit failed", exc_info=error)
-                return False
-            return True
-
         def verify_event_path(self, now: float, tp: TP) -> None:
             """Faust's own only logs, and fails between two assignments."""
 
-        def _create_worker_consumer(self, transport: driver.Transport) -> OutsideConsumer:
+        def _create_worker_consumer(self, transport: driver.Transport) -> CommittingConsumer:
             """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
             return _RewindingConsumer(
                 **connection.options(),
                 group_id=connection.processors_group,
                 client_id=connection.member_name,
                 partition_assignment_strategy=[app.assignor],
-                enable_auto_commit=False,
-                auto_offset_reset="earliest",
+                progress=progress,
                 isolation_level="read_committed",
                 fetch_max_wait_ms=FETCH_WAIT_MS,
                 session_timeout_ms=session_timeout_ms,
@@ -86,15 +79,20 @@ def _transport(
     class FaustConsumer(driver.Consumer):
         logger = logging.getLogger("faust.consumer")
 
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            # Faust drops records below the last offset that it has read, as a recreated topic's are.
+            self._read_offset = _NoOffsets()
+
         def _new_consumer_thread(self) -> ConsumerThread:
             return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
         def _new_offset(self, tp: TP) -> int | None:
-            """What to commit. Faust's own count includes the records that it skips during a rebalance."""
+            """Faust commits nothing: its count includes the records that it skips during a rebalance."""
             self._acked[tp].clear()
             self._acked_index[tp].clear()
             self._gap[tp].clear()
-            return handled_ends.get(tp)
+            return None
 
     transport = driver.Transport(app.conf.broker_consumer, app)
     transport.Consumer = FaustConsumer  # type: ignore[misc,unused-ignore]
@@ -111,6 +109,7 @@ class Group:
         session_timeout_ms: int,
         handlers: Mapping[str, Handler],
         on_assigned: Callable[[frozenset[int]], None],
+        expired: Counter[str],
     ) -> None:
         """`handlers` is by whole topic name. Build this inside the running loop."""
         self._connection = connection
@@ -118,7 +117,7 @@ class Group:
         self._in_flight: asyncio.Queue[tuple[Incoming, asyncio.Future[None]]] = asyncio.Queue(
             _RECORDS_IN_FLIGHT
         )
-        self._handled_ends: dict[TP, int] = {}
+        self._progress = Progress(expired)
         self._app = faust.App(
             connection.processors_group,
             broker=f"kafka://{connection.brokers[0]}",
@@ -135,7 +134,7 @@ class Group:
             stream_buffer_maxsize=_RECORDS_IN_FLIGHT,
         )
         self._app.boot_strategy = _Boot(self._app)
-        self._app.transport = _transport(self._app, connection, session_timeout_ms, self._handled_ends)
+        self._app.transport = _transport(self._app, connection, session_timeout_ms, self._progress)
         self._app.on_partitions_assigned.connect(self._follow_assignment)
         for topic, handler in handlers.items():
             self._add_agent(topic, handler)
@@ -183,4 +182,6 @@ class Group:
         while True:
             incoming, handled = await self._in_flight.get()
             await handled
-            self._handled_ends[TP(incoming.topic, incoming.partition)] = incoming.offset + 1
+            self._progress.handled_ends[TopicPartition(incoming.topic, incoming.partition)] = (
+                incoming.offset + 1
+            )

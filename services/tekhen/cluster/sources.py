@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 
+from tekhen.cluster.commits import CommittingConsumer, Progress
 from tekhen.config.settings import Source
 from tekhen.formats.control_records import SourceStarted
 from tekhen.formats.versions import FORMAT
@@ -24,23 +26,24 @@ Handler = Callable[[Incoming], Awaitable[None]]
 
 _RECORDS_AT_ONCE = 256
 _PAUSE_S = 0.2
+_IDLE_MS = 2000
 _DENIED = (GroupAuthorizationFailedError, TopicAuthorizationFailedError)
 
 
 class SourceReader:
     def __init__(self, connection: Connection, source: Source, session_timeout_ms: int) -> None:
         self._topic = source.topic
+        self._skips_old = source.start == "latest"
         function = hashlib.sha256(source.ffqn.encode()).hexdigest()[:8]
         self.group = f"{connection.app}.sources.{source.topic}.{function}"
         self._options = connection.options() | {
             "isolation_level": "read_committed",
             "fetch_max_wait_ms": FETCH_WAIT_MS,
-            "enable_auto_commit": False,
         }
         self._session_timeout_ms = session_timeout_ms
 
-    async def ends(self) -> dict[int, int]:
-        """By partition. Raises StorageError if the topic is missing."""
+    async def bounds(self) -> tuple[dict[int, int], dict[int, int]]:
+        """Where each partition begins and ends. Raises StorageError if the topic is missing."""
         try:
             async with Consumer(**self._options) as consumer:
                 metadata = await consumer._client.fetch_all_metadata()
@@ -49,10 +52,12 @@ class SourceReader:
                     raise StorageError(
                         f"the source topic {self._topic} does not exist, or this node may not read it"
                     )
-                ends = await consumer.end_offsets([TopicPartition(self._topic, number) for number in numbers])
+                places = [TopicPartition(self._topic, number) for number in numbers]
+                beginnings = await consumer.beginning_offsets(places)
+                ends = await consumer.end_offsets(places)
         except KafkaError as error:
             raise Unavailable(f"cannot look at {self._topic}: {error}") from error
-        return {place.partition: end for place, end in ends.items()}
+        return _by_number(beginnings), _by_number(ends)
 
     async def start_at(self, ends: dict[int, int]) -> SourceStarted:
         oldest = {number: (end, 0) for number, end in ends.items() if end}
@@ -75,15 +80,15 @@ class SourceReader:
             raise Unavailable(f"cannot read {self._topic}: {error}") from error
         return SourceStarted(FORMAT, self.group, ends, oldest)
 
-    async def serve(self, start: SourceStarted | None, handle: Handler) -> None:
+    async def serve(self, start: SourceStarted, handle: Handler, expired: Counter[str]) -> None:
         """Commits only what `handle` has returned for. Without a commit, it begins at `start`."""
-        first_offsets = dict(start.first_offsets) if start else {}
-        oldest = start.oldest_records if start else {}
-        consumer = OutsideConsumer(
+        progress = Progress(expired, dict(start.first_offsets))
+        first_offsets = progress.first_offsets if self._skips_old else {}
+        consumer = CommittingConsumer(
             self._topic,
+            progress=progress,
             **self._options,
             group_id=self.group,
-            auto_offset_reset="earliest",
             session_timeout_ms=self._session_timeout_ms,
             heartbeat_interval_ms=500,
             metadata_max_age_ms=30_000,
@@ -92,7 +97,7 @@ class SourceReader:
             await consumer.start()
             while True:
                 try:
-                    await _take_some(consumer, first_offsets, oldest, handle)
+                    await _take_some(consumer, first_offsets, start.oldest_records, handle)
                 except _DENIED:
                     raise
                 except KafkaError as error:
@@ -110,14 +115,21 @@ class SourceReader:
         )
 
 
+def _by_number(offsets: Mapping[TopicPartition, int]) -> dict[int, int]:
+    return {place.partition: offset for place, offset in offsets.items()}
+
+
 def _identity(record: ConsumerRecord) -> tuple[int, int]:
     return record.offset, record.timestamp or 0
 
 
 async def _take_some(
-    consumer: Consumer, first_offsets: dict[int, int], oldest: Mapping[int, tuple[int, int]], handle: Handler
+    consumer: CommittingConsumer,
+    first_offsets: dict[int, int],
+    oldest: Mapping[int, tuple[int, int]],
+    handle: Handler,
 ) -> None:
-    fetched = await consumer.getmany(timeout_ms=10_000, max_records=_RECORDS_AT_ONCE)
+    fetched = await consumer.getmany(timeout_ms=_IDLE_MS, max_records=_RECORDS_AT_ONCE)
     for place, (first, *_) in fetched.items():
         # Expiry and compaction only ever move the oldest record on.
         known = oldest.get(place.partition)
@@ -137,9 +149,10 @@ async def _take_some(
         if place in consumer.assignment():
             consumer.seek(place, starts[place])
     await asyncio.gather(*(handle(_incoming(each)) for records in fetched.values() for each in records))
-    # After a rebalance this may fail, and the records come again.
-    if ends := {place: records[-1].offset + 1 for place, records in fetched.items()}:
-        await consumer.commit(ends)
+    # A position is also past the markers of transactions, which would pass for unread records on expiry.
+    for place, position in consumer.positions().items():
+        if place in fetched or position >= first_offsets.get(place.partition, 0):
+            consumer.progress.handled_ends[place] = position
 
 
 def _incoming(record: ConsumerRecord) -> Incoming:

@@ -1,6 +1,7 @@
 """What differs between a node that stands alone and one in a cluster."""
 
 import socket
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Protocol
 
@@ -28,7 +29,11 @@ class Backend(Protocol):
     @property
     def inspector(self) -> Inspector: ...
 
-    async def verify_log(self, registry: Registry) -> None:
+    @property
+    def expired_unread(self) -> Mapping[str, int]:
+        """How many offsets of each topic were deleted before this node could read them."""
+
+    async def verify_log(self, registry: Registry, processor: Processor | None) -> None:
         """Raises StorageError if part of the log has been replaced. It writes nothing."""
 
     async def protect_log(self, registry: Registry) -> None:
@@ -53,9 +58,10 @@ class Backend(Protocol):
 class Embedded:
     def __init__(self, log: EmbeddedLog, this_node: Member) -> None:
         self.log = log
+        self.expired_unread: dict[str, int] = {}
         self.inspector = EmbeddedInspector(log, this_node)
 
-    async def verify_log(self, registry: Registry) -> None:
+    async def verify_log(self, registry: Registry, processor: Processor | None) -> None:
         """Its streams are in one database."""
 
     async def protect_log(self, registry: Registry) -> None:

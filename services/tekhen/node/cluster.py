@@ -1,6 +1,7 @@
 """A node's ties to a cluster on Kafka."""
 
 import socket
+from collections import Counter
 from functools import partial
 
 from aiohttp import web
@@ -11,6 +12,8 @@ from tekhen.cluster.reachability import Reach
 from tekhen.cluster.router import Router
 from tekhen.cluster.sources import SourceReader
 from tekhen.config.settings import Settings, Source
+from tekhen.formats.control_records import SourceStarted
+from tekhen.formats.versions import FORMAT
 from tekhen.log.inspection import Member
 from tekhen.log.kafka.inspector import KafkaInspector, client_id
 from tekhen.log.kafka.log import KafkaLog, open_kafka
@@ -32,6 +35,7 @@ class Cluster:
         self, services: Services, settings: Settings, folder: DataFolder, log: KafkaLog, url: str
     ) -> None:
         self.log = log
+        self.expired_unread: Counter[str] = Counter()
         self._services = services
         self._settings = settings
         self._folder = folder
@@ -54,8 +58,10 @@ class Cluster:
                 "TEKHEN_CLUSTER_SECRET, and a clock within 5 minutes of theirs"
             )
 
-    async def verify_log(self, registry: Registry) -> None:
+    async def verify_log(self, registry: Registry, processor: Processor | None) -> None:
         await until_answered(Continuity(self.log, registry).verify)
+        if processor is not None:
+            await processor.verify_stored()
 
     async def protect_log(self, registry: Registry) -> None:
         continuity = Continuity(self.log, registry)
@@ -77,8 +83,10 @@ class Cluster:
     async def join(self, processor: Processor, registry: Registry) -> None:
         from tekhen.cluster.group import Group  # Only processors need Faust.
 
-        await processor.verify_stored()
         connection, value_limit = self.log.connection, self._settings.limits.max_persisted_value_size_bytes
+        sources = [source.topic for source in self._settings.kafka.source]
+        for topic in (connection.topic("submissions"), connection.topic("fulfilments"), *sources):
+            self.expired_unread[topic] = 0
         ingress = Ingress(self.log, self.log.outlet, registry, value_limit)
         group = Group(
             connection,
@@ -90,6 +98,7 @@ class Cluster:
                 connection.topic("fulfilments"): partial(ingress.take, read_fulfilment),
             },
             on_assigned=processor.assign,
+            expired=self.expired_unread,
         )
         for source in self._settings.kafka.source:
             await self._read_source(source, ingress, registry)
@@ -109,13 +118,16 @@ class Cluster:
                     f" {source.ffqn} takes ({', '.join(types)})"
                 )
         reader = SourceReader(self.log.connection, source, self._settings.kafka.session_timeout.total_ms)
-        ends = await until_answered(reader.ends)
-        if source.start == "latest" and reader.group not in registry.source_starts:
-            now = await until_answered(partial(reader.start_at, ends))
+        beginnings, ends = await until_answered(reader.bounds)
+        if reader.group not in registry.source_starts:
+            now = SourceStarted(FORMAT, reader.group, beginnings)
+            if source.start == "latest":
+                now = await until_answered(partial(reader.start_at, ends))
             await until_answered(partial(registry.start_source, now))
-        start = registry.source_starts[reader.group] if source.start == "latest" else None
-        read = partial(read_source_record, source.ffqn, source.idempotency_key)
-        await self._services.start(reader.serve(start, partial(ingress.take, read)))
+        take = partial(ingress.take, partial(read_source_record, source.ffqn, source.idempotency_key))
+        await self._services.start(
+            reader.serve(registry.source_starts[reader.group], take, self.expired_unread)
+        )
 
     def why_unready(self) -> str | None:
         return None if self.log.is_reachable else "Kafka does not answer"

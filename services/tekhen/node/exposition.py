@@ -55,6 +55,8 @@ def _families(metrics: "Metrics", inbox_ends: Mapping[int, int]) -> Iterator[Met
         {(number,): number in unreachable for number in range(metrics.log.partitions)},
         "partition",
     )
+    expired = {(topic,): count for topic, count in metrics.expired_unread.items()}
+    yield _counter("records_expired", "Offsets that were deleted before they were read", expired, "topic")
     if metrics.worker is not None:
         yield _gauge("attempts_running", "Activity attempts on this node", {(): metrics.worker.attempts})
     if metrics.processor is not None:

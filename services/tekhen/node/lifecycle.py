@@ -78,11 +78,6 @@ class Node:
         log = backend.log
         registry = services.enter_context(closing(Registry(folder.control_state, log, config.options)))
         await services.start(registry.serve())
-        await backend.verify_log(registry)
-        await until_answered(lambda: self._deploy(log, registry, sandbox))
-        # Only now: what it writes stops the nodes of an earlier format, and this start might have failed.
-        await backend.protect_log(registry)
-
         processor = worker = None
         if "processor" in self._roles:
             keep_parked = not settings.workflows.replay_every_step
@@ -92,6 +87,11 @@ class Node:
             cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
             processor = Processor(folder.state, log, registry, lanes, cron_value_limit, cells.max_backlog)
             self.owned = processor.owned
+        await backend.verify_log(registry, processor)
+        await until_answered(lambda: self._deploy(log, registry, sandbox))
+        # Only now: what it writes stops the nodes of an earlier format, and this start might have failed.
+        await backend.protect_log(registry)
+
         owners = await backend.connect(processor)
         callbacks = hooks.callbacks(folder, owners)
         outbound = await services.enter_async_context(Outbound())
@@ -131,7 +131,9 @@ class Node:
         if api is not None:
             app = create_app(gateway, only_probes="gateway" not in self._roles)
             app[INSPECTION] = Inspection(backend.inspector, settings)
-            Metrics(log, processor, worker, backend.unreachable_partitions).attach(app)
+            Metrics(log, processor, worker, backend.unreachable_partitions, backend.expired_unread).attach(
+                app
+            )
             app.add_routes(backend.peer_routes(processor) if processor else [])
             await services.enter_async_context(listeners.answering(app, api))
             self.api_url = listeners.url_of(api)

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -26,6 +26,7 @@ class Metrics:
     processor: Processor | None
     worker: Worker | None
     unreachable_partitions: Callable[[], list[int]]
+    expired_unread: Mapping[str, int] = field(default_factory=dict)
     # By route and status. A route is a pattern, and an unknown path or method has none.
     requests: defaultdict[tuple[web.AbstractRoute | None, int], Histogram] = field(
         default_factory=lambda: defaultdict(Histogram)

@@ -7,6 +7,7 @@ import itertools
 import shutil
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, closing, suppress
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct, msgpack
@@ -20,6 +21,8 @@ from tekhen.store.buffered import BufferedRocks
 _LAYOUT = b"5"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
+# How far a cache in another layout had come. It still vouches for the stream.
+_FORMER_POSITION_KEY = b"Position before"
 _LAST_CONFIRMATION_WITHIN_S = 0.5
 
 
@@ -36,19 +39,29 @@ class FoldCache:
     def __init__(self, folder: Path, stream: Stream) -> None:
         self.stream = stream
         self.rocks = BufferedRocks(folder)
-        if self.rocks.get(_LAYOUT_KEY) not in (None, _LAYOUT):
+        if (layout := self.rocks.get(_LAYOUT_KEY)) not in (None, _LAYOUT):
+            # The first release wrote "void" here once it had misread a record.
+            former = self._furthest_stored() if layout.isdigit() else _Position()
             self.rocks.close()
             shutil.rmtree(folder)
             self.rocks = BufferedRocks(folder)
+            self.rocks.write([(_LAYOUT_KEY, _LAYOUT), (_FORMER_POSITION_KEY, msgpack.encode(former))])
+            self.rocks.flush()
         self.rocks.write([(_LAYOUT_KEY, _LAYOUT)])
-        stored = self.rocks.get(_POSITION_KEY)
-        self._position = msgpack.decode(stored, type=_Position) if stored else _Position()
+        self._position = self._stored(_POSITION_KEY)
         self._matches_stream = asyncio.Event()
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._tiebreak = itertools.count()
         self._is_closed = False
         self._subscription: Subscription | None = None
         self._taken_end = 0
+
+    def _stored(self, key: bytes) -> _Position:
+        stored = self.rocks.get(key)
+        return msgpack.decode(stored, type=_Position) if stored else _Position()
+
+    def _furthest_stored(self) -> _Position:
+        return max(map(self._stored, (_POSITION_KEY, _FORMER_POSITION_KEY)), key=attrgetter("next_offset"))
 
     @property
     def next_offset(self) -> int:
@@ -105,15 +118,16 @@ class FoldCache:
 
     async def verify(self) -> None:
         """Raises StorageError unless the stream still holds the record that was folded last."""
-        if not self.next_offset:
+        known = self._furthest_stored()
+        if not known.next_offset:
             return
-        if await until_answered(self.stream.end) < self.next_offset:
-            raise self._mismatch(f"it ends before offset {self.next_offset}")
+        if await until_answered(self.stream.end) < known.next_offset:
+            raise self._mismatch(f"it ends before offset {known.next_offset}")
         # A replaced stream may have grown past our offset.
-        async with aclosing(read(self.stream, self.next_offset - 1)) as batches:
+        async with aclosing(read(self.stream, known.next_offset - 1)) as batches:
             last = (await anext(batches))[0]
-        if (last.offset + 1, _hash(last)) != (self.next_offset, self._position.last_record_hash):
-            raise self._mismatch(f"it has another record at offset {self.next_offset - 1}")
+        if _Position(last.offset + 1, _hash(last)) != known:
+            raise self._mismatch(f"it has another record at offset {known.next_offset - 1}")
 
     def _mismatch(self, cause: str) -> StorageError:
         return StorageError(

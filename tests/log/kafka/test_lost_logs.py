@@ -1,6 +1,7 @@
 """A node must stop rather than build on a log that is not the one it knows."""
 
 import shutil
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -9,6 +10,8 @@ from aiokafka.admin import NewTopic, RecordsToDelete
 
 from tekhen.config.settings import ROLES
 from tekhen.log.kafka import topology
+from tekhen.log.streams import Record
+from tekhen.store.cache import FoldCache
 from tests.formats import tour
 from tests.formats.test_tour import TOUR
 from tests.harness import topics
@@ -186,6 +189,24 @@ def test_an_app_of_format_1_opens_and_is_protected_from_then_on(tmp_path, broker
         recreate(cluster, "inbox")
         topics.write(cluster, "inbox", stored["inbox"][0]["payload"].encode())
         assert "begins with another record" in cluster.node().refused_start()
+
+
+def test_state_in_an_earlier_layout_still_vouches_for_the_inbox(tmp_path, broker):
+    stored = tour.read_records(TOUR)
+    with Cluster(tmp_path, broker.address, partitions=1) as cluster:
+        cluster.node("worker").start().stop()
+        for name in ("control", "inbox"):
+            topics.write(cluster, name, *(record["payload"].encode() for record in stored[name]))
+        node, (*_, last) = cluster.node(), topics.read(cluster, "inbox")
+        folder = node.data_dir / "state" / "partition-0"
+        folder.mkdir(parents=True)
+        with closing(FoldCache(folder, None)) as cache:
+            cache.commit([(b"Layout", b"4")], Record(last.offset, last.timestamp, last.value))
+        recreate(cluster, "inbox")
+        topics.write(cluster, "inbox", stored["inbox"][0]["payload"].encode())
+        for _ in range(2):
+            assert f"it ends before offset {last.offset + 1}" in node.refused_start()
+        assert recorded_beginnings(cluster) == {}  # or the true inbox could not be put back
 
 
 def test_a_data_folder_from_elsewhere_is_refused(used, tmp_path):
