@@ -234,12 +234,11 @@ async def test_streams_can_be_the_default():
         )
 
 
-@pytest.mark.parametrize(("path", "events"), [(PATH, 0), (f"{PATH}/status", 1)])
-async def test_a_shutdown_ends_followers_cleanly(path, events):
+@pytest.mark.parametrize("path", [PATH, f"{PATH}/status"])
+async def test_a_shutdown_breaks_what_would_pass_for_a_whole_answer(path):
     async with serving() as api:
         response = await api.session.get(f"{path}?follow=true")
         await api.owners.waiting.wait()
         await api.runner.shutdown()
-        body = await response.text()
-        assert response.status == 200
-        assert body.count("event: ") == events and (events or body == "")
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await response.text()

@@ -75,10 +75,10 @@ async def test_a_form_refuses_an_unknown_or_repeated_field(name, cause):
         "/v1/execution-counts?function=",
         "/v1/execution-counts?state=paused",
         "/v1/components?name=",
-        "/v1/executions?order=execution_id",
-        f"{PATH}/logs?follow=true",
-        f"{PATH}/responses?follow=true",
-        f"{PATH}/events-and-responses?follow=true",
+        "/v1/executions?order=finished_at",
+        "/v1/executions?subtree=E_01",
+        f"{PATH}/logs?follow=true&direction=older",
+        f"{PATH}/responses?follow=true&direction=older",
     ],
 )
 async def test_what_would_not_be_obeyed_is_refused(target):

@@ -69,17 +69,20 @@ QUERIES = st.builds(
     deployment_id=rarely("12"),
     states=st.none() | st.frozensets(one_of(STATES)),
     with_children=one_of([True, True, False]),
+    subtree=rarely([ROOTS[0], ROOTS[0] + ".n:a_1"]),
+    by_id=st.booleans(),
+    id_cursor=st.none() | one_of(IDS),
 )
 
 
 def matches(row, state, query):
     package, versioned_package, interface = FUNCTIONS[row.ffqn]
     page = query.page
-    beyond_cursor = page.cursor is None or (
-        row.created_us > page.cursor if page.newer else row.created_us < page.cursor
-    )
+    place, cursor = (row.id, query.id_cursor) if query.by_id else (row.created_us, page.cursor)
+    beyond_cursor = cursor is None or (place > cursor if page.newer else place < cursor)
     return (
-        (beyond_cursor or (page.including_cursor and row.created_us == page.cursor))
+        (beyond_cursor or (page.including_cursor and place == cursor))
+        and (query.subtree in (None, row.id) or row.id.startswith(f"{query.subtree}."))
         and row.ffqn.startswith(query.ffqn_prefix)
         and row.id.startswith(query.id_prefix)
         and query.package in (None, package, versioned_package)
@@ -94,6 +97,8 @@ def matches(row, state, query):
 
 def expected(model, query):
     found = [row for row, state in model.values() if matches(row, state, query)]
+    if query.by_id:
+        return sorted(found, key=lambda row: row.id, reverse=not query.page.newer)[: query.page.length]
     found.sort(key=lambda row: (row.created_us, row.id), reverse=not query.page.newer)
     times = {row.created_us for row in found[: query.page.length]}
     return [row for row in found if row.created_us in times]

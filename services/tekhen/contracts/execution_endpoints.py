@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from tekhen.api.shapes import pages
 from tekhen.api.shapes.executions import ExecutionStatus, Log
-from tekhen.api.shapes.values import ComponentType, ErrResult, OkResult, Result, Time
+from tekhen.api.shapes.values import ComponentType, ErrResult, ExecutionId, OkResult, Result, Time
 from tekhen.contracts.operation import Answer, Error, Message, Operation, Parameter
 from tekhen.contracts.parameters import DELAY_ID, EXECUTION_ID, FOLLOW, LAST_EVENT_ID, Count, length, paging
 from tekhen.formats import ids, limits
@@ -20,6 +20,7 @@ _RESULT_EVENTS = "Comments while it runs, then a `result` event whose data is a 
 _STATUS_EVENTS = (
     "`status` events whose data is an ExecutionStatus; if asked for, `finished_status` with a FinishedStatus."
 )
+_PAGE_EVENTS = "`{}` events whose data is a page, until the execution has finished."
 _SUBMITTED = {
     201: Answer("Started: its id or, with `follow`, its result.", Message | Result, events=_RESULT_EVENTS),
     200: Answer("The same was submitted before. As for 201.", Message | Result, events=_RESULT_EVENTS),
@@ -42,6 +43,7 @@ _COUNT_FILTERS = (
 _FILTERS = (
     *_COUNT_FILTERS,
     Parameter("execution_id_prefix", str, "The start of the id."),
+    Parameter("subtree", ExecutionId, "That execution and, with `show_derived`, its descendants."),
     Parameter("package", str, "The function's package, as in `ns:pkg`."),
     Parameter("interface", str, "The function's interface, as in `ns:pkg/ifc`."),
     Parameter("component_digest", str, "The digest of the code that it runs on."),
@@ -51,9 +53,7 @@ _FILTERS = (
     Parameter("created_from", Time, "Created at or after this time."),
     Parameter("created_to", Time, "Created at or before this time."),
 )
-# Obelisk's clients send these.
-_ORDER = Parameter("order", Literal["created_at"], "The only order.")
-_NO_FOLLOW = Parameter("follow", Literal["false"], "This list cannot be followed.")
+_ORDER = Parameter("order", Literal["created_at", "execution_id"], "`created_at` by default.")
 _BACKTRACE_ID = Parameter("include_backtrace_id", bool, "No effect: ask for a backtrace by its `version`.")
 _LOG_FILTERS = (
     Parameter("level", list[LogLevel], "Any of these levels."),
@@ -147,20 +147,33 @@ EXECUTIONS = (
         f"GET {_ONE}/responses",
         "getResponses",
         "Read the responses to a workflow's join sets",
-        {200: Answer("Ascending. Go on from `scan_cursor`.", pages.ResponsePage)},
+        {
+            200: Answer(
+                "Ascending. Go on from `scan_cursor`.",
+                pages.ResponsePage,
+                events=_PAGE_EVENTS.format("responses"),
+            )
+        },
         (
             EXECUTION_ID,
             Parameter("cursor", Count, "A response's `cursor`."),
             Parameter("join_set", str, "A join set's id or name. It filters the page after that is cut."),
             *paging("newer"),
-            _NO_FOLLOW,
+            FOLLOW,
+            LAST_EVENT_ID,
         ),
     ),
     Operation(
         f"GET {_ONE}/events-and-responses",
         "getEventsAndResponses",
         "Read events, responses and status as of one moment",
-        {200: Answer("Both lists ascend.", pages.EventsAndResponses)},
+        {
+            200: Answer(
+                "Both lists ascend.",
+                pages.EventsAndResponses,
+                events=_PAGE_EVENTS.format("events_and_responses"),
+            )
+        },
         (
             EXECUTION_ID,
             Parameter("version_from", Count, "The first version."),
@@ -169,7 +182,8 @@ EXECUTIONS = (
             length("responses_length"),
             Parameter("responses_including_cursor", bool, "Include the response at the cursor."),
             _BACKTRACE_ID,
-            _NO_FOLLOW,
+            FOLLOW,
+            LAST_EVENT_ID,
         ),
     ),
     Operation(
@@ -184,8 +198,8 @@ EXECUTIONS = (
         f"GET {_ONE}/logs",
         "getLogs",
         "Read an execution's logs",
-        {200: Answer("Nearest to the cursor first.", list[Log])},
-        (EXECUTION_ID, *_LOG_FILTERS, *paging("newer", reads.MAX_LOG_PAGE_LENGTH), _NO_FOLLOW),
+        {200: Answer("Nearest to the cursor first.", list[Log], events=_PAGE_EVENTS.format("logs"))},
+        (EXECUTION_ID, *_LOG_FILTERS, *paging("newer", reads.MAX_LOG_PAGE_LENGTH), FOLLOW, LAST_EVENT_ID),
     ),
     Operation(
         f"PUT {_ONE}/stub",

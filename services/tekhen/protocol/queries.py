@@ -78,6 +78,9 @@ class ListExecutions(Query[list[Execution]], frozen=True):
     kinds: frozenset[FunctionKind] | None = None
     created_from_us: int = 0
     created_to_us: int = 2**62  # inclusive
+    subtree: str | None = None  # an execution, with its descendants
+    by_id: bool = False  # instead of by creation time. The page's cursor is then `id_cursor`.
+    id_cursor: str | None = None
 
 
 class ReadLogs(Query[list[StoredLine] | None], frozen=True):

@@ -17,19 +17,58 @@ _FEW_IDS = 1000
 
 
 def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execution]:
+    groups = {group for group in store.indexes.sizes if _matches(group, query)}
+    if query.by_id:
+        return _page_by_id(store, query, groups)
     from_us = first_number(query.page)
     if from_us is None:
         return []
     first_us, last_us = query.created_from_us, query.created_to_us
     from_us = max(from_us, first_us) if query.page.newer else min(from_us, last_us)
-    groups = {group for group in store.indexes.sizes if _matches(group, query)}
     candidates = _candidates(store, query, groups, from_us)
     executions = (
         store.require(EXECUTIONS, EXECUTIONS.key(execution_id))
         for _, execution_id in takewhile(lambda found: first_us <= found[0] <= last_us, candidates)
-        if execution_id.startswith(query.id_prefix)
+        if _has_wanted_id(query, execution_id)
     )
     return first_page((found for found in executions if indexes.group_of(found) in groups), query.page.length)
+
+
+def _has_wanted_id(query: ListExecutions, execution_id: str) -> bool:
+    in_subtree = query.subtree is None or f"{execution_id}.".startswith(f"{query.subtree}.")
+    return in_subtree and execution_id.startswith(query.id_prefix)
+
+
+def _id_prefix(query: ListExecutions) -> str:
+    return max(query.id_prefix, query.subtree or "", key=len)
+
+
+def _page_by_id(store: PartitionStore, query: ListExecutions, groups: set[indexes.Group]) -> list[Execution]:
+    """Rows are in this order. If few of the nearest match, it takes the groups' members instead."""
+    page, cursor = query.page, query.id_cursor
+
+    def is_wanted(created_us: int, execution_id: str) -> bool:
+        if cursor == execution_id:
+            is_in_page = page.including_cursor
+        else:
+            is_in_page = cursor is None or (execution_id > cursor) == page.newer
+        is_in_time = query.created_from_us <= created_us <= query.created_to_us
+        return is_in_page and is_in_time and _has_wanted_id(query, execution_id)
+
+    prefix = EXECUTIONS.key(_id_prefix(query))
+    start = None
+    if cursor is not None:
+        start = max(prefix, min(EXECUTIONS.key(cursor), prefix + b"\xff"))
+    stored = store.rocks.scan(prefix, start, backwards=not page.newer)
+    rows = (EXECUTIONS.decode(value) for _, value in islice(stored, page.length + _FEW_IDS))
+    matches = (row for row in rows if indexes.group_of(row) in groups and is_wanted(row.created_us, row.id))
+    found = list(islice(matches, page.length))
+    if len(found) == page.length or next(stored, None) is None:
+        return found
+    members = _candidates(store, query, groups, 0 if page.newer else query.created_to_us)
+    in_order = sorted((member[1] for member in members if is_wanted(*member)), reverse=not page.newer)
+    rows = (store.require(EXECUTIONS, EXECUTIONS.key(execution_id)) for execution_id in in_order)
+    return list(islice((row for row in rows if indexes.group_of(row) in groups), page.length))
 
 
 def first_page(nearest_first: Iterable[Execution], length: int) -> list[Execution]:
@@ -60,15 +99,15 @@ def count_executions(store: PartitionStore, query: CountByDeployment) -> list[tu
 def _candidates(
     store: PartitionStore, query: ListExecutions, groups: set[indexes.Group], from_us: int
 ) -> Iterable[tuple[int, str]]:
-    backwards = not query.page.newer
-    if query.id_prefix and groups:
-        stored = list(islice(store.rocks.scan(EXECUTIONS.key(query.id_prefix)), _FEW_IDS + 1))
+    backwards, id_prefix = not query.page.newer, _id_prefix(query)
+    if id_prefix and groups:
+        stored = list(islice(store.rocks.scan(EXECUTIONS.key(id_prefix)), _FEW_IDS + 1))
         if len(stored) <= _FEW_IDS:
             times = [(row.created_us, row.id) for row in (EXECUTIONS.decode(value) for _, value in stored)]
             in_range = [item for item in times if (item[0] <= from_us if backwards else item[0] >= from_us)]
             return sorted(in_range, reverse=backwards)
-        if ids.is_top_level_id(ids.root_id(query.id_prefix)):
-            prefix = indexes.tree_prefix(query.id_prefix)
+        if ids.is_top_level_id(ids.root_id(id_prefix)):
+            prefix = indexes.tree_prefix(id_prefix)
             return store.indexes.scan_timed(prefix, from_us, backwards=backwards)
     # Stopping at a group's size spares a walk over the deleted keys beyond its last member.
     scans = [

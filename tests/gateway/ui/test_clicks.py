@@ -249,3 +249,11 @@ def test_a_whole_name_matches_only_itself(page, engine, asking):
         visit(page, f"stubs?function={text}")
         expect(page.get_by_text(f"{count} unanswered")).to_be_visible()
         expect(page.locator("section")).to_have_count(count)
+
+
+def test_a_whole_id_matches_no_longer_one(page, engine):
+    run = engine.wait_for(engine.submit(ASKING, [ASK] * 10), "blocked_by_join_set")
+    for text, count in ((f"{run}.n:all_", 10), (f"{run}.n:all_1", 1), (run, 11)):
+        page.get_by_label("Id, or its start").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.locator("tbody tr")).to_have_count(count)

@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import closing
-from http.client import HTTPConnection
+from http.client import HTTPConnection, IncompleteRead
 from urllib.parse import urlsplit
 
 import pytest
@@ -63,6 +63,17 @@ STORY = APP.workflow(
       return "end";
     }
     """,
+)
+CHATTY = APP.workflow(
+    "t:rest/flow.chatty",
+    """
+    export default function () {
+      const set = obelisk.createJoinSet({ name: "all" });
+      for (let n = 0; n < 205; n++) set.submit("t:rest/work.echo", [n]);
+      for (let n = 0; n < 205; n++) console.log(set.joinNext());
+    }
+    """,
+    returns="result",
 )
 # Only the list tests run these.
 LISTED = APP.activity(
@@ -227,14 +238,15 @@ def test_following_a_submit_answers_at_once_and_leaving_changes_nothing(engine):
     assert engine.get(path_of(run)) == {"ok": 7}
 
 
-def test_a_shutdown_ends_the_answer_empty_and_a_value_at_the_default_limit_survives_it(tmp_path):
+def test_a_shutdown_breaks_the_answer_and_a_value_at_the_default_limit_survives_it(tmp_path):
     quotes = '"' * (2**19 - 2)
     with Server(tmp_path, "-d", APP.write(tmp_path / "app")) as server:
         engine = Engine(server.start().url)
         run = engine.submit(LENGTH, quotes, paused=True)
         with open_answer(engine, "GET", f"{path_of(run)}?follow=true") as answer:
             server.stop()
-            assert (answer.status, answer.read()) == (200, b"")
+            with pytest.raises(IncompleteRead):
+                answer.read()
         server.start()
         engine.unpause(run)
         assert engine.result(run) == {"ok": len(quotes)}
@@ -248,6 +260,55 @@ def test_a_result_as_an_event_stream(engine, story):
     assert stream_events(reply.text) == [{"event": "result", "id": "1", "data": '{"ok":7}'}]
     resumed = engine.request("GET", path_of(story), headers=SSE | {"Last-Event-ID": "1"}, follow=True)
     assert resumed[:2] == (200, "")
+
+
+@pytest.mark.parametrize(
+    ("action", "items"),
+    [
+        ("logs", lambda page: page),
+        ("responses", lambda page: page["responses"]),
+        ("events-and-responses", lambda page: page["events"]),
+        ("events-and-responses", lambda page: page["responses"]),
+    ],
+)
+def test_a_followed_list_sends_each_item_once_and_resumes(engine, action, items):
+    def sent(events):
+        assert {event["event"] for event in events} <= {action.replace("-", "_")}
+        return [item for event in events for item in items(json.loads(event["data"]))]
+
+    def follow(headers=None, **query):
+        reply = engine.request("GET", path, headers=headers, follow=True, **query)
+        assert reply.status == 200, reply
+        return stream_events(reply.text)
+
+    run = engine.submit(CHATTY, paused=True)
+    path = path_of(run, action)
+    with open_answer(engine, "GET", f"{path}?follow=true") as answer:
+        engine.unpause(run)
+        live = sent(stream_events(answer.read().decode()))
+    lengths = ["events_length", "responses_length"] if "-" in action else ["length"]
+    whole = items(engine.get(path, **dict.fromkeys(lengths, 1000)))
+    if action == "logs":
+        whole += engine.get(path, cursor=whole[-1]["cursor"])
+    assert live == whole and len(whole) > 200
+    start = follow(**dict.fromkeys(lengths, 3))
+    assert (sent(start), sent(follow({"Last-Event-ID": start[-1]["id"]}))) == (whole[:3], whole[3:])
+    assert engine.request("GET", path, headers={"Last-Event-ID": "x"}, follow=True).status == 400
+    assert engine.request("GET", path_of(UNKNOWN, action), follow=True).status == 404
+
+
+def test_a_list_in_the_order_of_ids_and_of_one_subtree(engine):
+    run = engine.submit(CHATTY)
+    engine.result(run)
+    children = [f"{run}.n:all_{number}" for number in range(1, 206)]
+    query = {"subtree": run, "show_derived": True, "order": "execution_id", "length": 50}
+    found = []
+    while page := engine.get("/v1/executions", **query):
+        found += [each["execution_id"] for each in page]
+        query["cursor"] = page[-1]["cursor"]
+    assert found == sorted([run, *children], reverse=True)
+    (only,) = engine.get("/v1/executions", subtree=children[0], show_derived=True)
+    assert only["execution_id"] == children[0]
 
 
 def test_following_a_status(engine):

@@ -84,6 +84,7 @@ class ExecutionStatus(TypedDict):
     component_digest: str
     component_type: ComponentType
     deployment_id: str
+    cursor: NotRequired[str]  # in a list that names its `order`
 
 
 class FinishedStatus(TypedDict):

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 import orjson
 from aiohttp import web
@@ -14,11 +15,21 @@ from tekhen.gateway.http.replies import EVENT_STREAM, JSON, accepted_types
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import AwaitExecution, ExecutionView
 
+T = TypeVar("T")
+
 HEARTBEAT_MS = 15_000
+_POLL_S = 0.5
 _OUTAGE_PATIENCE_S = 120
 _RETRY_S = 0.5
 _HEARTBEAT = b": waiting\n\n"
 _RESULT_EVENT_ID = "1"
+
+
+class NextPage(NamedTuple):
+    view: object  # None if there is nothing new
+    event_id: str
+    has_more: bool
+    is_last: bool
 
 
 class Followers:
@@ -40,6 +51,9 @@ class Followers:
         except TimeoutError:
             if not deadline.expired():
                 raise
+            # Only a broken connection tells a client that an answer is not whole.
+            if request.transport is not None:
+                request.transport.close()
         finally:
             self._deadlines.discard(deadline)
         return response
@@ -104,12 +118,39 @@ async def follow_status(
     return await request.app[FOLLOWERS].serve(request, response, write_body)
 
 
+async def follow_pages(
+    request: web.Request, name: str, read: Callable[[], Awaitable[NextPage]]
+) -> web.StreamResponse:
+    """Sends an event for each page that `read` has, up to the last."""
+    first = await read()  # Its faults can still have a status.
+    response = _open_response(EVENT_STREAM, 200)
+
+    async def write_body() -> None:
+        page, heartbeat_due_s = first, time.monotonic() + HEARTBEAT_MS / 1000
+        while True:
+            if page.view is not None:
+                await response.write(_event(name, page.event_id, orjson.dumps(page.view)))
+            elif time.monotonic() >= heartbeat_due_s:
+                await response.write(_HEARTBEAT)
+                heartbeat_due_s = time.monotonic() + HEARTBEAT_MS / 1000
+            if page.is_last:
+                return
+            await asyncio.sleep(0 if page.has_more else _POLL_S)
+            page = await _through_outages(read)
+
+    return await request.app[FOLLOWERS].serve(request, response, write_body)
+
+
 async def _await_through_outages(gateway: Gateway, query: AwaitExecution) -> ExecutionView:
+    return await _through_outages(lambda: gateway.read(query.id, query))
+
+
+async def _through_outages(read: Callable[[], Awaitable[T]]) -> T:
     """The status line has gone out, so it is too late for a 503."""
     give_up_s = None
     while True:
         try:
-            return await gateway.read(query.id, query)
+            return await read()
         except Unavailable:
             give_up_s = give_up_s or time.monotonic() + _OUTAGE_PATIENCE_S
             if time.monotonic() >= give_up_s:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from itertools import islice
 from operator import attrgetter
 
 from aiohttp import web
@@ -28,9 +29,10 @@ _FINISHED = frozenset(state for state in LISTED_STATES if state.startswith("fini
 
 
 async def list_executions(request: web.Request) -> web.Response:
-    if (order := parameters.text(request, "order")) not in (None, "created_at"):
-        raise parameters.malformed("order", order, "created_at, the only order that is supported")
-    page = parameters.from_time(parameters.page(request, newer=False), await _cursor_ns(request))
+    order = parameters.choices(request, "order", ("created_at", "execution_id"))
+    page, by_id = parameters.page(request, newer=False), "execution_id" in order
+    if not by_id:
+        page = parameters.from_time(page, await _cursor_ns(request))
     query = ListExecutions(
         page,
         ffqn_prefix=parameters.text(request, "ffqn_prefix") or "",
@@ -44,13 +46,20 @@ async def list_executions(request: web.Request) -> web.Response:
         with_children=parameters.flag(request, "show_derived"),
         kinds=_kinds(request),
         created_from_us=-(-(parameters.time_ns(request, "created_from") or 0) // 1000),
+        subtree=_whole_id("subtree", parameters.exact_filter(request, "subtree")),
+        by_id=by_id,
+        id_cursor=_whole_id("cursor", parameters.text(request, "cursor")) if by_id else None,
     )
     if (to_ns := parameters.time_ns(request, "created_to")) is not None:
         query = replace(query, created_to_us=to_ns // 1000)
     owners = request.app[GATEWAY].owners
     matches = await ask_all(owners, query)
-    nearest_first = heapq.merge(*matches, key=attrgetter("created_us", "id"), reverse=not page.newer)
-    shown = [views.execution_view(execution) for execution in first_page(nearest_first, page.length)]
+    key = attrgetter("id") if by_id else attrgetter("created_us", "id")
+    nearest_first = heapq.merge(*matches, key=key, reverse=not page.newer)
+    found = islice(nearest_first, page.length) if by_id else first_page(nearest_first, page.length)
+    shown = list(map(views.execution_view, found))
+    for view in shown if order else ():
+        view["cursor"] = view["execution_id"]
     if page.newer:
         shown.reverse()
     return lines_reply(request, shown, map(text_forms.execution_line, shown))
@@ -65,6 +74,12 @@ async def count_executions(request: web.Request) -> web.Response:
         for _, state, count in answer:
             by_state[state] += count
     return json_reply(dict(by_state))
+
+
+def _whole_id(name: str, value: str | None) -> str | None:
+    if value is not None and not ids.is_execution_id(value):
+        raise parameters.malformed(name, value, "an execution id")
+    return value
 
 
 def _kinds(request: web.Request) -> frozenset[FunctionKind] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from tekhen.formats.values import LOG_LEVELS, STREAMS
 from tekhen.gateway.http import bodies, parameters
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, json_reply, lines_reply, prefers_text
+from tekhen.gateway.rest import followed_lists
 from tekhen.gateway.rest.following import follow_result, follow_status
 from tekhen.protocol.queries import ExecutionView, Page, ReadExecution, ReadLogs
 
@@ -61,25 +63,27 @@ async def events(request: web.Request) -> web.Response:
     return lines_reply(request, view, map(text_forms.event_line, shown))
 
 
-async def responses(request: web.Request) -> web.Response:
-    _refuse_following(request)
-    page, join_set = parameters.numbered_page(request, "cursor"), _join_set(request)
-    snapshot = await _snapshot(request, responses=page)
+async def responses(request: web.Request) -> web.StreamResponse:
+    page, view_of = parameters.numbered_page(request, "cursor"), partial(_response_page, _join_set(request))
+    if parameters.flag(request, "follow"):
+        return await followed_lists.responses(request, page, view_of)
+    view = view_of(await _snapshot(request, responses=page), page)
+    return lines_reply(request, view, map(text_forms.response_line, view["responses"]))
+
+
+def _response_page(join_set: str | None, snapshot: ExecutionView, page: Page) -> pages.ResponsePage:
     max_cursor = snapshot.execution.responses
     examined = [cursor for cursor, _ in snapshot.responses]
     if page.newer:
         scan_cursor = max(examined, default=max(page.cursor or 0, max_cursor))
     else:
         scan_cursor = min(examined, default=0)
-    shown = _responses(snapshot, join_set)
-    view: pages.ResponsePage = {"responses": shown, "max_cursor": max_cursor, "scan_cursor": scan_cursor}
-    return lines_reply(request, view, map(text_forms.response_line, shown))
+    return {"responses": _responses(snapshot, join_set), "max_cursor": max_cursor, "scan_cursor": scan_cursor}
 
 
-async def events_and_responses(request: web.Request) -> web.Response:
-    _refuse_following(request)
-    snapshot = await _snapshot(
-        request,
+async def events_and_responses(request: web.Request) -> web.StreamResponse:
+    query = ReadExecution(
+        parameters.execution_id(request),
         entries=Page(
             cursor=parameters.number(request, "version_from") or 0,
             length=parameters.length(request, "events_length"),
@@ -91,19 +95,25 @@ async def events_and_responses(request: web.Request) -> web.Response:
             including_cursor=parameters.flag(request, "responses_including_cursor"),
         ),
     )
-    view: pages.EventsAndResponses = {
-        "events": _events(snapshot),
-        "responses": _responses(snapshot),
-        "current_status": views.execution_view(snapshot.execution),
-        "max_version": snapshot.execution.version,
-        "max_cursor": snapshot.execution.responses,
-    }
+    if parameters.flag(request, "follow"):
+        return await followed_lists.events_and_responses(request, query, _both_lists)
+    view = _both_lists(await request.app[GATEWAY].read(query.id, query))
     lines = chain(
         [text_forms.status_line(view["current_status"])],
         map(text_forms.event_line, view["events"]),
         map(text_forms.response_line, view["responses"]),
     )
     return lines_reply(request, view, lines)
+
+
+def _both_lists(snapshot: ExecutionView) -> pages.EventsAndResponses:
+    return {
+        "events": _events(snapshot),
+        "responses": _responses(snapshot),
+        "current_status": views.execution_view(snapshot.execution),
+        "max_version": snapshot.execution.version,
+        "max_cursor": snapshot.execution.responses,
+    }
 
 
 async def first_and_last_events(request: web.Request) -> web.Response:
@@ -122,8 +132,7 @@ async def first_and_last_events(request: web.Request) -> web.Response:
     return lines_reply(request, shown, lines)
 
 
-async def logs(request: web.Request) -> web.Response:
-    _refuse_following(request)
+async def logs(request: web.Request) -> web.StreamResponse:
     execution_id = parameters.execution_id(request)
     show_logs = parameters.flag(request, "show_logs", default=True)
     show_streams = parameters.flag(request, "show_streams", default=True)
@@ -142,18 +151,14 @@ async def logs(request: web.Request) -> web.Response:
         levels=frozenset([*(levels if show_logs else ()), *(streams if show_streams else ())]),
         with_children=parameters.flag(request, "show_derived"),
     )
+    if parameters.flag(request, "follow"):
+        return await followed_lists.logs(request, query)
     shown = [views.log_view(line) for line in await request.app[GATEWAY].read(execution_id, query)]
     lines = (
         text_forms.log_line(log, show_run_id=show_run_id, show_execution_id=query.with_children)
         for log in shown
     )
     return lines_reply(request, shown, lines)
-
-
-def _refuse_following(request: web.Request) -> None:
-    """One page would pass for the whole stream."""
-    if parameters.flag(request, "follow"):
-        raise Refused(400, "`follow=true` is not supported for this list; read it page by page")
 
 
 async def _snapshot(

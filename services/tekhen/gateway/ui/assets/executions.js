@@ -1,7 +1,7 @@
 // The list of executions. Its filters and its page are in the address, so it can be shared.
 import { get } from "./api.js";
 import { addressOf, fill, h, link, table } from "./dom.js";
-import { functionFilter } from "./names.js";
+import { functionFilter, idFilter } from "./names.js";
 import { badge, dayAndTime, duration, shortName, stateOf, STATES } from "./words.js";
 
 const PAGE_LENGTH = 50;
@@ -74,7 +74,7 @@ export function executionsPage(visit, query) {
     h("a", { href: addressOf("executions", null, { ...filters, ...more }), "data-key": text }, text);
   const only = {
     state: filters.state,
-    execution_id_prefix: filters.id,
+    ...idFilter(filters.id),
     created_from: filters.from,
     created_to: filters.to,
   };

@@ -1,4 +1,4 @@
-// What a function's name means as a filter.
+// What a function's name or an id means as a filter.
 import { get } from "./api.js";
 
 async function isFunction(name) {
@@ -14,3 +14,8 @@ export function functionFilter(name, isWhole = false) {
     return { [isWhole ? "function" : "ffqn_prefix"]: name };
   };
 }
+
+const CHILD_ID = /^E_[0-7][0-9A-HJKMNP-TV-Z]{25}(\.[ong]:[A-Za-z0-9/-]+_[1-9][0-9]*)+$/;
+
+/** A whole id matches that execution and its descendants, though `…_1` is also the start of `…_10`. */
+export const idFilter = (text) => ({ [CHILD_ID.test(text) ? "subtree" : "execution_id_prefix"]: text });
