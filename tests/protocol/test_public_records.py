@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tekhen.formats import envelopes, limits
 from tekhen.formats.outputs import DeadLetter
-from tekhen.log.kafka import outside
+from tekhen.log.kafka import aiokafka_private
 from tekhen.processor.duties.output_records import dead_letter_record
 from tekhen.protocol.intake import BadInput
 from tekhen.protocol.public_records import Incoming, read_fulfilment, read_source_record, read_submission
@@ -119,7 +119,7 @@ def test_records_without_their_headers_are_those_that_aiokafka_reads(records, co
     batch = bytes(builder.build())
     ours, theirs = (
         [(each.offset, each.timestamp, each.key, each.value) for each in parser(batch).next_batch()]
-        for parser in (outside._Batches, MemoryRecords)
+        for parser in (aiokafka_private._Batches, MemoryRecords)
     )
     assert ours == theirs
     assert len(ours) == len(records)

@@ -15,7 +15,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, for_code
 from aiokafka.protocol.commit import OffsetFetchRequest
 
-from tekhen.log.kafka.outside import OutsideConsumer
+from tekhen.log.kafka.aiokafka_private import OutsideConsumer
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,10 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from aiokafka.errors import KafkaError
 from msgspec import DecodeError, Struct, json
 
+from tekhen.log.kafka.aiokafka_private import AdminClient, assigned_partitions, member_user_data
 from tekhen.log.kafka.connection import Connection
 from tekhen.protocol.errors import Moved
 
@@ -31,7 +30,7 @@ class Directory:
         self.urls: dict[int, str] = {}  # by partition
         self.is_current = False  # not during a rebalance, nor while Kafka does not answer
         self._connection = connection
-        self._admin: AIOKafkaAdminClient | None = None
+        self._admin: AdminClient | None = None
         self._calls: dict[asyncio.Timeout, int] = {}
         self._is_needed = asyncio.Event()
 
@@ -84,7 +83,7 @@ class Directory:
     async def _describe(self) -> dict[int, str] | None:
         """None during a rebalance, in which most partitions do not move."""
         if self._admin is None:
-            self._admin = AIOKafkaAdminClient(**self._connection.options())
+            self._admin = AdminClient(**self._connection.options())
             await self._admin.start()
         (answer,) = await self._admin.describe_consumer_groups([self._connection.processors_group])
         error_code, _, state, _, _, members, *_ = answer.groups[0]
@@ -94,9 +93,9 @@ class Directory:
         urls: dict[int, str] = {}
         for *_, metadata, assignment in members:
             with suppress(ValueError, TypeError, DecodeError):  # a member that is no node
-                member = ConsumerProtocolMemberMetadata.decode(metadata).user_data
+                member = member_user_data(metadata)
                 url = json.decode(member, type=_FaustMember).url
-                assigned = dict(ConsumerProtocolMemberAssignment.decode(assignment).assignment)
+                assigned = assigned_partitions(assignment)
                 urls |= dict.fromkeys(assigned.get(submissions, ()), url.rstrip("/"))
         return urls
 

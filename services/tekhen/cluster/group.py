@@ -4,7 +4,6 @@ Whoever is given partition N of `submissions` owns partition N of the inbox.
 """
 
 import asyncio
-import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -13,13 +12,11 @@ from typing import Any
 
 import faust
 from aiokafka import TopicPartition
-from faust.app.base import BootStrategy
-from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
-from tekhen.cluster.commits import CommittingConsumer, Progress
+from tekhen.cluster import faust_private
+from tekhen.cluster.commits import Progress
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.public_records import Incoming
 
@@ -27,76 +24,6 @@ Handler = Callable[[Incoming], Awaitable[None]]  # returns once the record may b
 
 _RECORDS_IN_FLIGHT = 256
 _LEAVE_WITHIN_S = 4.0
-_HEARTBEAT_MS = 500  # also how soon a member hears of a rebalance
-
-
-class _Boot(BootStrategy):
-    enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
-
-
-class _NoOffsets(dict[TP, int | None]):
-    def __getitem__(self, place: TP) -> None:
-        return None
-
-
-class _RewindingConsumer(CommittingConsumer):
-    async def seek_to_committed(self, *places: TopicPartition) -> dict[TopicPartition, int | None]:
-        """Faust drops what it fetches during a rebalance, and counts on this to have it fetched again.
-
-        aiokafka's own leaves a partition where it is if nothing has been committed yet.
-        """
-        committed: dict[TopicPartition, int | None] = await super().seek_to_committed(*places)
-        for place in committed.keys() & self.assignment():
-            if not committed[place]:
-                self.seek(place, 0)
-        return committed
-
-
-def _transport(
-    app: faust.App, connection: Connection, session_timeout_ms: int, progress: Progress
-) -> driver.Transport:
-    class ConsumerThread(driver.AIOKafkaConsumerThread):
-        logger = logging.getLogger("faust.consumer")  # Otherwise it logs as this module.
-
-        def verify_event_path(self, now: float, tp: TP) -> None:
-            """Faust's own only logs, and fails between two assignments."""
-
-        def _create_worker_consumer(self, transport: driver.Transport) -> CommittingConsumer:
-            """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
-            return _RewindingConsumer(
-                **connection.options(),
-                group_id=connection.processors_group,
-                client_id=connection.member_name,
-                partition_assignment_strategy=[app.assignor],
-                progress=progress,
-                isolation_level="read_committed",
-                fetch_max_wait_ms=FETCH_WAIT_MS,
-                session_timeout_ms=session_timeout_ms,
-                heartbeat_interval_ms=_HEARTBEAT_MS,
-                max_poll_interval_ms=2**31 - 1,  # Ingress waits for as long as there is no deployment.
-            )
-
-    class FaustConsumer(driver.Consumer):
-        logger = logging.getLogger("faust.consumer")
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options)
-            # Faust drops records below the last offset that it has read, as a recreated topic's are.
-            self._read_offset = _NoOffsets()
-
-        def _new_consumer_thread(self) -> ConsumerThread:
-            return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
-
-        def _new_offset(self, tp: TP) -> int | None:
-            """Faust commits nothing: its count includes the records that it skips during a rebalance."""
-            self._acked[tp].clear()
-            self._acked_index[tp].clear()
-            self._gap[tp].clear()
-            return None
-
-    transport = driver.Transport(app.conf.broker_consumer, app)
-    transport.Consumer = FaustConsumer  # type: ignore[misc,unused-ignore]
-    return transport
 
 
 class Group:
@@ -133,8 +60,7 @@ class Group:
             stream_wait_empty=False,
             stream_buffer_maxsize=_RECORDS_IN_FLIGHT,
         )
-        self._app.boot_strategy = _Boot(self._app)
-        self._app.transport = _transport(self._app, connection, session_timeout_ms, self._progress)
+        faust_private.replace_driver(self._app, connection, session_timeout_ms, self._progress)
         self._app.on_partitions_assigned.connect(self._follow_assignment)
         for topic, handler in handlers.items():
             self._add_agent(topic, handler)
@@ -156,26 +82,23 @@ class Group:
 
     async def serve(self) -> None:
         acknowledging = asyncio.create_task(self._acknowledge_in_order())
-        living = asyncio.create_task(self._live())
+        running = asyncio.create_task(self._run_app())
         try:
-            done, _ = await asyncio.wait([acknowledging, living], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait([acknowledging, running], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
             # Leaving the group spares the others the session timeout.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._app.stop(), _LEAVE_WITHIN_S)
-            living.cancel()
+            running.cancel()
             acknowledging.cancel()
             while not self._in_flight.empty():
                 self._in_flight.get_nowait()[1].cancel()
 
-    async def _live(self) -> None:
-        """An embedded app that crashes raises nothing by itself."""
+    async def _run_app(self) -> None:
         await self._app.start()
-        await self._app._crashed.wait()
-        raise StorageError(
-            f"the consumer group {self._connection.processors_group} failed: {self._app._crash_reason!r}"
-        )
+        cause = await faust_private.wait_for_crash(self._app)
+        raise StorageError(f"the consumer group {self._connection.processors_group} failed: {cause!r}")
 
     async def _acknowledge_in_order(self) -> None:
         """A commit covers every record before it, so none may overtake."""

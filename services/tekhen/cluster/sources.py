@@ -13,9 +13,8 @@ from tekhen.cluster.commits import CommittingConsumer, Progress
 from tekhen.config.settings import Source
 from tekhen.formats.control_records import SourceStarted
 from tekhen.formats.versions import FORMAT
+from tekhen.log.kafka.aiokafka_private import Consumer, OutsideConsumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.consumer import Consumer
-from tekhen.log.kafka.outside import OutsideConsumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.public_records import Incoming
@@ -46,8 +45,7 @@ class SourceReader:
         """Where each partition begins and ends. Raises StorageError if the topic is missing."""
         try:
             async with Consumer(**self._options) as consumer:
-                metadata = await consumer._client.fetch_all_metadata()
-                numbers = metadata.partitions_for_topic(self._topic)
+                numbers = await consumer.existing_partitions(self._topic)
                 if not numbers:
                     raise StorageError(
                         f"the source topic {self._topic} does not exist, or this node may not read it"

@@ -5,14 +5,12 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.conn import create_conn
-from aiokafka.protocol.metadata import MetadataRequest
 
+from tekhen.log.kafka.aiokafka_private import AdminClient, Consumer, probe_broker
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.topology import Found
 from tekhen.protocol.errors import StorageError, Unavailable
@@ -34,11 +32,11 @@ class ReplicasRefused(StorageError):
 async def administer(connection: Connection) -> AsyncIterator["Admin"]:
     """Raises Unavailable if the brokers do not answer, and StorageError if they refuse."""
     answering = await _answering_broker(connection)
-    client = AIOKafkaAdminClient(**connection.options() | {"bootstrap_servers": answering})
+    client = AdminClient(**connection.options() | {"bootstrap_servers": answering})
     try:
         async with asyncio.timeout(_PATIENCE_S):
             await client.start()
-            cluster = await _metadata(client, [])
+            cluster = await client.metadata([])
             yield Admin(connection, client, len(cluster["brokers"]), cluster["cluster_id"] or "")
     except (errors.KafkaError, TimeoutError) as error:
         raise Unavailable(
@@ -50,17 +48,12 @@ async def administer(connection: Connection) -> AsyncIterator["Admin"]:
 
 
 async def _answering_broker(connection: Connection) -> str:
-    """Connects by hand, since aiokafka's clients only log why they could not."""
     options = connection.options()
     reasons = []
     for address in options.pop("bootstrap_servers"):
         host, _, port = address.rpartition(":")
         try:
-            link = await create_conn(host.strip("[]"), int(port), request_timeout_ms=_CONNECT_MS, **options)
-            try:
-                await link.send(MetadataRequest([]))
-            finally:
-                link.close()
+            await probe_broker(host.strip("[]"), int(port), request_timeout_ms=_CONNECT_MS, **options)
             return str(address)
         except ssl.SSLCertVerificationError as error:
             raise StorageError(
@@ -83,13 +76,8 @@ async def _answering_broker(connection: Connection) -> str:
     raise Unavailable(f"no Kafka broker answers ({'; '.join(reasons)})")
 
 
-async def _metadata(client: Any, topics: list[str]) -> Any:
-    # `describe_topics` would have a broker with auto-creation make them, with settings that lose data.
-    return (await client._send_request(MetadataRequest(topics, allow_auto_topic_creation=False))).to_object()
-
-
 class Admin:
-    def __init__(self, connection: Connection, client: Any, brokers: int, cluster_id: str) -> None:
+    def __init__(self, connection: Connection, client: AdminClient, brokers: int, cluster_id: str) -> None:
         self.connection = connection
         self.live_brokers = brokers  # The cluster may have more.
         self.is_redpanda = cluster_id.startswith("redpanda.")
@@ -99,7 +87,7 @@ class Admin:
         """Those that exist."""
         short_names = {self.connection.topic(name): name for name in names}
         partitions = {}
-        for topic in (await _metadata(self._client, list(short_names)))["topics"]:
+        for topic in (await self._client.metadata(list(short_names)))["topics"]:
             if topic["error_code"] not in (_UNKNOWN, errors.LeaderNotAvailableError.errno):
                 _raise_for(topic["error_code"], "Describe", topic["topic"])
                 partitions[topic["topic"]] = topic["partitions"]
@@ -120,7 +108,7 @@ class Admin:
 
     async def has_records(self, name: str, partitions: int) -> bool:
         topic = self.connection.topic(name)
-        async with AIOKafkaConsumer(**self.connection.options()) as consumer:
+        async with Consumer(**self.connection.options()) as consumer:
             ends = await consumer.end_offsets([TopicPartition(topic, number) for number in range(partitions)])
         return any(ends.values())
 
@@ -137,12 +125,12 @@ class Admin:
 
     async def _wait_for_controller(self) -> None:
         """Redpanda names none during an election, and aiokafka then fails with an AttributeError."""
-        client, deadline = self._client._client, time.monotonic() + _ELECTION_WITHIN_S
-        while client.cluster.controller is None:
+        deadline = time.monotonic() + _ELECTION_WITHIN_S
+        while not self._client.knows_controller:
             if time.monotonic() > deadline:
                 raise Unavailable("the brokers have elected no controller. Check that most of them run")
             await asyncio.sleep(_POLL_S)
-            await client.force_metadata_update()
+            await self._client.refresh_metadata()
 
     async def replace_overrides(self, name: str, settings: Mapping[str, str]) -> None:
         resource = ConfigResource(ConfigResourceType.TOPIC, self.connection.topic(name), settings)

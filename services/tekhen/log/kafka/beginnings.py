@@ -11,8 +11,8 @@ from msgspec import DecodeError
 
 from tekhen.formats import envelopes
 from tekhen.formats.events import Activated, Event
+from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import lost_records
 from tekhen.protocol.errors import StorageError, Unavailable
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
+from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import lost_records
 from tekhen.protocol.errors import Unavailable
 

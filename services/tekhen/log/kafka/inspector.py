@@ -6,14 +6,12 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from tekhen.log.inspection import Member, Membership, RawPage, RawRecord, Span
 from tekhen.log.kafka import topology
+from tekhen.log.kafka.aiokafka_private import AdminClient, OutsideConsumer, assigned_partitions
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.outside import OutsideConsumer
 from tekhen.protocol.errors import Unavailable
 
 _ANSWER_WITHIN_S = 8.0
@@ -53,7 +51,7 @@ class KafkaInspector:
             self._settled_owners = {
                 partition: member.url
                 for member, assignment in processors[1]
-                for topic, partitions in ConsumerProtocolMemberAssignment.decode(assignment).assignment
+                for topic, partitions in assigned_partitions(assignment).items()
                 if topic == submissions
                 for partition in partitions
             }
@@ -65,7 +63,7 @@ class KafkaInspector:
     async def _describe_groups(self) -> list[tuple[str, list[tuple[Member, bytes]]] | None]:
         """The state and members of the processors' and the workers' group, or None where unknown."""
         described: list[tuple[str, list[tuple[Member, bytes]]] | None] = [None, None]
-        admin = AIOKafkaAdminClient(**self._connection.options())
+        admin = AdminClient(**self._connection.options())
         try:
             with suppress(TimeoutError, KafkaError, OSError):
                 async with asyncio.timeout(_DESCRIBE_WITHIN_S):
@@ -82,9 +80,7 @@ class KafkaInspector:
 
     async def spans(self, topic: str) -> Sequence[Span]:
         async with self._consuming(topic) as consumer:
-            numbers = consumer.partitions_for_topic(topic)
-            if not numbers:  # Asking for it by name could have a broker create it.
-                numbers = (await consumer._client.fetch_all_metadata()).partitions_for_topic(topic)
+            numbers = consumer.partitions_for_topic(topic) or await consumer.existing_partitions(topic)
             if not numbers:
                 return []
             places = [TopicPartition(topic, number) for number in sorted(numbers)]

@@ -10,8 +10,8 @@ from contextlib import suppress
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 from msgspec import DecodeError, json
 
+from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.local_offers import LocalOffers

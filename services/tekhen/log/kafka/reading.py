@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
 
+from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.consumer import Consumer
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import Misread, StorageError
 

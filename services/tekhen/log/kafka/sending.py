@@ -3,10 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import (
     KafkaError,
     MessageSizeTooLargeError,
@@ -16,6 +15,7 @@ from aiokafka.errors import (
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import RecordMetadata
 
+from tekhen.log.kafka.aiokafka_private import Producer
 from tekhen.log.kafka.connection import Connection
 from tekhen.protocol.errors import StorageError, Unavailable
 
@@ -42,9 +42,9 @@ class Sender:
             "max_batch_size": 256 << 10,
         }
         self.retries = 0  # how often a batch has been sent again
-        self._producer: AIOKafkaProducer | None = None
+        self._producer: Producer | None = None
         self._starting = asyncio.Lock()
-        self._stopping: dict[AIOKafkaProducer, asyncio.Task[None]] = {}
+        self._stopping: dict[Producer, asyncio.Task[None]] = {}
 
     def require_fitting(self, topic: str, value: bytes) -> None:
         if len(value) + _BATCH_OVERHEAD_BYTES > self._options["max_request_size"]:
@@ -62,12 +62,7 @@ class Sender:
                     choice = key if partition is None else partition
                     if choice not in places:
                         places[choice] = TopicPartition(topic, _choose(numbers, partition, key))
-                    # Its own `send` looks up the topic and hashes the key for every record.
-                    acks.append(
-                        await producer._message_accumulator.add_message(
-                            places[choice], key, value, _DEADLINE_S
-                        )
-                    )
+                    acks.append(await producer.enqueue(places[choice], key, value, _DEADLINE_S))
                 return [await ack for ack in acks]
         except TimeoutError:
             # It would keep the records, and every repeat of them, until the brokers are back.
@@ -82,36 +77,29 @@ class Sender:
                 if not ack.cancel() and not ack.cancelled():
                     ack.exception()
 
-    async def _start(self) -> AIOKafkaProducer:
+    async def _start(self) -> Producer:
         async with self._starting:
             if self._producer is None:
-                producer = AIOKafkaProducer(**self._options)
+                producer = Producer(**self._options)
                 try:
                     await producer.start()
                 except BaseException:
                     self._discard(producer)
                     raise
-                _report_death_to_senders_only(producer)
-                self._count_retries(producer)
+                producer.call_on_retry(self._count_retry)
                 self._producer = producer
             return self._producer
 
-    def _count_retries(self, producer: AIOKafkaProducer) -> None:
-        reenqueue = producer._message_accumulator.reenqueue
+    def _count_retry(self) -> None:
+        self.retries += 1
 
-        def count(batch: object) -> None:
-            self.retries += 1
-            reenqueue(batch)
-
-        producer._message_accumulator.reenqueue = count
-
-    def _discard(self, producer: AIOKafkaProducer | None) -> None:
-        if producer is None or producer._closed:
+    def _discard(self, producer: Producer | None) -> None:
+        if producer is None or producer.is_closed:
             return
         if producer is self._producer:
             self._producer = None
         if producer not in self._stopping:
-            self._stopping[producer] = asyncio.create_task(_stop(producer))
+            self._stopping[producer] = asyncio.create_task(producer.stop_within(_CLOSE_WITHIN_S))
             self._stopping[producer].add_done_callback(lambda _: self._stopping.pop(producer))
 
     async def close(self) -> None:
@@ -124,32 +112,6 @@ def _choose(numbers: list[int], partition: int | None, key: bytes | None) -> int
     if not numbers or (partition is not None and partition not in numbers):
         raise UnknownTopicOrPartitionError
     return int(DefaultPartitioner()(key, numbers, numbers)) if partition is None else partition
-
-
-def _report_death_to_senders_only(producer: AIOKafkaProducer) -> None:
-    """aiokafka also fails the open transaction, and raises in a callback since there is none."""
-
-    def fail_batches(task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()):
-            producer._message_accumulator.fail_all(error)
-
-    sender = producer._sender
-    sender.sender_task.remove_done_callback(sender._fail_all)
-    sender.sender_task.add_done_callback(fail_batches)
-
-
-async def _stop(producer: AIOKafkaProducer) -> None:
-    """Its own `stop` flushes, which never ends without a broker. Nothing that is dropped was acknowledged."""
-    try:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_WITHIN_S):
-                await producer.flush()
-        if (sending := producer._sender.sender_task) is not None:
-            sending.cancel()
-            await asyncio.wait([sending])  # Its last requests need the client until they have failed.
-    finally:
-        producer._closed = True
-        await producer.client.close()
 
 
 def _explained(error: Exception, topic: str) -> Exception:

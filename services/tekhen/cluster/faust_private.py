@@ -1,0 +1,101 @@
+"""Every use of Faust's private parts. Check this file when its version changes.
+
+It is apart from `aiokafka_private`, since Faust takes long to import and only processors need it.
+"""
+
+import logging
+from collections.abc import Mapping
+
+import faust
+from aiokafka import TopicPartition
+from faust.app.base import BootStrategy
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from tekhen.log.kafka.connection import Connection
+from tekhen.log.kafka.reading import FETCH_WAIT_MS
+
+_HEARTBEAT_MS = 500  # also how soon a member hears of a rebalance
+
+
+def replace_driver(
+    app: faust.App, connection: Connection, session_timeout_ms: int, handled_ends: Mapping[TP, int]
+) -> None:
+    """The app then has no producer, and commits only `handled_ends`, which the caller keeps up to date."""
+    app.boot_strategy = _Boot(app)
+    app.transport = _transport(app, connection, session_timeout_ms, handled_ends)
+
+
+async def wait_for_crash(app: faust.App) -> BaseException | None:
+    """Returns the cause. An embedded app that crashes raises nothing by itself."""
+    await app._crashed.wait()
+    return app._crash_reason
+
+
+class _Boot(BootStrategy):
+    enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
+
+
+class _NoOffsets(dict[TP, int | None]):
+    def __getitem__(self, place: TP) -> None:
+        return None
+
+
+class _RewindingConsumer(CommittingConsumer):
+    async def seek_to_committed(self, *places: TopicPartition) -> dict[TopicPartition, int | None]:
+        """Faust drops what it fetches during a rebalance, and counts on this to have it fetched again.
+
+        aiokafka's own leaves a partition where it is if nothing has been committed yet.
+        """
+        committed: dict[TopicPartition, int | None] = await super().seek_to_committed(*places)
+        for place in committed.keys() & self.assignment():
+            if not committed[place]:
+                self.seek(place, 0)
+        return committed
+
+
+def _transport(
+    app: faust.App, connection: Connection, session_timeout_ms: int, progress: Progress
+) -> driver.Transport:
+    class ConsumerThread(driver.AIOKafkaConsumerThread):
+        logger = logging.getLogger("faust.consumer")  # Otherwise it logs as this module.
+
+        def verify_event_path(self, now: float, tp: TP) -> None:
+            """Faust's own only logs, and fails between two assignments."""
+
+        def _create_worker_consumer(self, transport: driver.Transport) -> CommittingConsumer:
+            """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
+            return _RewindingConsumer(
+                **connection.options(),
+                group_id=connection.processors_group,
+                client_id=connection.member_name,
+                partition_assignment_strategy=[app.assignor],
+                progress=progress,
+                isolation_level="read_committed",
+                fetch_max_wait_ms=FETCH_WAIT_MS,
+                session_timeout_ms=session_timeout_ms,
+                heartbeat_interval_ms=_HEARTBEAT_MS,
+                max_poll_interval_ms=2**31 - 1,  # Ingress waits for as long as there is no deployment.
+            )
+
+    class FaustConsumer(driver.Consumer):
+        logger = logging.getLogger("faust.consumer")
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            # Faust drops records below the last offset that it has read, as a recreated topic's are.
+            self._read_offset = _NoOffsets()
+
+        def _new_consumer_thread(self) -> ConsumerThread:
+            return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+        def _new_offset(self, tp: TP) -> int | None:
+            """Faust commits nothing: its count includes the records that it skips during a rebalance."""
+            self._acked[tp].clear()
+            self._acked_index[tp].clear()
+            self._gap[tp].clear()
+            return None
+
+    transport = driver.Transport(app.conf.broker_consumer, app)
+    transport.Consumer = FaustConsumer  # type: ignore[misc,unused-ignore]
+    return transport

@@ -1,0 +1,168 @@
+"""Every use of aiokafka's private and undocumented parts. Check this file when its version changes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.conn import create_conn
+from aiokafka.consumer import fetcher
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record import default_records, memory_records
+from aiokafka.record.util import decode_varint
+from aiokafka.structs import RecordMetadata
+
+_STOP_WITHIN_S = 1.5
+
+_skips_headers = ContextVar("skips_headers", default=False)
+
+
+async def probe_broker(host: str, port: int, **options: Any) -> None:
+    """Raises the reason why it does not answer, which aiokafka's clients only log."""
+    link = await create_conn(host, port, **options)
+    try:
+        await link.send(MetadataRequest([]))
+    finally:
+        link.close()
+
+
+def member_user_data(metadata: bytes) -> bytes:
+    """What a member of a consumer group sent when it joined."""
+    user_data: bytes = ConsumerProtocolMemberMetadata.decode(metadata).user_data
+    return user_data
+
+
+def assigned_partitions(assignment: bytes) -> dict[str, list[int]]:
+    """By topic."""
+    return dict(ConsumerProtocolMemberAssignment.decode(assignment).assignment)
+
+
+class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def metadata(self, topics: list[str]) -> Any:
+        """`describe_topics` would have a broker with auto-creation make them, with unsafe settings."""
+        request = MetadataRequest(topics, allow_auto_topic_creation=False)
+        return (await self._send_request(request)).to_object()
+
+    @property
+    def knows_controller(self) -> bool:
+        return self._client.cluster.controller is not None
+
+    async def refresh_metadata(self) -> None:
+        await self._client.force_metadata_update()
+
+
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    _closed: bool
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
+    async def start(self) -> None:
+        """If its sender dies, aiokafka also fails the open transaction, and raises since there is none."""
+        await super().start()
+        self._sender.sender_task.remove_done_callback(self._sender._fail_all)
+        self._sender.sender_task.add_done_callback(self._fail_batches)
+
+    def _fail_batches(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._message_accumulator.fail_all(error)
+
+    def call_on_retry(self, callback: Callable[[], None]) -> None:
+        reenqueue = self._message_accumulator.reenqueue
+
+        def notify(batch: object) -> None:
+            callback()
+            reenqueue(batch)
+
+        self._message_accumulator.reenqueue = notify
+
+    def enqueue(
+        self, place: TopicPartition, key: bytes | None, value: bytes, timeout_s: float
+    ) -> Awaitable[asyncio.Future[RecordMetadata]]:
+        """As `send`, which looks up the topic and hashes the key for every record."""
+        return self._message_accumulator.add_message(place, key, value, timeout_s)  # type: ignore[no-any-return]
+
+    async def stop_within(self, flush_s: float) -> None:
+        """`stop` flushes, which never ends without a broker. Nothing that is dropped was acknowledged."""
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(flush_s):
+                    await self.flush()
+            if (sending := self._sender.sender_task) is not None:
+                sending.cancel()
+                await asyncio.wait([sending])  # Its last requests need the client until they have failed.
+        finally:
+            self._closed = True
+            await self.client.close()
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    """Its `stop` ends also when no broker answers."""
+
+    async def stop(self) -> None:
+        """aiokafka's own waits to leave the group, and lets the cancellation of a retrying fetch escape."""
+        stopping = asyncio.ensure_future(super().stop())
+        await asyncio.wait([stopping], timeout=_STOP_WITHIN_S)
+        if stopping.cancel() or stopping.cancelled() or stopping.exception():
+            await self._client.close()
+
+    async def existing_partitions(self, topic: str) -> set[int]:
+        """Asks for every topic, since asking for one by name could have a broker create it."""
+        return (await self._client.fetch_all_metadata()).partitions_for_topic(topic) or set()
+
+
+class OutsideConsumer(Consumer):
+    """For what outside producers write. It skips headers, which nothing here uses.
+
+    Brokers take any bytes as a header's name. aiokafka raises on one that is not UTF-8, and stays there.
+    """
+
+    async def start(self) -> None:
+        """Its fetching task is made here, and inherits the context."""
+        token = _skips_headers.set(True)
+        try:
+            await super().start()
+        finally:
+            _skips_headers.reset(token)
+
+
+class _Batch(default_records._DefaultRecordBatchPy):  # type: ignore[misc]
+    _pos: int
+
+    def _read_msg(self) -> Any:
+        length, start = decode_varint(self._buffer, self._pos)
+        time_delta, position = decode_varint(self._buffer, start + 1)  # after the attributes
+        offset_delta, position = decode_varint(self._buffer, position)
+        key, position = self._bytes_at(position)
+        value, _ = self._bytes_at(position)
+        self._pos = start + length
+        is_brokers_time = self.timestamp_type == self.LOG_APPEND_TIME
+        time_ms = self.max_timestamp if is_brokers_time else self.first_timestamp + time_delta
+        return default_records._DefaultRecordPy(
+            self.base_offset + offset_delta, time_ms, self.timestamp_type, key, value, []
+        )
+
+    def _bytes_at(self, position: int) -> tuple[bytes | None, int]:
+        length, start = decode_varint(self._buffer, position)
+        return (None, start) if length < 0 else (bytes(self._buffer[start : start + length]), start + length)
+
+
+class _Batches(memory_records._MemoryRecordsPy):  # type: ignore[misc]
+    def next_batch(self) -> Any:
+        content = self._next_slice
+        if content is not None and content[self.MAGIC_OFFSET] >= 2:  # Older formats have no headers.
+            self._cache_next()
+            return _Batch(content)
+        return super().next_batch()
+
+
+def _batches(fetched: bytes) -> Any:
+    return (_Batches if _skips_headers.get() else memory_records.MemoryRecords)(fetched)
+
+
+fetcher.MemoryRecords = _batches  # A consumer has no setting for its parser.
