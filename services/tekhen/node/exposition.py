@@ -3,20 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tekhen.node.metrics import Metrics
 from tekhen.processor.histogram import BOUNDS_S, Histogram
 from tekhen.processor.observer import Observer
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows.lane_pool import LaneUse
-
-if TYPE_CHECKING:
-    from tekhen.node.metrics import Metrics
 
 TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -34,14 +32,14 @@ class _Collected(Collector):
         return self._families
 
 
-def render(metrics: "Metrics", inbox_ends: Mapping[int, int]) -> bytes:
+def render(metrics: Metrics, inbox_ends: Mapping[int, int]) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Collected(_families(metrics, inbox_ends)))
     return generate_latest(registry)
 
 
-def _families(metrics: "Metrics", inbox_ends: Mapping[int, int]) -> Iterator[Metric]:
+def _families(metrics: Metrics, inbox_ends: Mapping[int, int]) -> Iterator[Metric]:
     yield _histogram(
         "http_request_seconds",
         "Time to answer an API request, including any wait that it asked for",

@@ -1,15 +1,12 @@
-"""`GET /metrics`. The services keep plain counts, and Prometheus's library is first loaded by a scrape."""
+"""What a node's metrics are read from. The services keep plain counts."""
 
 import asyncio
-import importlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from time import perf_counter
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from tekhen.log.streams import Log
 from tekhen.processor.histogram import Histogram
@@ -32,27 +29,7 @@ class Metrics:
         default_factory=lambda: defaultdict(Histogram)
     )
 
-    def attach(self, app: web.Application) -> None:
-        @web.middleware
-        async def time_request(request: web.Request, handler: Handler) -> web.StreamResponse:
-            began = perf_counter()
-            response = await handler(request)
-            match = request.match_info
-            route = match.route if match.http_exception is None else None
-            self.requests[route, response.status].add(perf_counter() - began)
-            return response
-
-        app.middlewares.insert(0, time_request)
-        app.router.add_route("GET", "/metrics", self._scrape)
-
-    async def _scrape(self, _request: web.Request) -> web.Response:
-        await asyncio.to_thread(importlib.import_module, "prometheus_client")
-        from tekhen.node import exposition
-
-        ends = await self._inbox_ends()
-        return web.Response(body=exposition.render(self, ends), headers={"Content-Type": exposition.TYPE})
-
-    async def _inbox_ends(self) -> dict[int, int]:
+    async def inbox_ends(self) -> dict[int, int]:
         """Of the partitions on this node. Empty while the log does not answer."""
         numbers = list(self.processor.owned) if self.processor else []
         with suppress(TimeoutError, Unavailable):
