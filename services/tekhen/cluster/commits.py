@@ -1,19 +1,17 @@
 """A consumer of a public or source topic that commits what has been handled, and notices what it has missed.
 
-A consumer whose offset has expired moves on without a word, and one whose topic was recreated and refilled
+A consumer whose offset has expired moves on silently, and one whose topic was recreated and refilled
 keeps its old offset. So before each commit it compares the group's last one with what the brokers have.
 """
 
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError, for_code
-from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.errors import KafkaError
 
 from tekhen.log.kafka.aiokafka_private import OutsideConsumer
 
@@ -53,14 +51,6 @@ class CommittingConsumer(OutsideConsumer):
                 await self._try_commit(_LAST_ROUND_WITHIN_S)
         await super().stop()
 
-    def positions(self) -> Offsets:
-        """Unlike `position`, it leaves out those that are not known yet instead of waiting."""
-        states = {
-            place: self._subscription.subscription.assignment.state_value(place)
-            for place in self.assignment()
-        }
-        return {place: state.position for place, state in states.items() if state.has_valid_position}
-
     async def _keep_committing(self) -> None:
         idle_s = _IDLE_LOOK_EVERY_S
         while True:
@@ -82,7 +72,7 @@ class CommittingConsumer(OutsideConsumer):
         handled, positions = self.progress.handled_ends.copy(), self.positions()
         beginnings = await self.beginning_offsets(list(positions)) if positions else {}
         # Read last, to leave a topic the least time to be recreated in.
-        commits = await self._commits_of(positions) if positions else {}
+        commits = await self.commits_of(positions) if positions else {}
         self._has_commit |= commits.keys()
         ends = {}
         for place in positions.keys() & self.assignment():
@@ -104,18 +94,6 @@ class CommittingConsumer(OutsideConsumer):
             if self.progress.handled_ends.get(place) == end:
                 del self.progress.handled_ends[place]
 
-    async def _commits_of(self, places: Iterable[TopicPartition]) -> Offsets:
-        """aiokafka's own overlooks an error of the whole group, and takes that for having no commits."""
-        asked: dict[str, list[int]] = {}
-        for place in places:
-            asked.setdefault(place.topic, []).append(place.partition)
-        await self._coordinator.ensure_coordinator_known()
-        answer = await self._coordinator._send_req(OffsetFetchRequest(self._group_id, list(asked.items())))
-        rows = [(topic, *row) for topic, partitions in answer.topics for row in partitions]
-        if code := getattr(answer, "error_code", 0) or next((row[-1] for row in rows if row[-1]), 0):
-            raise for_code(code)()
-        return {TopicPartition(topic, number): offset for topic, number, offset, *_ in rows if offset >= 0}
-
     def _begin_again(self, place: TopicPartition) -> None:
         """Brokers delete a topic's commits along with it."""
         logger.warning(
@@ -134,5 +112,5 @@ class CommittingConsumer(OutsideConsumer):
             "Offsets %s were deleted before the group %s is known to have read them. Such records never run:"
             " write them again, and keep the topic's records for longer",
             f"{first} to {end - 1} of partition {place.partition} of {place.topic}",
-            self._group_id,
+            self.group_id,
         )

@@ -4,7 +4,7 @@ It is apart from `aiokafka_private`, since Faust takes long to import and only p
 """
 
 import logging
-from collections.abc import Mapping
+from typing import Any
 
 import faust
 from aiokafka import TopicPartition
@@ -12,6 +12,7 @@ from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from tekhen.cluster.commits import CommittingConsumer, Progress
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 
@@ -19,11 +20,11 @@ _HEARTBEAT_MS = 500  # also how soon a member hears of a rebalance
 
 
 def replace_driver(
-    app: faust.App, connection: Connection, session_timeout_ms: int, handled_ends: Mapping[TP, int]
+    app: faust.App, connection: Connection, session_timeout_ms: int, progress: Progress
 ) -> None:
-    """The app then has no producer, and commits only `handled_ends`, which the caller keeps up to date."""
+    """The app then has no producer, and commits only what `progress` says has been handled."""
     app.boot_strategy = _Boot(app)
-    app.transport = _transport(app, connection, session_timeout_ms, handled_ends)
+    app.transport = _transport(app, connection, session_timeout_ms, progress)
 
 
 async def wait_for_crash(app: faust.App) -> BaseException | None:

@@ -1,7 +1,7 @@
 """Every use of aiokafka's private and undocumented parts. Check this file when its version changes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +11,8 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn
 from aiokafka.consumer import fetcher
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from aiokafka.errors import for_code
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record import default_records, memory_records
 from aiokafka.record.util import decode_varint
@@ -110,6 +112,30 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         await asyncio.wait([stopping], timeout=_STOP_WITHIN_S)
         if stopping.cancel() or stopping.cancelled() or stopping.exception():
             await self._client.close()
+
+    @property
+    def group_id(self) -> str:
+        return str(self._group_id)
+
+    def positions(self) -> dict[TopicPartition, int]:
+        """Unlike `position`, it leaves out those that are not known yet instead of waiting."""
+        states = {
+            place: self._subscription.subscription.assignment.state_value(place)
+            for place in self.assignment()
+        }
+        return {place: state.position for place, state in states.items() if state.has_valid_position}
+
+    async def commits_of(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """`committed` overlooks an error of the whole group, and takes that for having no commits."""
+        asked: dict[str, list[int]] = {}
+        for place in places:
+            asked.setdefault(place.topic, []).append(place.partition)
+        await self._coordinator.ensure_coordinator_known()
+        answer = await self._coordinator._send_req(OffsetFetchRequest(self._group_id, list(asked.items())))
+        rows = [(topic, *row) for topic, partitions in answer.topics for row in partitions]
+        if code := getattr(answer, "error_code", 0) or next((row[-1] for row in rows if row[-1]), 0):
+            raise for_code(code)()
+        return {TopicPartition(topic, number): offset for topic, number, offset, *_ in rows if offset >= 0}
 
     async def existing_partitions(self, topic: str) -> set[int]:
         """Asks for every topic, since asking for one by name could have a broker create it."""
