@@ -17,6 +17,7 @@ from tekhen.node.backend import open_backend
 from tekhen.node.config import NodeConfig
 from tekhen.node.data_folder import DataFolder
 from tekhen.node.metrics import Metrics
+from tekhen.node.metrics_endpoint import add_metrics
 from tekhen.node.services import Services, open_services
 from tekhen.node.webhook_listeners import WebhookListeners
 from tekhen.outbound import Outbound
@@ -131,8 +132,8 @@ class Node:
         if api is not None:
             app = create_app(gateway, only_probes="gateway" not in self._roles)
             app[INSPECTION] = Inspection(backend.inspector, settings)
-            Metrics(log, processor, worker, backend.unreachable_partitions, backend.expired_unread).attach(
-                app
+            add_metrics(
+                app, Metrics(log, processor, worker, backend.unreachable_partitions, backend.expired_unread)
             )
             app.add_routes(backend.peer_routes(processor) if processor else [])
             await services.enter_async_context(listeners.answering(app, api))
