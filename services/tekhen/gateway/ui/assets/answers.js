@@ -32,41 +32,41 @@ async function deliver(path, answer) {
 }
 
 /** Sending again is harmless once the stub has its result, and tells whether an unconfirmed answer had arrived. */
-const fateOf = (path, { answer, delivery }) =>
+const deliveryStatus = (path, { answer, delivery }) =>
   delivery.catch(({ status }) => (status >= 400 && status < 500 ? undefined : deliver(path, answer)));
 
-function verdictOn(result, fates) {
-  const fate = Object.keys(VERDICTS).find((each) => fates.includes(each));
+function verdictOn(result, statuses) {
+  const status = Object.keys(VERDICTS).find((each) => statuses.includes(each));
   if (result.execution_failure) {
-    return h("p", { class: fate && "bad" }, "It was cancelled.", fate && " Your answer was not used.");
+    return h("p", { class: status && "bad" }, "It was cancelled.", status && " Your answer was not used.");
   }
-  const [tone, words] = VERDICTS[fate] ?? [false, "Someone else answered."];
+  const [tone, words] = VERDICTS[status] ?? [false, "Someone else answered."];
   return [h("p", { class: tone }, words), h("pre", clipped(JSON.stringify(result)))];
 }
 
-/** Call `settle` when the stub may have finished. */
-export async function answerForm(stub, visit) {
+/** Call `checkFinished` when the stub may have finished. */
+export async function answerForm(stub, poller) {
   const [path, field] = [pathOf(stub.execution_id), fieldFor(await returnType(stub), "answer")];
   const [outcome, verdict] = [h("div"), h("div", { class: "verdict", "aria-live": "polite" })];
   const sent = [];
-  let isSettling = false;
+  let isChecking = false;
 
   async function showVerdict() {
     try {
       const result = await get(path);
       form.inert = true;
-      const fates = await Promise.all(sent.map((each) => fateOf(path, each)));
-      element.classList.add("settled");
-      verdict.replaceChildren(...[verdictOn(result, fates)].flat());
+      const statuses = await Promise.all(sent.map((each) => deliveryStatus(path, each)));
+      element.classList.add("answered");
+      verdict.replaceChildren(...[verdictOn(result, statuses)].flat());
     } catch (error) {
       if (error.status !== NOT_FINISHED) throw error;
-      isSettling = false;
+      isChecking = false;
     }
   }
-  function settle() {
-    if (isSettling) return;
-    isSettling = true;
-    visit.load(showVerdict);
+  function checkFinished() {
+    if (isChecking) return;
+    isChecking = true;
+    poller.load(showVerdict);
   }
   const onsubmit = (event) => {
     event.preventDefault();
@@ -75,12 +75,12 @@ export async function answerForm(stub, visit) {
       sent.push({ answer, delivery: deliver(path, answer) });
       await sent.at(-1).delivery;
       form.inert = true;
-      settle();
-      visit.refreshNow();
+      checkFinished();
+      poller.refreshNow();
     });
   };
   const button = h("button", { class: "primary" }, "Send answer");
   const form = h("form", { onsubmit }, field.element, button, outcome);
   const element = h("div", { class: "answer" }, form, verdict);
-  return { element, settle };
+  return { element, checkFinished };
 }

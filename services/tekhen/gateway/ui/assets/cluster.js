@@ -26,16 +26,16 @@ const letterRow = ({ created_at, topic, partition, offset, reason, value, value_
   h("code", clipped(value ?? value_base64 ?? "null", LETTER_CHARS)),
 ];
 
-export function clusterPage(visit) {
+export function clusterPage(poller) {
   const [facts, nodes, partitions, letters] = [h("p", { class: "facts" }), h("div"), h("div"), h("div")];
-  visit.keepFresh(async () => {
+  poller.poll(async () => {
     const cluster = await get("/v1/cluster");
     fill(facts, `${cluster.app}, on ${cluster.log === "kafka" ? "Kafka" : "the embedded log"}`);
     fill(nodes, table(["Address", "Roles", "Partitions"], cluster.nodes.map(nodeRow), "No node is known."));
     const rows = cluster.partitions.map(partitionRow);
     fill(partitions, table(["Partition", "Owner", "State", "Folded", "Lag"], rows));
   });
-  visit.keepFresh(async () => {
+  poller.poll(async () => {
     const rows = (await get("/v1/dead-letters", { length: LETTERS_SHOWN })).map(letterRow);
     fill(letters, table(["Time", "From", "Reason", "Record"], rows, "There are no dead letters."));
   });

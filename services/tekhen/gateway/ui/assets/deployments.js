@@ -20,9 +20,9 @@ function row(deployment) {
   return [status(deployment), id, description, dayAndTime(created_at), count(false), count(true)];
 }
 
-export function deploymentsPage(visit, query) {
+export function deploymentsPage(poller, query) {
   const [list, pager] = [h("div", { class: "card" }), h("div", { class: "pager" })];
-  visit.keepFresh(async () => {
+  poller.poll(async () => {
     const page = { length: PAGE_LENGTH, cursor_from: query.get("before"), include_derived: true };
     const found = await get("/v1/deployments", page);
     const headings = ["Status", "Id", "Description", "Stored", "Unfinished", "Finished"];
@@ -47,9 +47,9 @@ function functionRow({ ffqn, kind, params, returns }, isActive) {
   ];
 }
 
-export function deploymentPage(visit, _query, id) {
+export function deploymentPage(poller, _query, id) {
   const body = h("div");
-  visit.load(async () => {
+  poller.load(async () => {
     const [deployment, functions] = await Promise.all([
       get(`/v1/deployments/${encodeURIComponent(id)}`, { include_generated_metadata: false }),
       get("/ui/api/functions", { deployment_id: id }),

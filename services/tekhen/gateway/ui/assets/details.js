@@ -23,7 +23,7 @@ export class Details {
   #cursor = "";
   #bar;
   #form;
-  #visit;
+  #poller;
   #topId;
 
   element = h("section", { class: "card details" }, [
@@ -31,8 +31,8 @@ export class Details {
     h("div", { class: "columns" }, h("div", this.#answer, this.#tabs, this.#content), this.#source),
   ]);
 
-  constructor(visit, topId) {
-    this.#visit = visit;
+  constructor(poller, topId) {
+    this.#poller = poller;
     this.#topId = topId;
     this.#content.onclick = ({ target }) => {
       if (target.dataset.cursor !== undefined) this.#showTab(this.#tab, target.dataset.cursor);
@@ -59,12 +59,12 @@ export class Details {
   #showAnswerForm(bar) {
     const isOpen = bar.kind === "stub" && !isOver(bar);
     const form = async () => {
-      const made = get(`${pathOf(bar.id)}/status`).then((stub) => answerForm(stub, this.#visit));
+      const made = get(`${pathOf(bar.id)}/status`).then((stub) => answerForm(stub, this.#poller));
       this.#form = made.catch(() => undefined);
       return section("Answer", (await made).element);
     };
     this.#put(this.#answer, bar.id, async () => isOpen && form());
-    if (!isOpen) this.#form?.then((made) => made?.settle());
+    if (!isOpen) this.#form?.then((made) => made?.checkFinished());
   }
 
   #showSource({ id, version, blocked_at_version }) {
@@ -124,7 +124,7 @@ export class Details {
       const onclick = async ({ target }) => {
         if (question && !confirm(question)) return;
         await attempt(target, this.#outcome, action);
-        this.#visit.refreshNow();
+        this.#poller.refreshNow();
       };
       return h("button", { onclick, disabled: !isEnabled, class: question && "danger", "data-key": name }, name);
     };

@@ -29,11 +29,11 @@ function feedOf(bars) {
   );
 }
 
-export function executionPage(visit, query, id) {
+export function executionPage(poller, query, id) {
   const [title, facts, feed] = [h("h1", id), h("p", { class: "facts" }), h("div")];
   const sentence = h("p", { class: "sentence", role: "status" });
   const body = h("div", { hidden: true });
-  const [tree, details] = [new Tree(id), new Details(visit, id)];
+  const [tree, details] = [new Tree(id), new Details(poller, id)];
   let selectedId = query.get("step") ?? id;
   const timeline = new Timeline(tree, selectedId, (bar) => {
     selectedId = bar.id;
@@ -63,11 +63,11 @@ export function executionPage(visit, query, id) {
     if (bars.has(selectedId) || !tree.hasMore) details.show(bars.get(selectedId) ?? top);
   }
 
-  visit.keepFresh(async () => {
+  poller.poll(async () => {
     let shownAt = -Infinity;
     do {
       await tree.readPage();
-      if (visit.isOver) return true;
+      if (poller.isOver) return true;
       if (!tree.hasMore || performance.now() - shownAt > REDRAW_MS) {
         show();
         shownAt = performance.now();

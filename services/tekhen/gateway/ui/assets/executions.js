@@ -12,13 +12,13 @@ const localInput = (utc) => utc && new Date(utc).toLocaleString("sv").replace(" 
 
 export const runsOf = (ffqn) => addressOf("executions", null, { function: ffqn, exact: true, children: true });
 
-function filterForm(visit, filters) {
+function filterForm(poller, filters) {
   const input = (label, name, attributes = {}) =>
     h("label", { class: "field" }, label, h("input", { name, value: filters[name], ...attributes }));
   const timeInput = (label, name) =>
     input(label, name, { type: "datetime-local", step: 1, value: localInput(filters[name]) });
   const names = h("datalist", { id: "functions" });
-  visit.load(async () =>
+  poller.load(async () =>
     fill(
       names,
       (await get("/v1/functions")).map(({ ffqn }) => h("option", ffqn)),
@@ -66,7 +66,7 @@ function row(execution) {
   return [state, link("executions", execution_id), name, ...times];
 }
 
-export function executionsPage(visit, query) {
+export function executionsPage(poller, query) {
   const { cursor, direction, ...filters } = Object.fromEntries(query);
   const [counts, list, pager] = ["counts", "card", "pager"].map((name) => h("div", { class: name }));
   const named = functionFilter(filters.function, filters.exact);
@@ -79,7 +79,7 @@ export function executionsPage(visit, query) {
     created_to: filters.to,
   };
 
-  visit.keepFresh(async () => {
+  poller.poll(async () => {
     const scope = { ...(await named()), show_derived: !!(filters.children || filters.id) };
     const page = { cursor, direction, length: PAGE_LENGTH };
     const [byState, found] = await Promise.all([
@@ -98,5 +98,5 @@ export function executionsPage(visit, query) {
       found[0] && (isFull || direction) && pageLink("Older", { cursor: found.at(-1).created_at }),
     );
   });
-  return h("div", h("h1", "Executions"), filterForm(visit, filters), counts, list, pager);
+  return h("div", h("h1", "Executions"), filterForm(poller, filters), counts, list, pager);
 }

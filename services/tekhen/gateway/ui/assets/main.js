@@ -5,7 +5,7 @@ import { deploymentPage, deploymentsPage } from "./deployments.js";
 import { h } from "./dom.js";
 import { executionPage } from "./execution.js";
 import { executionsPage } from "./executions.js";
-import { Visit } from "./visit.js";
+import { Poller } from "./poller.js";
 import { stubsPage } from "./stubs.js";
 import { submitPage } from "./submit.js";
 
@@ -20,11 +20,11 @@ const SECTIONS = new Map([
 
 const main = document.querySelector("main");
 const signOut = document.querySelector("#sign-out");
-let visit;
+let poller;
 let linkFault;
 
 function signInPage() {
-  visit.end();
+  poller.end();
   const fault = linkFault ?? (token.get() && "The server does not accept this browser's token.");
   linkFault = undefined;
   signOut.hidden = true;
@@ -61,7 +61,7 @@ function decoded(text) {
 }
 
 async function show() {
-  visit?.end();
+  poller?.end();
   const [path, search] = location.hash.slice(1).split("?");
   const query = new URLSearchParams(search);
   if (query.has("ticket")) {
@@ -69,14 +69,14 @@ async function show() {
     await redeem(query.get("ticket")).catch((error) => (linkFault = error.message));
     return show();
   }
-  visit = new Visit(signInPage);
+  poller = new Poller(signInPage);
   signOut.hidden = !token.get();
   const [, section, ...id] = (path || "/executions").split("/");
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
   const page = SECTIONS.get(section)?.[id[0] ? 1 : 0] ?? (() => h("h1", "No such page"));
-  main.replaceChildren(page(visit, query, decoded(id.join("/"))));
+  main.replaceChildren(page(poller, query, decoded(id.join("/"))));
   document.title = `${main.querySelector("h1").textContent} · Tekhen`;
 }
 

@@ -11,7 +11,7 @@ const PAGE_LENGTH = 25;
 const MOST_CARDS = 200;
 const UNANSWERED = ["pending", "scheduled", "paused"];
 
-async function card(stub, params, visit) {
+async function card(stub, params, poller) {
   const id = stub.execution_id;
   const href = addressOf("executions", membership(id)?.parentId ?? id, { step: id });
   const about = h(
@@ -20,11 +20,11 @@ async function card(stub, params, visit) {
     h("p", { class: "facts" }, h("a", { href, class: "id" }, id), `Since ${dayAndTime(stub.created_at)}`),
     params.length > 0 && [h("h3", "Parameters"), json(params)],
   );
-  const { element, settle } = await answerForm(stub, visit);
-  return { element: h("section", { class: "card columns" }, about, element), settle };
+  const { element, checkFinished } = await answerForm(stub, poller);
+  return { element: h("section", { class: "card columns" }, about, element), checkFinished };
 }
 
-export function stubsPage(visit, query) {
+export function stubsPage(poller, query) {
   const [list, cards] = [h("div"), new Map()];
   const [facts, pager, end] = [h("p", { class: "facts" }), h("div", { class: "pager" }), h("div")];
   const { cursor, function: name } = Object.fromEntries(query);
@@ -41,13 +41,13 @@ export function stubsPage(visit, query) {
   }
   function clearAnswered() {
     for (const [id, { element }] of cards) {
-      if (element.querySelector(".settled") && cards.delete(id)) element.remove();
+      if (element.querySelector(".answered") && cards.delete(id)) element.remove();
     }
     clear.disabled = true;
-    visit.refreshNow();
+    poller.refreshNow();
   }
 
-  visit.keepFresh(async () => {
+  poller.poll(async () => {
     const scope = { component_type: "activity_stub", show_derived: true, ...(await named()) };
     const [counts, stubs] = await Promise.all([
       get("/v1/execution-counts", scope),
@@ -55,13 +55,13 @@ export function stubsPage(visit, query) {
     ]);
     const waiting = stubs.reverse().map((stub) => stub.execution_id);
     const gone = [...cards].filter(([id]) => !waiting.includes(id));
-    for (const [, { settle }] of gone) settle();
+    for (const [, { checkFinished }] of gone) checkFinished();
     clear.disabled = gone.length === 0;
     const fresh = stubs.filter(({ execution_id }) => !cards.has(execution_id)).slice(0, MOST_CARDS - cards.size);
     const read = ({ execution_id }) =>
       get(`${pathOf(execution_id)}/events`, { including_cursor: true, length: 1 });
     for (const [index, { events }] of (await Promise.all(fresh.map(read))).entries()) {
-      cards.set(fresh[index].execution_id, await card(fresh[index], events[0].event.created.params, visit));
+      cards.set(fresh[index].execution_id, await card(fresh[index], events[0].event.created.params, poller));
       changeSteadily(list, appendCards);
     }
     const count = UNANSWERED.reduce((sum, state) => sum + counts[state], 0);

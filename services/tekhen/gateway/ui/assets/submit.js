@@ -3,7 +3,7 @@ import { get, pathOf, send } from "./api.js";
 import { addressOf, attempt, fill, h } from "./dom.js";
 import { sequence } from "./fields.js";
 
-function form(functions, wanted, visit) {
+function form(functions, wanted, poller) {
   const [place, outcome, paused] = [h("div"), h("div"), h("input", { type: "checkbox" })];
   const button = h("button", { class: "primary" }, "Submit");
   let fields;
@@ -26,7 +26,7 @@ function form(functions, wanted, visit) {
       const content = JSON.stringify(body);
       if (!ids.has(content)) ids.set(content, await get("/v1/execution-id"));
       await send("PUT", pathOf(ids.get(content)), body);
-      if (!visit.isOver) location.hash = addressOf("executions", ids.get(content));
+      if (!poller.isOver) location.hash = addressOf("executions", ids.get(content));
     });
   };
   onchange();
@@ -35,13 +35,13 @@ function form(functions, wanted, visit) {
   return h("form", { onsubmit }, choice, place, option, button, outcome);
 }
 
-export function submitPage(visit, query) {
+export function submitPage(poller, query) {
   const card = h("div", { class: "card narrow" });
-  visit.load(async () => {
+  poller.load(async () => {
     const functions = (await get("/ui/api/functions")).filter(({ kind }) => kind !== "stub");
     functions.sort((a, b) => (b.kind === "workflow") - (a.kind === "workflow"));
     const nothing = h("p", { class: "empty" }, "The active deployment has nothing to submit.");
-    fill(card, functions.length ? form(functions, query.get("function"), visit) : nothing);
+    fill(card, functions.length ? form(functions, query.get("function"), poller) : nothing);
   });
   return h("div", h("h1", "Submit"), card);
 }

@@ -1,14 +1,14 @@
-// One stay on a page: what it keeps fresh, and how it tells of trouble.
+// Refreshes the page that is shown, and reports errors, until the user leaves that page.
 import { printable } from "./dom.js";
 
 const REFRESH_MS = 1000;
-// A slow answer earns the server a pause this many times as long.
-const REST_FACTOR = 4;
-const LONGEST_REST_MS = 3000;
+// After a slow answer, the pause is this many times as long as the answer took.
+const PAUSE_FACTOR = 4;
+const LONGEST_PAUSE_MS = 3000;
 
 const trouble = document.querySelector("#trouble");
 
-export class Visit {
+export class Poller {
   #isOver = false;
   #onSignedOut;
   #wakers = new Set();
@@ -26,8 +26,8 @@ export class Visit {
     this.#isOver = true;
   }
 
-  /** Repeats `refresh` until it returns true, or the visit ends. */
-  async keepFresh(refresh) {
+  /** Repeats `refresh` until it returns true, or `end` is called. */
+  async poll(refresh) {
     let hasFailed = false;
     for (let isFirst = true; !this.#isOver; isFirst = false) {
       const began = performance.now();
@@ -42,14 +42,14 @@ export class Visit {
         hasFailed = true;
         this.#report(error);
       }
-      const earnedMs = REST_FACTOR * (performance.now() - began);
-      await this.#rest(Math.max(REFRESH_MS, Math.min(earnedMs, LONGEST_REST_MS)));
+      const pauseMs = PAUSE_FACTOR * (performance.now() - began);
+      await this.#sleep(Math.max(REFRESH_MS, Math.min(pauseMs, LONGEST_PAUSE_MS)));
     }
   }
 
   /** Tries until it succeeds. */
   load(read) {
-    this.keepFresh(async () => {
+    this.poll(async () => {
       await read();
       return true;
     });
@@ -59,7 +59,7 @@ export class Visit {
     for (const wake of this.#wakers) wake();
   }
 
-  async #rest(ms) {
+  async #sleep(ms) {
     const { promise, resolve } = Promise.withResolvers();
     this.#wakers.add(resolve);
     setTimeout(resolve, ms);
