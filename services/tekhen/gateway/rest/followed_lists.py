@@ -63,11 +63,11 @@ async def logs(request: web.Request, query: ReadLogs) -> web.StreamResponse:
     position = _Position(request, "length", query.page, resumed_us)
 
     async def read() -> NextPage:
-        snapshot = await gateway.read(query.id, ReadExecution(query.id))  # First, so no last line is missed.
+        view = await gateway.read(query.id, ReadExecution(query.id))  # First, so no last line is missed.
         lines = await gateway.read(query.id, replace(query, page=position.page))
         position.advance([line.at_us for line in lines], len(lines))
         shown = [views.log_view(line) for line in lines]
-        is_last = not position.left or (snapshot.result is not None and not lines)
+        is_last = not position.left or (view.result is not None and not lines)
         return NextPage(shown or None, shown[-1]["cursor"] if shown else "", bool(lines), is_last)
 
     return await follow_pages(request, "logs", read)
@@ -82,12 +82,12 @@ async def responses(
 
     async def read() -> NextPage:
         asked = position.page
-        snapshot = await request.app[GATEWAY].read(execution_id, ReadExecution(execution_id, None, asked))
-        view = view_of(snapshot, asked)
+        view = await request.app[GATEWAY].read(execution_id, ReadExecution(execution_id, None, asked))
+        view = view_of(view, asked)
         shown = view["responses"]
-        position.advance([cursor for cursor, _ in snapshot.responses], len(shown))
-        has_more = position.has_more(snapshot.execution.responses)
-        is_last = not position.left or (snapshot.result is not None and not has_more)
+        position.advance([cursor for cursor, _ in view.responses], len(shown))
+        has_more = position.has_more(view.execution.responses)
+        is_last = not position.left or (view.result is not None and not has_more)
         return NextPage(view if shown else None, str(shown[-1]["cursor"]) if shown else "", has_more, is_last)
 
     return await follow_pages(request, "responses", read)
@@ -105,17 +105,13 @@ async def events_and_responses(
 
     async def read() -> NextPage:
         nonlocal is_first
-        snapshot = await request.app[GATEWAY].read(
-            query.id, ReadExecution(query.id, entries.page, answers.page)
-        )
-        entries.advance([version for version, _ in snapshot.entries], len(snapshot.entries))
-        answers.advance([cursor for cursor, _ in snapshot.responses], len(snapshot.responses))
-        view = view_of(snapshot) if is_first or snapshot.entries or snapshot.responses else None
+        view = await request.app[GATEWAY].read(query.id, ReadExecution(query.id, entries.page, answers.page))
+        entries.advance([version for version, _ in view.entries], len(view.entries))
+        answers.advance([cursor for cursor, _ in view.responses], len(view.responses))
+        view = view_of(view) if is_first or view.entries or view.responses else None
         is_first = False
-        has_more = entries.has_more(snapshot.execution.version) or answers.has_more(
-            snapshot.execution.responses
-        )
-        is_last = not (entries.left or answers.left) or (snapshot.result is not None and not has_more)
+        has_more = entries.has_more(view.execution.version) or answers.has_more(view.execution.responses)
+        is_last = not (entries.left or answers.left) or (view.result is not None and not has_more)
         return NextPage(view, f"{entries.next}:{max(answers.next - 1, 0)}", has_more, is_last)
 
     return await follow_pages(request, "events_and_responses", read)

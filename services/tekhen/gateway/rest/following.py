@@ -81,12 +81,12 @@ async def follow_result(
         if as_events and request.headers.get("Last-Event-ID") == _RESULT_EVENT_ID:
             return
         query = AwaitExecution(execution_id, HEARTBEAT_MS)
-        snapshot = known if known and known.result else await _await_through_outages(gateway, query)
-        while snapshot.result is None:
+        view = known if known and known.result else await _await_through_outages(gateway, query)
+        while view.result is None:
             if as_events:
                 await response.write(_HEARTBEAT)
-            snapshot = await _await_through_outages(gateway, query)
-        data = orjson.dumps(views.result_view(snapshot.result))
+            view = await _await_through_outages(gateway, query)
+        data = orjson.dumps(views.result_view(view.result))
         await response.write_eof(_event("result", _RESULT_EVENT_ID, data) if as_events else data)
 
     return await request.app[FOLLOWERS].serve(request, response, write_body)
@@ -98,21 +98,21 @@ async def follow_status(
     response = _open_response(EVENT_STREAM, 200)
 
     async def write_body() -> None:
-        snapshot, last_id = first, request.headers.get("Last-Event-ID")
+        view, last_id = first, request.headers.get("Last-Event-ID")
         heartbeat_due_s = time.monotonic() + HEARTBEAT_MS / 1000
         while True:
-            data = orjson.dumps(views.execution_view(snapshot.execution))
+            data = orjson.dumps(views.execution_view(view.execution))
             event_id = _digest(data)
             if event_id != last_id or time.monotonic() >= heartbeat_due_s:
                 await response.write(_HEARTBEAT if event_id == last_id else _event("status", event_id, data))
                 last_id, heartbeat_due_s = event_id, time.monotonic() + HEARTBEAT_MS / 1000
-            if snapshot.result is not None:
+            if view.result is not None:
                 break
             wait_ms = max(int((heartbeat_due_s - time.monotonic()) * 1000), 0) + 1
-            query = AwaitExecution(snapshot.execution.id, wait_ms, snapshot.execution.revision)
-            snapshot = await _await_through_outages(request.app[GATEWAY], query)
+            query = AwaitExecution(view.execution.id, wait_ms, view.execution.revision)
+            view = await _await_through_outages(request.app[GATEWAY], query)
         if send_finished_status:
-            data = orjson.dumps(views.finished_status_view(snapshot.execution, snapshot.result))
+            data = orjson.dumps(views.finished_status_view(view.execution, view.result))
             await response.write(_event("finished_status", None, data))
 
     return await request.app[FOLLOWERS].serve(request, response, write_body)

@@ -101,7 +101,7 @@ async def _cursor_ns(request: web.Request) -> int | None:
     cursor = parameters.text(request, "cursor")
     if cursor is None or not ids.is_execution_id(cursor):
         return parameters.time_ns(request, "cursor", "an execution id or an RFC 3339 time")
-    snapshot = await request.app[GATEWAY].find(cursor, ReadExecution(cursor))
-    if snapshot is None:
+    view = await request.app[GATEWAY].find(cursor, ReadExecution(cursor))
+    if view is None:
         return ULID.from_str(ids.root_id(cursor).removeprefix("E_")).milliseconds * 1_000_000
-    return snapshot.execution.created_us * 1000
+    return view.execution.created_us * 1000

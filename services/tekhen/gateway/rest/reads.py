@@ -38,47 +38,47 @@ _BATCH = msgspec.json.Decoder(BatchBody)
 
 async def result(request: web.Request) -> web.StreamResponse:
     follow = parameters.flag(request, "follow")
-    snapshot = await _snapshot(request)
+    view = await _read_view(request)
     if follow:
-        return await follow_result(request, snapshot.execution.id, known=snapshot)
-    if snapshot.result is None:
+        return await follow_result(request, view.execution.id, known=view)
+    if view.result is None:
         raise Refused(425, "not finished yet")
-    return json_reply(views.result_view(snapshot.result))
+    return json_reply(views.result_view(view.result))
 
 
 async def status(request: web.Request) -> web.StreamResponse:
     follow = parameters.flag(request, "follow")
     send_finished_status = parameters.flag(request, "send_finished_status")
-    snapshot = await _snapshot(request)
+    view = await _read_view(request)
     if follow:
-        return await follow_status(request, snapshot, send_finished_status=send_finished_status)
-    view = views.execution_view(snapshot.execution)
-    return web.Response(text=text_forms.status_line(view)) if prefers_text(request) else json_reply(view)
+        return await follow_status(request, view, send_finished_status=send_finished_status)
+    reply = views.execution_view(view.execution)
+    return web.Response(text=text_forms.status_line(reply)) if prefers_text(request) else json_reply(reply)
 
 
 async def events(request: web.Request) -> web.Response:
-    snapshot = await _snapshot(request, entries=parameters.numbered_page(request, "version"))
-    shown = _events(snapshot)
-    view: pages.EventPage = {"events": shown, "max_version": snapshot.execution.version}
-    return lines_reply(request, view, map(text_forms.event_line, shown))
+    view = await _read_view(request, entries=parameters.numbered_page(request, "version"))
+    shown = _events(view)
+    reply: pages.EventPage = {"events": shown, "max_version": view.execution.version}
+    return lines_reply(request, reply, map(text_forms.event_line, shown))
 
 
 async def responses(request: web.Request) -> web.StreamResponse:
     page, view_of = parameters.numbered_page(request, "cursor"), partial(_response_page, _join_set(request))
     if parameters.flag(request, "follow"):
         return await followed_lists.responses(request, page, view_of)
-    view = view_of(await _snapshot(request, responses=page), page)
-    return lines_reply(request, view, map(text_forms.response_line, view["responses"]))
+    reply = view_of(await _read_view(request, responses=page), page)
+    return lines_reply(request, reply, map(text_forms.response_line, reply["responses"]))
 
 
-def _response_page(join_set: str | None, snapshot: ExecutionView, page: Page) -> pages.ResponsePage:
-    max_cursor = snapshot.execution.responses
-    examined = [cursor for cursor, _ in snapshot.responses]
+def _response_page(join_set: str | None, view: ExecutionView, page: Page) -> pages.ResponsePage:
+    max_cursor = view.execution.responses
+    examined = [cursor for cursor, _ in view.responses]
     if page.newer:
         scan_cursor = max(examined, default=max(page.cursor or 0, max_cursor))
     else:
         scan_cursor = min(examined, default=0)
-    return {"responses": _responses(snapshot, join_set), "max_cursor": max_cursor, "scan_cursor": scan_cursor}
+    return {"responses": _responses(view, join_set), "max_cursor": max_cursor, "scan_cursor": scan_cursor}
 
 
 async def events_and_responses(request: web.Request) -> web.StreamResponse:
@@ -97,22 +97,22 @@ async def events_and_responses(request: web.Request) -> web.StreamResponse:
     )
     if parameters.flag(request, "follow"):
         return await followed_lists.events_and_responses(request, query, _both_lists)
-    view = _both_lists(await request.app[GATEWAY].read(query.id, query))
+    reply = _both_lists(await request.app[GATEWAY].read(query.id, query))
     lines = chain(
-        [text_forms.status_line(view["current_status"])],
-        map(text_forms.event_line, view["events"]),
-        map(text_forms.response_line, view["responses"]),
+        [text_forms.status_line(reply["current_status"])],
+        map(text_forms.event_line, reply["events"]),
+        map(text_forms.response_line, reply["responses"]),
     )
-    return lines_reply(request, view, lines)
+    return lines_reply(request, reply, lines)
 
 
-def _both_lists(snapshot: ExecutionView) -> pages.EventsAndResponses:
+def _both_lists(view: ExecutionView) -> pages.EventsAndResponses:
     return {
-        "events": _events(snapshot),
-        "responses": _responses(snapshot),
-        "current_status": views.execution_view(snapshot.execution),
-        "max_version": snapshot.execution.version,
-        "max_cursor": snapshot.execution.responses,
+        "events": _events(view),
+        "responses": _responses(view),
+        "current_status": views.execution_view(view.execution),
+        "max_version": view.execution.version,
+        "max_cursor": view.execution.responses,
     }
 
 
@@ -121,8 +121,8 @@ async def first_and_last_events(request: web.Request) -> web.Response:
     if not 0 < len(execution_ids) <= MAX_BATCH_IDS:
         raise Refused(400, f"`execution_ids` must hold 1 to {MAX_BATCH_IDS} ids, not {len(execution_ids)}")
     queries = [ReadExecution(parameters.checked_execution_id(each), Page(length=1)) for each in execution_ids]
-    snapshots = await asyncio.gather(*(request.app[GATEWAY].read(query.id, query) for query in queries))
-    shown = [_first_and_last(snapshot) for snapshot in snapshots]
+    found = await asyncio.gather(*(request.app[GATEWAY].read(query.id, query) for query in queries))
+    shown = [_first_and_last(view) for view in found]
     lines = (
         f"{ends['execution_id']} {text_forms.event_line(event)}"
         for ends in shown
@@ -161,7 +161,7 @@ async def logs(request: web.Request) -> web.StreamResponse:
     return lines_reply(request, shown, lines)
 
 
-async def _snapshot(
+async def _read_view(
     request: web.Request, *, entries: Page | None = None, responses: Page | None = None
 ) -> ExecutionView:
     execution_id = parameters.execution_id(request)
@@ -178,21 +178,21 @@ def _join_set(request: web.Request) -> str | None:
     return join_set
 
 
-def _events(snapshot: ExecutionView) -> list[Event]:
-    return [views.event_view(snapshot.execution, version, entry) for version, entry in snapshot.entries]
+def _events(view: ExecutionView) -> list[Event]:
+    return [views.event_view(view.execution, version, entry) for version, entry in view.entries]
 
 
-def _responses(snapshot: ExecutionView, join_set: str | None = None) -> list[Response]:
+def _responses(view: ExecutionView, join_set: str | None = None) -> list[Response]:
     return [
-        views.response_view(snapshot.execution.id, cursor, response)
-        for cursor, response in snapshot.responses
+        views.response_view(view.execution.id, cursor, response)
+        for cursor, response in view.responses
         if join_set in (None, response.join_set)
     ]
 
 
-def _first_and_last(snapshot: ExecutionView) -> pages.FirstAndLastEvents:
-    execution, finished = snapshot.execution, None
-    if snapshot.result is not None:
-        entry = history.Finished(snapshot.result, at_us=execution.finished_us)
+def _first_and_last(view: ExecutionView) -> pages.FirstAndLastEvents:
+    execution, finished = view.execution, None
+    if view.result is not None:
+        entry = history.Finished(view.result, at_us=execution.finished_us)
         finished = views.event_view(execution, execution.version, entry)
-    return {"execution_id": execution.id, "created": _events(snapshot)[0], "finished": finished}
+    return {"execution_id": execution.id, "created": _events(view)[0], "finished": finished}

@@ -99,14 +99,14 @@ async def export(request: web.Request) -> web.Response:
 async def _page(gateway: Gateway, workflow_id: str, version: int, cursor: int) -> tuple[Execution, Recording]:
     entries = Page(version, length=_PAGE_LENGTH, including_cursor=True)
     query = ReadExecution(workflow_id, entries, Page(cursor, length=_PAGE_LENGTH))
-    snapshot = await gateway.read(workflow_id, query)
-    workflow = _require_workflow(snapshot.execution)
+    view = await gateway.read(workflow_id, query)
+    workflow = _require_workflow(view.execution)
     own = await gateway.deployments.load(workflow.deployment_id)
     return workflow, recordings.record(
         workflow,
         own.functions,
-        [entry for _, entry in snapshot.entries],
-        [response for _, response in snapshot.responses],
+        [entry for _, entry in view.entries],
+        [response for _, response in view.responses],
     )
 
 
@@ -236,14 +236,14 @@ async def advance(request: web.Request) -> web.Response:
         return json_reply(AdvanceAnswer(type="replay_mismatch"), 422)
 
     verdict = await gateway.owners.propose(_advanced(run, given))
-    snapshot = await gateway.read(workflow_id, ReadExecution(workflow_id))
+    view = await gateway.read(workflow_id, ReadExecution(workflow_id))
     if verdict.code is VerdictCode.STALE:
-        return _version_mismatch(snapshot.execution)
+        return _version_mismatch(view.execution)
     if not verdict.succeeded:
         raise Refused(503 if verdict.code is VerdictCode.EARLY else 422, verdict.message)
-    if snapshot.result is not None:
-        return json_reply(AdvanceAnswer(type="finished", value=views.result_view(snapshot.result)))
-    state = views.execution_view(snapshot.execution)["pending_state"]
+    if view.result is not None:
+        return json_reply(AdvanceAnswer(type="finished", value=views.result_view(view.result)))
+    state = views.execution_view(view.execution)["pending_state"]
     return json_reply(AdvanceAnswer(type="in_progress", pending_state=state))
 
 

@@ -103,13 +103,13 @@ class WebhookHost:
                 return outcome
 
     async def _read(self, query: ReadExecution | AwaitExecution) -> ExecutionView:
-        snapshot = await until_answered(lambda: self._gateway.find(query.id, query))
-        if snapshot is None:
+        view = await until_answered(lambda: self._gateway.find(query.id, query))
+        if view is None:
             raise HostError("refused", f"ExecutionNotFound: there is no execution {query.id}")
-        return snapshot
+        return view
 
-    async def _outcome(self, snapshot: ExecutionView) -> Outcome | None:
-        execution, result = snapshot.execution, snapshot.result
+    async def _outcome(self, view: ExecutionView) -> Outcome | None:
+        execution, result = view.execution, view.result
         if not isinstance(result, Failure):
             return None if result is None else Outcome(execution.id, result, err_is_unit=False)
         deployment = await self._gateway.deployments.load(execution.deployment_id)

@@ -58,8 +58,8 @@ class Reporter:
         """Returns once everything that the handler has scheduled exists."""
         query = AwaitExecution(self.id, _POLL_MS, until_delivered=True)
         while True:
-            snapshot = await until_answered(lambda: self._owners.ask(self._partition, query))
-            if snapshot is None or not snapshot.execution.requests_out:
+            view = await until_answered(lambda: self._owners.ask(self._partition, query))
+            if view is None or not view.execution.requests_out:
                 return
             await asyncio.sleep(_SHORT_RUN_S)
 
