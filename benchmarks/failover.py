@@ -28,7 +28,7 @@ from tests.harness.engine import Engine, path_of
 from tests.harness.mock_http import MockHttp
 from tests.harness.server import Server
 from tests.harness.waiting import eventually
-from tests.harness.workload import PatientEngine
+from tests.harness.workload import RetryingEngine
 
 _PARTITIONS = 12
 _CLIENTS = 32
@@ -82,7 +82,7 @@ def _cpu_s(nodes: list[Server]) -> float:
 
 
 def _submit(nodes: list[Server], execution_id: str, ffqn: str, *params: object) -> str:
-    engine = PatientEngine([node.url for node in nodes])
+    engine = RetryingEngine([node.url for node in nodes])
     reply = engine.request("PUT", path_of(execution_id), {"ffqn": ffqn, "params": params})
     if reply.status not in (200, 201):
         raise RuntimeError(f"{ffqn} was refused: {reply.text}")
@@ -90,7 +90,7 @@ def _submit(nodes: list[Server], execution_id: str, ffqn: str, *params: object) 
 
 
 def _await(nodes: list[Server], execution_id: str) -> None:
-    engine, path = PatientEngine([node.url for node in nodes]), path_of(execution_id)
+    engine, path = RetryingEngine([node.url for node in nodes]), path_of(execution_id)
     eventually(lambda: engine.request("GET", path).status == 200, patience_s=_LONGEST_RUN_S)
     if (result := engine.get(path)) != {"ok": "done"}:
         raise RuntimeError(f"{execution_id} gave {result}")

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.broker import Lender, SharedBroker, borrow, broker_tools
+from tests.harness.broker import BrokerProvider, SharedBroker, borrow, broker_tools
 from tests.harness.tools import PACKAGES, lack_of, need_tool
 
 pytest_plugins = ["tests.harness.quick"]
@@ -19,7 +19,7 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         config.stash[_LENDER_URL] = config.workerinput["lender_url"]
     else:
-        lender = Lender()
+        lender = BrokerProvider()
         config.add_cleanup(lender.close)
         config.stash[_LENDER_URL] = lender.url
 

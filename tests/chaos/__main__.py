@@ -21,7 +21,7 @@ from tests.harness.broker_kafka import kafka_cluster
 from tests.harness.cluster import Cluster
 from tests.harness.mock_http import MockHttp
 from tests.harness.waiting import eventually
-from tests.harness.workload import PatientEngine
+from tests.harness.workload import RetryingEngine
 
 _SETTLE_S = 300
 _NODES = 3
@@ -112,7 +112,7 @@ def run(folder, seconds, seed, pause_s):
                 time.sleep(chance.uniform(2, 10))
                 require_alive(nodes)
 
-        engine = PatientEngine([node.wait_until_ready().url for node in nodes])
+        engine = RetryingEngine([node.wait_until_ready().url for node in nodes])
 
         def is_settled():
             clients.answer_waiting(engine)

@@ -46,4 +46,4 @@ def cut(links):
         yield
     finally:
         for link in links:
-            link.mend()
+            link.restore()

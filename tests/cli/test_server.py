@@ -129,8 +129,8 @@ def test_history_is_erased_on_request_but_not_for_a_broken_deployment(account, t
     account.run("server", "run", "--clean-sqlite-directory", "-d", "broken.toml", code=1)
     server = account.serve("--no-auth")
     assert account.token_files() == []
-    with closing(Account(tmp_path_factory.mktemp("stranger"))) as stranger:
-        assert len(stranger.json(*LIST, "-a", server.url)) == 1
+    with closing(Account(tmp_path_factory.mktemp("stranger"))) as outsider:
+        assert len(outsider.json(*LIST, "-a", server.url)) == 1
     server.stop()
     account.serve("--clean-sqlite-directory", "--empty")
     assert account.json(*LIST) == []

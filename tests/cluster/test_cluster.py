@@ -120,8 +120,8 @@ def test_a_node_without_the_gateway_role_answers_only_probes(split):
 
 
 def test_a_node_with_another_secret_neither_joins_nor_deploys(split, tmp_path):
-    stranger = split.node(env=OTHER_SECRET)
-    assert "It needs the same TEKHEN_CLUSTER_SECRET" in stranger.refused_start("-d", app("x").write(tmp_path))
+    outsider = split.node(env=OTHER_SECRET)
+    assert "It needs the same TEKHEN_CLUSTER_SECRET" in outsider.refused_start("-d", app("x").write(tmp_path))
     assert split.engine.run("t:c/work.version") == {"ok": "first"}
 
 
@@ -167,7 +167,7 @@ def test_deleting_the_activities_topic_loses_no_work(split):
 def test_more_nodes_than_partitions_start_at_once_with_the_same_deployment(tmp_path, broker):
     manifest = app().write(tmp_path / "app")
     with Cluster(tmp_path, broker.address, partitions=1) as cluster:
-        early_stranger = cluster.node("gateway", env=OTHER_SECRET).start()
+        early_outsider = cluster.node("gateway", env=OTHER_SECRET).start()
         nodes = [cluster.node().launch("-d", manifest) for _ in range(2)]
         engines = [Engine(node.wait_until_ready().url) for node in nodes]
         assert len({re.search(r"deployment: (Dep_\w+)", node.output)[1] for node in nodes}) == 1
@@ -176,8 +176,8 @@ def test_more_nodes_than_partitions_start_at_once_with_the_same_deployment(tmp_p
         # It found nobody to turn it away when it started.
         for _ in range(2):
             body = {"ffqn": "t:c/flow.ask", "params": []}
-            assert Engine(early_stranger.url).request("POST", "/v1/executions", body).status == 503
-        assert early_stranger.output.count("TEKHEN_CLUSTER_SECRET") == 1
+            assert Engine(early_outsider.url).request("POST", "/v1/executions", body).status == 503
+        assert early_outsider.output.count("TEKHEN_CLUSTER_SECRET") == 1
         for engine in engines:
             assert [row["ffqn"] for row in engine.get("/v1/executions")] == ["t:c/work.version"] * 2
 

@@ -15,7 +15,7 @@ from tests.harness.engine import Engine
 from tests.harness.mock_http import MockHttp
 from tests.harness.refold import differences_from_refold
 from tests.harness.waiting import eventually
-from tests.harness.workload import PatientEngine, Workload
+from tests.harness.workload import RetryingEngine, Workload
 
 QUICK_SESSION = {"OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "3"}
 
@@ -43,7 +43,7 @@ def test_nothing_is_lost_through_faults_of_nodes_and_the_broker(tmp_path, own_br
             third.process.send_signal(signal.SIGSTOP)
             try:
                 # Every partition answers a list, so this ends only once the frozen node's have moved.
-                PatientEngine(urls[:1]).get("/v1/executions")
+                RetryingEngine(urls[:1]).get("/v1/executions")
                 load.wait_for_progress(10)
             finally:
                 third.process.send_signal(signal.SIGCONT)
@@ -56,7 +56,7 @@ def test_nothing_is_lost_through_faults_of_nodes_and_the_broker(tmp_path, own_br
             load.wait_for_progress(10)
         load.check()
 
-        stored = PatientEngine(urls).listed(show_derived=True)
+        stored = RetryingEngine(urls).listed(show_derived=True)
         lengths = {row["execution_id"]: row["pending_state"]["version"] + 1 for row in stored}
         eventually(lambda: {key: len(events) for key, events in topics.histories(cluster).items()} == lengths)
         results = {record["execution_id"]: record["result"] for record in topics.values(cluster, "results")}
@@ -91,7 +91,7 @@ def test_while_the_broker_is_away_writes_get_503_and_the_log_says_so_once(tmp_pa
         finally:
             own_broker.start()
 
-        patient = PatientEngine([node.url])
+        patient = RetryingEngine([node.url])
         assert patient.answer(f"{waiting}.n:reply_1", ok=1).status == 200
         assert patient.result(waiting) == {"ok": 2}
         eventually(lambda: engine.request("GET", "/readyz").status == 200)
@@ -119,7 +119,7 @@ def test_a_frozen_broker_repeats_no_activity_and_loses_no_submission(tmp_path, o
         MockHttp(lambda _seen: is_frozen.wait() and (200, {}, b"ok")) as mock,
     ):
         node = cluster.node().start("-d", app.write(tmp_path / "app"))
-        engine = PatientEngine([node.url])
+        engine = RetryingEngine([node.url])
         running = engine.submit(call, mock.url)
         eventually(lambda: mock.requests)
         topics.write(cluster, "submissions", *[{"ffqn": nothing, "params": []}] * 300)

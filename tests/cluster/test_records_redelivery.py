@@ -7,7 +7,7 @@ from tests.harness import topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.waiting import eventually
-from tests.harness.workload import PatientEngine
+from tests.harness.workload import RetryingEngine
 
 APP = App()
 ECHO = APP.activity("t:r/work.echo", "export default (text) => text", {"text": "string"})
@@ -67,7 +67,7 @@ def test_each_record_starts_one_execution_and_its_outputs_are_complete(tmp_path,
         with_later = App()
         with_later.activity(ECHO, "export default (text) => text", {"text": "string"})
         with_later.activity(LATER, "export default () => 'it ran'")
-        engine = PatientEngine([first.start("-d", with_later.write(tmp_path / "next")).url])
+        engine = RetryingEngine([first.start("-d", with_later.write(tmp_path / "next")).url])
         eventually(lambda: topics.unread(cluster, "submissions", group) == 0, "the second reading")
         assert {row["execution_id"] for row in engine.listed()} == set(runs)
         assert {letter["reason"] for letter in topics.values(cluster, "dead-letters")} == {

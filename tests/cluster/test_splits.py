@@ -70,7 +70,7 @@ def test_the_rest_goes_on_and_the_fault_is_reported(tmp_path, broker):
         assert refused.status == 503 and hidden_url in refused.text
         assert {Hooks(healthy).get("/work").text for _ in range(10)} == {"done"}
 
-        link.mend()
+        link.restore()
         eventually(lambda: readiness() == (200, "ready"), "the fault to be over")
         assert [engine.result(each) for each in held_up] == [{"ok": "done"}] * len(held_up)
         assert metric(healthy, "partition_unreachable") == 0

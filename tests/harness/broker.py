@@ -44,7 +44,7 @@ class SharedBroker(NamedTuple):
     address: str
 
 
-class Lender:
+class BrokerProvider:
     """Starts one broker when first asked. It lives in pytest's main process, which outlives the workers."""
 
     def __init__(self):

@@ -23,7 +23,7 @@ class Link:
     def cut(self):
         self._loop.call_soon_threadsafe(self._is_whole.clear)
 
-    def mend(self):
+    def restore(self):
         self._loop.call_soon_threadsafe(self._is_whole.set)
 
     def __enter__(self):

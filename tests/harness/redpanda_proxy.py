@@ -73,7 +73,7 @@ class RedpandaProxy:
             return kind.RESPONSE_TYPE.decode(io.BytesIO(answer[4:]))
 
         if key == _METADATA:
-            response = self._disguise(await ask())
+            response = self._rewrite(await ask())
         elif key == _FIND_COORDINATOR:
             response = await ask()
             response.host, response.port = "127.0.0.1", self._port
@@ -82,7 +82,7 @@ class RedpandaProxy:
             response = await handle(kind.decode(io.BytesIO(frame[body_at:])), ask)
         return frame[4:8] + response.encode()
 
-    def _disguise(self, response):
+    def _rewrite(self, response):
         first = response.brokers[0][0]
         response.brokers = [(first + number, "127.0.0.1", self._port, None) for number in range(self.live)]
         response.cluster_id = "redpanda.of-the-tests"

@@ -127,7 +127,7 @@ class Job(NamedTuple):
         return f"{self.id}.n:reply_1"
 
 
-class PatientEngine(Engine):
+class RetryingEngine(Engine):
     """Repeats a request, going round the URLs, until a server answers it. Not for POST without a key."""
 
     def __init__(self, urls):
@@ -198,7 +198,7 @@ class Workload:
         eventually(progressed, "submissions to be acknowledged")
 
     def _client(self, chance):
-        engine = PatientEngine(self._urls)
+        engine = RetryingEngine(self._urls)
         while not self._stopping.wait(chance.uniform(0, 0.03)):
             job = Job(f"E_{ULID()}", chance.choice([CHAIN, FAN_OUT, ASK, DELEGATE]), chance.randint(1, 8))
             reply = engine.request("PUT", path_of(job.id), {"ffqn": job.ffqn, "params": [job.n]})
@@ -210,7 +210,7 @@ class Workload:
 
     def check(self):
         """Waits for everything to finish."""
-        engine = PatientEngine(self._urls)
+        engine = RetryingEngine(self._urls)
         assert {job.ffqn for job in self.jobs} == {CHAIN, FAN_OUT, ASK, DELEGATE}
         for job in self.jobs:
             assert engine.result(job.id) == job.result, job

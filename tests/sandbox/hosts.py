@@ -28,14 +28,14 @@ class ScriptedHost:
 
     async def fetch(self, request):
         self.requests.append(request)
-        return await _settled(self._fetch(request))
+        return await _awaited(self._fetch(request))
 
     async def call(self, name, arguments):
         self.calls.append([name, *json.loads(arguments)])
-        return msgspec.json.encode(await _settled(self._answers[name](*json.loads(arguments)))).decode()
+        return msgspec.json.encode(await _awaited(self._answers[name](*json.loads(arguments)))).decode()
 
 
-async def _settled(value):
+async def _awaited(value):
     return await value if inspect.isawaitable(value) else value
 
 

@@ -84,7 +84,7 @@ async def run(sandbox, job, output=None):
     return ending.result if isinstance(ending, Returned) else ending
 
 
-async def run_until_settled(sandbox, job):
+async def run_until_not_interrupted(sandbox, job):
     """Reruns an interrupted job, as the engine does."""
     for _ in range(10):
         if not isinstance(outcome := await run(sandbox, job), Interrupted):

@@ -24,7 +24,7 @@ from tests.sandbox.running import (
     new_id,
     run,
     run_activity,
-    run_until_settled,
+    run_until_not_interrupted,
     sandbox_processes,
     text,
     workflow,
@@ -80,7 +80,7 @@ def kill(kind):
 async def test_a_bomb_crashes_alone(sandbox, make_job, bomb):
     busy = "let n = 0; for (let i = 0; i < 2000; i++) n += new Uint8Array(50000).length; return `${n}`"
     jobs = [make_job(busy), make_job(f"try {{ {bomb} }} catch {{ return 'caught' }}"), make_job(busy)]
-    before, crashed, after = await asyncio.gather(*(run_until_settled(sandbox, job) for job in jobs))
+    before, crashed, after = await asyncio.gather(*(run_until_not_interrupted(sandbox, job) for job in jobs))
     assert isinstance(crashed, Crashed)
     assert before == after == text("100000000")
 
@@ -90,7 +90,7 @@ async def test_an_activity_that_hoards_between_sleeps_is_found_out(sandbox):
     body = """
         const kept = [];
         for (;;) await new Promise((wake) => setTimeout(wake, 20, kept.push(new ArrayBuffer(2 ** 26))));"""
-    assert isinstance(await run_until_settled(sandbox, activity(body)), Crashed)
+    assert isinstance(await run_until_not_interrupted(sandbox, activity(body)), Crashed)
 
 
 @pytest.mark.parametrize(

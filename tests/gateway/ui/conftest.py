@@ -129,7 +129,7 @@ def engine(server):
 
 
 @pytest.fixture
-def stranger(browser):
+def signed_out_page(browser):
     """A page that is not signed in. It must raise no script error."""
     errors = []
     with browser.new_context(viewport={"width": 1280, "height": 880}) as context:
@@ -140,7 +140,7 @@ def stranger(browser):
     assert errors == []
 
 
-def visit(page, address):
+def open_page(page, address):
     page.goto(f"{page.url.partition('#')[0]}#/{address}")
 
 
@@ -160,19 +160,19 @@ def sign_in(page, server):
 
 
 @pytest.fixture
-def page(stranger, server):
-    sign_in(stranger, server)
-    return stranger
+def page(signed_out_page, server):
+    sign_in(signed_out_page, server)
+    return signed_out_page
 
 
 @pytest.fixture
-def shoot(stranger):
+def shoot(signed_out_page):
     """Saves a light and a dark screenshot if `TEKHEN_TEST_SCREENSHOTS` names a folder."""
 
     def save(name):
         if folder := os.environ.get("TEKHEN_TEST_SCREENSHOTS"):
             for scheme, suffix in (("dark", "-dark"), ("light", "")):
-                stranger.emulate_media(color_scheme=scheme)
-                stranger.screenshot(path=f"{folder}/{name}{suffix}.png")
+                signed_out_page.emulate_media(color_scheme=scheme)
+                signed_out_page.screenshot(path=f"{folder}/{name}{suffix}.png")
 
     return save

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.gateway.ui.conftest import button, visit
+from tests.gateway.ui.conftest import button, open_page
 from tests.harness.app import App
 from tests.harness.server import Server
 from tests.harness.waiting import eventually
@@ -67,7 +67,7 @@ def click_here(page, count=1):
 
 
 def cards_of(page, count):
-    visit(page, "stubs")
+    open_page(page, "stubs")
     expect(cards := page.locator("section")).to_have_count(count)
     return cards
 
@@ -128,7 +128,7 @@ def test_a_card_says_that_another_answer_won(page, engine, asking, first, words)
 
 def test_an_answer_whose_reply_was_lost_is_not_called_someone_elses(page, asking, shoot):
     run, (stub, _) = asking(ASK, ASK)
-    visit(page, f"executions/{run}?step={stub}")
+    open_page(page, f"executions/{run}?step={stub}")
     page.route("**/stub", lambda route: route.fetch() and route.abort(), times=1)
     button(page, "Send answer").click()
     expect(page.locator(".verdict")).to_contain_text("The same answer as yours had already arrived.")
@@ -137,7 +137,7 @@ def test_an_answer_whose_reply_was_lost_is_not_called_someone_elses(page, asking
 
 def test_pause_never_turns_into_unpause(page, engine, asking, shoot):
     run, _ = asking(ASK)
-    visit(page, f"executions/{run}")
+    open_page(page, f"executions/{run}")
     expect(page.get_by_role("status")).to_contain_text("someone to answer")
     point_at(button(page, "Pause"))
     click_here(page)
@@ -153,7 +153,7 @@ def test_pause_never_turns_into_unpause(page, engine, asking, shoot):
 
 def test_new_steps_do_not_move_the_button_under_the_pointer(page, engine, asking):
     run, stubs = asking(ASK, ASK)
-    visit(page, f"executions/{run}")
+    open_page(page, f"executions/{run}")
     expect(rows := page.get_by_role("treeitem")).to_have_count(4)
     box = point_at(button(page, "Pause"))
     engine.answer(stubs[0], ok="more")
@@ -166,7 +166,7 @@ def test_new_steps_do_not_move_the_button_under_the_pointer(page, engine, asking
 
 def test_the_timeline_keeps_the_row_under_the_pointer_and_folds_once(page, engine, asking):
     run, stubs = asking(ASK, ASK, ASK)
-    visit(page, f"executions/{run}")
+    open_page(page, f"executions/{run}")
     page.get_by_label("Steps shown").select_option("Unfinished")
     expect(rows := page.get_by_role("treeitem")).to_have_count(5)
     point_at(rows.nth(3))
@@ -181,7 +181,7 @@ def test_the_timeline_keeps_the_row_under_the_pointer_and_folds_once(page, engin
 
 def test_the_list_waits_for_the_pointer_only_if_its_row_would_move(page, engine, shoot):
     first = engine.submit(COUNT, [], paused=True)
-    visit(page, f"executions?function={COUNT}")
+    open_page(page, f"executions?function={COUNT}")
     row = page.locator("tbody tr").first
     expect(row).to_contain_text(first)
     point_at(row.get_by_role("link"))
@@ -198,7 +198,7 @@ def test_the_list_waits_for_the_pointer_only_if_its_row_would_move(page, engine,
 
 def test_a_refresh_between_press_and_release_loses_no_click(page, engine):
     run = engine.submit(COUNT, [], paused=True)
-    visit(page, f"executions?id={run}")
+    open_page(page, f"executions?id={run}")
     expect(page.locator("tbody tr")).to_have_count(1)
     point_at(page.get_by_role("link", name=run))
     page.mouse.down()
@@ -209,7 +209,7 @@ def test_a_refresh_between_press_and_release_loses_no_click(page, engine):
 
 
 def test_a_double_click_adds_or_removes_one_item(page):
-    visit(page, f"submit?function={COUNT}")
+    open_page(page, f"submit?function={COUNT}")
     for tag in "abc":
         button(page, "Add to tags").dblclick()
         page.get_by_label("tags item").last.fill(tag)
@@ -224,7 +224,7 @@ def test_a_submission_keeps_its_id_for_as_long_as_its_content(page, engine):
         sent.append((route.request.url.rpartition("/")[2], route.fetch().status))
         route.abort()
 
-    visit(page, f"submit?function={COUNT}")
+    open_page(page, f"submit?function={COUNT}")
     page.route("**/v1/executions/E_*", lose_reply)
     for number, edit in enumerate((None, None, "Add to tags", "Remove"), 1):
         if edit:
@@ -246,7 +246,7 @@ def test_a_whole_name_matches_only_itself(page, engine, asking):
         expect(page.get_by_role("link", name=f"{count} All")).to_be_visible()
         expect(page.locator("tbody tr")).to_have_count(count)
     for text, count in ((ASK[:-1], 2), (ASK, 1)):
-        visit(page, f"stubs?function={text}")
+        open_page(page, f"stubs?function={text}")
         expect(page.get_by_text(f"{count} unanswered")).to_be_visible()
         expect(page.locator("section")).to_have_count(count)
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.gateway.ui.conftest import ORDER, button, printed_link, shop, visit
+from tests.gateway.ui.conftest import ORDER, button, open_page, printed_link, shop
 from tests.harness.engine import Engine
 from tests.harness.hooks import Hooks
 from tests.harness.server import TOKEN, Server
@@ -38,8 +38,8 @@ def open_server(tmp_path_factory, bank):
         yield running.start()
 
 
-def test_signing_in_by_token_and_out(stranger, server, shoot):
-    page, requested = stranger, []
+def test_signing_in_by_token_and_out(signed_out_page, server, shoot):
+    page, requested = signed_out_page, []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(f"{server.url}/ui#/cluster")
     page.get_by_label("API token").fill("wrong")
@@ -55,8 +55,8 @@ def test_signing_in_by_token_and_out(stranger, server, shoot):
     assert all(url.startswith(f"{server.url}/") and TOKEN not in url for url in requested)
 
 
-def test_the_printed_link_signs_in_once(stranger, server, engine):
-    page, link = stranger, printed_link(server.output)
+def test_the_printed_link_signs_in_once(signed_out_page, server, engine):
+    page, link = signed_out_page, printed_link(server.output)
     assert engine.request("POST", "/ui/api/sign-in", headers={"Tekhen-Ticket": "wrong"}).status == 403
     assert (
         engine.request("GET", "/v1/cluster", headers={"Authorization": f"Bearer {link[-32:]}"}).status == 401
@@ -71,15 +71,15 @@ def test_the_printed_link_signs_in_once(stranger, server, engine):
     expect(page.get_by_text("This link has been used")).to_be_visible()
 
 
-def test_a_single_run_prints_a_link_to_its_execution(stranger, bank, tmp_path):
+def test_a_single_run_prints_a_link_to_its_execution(signed_out_page, bank, tmp_path):
     manifest, output = shop(bank.url).write(tmp_path / "app"), tmp_path / "output"
     command = [sys.executable, "-m", "tekhen", "run", "-d", manifest, ORDER, '["mug", 1]']
     with terminal_into(output) as file:
         run = subprocess.Popen(command, env={"HOME": str(tmp_path), "TERM": "dumb"}, stdout=file, stderr=file)
     try:
         eventually(lambda: "waits for an answer" in output.read_text())
-        stranger.goto(printed_link(output.read_text()))
-        expect(stranger.get_by_role("status")).to_contain_text("someone to answer desk.approve")
+        signed_out_page.goto(printed_link(output.read_text()))
+        expect(signed_out_page.get_by_role("status")).to_contain_text("someone to answer desk.approve")
     finally:
         run.terminate()
         run.wait()
@@ -105,10 +105,10 @@ def test_a_webhooks_page_on_another_port_cannot_act(page, request, which):
         page.set_content(f'<iframe src="{server.url}/ui"></iframe>')
 
 
-def test_without_tokens_a_rebound_name_is_refused_and_the_ui_works(stranger, open_server):
+def test_without_tokens_a_rebound_name_is_refused_and_the_ui_works(signed_out_page, open_server):
     engine, port = Engine(open_server.url), urlsplit(open_server.url).port
-    assert stranger.goto(f"http://rebound.example:{port}/ui").status == 403
-    assert stranger.evaluate("fetch('/v1/executions').then((reply) => reply.status)") == 403
+    assert signed_out_page.goto(f"http://rebound.example:{port}/ui").status == 403
+    assert signed_out_page.evaluate("fetch('/v1/executions').then((reply) => reply.status)") == 403
 
     def status(**headers):
         return engine.request("GET", "/v1/executions", headers=headers).status
@@ -118,16 +118,16 @@ def test_without_tokens_a_rebound_name_is_refused_and_the_ui_works(stranger, ope
         assert status(Host=f"{name}:{port}", Origin=f"http://{name}:1") == 403
     assert status(Origin="null") == status(Host="localhost.rebound.example") == 403
 
-    stranger.goto(printed_link(open_server.output))
-    visit(stranger, f"executions/{engine.submit(ORDER, 'pot', 1, paused=True)}")
-    button(stranger, "Unpause").click()
-    expect(stranger.get_by_role("status")).to_contain_text("someone to answer")
+    signed_out_page.goto(printed_link(open_server.output))
+    open_page(signed_out_page, f"executions/{engine.submit(ORDER, 'pot', 1, paused=True)}")
+    button(signed_out_page, "Unpause").click()
+    expect(signed_out_page.get_by_role("status")).to_contain_text("someone to answer")
 
 
 def test_markup_and_escapes_stay_text(page, engine):
     nasty = '<img src=x onerror="window.hit=1">\x1b[2J\u202e\u200f'
     shown = '<img src=x onerror="window.hit=1">\\u001b[2J\\u202e\\u200f'
-    visit(page, f"executions/{engine.submit(ORDER, nasty, 1)}")
+    open_page(page, f"executions/{engine.submit(ORDER, nasty, 1)}")
     expect(page.get_by_role("status")).to_contain_text("someone to answer")
     expect(page.locator(".feed")).to_contain_text(shown)
     for tab in ("Values", "History", "Logs"):
@@ -135,8 +135,8 @@ def test_markup_and_escapes_stay_text(page, engine):
         expect(page.get_by_role("tabpanel")).to_contain_text(shown.partition(">")[2])
         assert page.locator("main img").count() == 0
     expect(page.get_by_role("tabpanel")).to_contain_text(shown)
-    visit(page, f"executions/{quote(nasty, safe='')}")
+    open_page(page, f"executions/{quote(nasty, safe='')}")
     expect(page.get_by_role("heading", level=1)).to_have_text(shown)
-    visit(page, "executions/%E0")
+    open_page(page, "executions/%E0")
     expect(page.get_by_role("alert")).to_contain_text("is not an execution id")
     assert page.evaluate("window.hit") is None

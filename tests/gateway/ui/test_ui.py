@@ -3,7 +3,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from tests.gateway.ui.conftest import FAN, ORDER, button, printed_link, shop, sign_in, visit
+from tests.gateway.ui.conftest import FAN, ORDER, button, open_page, printed_link, shop, sign_in
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.server import Server
@@ -19,7 +19,7 @@ def row(page, text):
 
 def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page, bank, shoot):
     bank.refusals = 10**6
-    visit(page, f"submit?function={ORDER}")
+    open_page(page, f"submit?function={ORDER}")
     page.get_by_label("item").fill("teapot")
     page.get_by_label("amount").fill(str(U64_MAX + 1))
     button(page, "Submit").click()
@@ -71,7 +71,7 @@ def test_an_order_from_the_form_through_retries_and_its_stub_to_the_result(page,
 
 def test_pausing_and_cancelling_which_asks_first(page, engine, shoot):
     order_id = engine.submit(ORDER, "kettle", 5)
-    visit(page, f"executions/{order_id}")
+    open_page(page, f"executions/{order_id}")
     expect(page.get_by_role("status")).to_contain_text("someone to answer")
     button(page, "Pause").click()
     expect(page.get_by_role("status")).to_contain_text("someone to unpause")
@@ -90,7 +90,7 @@ def test_pausing_and_cancelling_which_asks_first(page, engine, shoot):
 def test_typing_while_a_submission_is_under_way_still_leads_to_its_page(page):
     held = []
     page.route("**/v1/executions/E_*", lambda route: held.append(route), times=1)
-    visit(page, f"submit?function={FAN}")
+    open_page(page, f"submit?function={FAN}")
     page.get_by_label("count").fill("0")
     with page.expect_request("**/v1/executions/E_*") as sent:
         button(page, "Submit").click()
@@ -100,7 +100,7 @@ def test_typing_while_a_submission_is_under_way_still_leads_to_its_page(page):
 
 
 def test_a_running_activity_can_be_cancelled_but_not_paused(page, engine):
-    visit(page, "executions/" + engine.wait_for(engine.submit("shop:orders/steps.wait"), "locked"))
+    open_page(page, "executions/" + engine.wait_for(engine.submit("shop:orders/steps.wait"), "locked"))
     expect(button(page, "Cancel")).to_be_visible()
     expect(button(page, "Pause")).to_be_disabled()
     page.once("dialog", lambda dialog: dialog.accept())
@@ -114,12 +114,12 @@ def test_a_running_activity_can_be_cancelled_but_not_paused(page, engine):
 def test_a_time_beyond_the_safe_integers_shows(page, engine):
     when = {"at": {"seconds": 253_400_000_000, "nanoseconds": 0}}
     far_id = engine.submit("shop:orders-obelisk-schedule/steps.charge-schedule", when, 1)
-    visit(page, f"executions/{far_id}")
+    open_page(page, f"executions/{far_id}")
     expect(page.get_by_role("status")).to_contain_text("9999")
 
 
 def test_a_form_builds_every_kind_of_value(page, engine, shoot):
-    visit(page, "submit?function=shop:orders/flow.echo")
+    open_page(page, "submit?function=shop:orders/flow.echo")
     button(page, "Add to tags").click()
     page.get_by_label("tags item").fill("a\nb")
     page.get_by_label("pair 1").fill(str(-(2**63)))
@@ -143,7 +143,7 @@ def test_a_form_builds_every_kind_of_value(page, engine, shoot):
 
 def test_the_timeline_zooms_folds_and_filters(page, engine, bank, shoot):
     bank.refusals = 2
-    visit(page, f"executions/{engine.submit(ORDER, 'bowl', 1)}")
+    open_page(page, f"executions/{engine.submit(ORDER, 'bowl', 1)}")
     expect(page.get_by_role("status")).to_contain_text("someone to answer")
     expect(page.locator("mark")).to_contain_text("approval.joinNext()")
     shoot("waiting")
@@ -168,7 +168,7 @@ def test_the_timeline_zooms_folds_and_filters(page, engine, bank, shoot):
 
 def test_the_stubs_page_filters_and_pages(page, engine, shoot):
     fan_id = engine.wait_for(engine.submit(FAN, 30), "blocked_by_join_set")
-    visit(page, "stubs?function=shop:orders/desk.report&cursor=" + engine.status(fan_id)["created_at"])
+    open_page(page, "stubs?function=shop:orders/desk.report&cursor=" + engine.status(fan_id)["created_at"])
     expect(page.locator("section")).to_have_count(25)
     shoot("stubs-crowded")
     page.get_by_role("link", name="Newer").click()
@@ -190,11 +190,11 @@ def test_the_list_filters_counts_and_pages(page, engine, shoot):
     expect(rows).to_have_count(5)
     engine.unpause(ids[0])
     expect(page.get_by_role("link", name="54 Paused")).to_be_visible()
-    visit(page, f"executions?id={ids[7]}")
+    open_page(page, f"executions?id={ids[7]}")
     expect(rows).to_have_count(1)
     expect(rows).to_contain_text(ids[7])
     times = [engine.status(ids[index])["created_at"] for index in (10, 20)]
-    visit(page, f"executions?from={times[0]}&to={times[1]}")
+    open_page(page, f"executions?from={times[0]}&to={times[1]}")
     expect(rows.first).to_contain_text(ids[20])
     expect(rows.last).to_contain_text(ids[10])
 
@@ -203,7 +203,7 @@ def test_twenty_thousand_children_need_only_the_rows_in_view(page, engine, shoot
     fan_id = engine.submit(FAN, 20_000)
     last_id = f"{fan_id}.n:all_20000"
     eventually(lambda: engine.state(last_id), "the last child")
-    visit(page, f"executions/{fan_id}")
+    open_page(page, f"executions/{fan_id}")
     expect(row(page, "all")).to_be_visible()
     expect(page.get_by_text("0 of 20,000 done")).to_be_visible()
     page.get_by_role("tree").press("End")
@@ -235,8 +235,8 @@ def test_deployments_show_functions_and_source(page, shoot):
     shoot("deployment")
 
 
-def test_an_empty_server_and_then_none(stranger, tmp_path, shoot):
-    page = stranger
+def test_an_empty_server_and_then_none(signed_out_page, tmp_path, shoot):
+    page = signed_out_page
     with Server(tmp_path).start() as server:
         sign_in(page, server)
         for name, text in {
@@ -247,22 +247,22 @@ def test_an_empty_server_and_then_none(stranger, tmp_path, shoot):
             f"executions/E_{'0' * 26}": "execution not found",
             "cluster": "no dead letters",
         }.items():
-            visit(page, name)
+            open_page(page, name)
             expect(page.get_by_text(text)).to_be_visible()
             shoot(f"empty-{name[:11].replace('/', '-')}")
     expect(page.get_by_role("alert")).to_have_text("The server does not answer.")
     shoot("gone")
 
 
-def test_on_kafka_behind_a_gateway_that_owns_nothing(stranger, tmp_path, bank, broker, shoot):
-    page, manifest = stranger, shop(bank.url).write(tmp_path / "app")
+def test_on_kafka_behind_a_gateway_that_owns_nothing(signed_out_page, tmp_path, bank, broker, shoot):
+    page, manifest = signed_out_page, shop(bank.url).write(tmp_path / "app")
     with Cluster(tmp_path, broker.address, partitions=2) as cluster:
         cluster.node("processor,worker").start("-d", manifest)
         gateway = cluster.node("gateway")
         gateway.on_terminal = True
         page.goto(printed_link(gateway.start().output))
         expect(page.locator(".counts")).to_contain_text("0 All")
-        visit(page, f"executions/{Engine(gateway.url).submit(ORDER, 'jug', 1)}")
+        open_page(page, f"executions/{Engine(gateway.url).submit(ORDER, 'jug', 1)}")
         expect(page.get_by_role("status")).to_contain_text("someone to answer")
         row(page, "desk.approve").click()
         expect(page.locator("mark")).to_contain_text("approveSubmit")
@@ -273,7 +273,7 @@ def test_on_kafka_behind_a_gateway_that_owns_nothing(stranger, tmp_path, bank, b
         expect(row(page, "delay")).to_contain_text("Cancelled")
         producer = [need_tool("kcat"), "-P", "-b", broker.address, "-t", cluster.topic("submissions")]
         subprocess.run(producer, input=b"not json", check=True)
-        visit(page, "cluster")
+        open_page(page, "cluster")
         expect(page.get_by_text("In charge")).to_have_count(2)
         expect(page.get_by_role("cell", name="not json", exact=True)).to_be_visible()
         shoot("cluster")

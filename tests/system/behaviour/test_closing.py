@@ -4,12 +4,12 @@ import pytest
 
 from tekhen.formats.limits import CLOSE_STEPS
 from tests.harness.waiting import eventually
-from tests.system.behaviour.cast import (
+from tests.system.behaviour.shared_functions import (
     BLOCKED,
     HANG,
     STUBBORN,
     YIELDING,
-    Cast,
+    SharedFunctions,
     answered,
     held,
     instant,
@@ -19,7 +19,7 @@ from tests.system.behaviour.cast import (
     release,
 )
 
-APP = Cast()
+APP = SharedFunctions()
 
 
 def closing_waits(engine, run):

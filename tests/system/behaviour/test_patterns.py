@@ -7,9 +7,18 @@ import pytest
 from tests.harness import manual
 from tests.harness.engine import path_of
 from tests.harness.waiting import eventually
-from tests.system.behaviour.cast import BLOCKED, Cast, answered, delay_of, held, kind_of, recorded, release
+from tests.system.behaviour.shared_functions import (
+    BLOCKED,
+    SharedFunctions,
+    answered,
+    delay_of,
+    held,
+    kind_of,
+    recorded,
+    release,
+)
 
-APP = Cast()
+APP = SharedFunctions()
 TEXTS = "result<list<string>, string>"
 
 

@@ -7,14 +7,14 @@ import pytest
 from tests.harness.engine import Engine, failure_of, path_of
 from tests.harness.server import Server
 from tests.harness.waiting import eventually
-from tests.system.behaviour.cast import (
+from tests.system.behaviour.shared_functions import (
     ASK,
     BLOCKED,
     ECHO,
     HANG,
     STUBBORN,
     UNKNOWN,
-    Cast,
+    SharedFunctions,
     answered,
     held,
     kind_of,
@@ -22,7 +22,7 @@ from tests.system.behaviour.cast import (
     release,
 )
 
-APP = Cast()
+APP = SharedFunctions()
 
 
 def waiting_stub(engine):
@@ -285,7 +285,7 @@ CHANGES = {
 
 
 def deployment(changed):
-    app, by_name = Cast(), {"exec": {"locking_strategy": "by_ffqns"}}
+    app, by_name = SharedFunctions(), {"exec": {"locking_strategy": "by_ffqns"}}
     for name, change in CHANGES.items():
         body = BEFORE.replace(*change) if changed else BEFORE
         app.flow(name, f"try {{ {body} return hold('gate'); }} catch {{ return 'caught'; }}", keys=by_name)
@@ -318,7 +318,7 @@ def test_changed_code_runs_only_by_name_and_must_match_the_history(tmp_path):
 
 
 def test_a_crash_spends_no_retry_and_loses_no_teardown_or_delay(tmp_path):
-    app = Cast()
+    app = SharedFunctions()
     once = app.activity(
         "t:cast/work.once",
         "export default () => new Promise(resolve => setTimeout(resolve, 3_600_000))",

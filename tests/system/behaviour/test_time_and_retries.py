@@ -7,10 +7,10 @@ import pytest
 
 from tests.harness.engine import path_of
 from tests.harness.waiting import eventually
-from tests.system.behaviour.cast import (
+from tests.system.behaviour.shared_functions import (
     BLOCKED,
     ECHO,
-    Cast,
+    SharedFunctions,
     delay_of,
     held,
     instant,
@@ -25,7 +25,7 @@ ENV = {
     "OBELISK__LIMITS__MAX_PERSISTED_VALUE_SIZE_BYTES": str(VALUE_LIMIT),
     "OBELISK__LIMITS__ACTIVITIES__V8__MEMORY__MIB": "48",
 }
-APP = Cast()
+APP = SharedFunctions()
 QUICKLY = {"milliseconds": 1}
 
 

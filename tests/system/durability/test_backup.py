@@ -12,7 +12,7 @@ from tekhen.log.embedded import copying, recovery
 from tests.cli.harness import Account, shell_blocks
 from tests.harness import manual
 from tests.harness.server import TOKEN, Server
-from tests.harness.workload import APP, ASK, CHAIN, DELEGATE, FAN_OUT, PatientEngine, Workload
+from tests.harness.workload import APP, ASK, CHAIN, DELEGATE, FAN_OUT, RetryingEngine, Workload
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(accoun
             acknowledged = list(load.jobs)
             account.shell(back_up, env={"TEKHEN_DATA_DIR": str(server.data_dir)})
             load.wait_for_progress()
-        later = PatientEngine([server.url]).submit(CHAIN, 1)
+        later = RetryingEngine([server.url]).submit(CHAIN, 1)
         server.kill()
     backup = tmp_path / "backups" / "monday"
     assert list(backup.parent.iterdir()) == [backup]
@@ -43,7 +43,7 @@ def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(accoun
     shutil.rmtree(server.data_dir)
 
     restored = account.start("-c", f"exec {restore}", program="bash", env={"OBELISK_API_TOKEN": TOKEN})
-    engine = PatientEngine([restored.expect(r"is ready at (\S+)")[1]])
+    engine = RetryingEngine([restored.expect(r"is ready at (\S+)")[1]])
     assert {job.ffqn for job in acknowledged} == {ASK, CHAIN, DELEGATE, FAN_OUT}
     for job in acknowledged:
         if job.ffqn == ASK:

@@ -26,7 +26,7 @@ const hold = name => {{ const set = named(name); set.submit(ASK, []); return set
 """
 
 
-class Cast(App):
+class SharedFunctions(App):
     def __init__(self):
         super().__init__()
         self.stub(ASK)
