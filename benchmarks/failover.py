@@ -123,8 +123,8 @@ def _forget_other_partitions(node: Server) -> None:
 
 def _failover_cost(survivors: list[Server], victim: Server, stop: signal.Signals) -> tuple[float, float]:
     """Until the activities that were running have ended, and a new workflow has run on every partition."""
-    has_struck = threading.Event()
-    with MockHttp(lambda _seen: has_struck.wait() and (200, {}, b"done")) as mock:
+    node_is_lost = threading.Event()
+    with MockHttp(lambda _seen: node_is_lost.wait() and (200, {}, b"done")) as mock:
         running = [_submit(survivors, each, _CALL, mock.url) for each in islice(_new_ids(), _RUNNING)]
         eventually(lambda: len(mock.requests) >= _RUNNING)
         for node in survivors:
@@ -133,7 +133,7 @@ def _failover_cost(survivors: list[Server], victim: Server, stop: signal.Signals
         victim.process.send_signal(stop)
         if stop == signal.SIGTERM:  # Until then it serves its partitions itself, and hands back what hangs.
             eventually(lambda: not _answers(victim))
-        has_struck.set()
+        node_is_lost.set()
         _run_on_every_partition(survivors)
         for execution_id in running:
             _await(survivors, execution_id)

@@ -15,14 +15,14 @@ import click
 
 from benchmarks.peers import report
 from benchmarks.peers.engines import ENGINES, prepare
-from benchmarks.peers.processes import PATIENCE_S, Instance, isolate, listening
+from benchmarks.peers.processes import TIMEOUT_S, Instance, isolate, listening
 from benchmarks.peers.workloads import WORKLOADS, Size, once, warm_up
 
 _Result = TypeVar("_Result")
 
 
 def _run(work: Awaitable[_Result], size: Size) -> _Result:
-    return asyncio.run(asyncio.wait_for(work, PATIENCE_S + size.seconds))
+    return asyncio.run(asyncio.wait_for(work, TIMEOUT_S + size.seconds))
 
 
 def _measure(engine: str, workloads: list[str], size: Size) -> Iterator[tuple[str, float]]:

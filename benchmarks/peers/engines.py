@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.peers.install import APPS, CACHE, PINS, conda_create, install
-from benchmarks.peers.processes import HOST, PATIENCE_S, Instance, free_ports, listening
+from benchmarks.peers.processes import HOST, TIMEOUT_S, Instance, free_ports, listening
 from benchmarks.peers.workloads import Front, TekhenFront
 from tests.harness.broker_kafka import ApacheKafka, _jars
 
@@ -87,9 +87,7 @@ def _start_dbos(instance: Instance) -> Front:
             os.lchown(path, nobody.pw_uid, nobody.pw_gid)
         os.sync()  # Keeps the copy's write-back out of the measurements.
     login = ["-U", "postgres", "--pwfile", "password", "--auth", "scram-sha-256"]
-    if instance.spawn(prefix / "bin/initdb", "-D", "pg", *login, stop=signal.SIGTERM, **user).wait(
-        PATIENCE_S
-    ):
+    if instance.spawn(prefix / "bin/initdb", "-D", "pg", *login, stop=signal.SIGTERM, **user).wait(TIMEOUT_S):
         raise RuntimeError("initdb failed")
     address = ["-h", HOST, "-p", database, "-k", ""]
     instance.spawn(prefix / "bin/postgres", "-D", "pg", *address, stop=signal.SIGQUIT, **user)
@@ -128,7 +126,7 @@ def _start_broker(instance: Instance) -> str:
     config.write_text("".join(f"{key}={value}\n" for key, value in broker.properties.items()))
     java = [shutil.which("java"), "-Xmx1g", "-cp", f"{_jars()}/*"]
     storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={broker.cluster_id}", "-c", config]
-    if instance.spawn(*java, *storage).wait(PATIENCE_S):
+    if instance.spawn(*java, *storage).wait(TIMEOUT_S):
         raise RuntimeError("the broker's storage could not be formatted")
     instance.spawn(*java, "kafka.Kafka", config)
     instance.wait_for(instance.has_printed, "Kafka Server started")

@@ -19,7 +19,7 @@ from typing import Any, Self
 import psutil
 
 HOST = "127.0.0.1"
-PATIENCE_S = 60
+TIMEOUT_S = 60
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
 
@@ -113,7 +113,7 @@ class Instance:
             except OSError:
                 if any(child.poll() for child, _ in self._children):
                     raise RuntimeError("a process exited during start-up") from None
-                if time.perf_counter() - self.started_s > PATIENCE_S:
+                if time.perf_counter() - self.started_s > TIMEOUT_S:
                     raise
                 time.sleep(0.01)
 

@@ -64,7 +64,7 @@ class ApacheKafka:
             "log.index.size.max.bytes": 1 << 20,
             **(properties or {}),
         }
-        self.process = self._tether = None
+        self.process = self._watchdog = None
         folder.mkdir(parents=True, exist_ok=True)
 
     def launch(self):
@@ -84,7 +84,7 @@ class ApacheKafka:
                 start_new_session=True,
             )
         # Its input ends when this process does, for whatever reason.
-        self._tether = subprocess.Popen(
+        self._watchdog = subprocess.Popen(
             ["sh", "-c", f"read _; kill -9 {self.process.pid}"], stdin=subprocess.PIPE, start_new_session=True
         )
         return self
@@ -112,7 +112,7 @@ class ApacheKafka:
             self.kill()
 
     def kill(self):
-        for process in filter(None, (self._tether, self.process)):
+        for process in filter(None, (self._watchdog, self.process)):
             with process:
                 process.kill()
 

@@ -55,7 +55,7 @@ class Peers:
     def __init__(self, app_name: str, secret: str, max_body_bytes: int) -> None:
         self._key = hmac.digest(secret.encode(), f"peers of {app_name}".encode(), "sha256")
         self._max_body_bytes = max_body_bytes
-        self._distrusting: set[str] = set()
+        self._refusing_urls: set[str] = set()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=10),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_WITHIN_S),
@@ -82,8 +82,8 @@ class Peers:
             raise Moved(f"the owner at {url} does not answer", maybe_appended=not never_sent) from error
         expected = self._mac("answer", signature, response.status, _hash(content))
         if not _matches(response.headers.get(_SIGNATURE, ""), expected):
-            raise self._distrust(url, response.status)
-        self._distrusting.discard(url)
+            raise self._note_refusal(url, response.status)
+        self._refusing_urls.discard(url)
         if response.status == HTTPStatus.OK:
             return _answer_decoder(call.query and type(call.query)).decode(content)
         if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
@@ -111,15 +111,15 @@ class Peers:
         finally:
             for greeting in greetings:
                 greeting.cancel()
-        return sorted(self._distrusting.intersection(urls))
+        return sorted(self._refusing_urls.intersection(urls))
 
-    def _distrust(self, url: str, status: int) -> Unavailable:
+    def _note_refusal(self, url: str, status: int) -> Unavailable:
         message = (
             f"the node at {url} gave an unsigned answer ({status}): check that it has the same "
             "TEKHEN_CLUSTER_SECRET and app name, that its clock is right, and its --advertise"
         )
-        if url not in self._distrusting:
-            self._distrusting.add(url)
+        if url not in self._refusing_urls:
+            self._refusing_urls.add(url)
             log.error("%s", message)
         return Unavailable(message)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from tekhen.outbound.spellings import TELLING_BYTES
+from tekhen.outbound.spellings import MIN_DISTINCTIVE_BYTES
 
 # A word may also start right after an escape, such as %20, %2520, \n or \u0022.
 _ESCAPES = (rb"%[0-9A-Fa-f]{2}", rb"%25[0-9A-Fa-f]{2}", rb"\\[a-z]", rb"\\u[0-9A-Fa-f]{4}")
@@ -19,7 +19,7 @@ class Word(bytes):
 
 
 def _is_word(spelling: bytes) -> bool:
-    return len(spelling) < TELLING_BYTES or isinstance(spelling, Word)
+    return len(spelling) < MIN_DISTINCTIVE_BYTES or isinstance(spelling, Word)
 
 
 def replaced(content: bytes, substitutes: Substitutes, limit: float = float("inf")) -> bytes:

@@ -15,7 +15,7 @@ from tekhen.formats.events import Crashed, Ending, Returned
 from tekhen.formats.values import Failure, LogLine, Result
 from tekhen.formats.wit.codec import TypeMismatch, normalise
 from tekhen.outbound.replacing import ReplacedStream, Substitutes, replaced
-from tekhen.outbound.spellings import TELLING_BYTES, is_distinctive, spellings
+from tekhen.outbound.spellings import MIN_DISTINCTIVE_BYTES, is_distinctive, spellings
 
 OnLines = Callable[[list[LogLine]], None]
 
@@ -98,14 +98,16 @@ class Scrubber:
         is_long = len(text.encode("utf-16-le", "surrogatepass")) // 2 >= _CUT_TEXT_CHARS
         cut = _CUT_IN_LONG_TEXT if is_long else _CUT
         if cut.search(content):
-            content = replaced(content, dict.fromkeys(self._stumps(content, cut), b"*" * TELLING_BYTES))
+            content = replaced(
+                content, dict.fromkeys(self._stumps(content, cut), b"*" * MIN_DISTINCTIVE_BYTES)
+            )
         return content.decode(errors="replace")
 
     def _stumps(self, content: builtins.bytes, cut: re.Pattern[builtins.bytes]) -> Iterator[builtins.bytes]:
         for spelling in self._masks:
             start = -1
-            while len(spelling) > TELLING_BYTES:
-                if (start := content.find(spelling[:TELLING_BYTES], start + 1)) < 0:
+            while len(spelling) > MIN_DISTINCTIVE_BYTES:
+                if (start := content.find(spelling[:MIN_DISTINCTIVE_BYTES], start + 1)) < 0:
                     break
                 stump = commonprefix([spelling, content[start : start + len(spelling)]])  # noqa: RUF071
                 if cut.match(content, start + len(stump)):
@@ -130,7 +132,7 @@ class Scrubber:
     def _token(self, token: re.Match[str], names: set[str]) -> str:
         text, colon = token[0], token[1] or ""
         if not text.startswith('"'):
-            return '"*"' if len(text) >= TELLING_BYTES and text.encode() in self._masks else text
+            return '"*"' if len(text) >= MIN_DISTINCTIVE_BYTES and text.encode() in self._masks else text
         string = json.loads(text.removesuffix(colon))
         if string.replace("-", "_") in names or _FIELD_NAME.fullmatch(text):
             return text

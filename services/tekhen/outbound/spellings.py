@@ -8,7 +8,7 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 # Anything shorter occurs by chance: in base64, among digits, or inside a word.
-TELLING_BYTES = 6
+MIN_DISTINCTIVE_BYTES = 6
 
 _PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
 _JSON_DIALECTS = [
@@ -44,7 +44,7 @@ def spellings(secret: str) -> frozenset[bytes]:
     texts = plain | _in_urls(raw) | {spelling for text in plain for spelling in _in_json(text)}
     texts |= _in_urls(utf8(json.dumps(core, ensure_ascii=False)[1:-1]))
     texts |= {html.escape(core), html.escape(core).replace("&#x27;", "&#39;"), html.escape(core, quote=False)}
-    if len(raw) >= TELLING_BYTES:
+    if len(raw) >= MIN_DISTINCTIVE_BYTES:
         texts |= {raw.hex(), raw.hex().upper()}
         for text in _in_base64(raw):
             texts |= {

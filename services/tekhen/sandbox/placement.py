@@ -123,7 +123,7 @@ class Placement:
             self._lose(self._waiting.popitem()[1], Interrupted(_CLOSED))
         for process in self._assignments:
             process.kill(_CLOSED)
-        await asyncio.gather(*(process.life for process in self._assignments))
+        await asyncio.gather(*(process.task for process in self._assignments))
 
     def _spawn(self, settings: messages.Settings) -> Process:
         process = Process(settings, self._on_message, self._on_death, delay_s=self._start_delay_s)

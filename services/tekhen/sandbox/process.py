@@ -57,7 +57,7 @@ class Process(asyncio.SubprocessProtocol):
         self._sent_programs: dict[int, set[str]] = {}  # by deployment, the most recently sent last
         self._kill_reason: str | None = None
         self._killed, self._exited = asyncio.Event(), asyncio.Event()
-        self.life = self._loop.create_task(self._live(settings, delay_s))
+        self.task = self._loop.create_task(self._supervise(settings, delay_s))
 
     @property
     def is_dying(self) -> bool:
@@ -113,7 +113,7 @@ class Process(asyncio.SubprocessProtocol):
                 self._stdin.write(b"".join(self._unsent))
             self._unsent.clear()
 
-    async def _live(self, settings: messages.Settings, delay_s: float) -> None:
+    async def _supervise(self, settings: messages.Settings, delay_s: float) -> None:
         if delay_s:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._killed.wait(), delay_s)

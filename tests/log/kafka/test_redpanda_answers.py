@@ -85,7 +85,7 @@ async def test_only_a_lost_race_to_enlarge_counts_as_done(proxy, app, monkeypatc
     await app.create("activities", 1)
     proxy.refuses_enlarging = True
     with monkeypatch.context() as patch:
-        patch.setattr(admin, "_NEWS_WITHIN_S", 0.2)
+        patch.setattr(admin, "_METADATA_WITHIN_S", 0.2)
         assert "Kafka refused Alter on the topic activities" in await app.refusal(partitions=2)
     proxy.refuses_enlarging, proxy.is_beaten_to_enlarging = False, True
     await app.ensure(partitions=2)

@@ -48,7 +48,7 @@ def wake(site, name):
     return site.engine.result(site.runs[name])
 
 
-def foretold(site, name):
+def forecast_for(site, name):
     """The counts that are not zero, and the findings."""
     (row,) = [row for row in site.report["functions"] if row["ffqn"] == flow(name)]
     return {fate: row[fate] for fate in site.report["totals"] if row[fate]}, row["findings"]
@@ -65,7 +65,7 @@ def test_code_that_fits_takes_over_and_each_line_is_logged_once(site):
     assert site.upgrades(run) == [AUTO]
     assert site.engine.status(run)["deployment_id"] == site.engine.get("/v1/deployment-id")
     assert site.engine.logs(run) == [("info", "old before"), ("info", "new after")]
-    assert foretold(site, "fits") == ({"upgrade": 2}, [])  # One is a child.
+    assert forecast_for(site, "fits") == ({"upgrade": 2}, [])  # One is a child.
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_code_that_fits_takes_over_and_each_line_is_logged_once(site):
 def test_changes_that_are_no_divergence(site, name, result, fates, upgrades):
     assert wake(site, name) == {"ok": result}
     assert site.upgrades(site.runs[name]) == upgrades
-    assert foretold(site, name) == (fates, [])
+    assert forecast_for(site, name) == (fates, [])
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_changes_that_are_no_divergence(site, name, result, fates, upgrades):
 def test_a_run_that_does_not_fit_finishes_on_its_old_code(site, name, result, cause, line):
     assert wake(site, name) == {"ok": result}
     (outcome,) = site.upgrades(site.runs[name])
-    fates, (finding,) = foretold(site, name)
+    fates, (finding,) = forecast_for(site, name)
     assert (fates, finding["line"], outcome["type"]) == ({"stay": 1}, line, "failed")
     assert cause in finding["message"]
     assert finding["message"] in outcome["reason"]
@@ -111,7 +111,7 @@ def test_code_that_fails_just_after_the_history_is_not_moved_to(site):
 
 def test_a_divergence_is_placed_and_its_code_is_tried_only_once(site):
     run = site.runs["diverges"]
-    (finding,) = foretold(site, "diverges")[1]
+    (finding,) = forecast_for(site, "diverges")[1]
     assert finding["recorded"] == 'child_request o:1-echo_1 t:up/work.echo ["old"]'
     assert finding["asked"] == 'asked for child_request o:1-echo_1 t:up/work.echo ["new"]'
     assert (finding["step"], finding["file"], finding["line"]) == (3, "flow.diverges.js", 3)
@@ -127,7 +127,7 @@ def test_a_divergence_is_placed_and_its_code_is_tried_only_once(site):
 
 
 def test_the_check_warns_of_a_run_that_would_fail(site):
-    assert foretold(site, "by-name")[0] == {"fail": 1}
+    assert forecast_for(site, "by-name")[0] == {"fail": 1}
     assert failure_of(wake(site, "by-name"))["kind"] == "nondeterminism_detected"
 
 

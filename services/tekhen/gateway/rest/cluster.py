@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tekhen.config.settings import Settings
 
 # The answer matters most when something is down, so it does not wait long for any part.
-_PATIENCE_S = 2.0
+_TIMEOUT_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,13 @@ def _partition(
 
 async def _inbox_spans(inspector: Inspector) -> Sequence[Span]:
     with suppress(TimeoutError, Unavailable):
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(_TIMEOUT_S):
             return await inspector.spans(inspector.topics["inbox"])
     return []
 
 
 async def _progress(owners: Owners, partition: int) -> Progress | None:
     with suppress(TimeoutError, Unavailable):
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(_TIMEOUT_S):
             return await owners.ask(partition, ReadProgress())
     return None

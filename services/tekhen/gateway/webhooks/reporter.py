@@ -102,7 +102,7 @@ class Reporter:
     async def _send_reports(self, is_stored: asyncio.Event) -> None:
         number = 1
         while True:
-            await self._wait_for_news()
+            await self._wait_for_work()
             report = self._next_report(number)
             verdict = await until_answered(partial(self._propose, report))
             if verdict.code is VerdictCode.OVERLOADED:
@@ -119,7 +119,7 @@ class Reporter:
                 return
             number += 1
 
-    async def _wait_for_news(self) -> None:
+    async def _wait_for_work(self) -> None:
         await self._has_news.wait()
         with suppress(TimeoutError):
             async with asyncio.timeout(_SHORT_RUN_S):

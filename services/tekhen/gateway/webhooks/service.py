@@ -119,7 +119,7 @@ class Webhooks:
         if reporter.overload is not None:
             raise Refused(503, reporter.overload)
         ending = code.result() if code.done() else Interrupted("its partition's owner gave it up")
-        response = _conclude(ending, session, reporter)
+        response = _response_for(ending, session, reporter)
         if reporter.is_started:
             await asyncio.wait([reporter.closed], timeout=_FINISH_WITHIN_S)
         return response
@@ -159,7 +159,7 @@ class Webhooks:
         return ending
 
 
-def _conclude(ending: WebhookEnding, session: HttpSession, reporter: Reporter) -> web.Response:
+def _response_for(ending: WebhookEnding, session: HttpSession, reporter: Reporter) -> web.Response:
     if isinstance(ending, HttpResponse):
         try:
             response = messages.wire_response(ending)

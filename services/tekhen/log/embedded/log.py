@@ -26,7 +26,7 @@ _QUICK_SYNC_S = 0.001
 _BUSY_GROUP = 4
 _GATHER_S_EACH, _LONGEST_GATHER_S = 0.00025, 0.005
 # Records that nobody waits for are synced after this long.
-_UNHURRIED_S = 0.01
+_BACKGROUND_SYNC_S = 0.01
 
 
 class EmbeddedLog:
@@ -57,7 +57,7 @@ class EmbeddedLog:
     def add(self, key: bytes, value: bytes) -> None:
         self._require_open()
         self._unwritten.append((key, value))
-        self._deadlines.call_within(_UNHURRIED_S, self._is_sync_wanted.set)
+        self._deadlines.call_within(_BACKGROUND_SYNC_S, self._is_sync_wanted.set)
 
     def request_sync(self) -> None:
         self._sync_requests += 1

@@ -16,9 +16,9 @@ from tekhen.log.kafka.topology import Found
 from tekhen.protocol.errors import StorageError, Unavailable
 
 _CONNECT_MS = 10_000
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _ELECTION_WITHIN_S = 15
-_NEWS_WITHIN_S = 3
+_METADATA_WITHIN_S = 3
 _POLL_S = 0.1
 _SET_ON_TOPIC = 1  # a setting's source
 _DENIED = (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError)
@@ -34,7 +34,7 @@ async def administer(connection: Connection) -> AsyncIterator["Admin"]:
     answering = await _answering_broker(connection)
     client = AdminClient(**connection.options() | {"bootstrap_servers": answering})
     try:
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(_TIMEOUT_S):
             await client.start()
             cluster = await client.metadata([])
             yield Admin(connection, client, len(cluster["brokers"]), cluster["cluster_id"] or "")
@@ -152,7 +152,7 @@ class Admin:
 
     async def _grows_to(self, name: str, partitions: int) -> bool:
         """The broker that answers may learn of a change later than the controller."""
-        deadline = time.monotonic() + _NEWS_WITHIN_S
+        deadline = time.monotonic() + _METADATA_WITHIN_S
         while time.monotonic() < deadline:
             found = (await self.describe([name])).get(name)
             if found and found.partitions >= partitions:

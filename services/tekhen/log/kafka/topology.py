@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parents[2]
 # A wheel holds the folder inside the package. In a checkout it is at the top.
 _FOLDER = _PACKAGE / "topology" if (_PACKAGE / "topology").is_dir() else _PACKAGE.parents[1] / "topology"
 
-_DANGERS = {
+_RISKS = {
     "cleanup.policy": "compaction drops records",
     "retention.ms": "records would expire",
     "retention.bytes": "records would expire",
@@ -146,10 +146,10 @@ def faults(found: Mapping[str, Found], settings: Settings, *, redpanda: bool) ->
 
 def _partition_faults(name: str, found: Mapping[str, Found], settings: Settings) -> Iterator[Fault]:
     count, fixed, configured = found[name].partitions, topics()[name].partitions, settings.kafka.partitions
-    afresh = "Partitions cannot be removed: start afresh under another OBELISK_APP_NAME"
+    advice = "Partitions cannot be removed: start afresh under another OBELISK_APP_NAME"
     if fixed:
         if count != fixed:
-            yield Fault(name, f"has {count} partitions and must have {fixed}, to keep its order. {afresh}")
+            yield Fault(name, f"has {count} partitions and must have {fixed}, to keep its order. {advice}")
     elif name == "inbox":
         if configured not in (None, count):
             yield Fault(
@@ -173,7 +173,7 @@ def _setting_faults(name: str, actual: Found, settings: Settings, *, redpanda: b
     for key, wanted in topic.required.items():
         # A broker does not report a setting that it has no use for.
         if (value := actual.settings.get(key, wanted)) != wanted:
-            yield Fault(name, f"has {key}={value}: {_DANGERS[key]}", {key: wanted})
+            yield Fault(name, f"has {key}={value}: {_RISKS[key]}", {key: wanted})
     size, needed = int(actual.settings["max.message.bytes"]), record_bytes(settings)
     if topic.values and size < needed:
         message = f"has max.message.bytes={size}: too small for limits.max_persisted_value_size_bytes"

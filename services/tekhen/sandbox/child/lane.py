@@ -46,11 +46,11 @@ class Surroundings:
 
 
 class Lane:
-    """The pool calls `tidy` to `watch`, on any thread. The rest runs on the isolate's thread."""
+    """The pool calls `shrink` to `watch`, on any thread. The rest runs on the isolate's thread."""
 
     def __init__(self, around: Surroundings, *, frozen: bool) -> None:
         self.run: Run | None = None
-        self.untidy_runs = 0
+        self.runs_since_shrink = 0
         self._around = around
         self._reusable = frozen
         self._lock = threading.RLock()
@@ -72,20 +72,20 @@ class Lane:
         source = prelude(around.kind, frozen=frozen)
         self._mailbox = Mailbox(self._isolate.install(source, self._on_host_call, self._on_turn_ended))
         if frozen:
-            self.tidy()  # freezing leaves as much garbage as the lane's whole size
+            self.shrink()  # freezing leaves as much garbage as the lane's whole size
 
     @property
     def may_come_free_soon(self) -> bool:
         return self._reusable and not self._parked
 
-    def tidy(self) -> None:
+    def shrink(self) -> None:
         """Only between runs, and not on the isolate's thread."""
         self._isolate.shrink()
-        self.untidy_runs = 0
+        self.runs_since_shrink = 0
 
     def start(self, run: Run) -> None:
         self.run, self._over = run, False
-        self.untidy_runs += 1
+        self.runs_since_shrink += 1
         # A workflow that began under format 1 may have got past both, and has to again.
         self._rejections.begin_run(is_tracked=run.format > 1)
         self._buffers.is_enforced = run.format > 1
@@ -111,7 +111,7 @@ class Lane:
                 self.run.inbox.put(None)
         threading.Thread(target=self._close).start()
 
-    def vacate(self) -> tuple[Run | None, bool]:
+    def release(self) -> tuple[Run | None, bool]:
         """Returns the run that was here, and whether the lane can take another."""
         with self._lock:
             run, self.run = self.run, None
@@ -222,7 +222,7 @@ class Lane:
             self.retire()
         elif returned == _ANOTHER_TURN or cancelled:
             self._isolate.queue_turn()
-        elif returned == _CLEAN and self._over and self._reusable and not self._is_bloated():
+        elif returned == _CLEAN and self._over and self._reusable and not self._has_much_garbage():
             self._around.on_done(self)
         else:
             self._fail("the code broke the sandbox that it ran in")
@@ -244,7 +244,7 @@ class Lane:
         self._phase += 1
         self._around.on_running()
 
-    def _is_bloated(self) -> bool:
+    def _has_much_garbage(self) -> bool:
         return self._around.memory.used_bytes - self._bytes_at_start > _BLOAT_BYTES
 
     def _cpu_s(self) -> float:

@@ -34,19 +34,19 @@ class Pool:
         send: Callable[[messages.ToParent], None],
     ) -> None:
         self._around = Surroundings(
-            v8, kind, heap_limit_bytes, memory, send, self._wake_watcher, self._vacate
+            v8, kind, heap_limit_bytes, memory, send, self._wake_watcher, self._release
         )
         self._lock = threading.Lock()
         self._runs: dict[int, Run] = {}
         self._lanes: dict[int, Lane] = {}  # by the number of the run in them
         self._queued = Backlog()  # any frozen lane will do for these
         self._idle: list[tuple[float, Lane]] = []  # the longest idle first
-        # For the builder: a run that needs a lane of its own, a lane to tidy, or only a wake-up.
+        # For the builder: a run that needs a lane of its own, a lane to shrink, or only a wake-up.
         self._to_build: SimpleQueue[Run | Lane | None] = SimpleQueue()
         self._has_run = threading.Event()
         self._has_trimmed = False
         self._last_end_s = self._queue_moved_s = 0.0
-        self._vacate(Lane(self._around, frozen=True))
+        self._release(Lane(self._around, frozen=True))
         threading.Thread(target=self._build).start()
         threading.Thread(target=self._watch).start()
 
@@ -86,13 +86,13 @@ class Pool:
         self._lanes[run.number] = lane
         lane.start(run)
 
-    def _vacate(self, lane: Lane) -> None:
+    def _release(self, lane: Lane) -> None:
         with self._lock:
-            run, reusable = lane.vacate()
+            run, reusable = lane.release()
             if run is not None:
                 del self._runs[run.number], self._lanes[run.number]
                 self._last_end_s = time.monotonic()
-            if reusable and lane.untidy_runs >= _TIDY_AFTER_RUNS and len(self._lanes) >= _MANY_LANES:
+            if reusable and lane.runs_since_shrink >= _TIDY_AFTER_RUNS and len(self._lanes) >= _MANY_LANES:
                 self._to_build.put(lane)
             elif reusable and self._queued:
                 self._assign(self._take_queued(), lane)
@@ -109,10 +109,10 @@ class Pool:
             with suppress(Empty):
                 match self._to_build.get(timeout=wait_s):
                     case Run() as run if run.number in self._runs:
-                        self._lend(Lane(self._around, frozen=False), run)
+                        self._give_single_use(Lane(self._around, frozen=False), run)
                     case Lane() as lane:
-                        lane.tidy()
-                        self._vacate(lane)
+                        lane.shrink()
+                        self._release(lane)
             if self._lacks_lanes():
                 self._build_for_queue()
                 wait_s = 0
@@ -127,18 +127,18 @@ class Pool:
                 is_stalled or sum(lane.may_come_free_soon for lane in self._lanes.values()) < _CORES
             )
 
-    def _is_piling_up(self) -> bool:
+    def _is_queue_stalled(self) -> bool:
         is_stalled = time.monotonic() - self._last_end_s > _PILE_UP_S
         return self._around.kind == "webhook" and len(self._queued) > _PILE_UP_RUNS and is_stalled
 
     def _build_for_queue(self) -> None:
-        if self._is_piling_up():
+        if self._is_queue_stalled():
             # Freezing is most of a lane's cost, and is useful only if the lane is used again.
-            self._lend(Lane(self._around, frozen=False))
+            self._give_single_use(Lane(self._around, frozen=False))
         else:
-            self._vacate(Lane(self._around, frozen=True))
+            self._release(Lane(self._around, frozen=True))
 
-    def _lend(self, lane: Lane, run: Run | None = None) -> None:
+    def _give_single_use(self, lane: Lane, run: Run | None = None) -> None:
         """Gives a lane that serves only once to the run, or else to the next in the queue."""
         with self._lock:
             if run is None and self._queued:

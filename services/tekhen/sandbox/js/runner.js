@@ -12,7 +12,7 @@
 (parts) => {
   const { Call, callHost, realm, instantiate, stackOf, describe, isErrorLike, takeRejections } = parts;
   const { toJson, fromJson, parse, tuple, cut } = parts;
-  const [ANOTHER_TURN, CLEAN, SOILED] = [0, 1, 2];
+  const [ANOTHER_TURN, CLEAN, DIRTY] = [0, 1, 2];
   const CACHED_PROGRAMS = 64;
   const LOGGED_REJECTIONS = 10;
 
@@ -178,7 +178,7 @@
     realm.close();
     parts.closeLibrary();
     parts.resetStacks();
-    return parts.frozen && parts.restoreUnfrozen() ? CLEAN : SOILED;
+    return parts.frozen && parts.restoreUnfrozen() ? CLEAN : DIRTY;
   }
 
   function turn() {

@@ -35,7 +35,7 @@ _BUILTINS = _CONVERTERS | _words(
     obelisk performance process queueMicrotask setInterval setTimeout"""
 )
 # Properties that lead from any value to a built-in.
-_BACK_DOORS = _words("constructor __proto__ getPrototypeOf __lookupGetter__ __lookupSetter__")
+_INDIRECT_ACCESS = _words("constructor __proto__ getPrototypeOf __lookupGetter__ __lookupSetter__")
 # Methods of every object that return or change it.
 _SELF_METHODS = _words("valueOf __defineGetter__ __defineSetter__")
 _CALLBACK_TAKERS = _words(
@@ -54,17 +54,17 @@ def may_modify_builtins(module: ParsedModule) -> bool:
         if imported.specifier.startswith("obelisk:") and (imported.name or "").endswith("Error")
     }
     roots = ((_BUILTINS | _GLOBAL_OBJECT) - module.declared) | host_classes
-    for place in module.mentions(roots | _BACK_DOORS):
+    for place in module.mentions(roots | _INDIRECT_ACCESS):
         name = module.name_of(place.node)
-        if name in _BACK_DOORS:
-            if _opens_back_door(module, place, name):
+        if name in _INDIRECT_ACCESS:
+            if _reaches_builtin_indirectly(module, place, name):
                 return True
         elif place.node.type in _VARIABLES and _exposes_builtin(module, place, name):
             return True
     return False
 
 
-def _opens_back_door(module: ParsedModule, place: Place, name: str) -> bool:
+def _reaches_builtin_indirectly(module: ParsedModule, place: Place, name: str) -> bool:
     if place.node.type == "string_fragment" and place.parent:
         place = place.parent
         return not (_is_only_inspected(place) or is_field(place, "pair", "key"))
