@@ -208,7 +208,7 @@ async def test_a_follower_rides_out_an_outage(monkeypatch):
 
 @pytest.mark.parametrize("fault", [Unavailable(), KeyError(), None])
 async def test_a_follower_that_cannot_go_on_sees_a_broken_answer(monkeypatch, fault):
-    monkeypatch.setattr(following, "_OUTAGE_PATIENCE_S", 0)
+    monkeypatch.setattr(following, "_OUTAGE_TIMEOUT_S", 0)
     async with serving(ScriptedOwners(fault)) as api:
         with pytest.raises(aiohttp.ClientError):
             await api.call("POST", "/v1/executions?follow=true", data=submission("[]"), headers=JSON)

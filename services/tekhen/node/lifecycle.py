@@ -46,13 +46,13 @@ class Node:
         self._config = config
         self._roles = config.settings.cluster.roles
         self._executor_id = f"Exr_{ULID()}"
-        self.life = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._run())
 
     async def failure(self) -> None:
         """Waits for the node to fail, and raises the cause."""
-        await asyncio.shield(self.life)
+        await asyncio.shield(self.task)
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         async with open_services() as services:
             worker = await self._start(services)
             self.ready.set_result(None)
@@ -181,11 +181,11 @@ class Node:
 async def run_node(config: NodeConfig) -> AsyncIterator[Node]:
     node = Node(config)
     try:
-        await asyncio.wait([node.ready, node.life], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([node.ready, node.task], return_when=asyncio.FIRST_COMPLETED)
         if node.ready.done():
             yield node
     finally:
         node.stopping.set()
         if not node.ready.done():
-            node.life.cancel()
-        await node.life
+            node.task.cancel()
+        await node.task

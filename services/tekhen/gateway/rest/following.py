@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 HEARTBEAT_MS = 15_000
 _POLL_S = 0.5
-_OUTAGE_PATIENCE_S = 120
+_OUTAGE_TIMEOUT_S = 120
 _RETRY_S = 0.5
 _HEARTBEAT = b": waiting\n\n"
 _RESULT_EVENT_ID = "1"
@@ -152,7 +152,7 @@ async def _through_outages(read: Callable[[], Awaitable[T]]) -> T:
         try:
             return await read()
         except Unavailable:
-            give_up_s = give_up_s or time.monotonic() + _OUTAGE_PATIENCE_S
+            give_up_s = give_up_s or time.monotonic() + _OUTAGE_TIMEOUT_S
             if time.monotonic() >= give_up_s:
                 raise
         await asyncio.sleep(_RETRY_S)

@@ -161,7 +161,7 @@ class _Outlet:
 
 @asynccontextmanager
 async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
-    _quieten_libraries()
+    _silence_library_logs()
     connection = Connection(settings)
     kafka = KafkaLog(connection, settings, await _first_contact(connection, settings))
     async with AsyncExitStack() as stack:
@@ -194,7 +194,7 @@ async def _first_contact(connection: Connection, settings: Settings) -> topics.L
         raise StorageError(f"gave up waiting for Kafka at {brokers}: {reason}") from None
 
 
-def _quieten_libraries() -> None:
+def _silence_library_logs() -> None:
     """They log every retry: thousands of lines in a short outage. What matters is said once, here."""
     if not log.isEnabledFor(logging.DEBUG):
         for name in ("aiokafka", "faust", "mode"):
