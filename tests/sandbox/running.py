@@ -13,7 +13,7 @@ from tekhen.formats.history import ChildFinished, ChildRequest, DelayFinished, D
 from tekhen.formats.values import Ok
 from tekhen.formats.wit.signature import Param, Signature
 from tekhen.sandbox.jobs import ActivityJob, WorkflowJob, Yield
-from tekhen.sandbox.supervisor import until_stopped
+from tekhen.sandbox.server.supervisor import until_stopped
 
 MAIN = "test:app/main.run"
 ECHO = "test:app/steps.echo"

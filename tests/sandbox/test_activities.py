@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tekhen.formats import limits
 from tekhen.formats.events import Crashed, TimedOut
 from tekhen.formats.values import Err, Failure, LogLine, Ok
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import activity, function, run, run_activity, text
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

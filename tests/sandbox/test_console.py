@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tekhen.formats import limits
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.hosts import webhook
 from tests.sandbox.running import activity, run, workflow
 from tests.sandbox.test_activities import examples

@@ -11,7 +11,7 @@ from tekhen.formats.events import TimedOut
 from tekhen.formats.values import Err
 from tekhen.sandbox.http import FETCHES_IN_FLIGHT, MESSAGE_BYTES
 from tekhen.sandbox.jobs import HostError, HttpRequest, HttpResponse
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.hosts import Hang, ScriptedHost, echo, hosted, value_of
 from tests.sandbox.running import activity, run, text, workflow
 

@@ -3,7 +3,7 @@
 import pytest
 import pytest_asyncio
 
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import activity, function, run, text, workflow
 
 pytestmark = [

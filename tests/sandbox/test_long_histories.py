@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tekhen.formats.sequences import Lazy, appended, mapped, selected
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import drive, text, workflow
 from tests.sandbox.test_workflow_api import Log
 

@@ -9,7 +9,7 @@ import pytest
 
 from tekhen.formats.events import Interrupted
 from tekhen.processor.duties import leases
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tekhen.testing.engine import Engine
 from tekhen.testing.errors import Failed
 from tekhen.worker import attempt

@@ -13,7 +13,7 @@ from tekhen.formats.events import TimedOut
 from tekhen.formats.history import ChildRequest
 from tekhen.formats.values import Err, Ok
 from tekhen.sandbox.jobs import HandlerFailed, HostError
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.hosts import ScriptedHost, echo, hosted, webhook
 from tests.sandbox.running import activity, answers, run, text, workflow
 from tests.sandbox.test_activities import SLEEP, examples

@@ -14,9 +14,9 @@ import pytest
 from tekhen.formats.events import Crashed, Interrupted, TimedOut
 from tekhen.formats.history import Unlocked
 from tekhen.formats.values import Err, Ok
-from tekhen.sandbox.placement import ISOLATED_PROCESSES
-from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
-from tekhen.sandbox.workflow_lane import OUT_OF_MEMORY
+from tekhen.sandbox.server.placement import ISOLATED_PROCESSES
+from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable
+from tekhen.sandbox.server.workflow_lane import OUT_OF_MEMORY
 from tests.sandbox.running import (
     activity,
     answers,
@@ -281,7 +281,7 @@ async def test_more_deployments_than_a_process_keeps(sandbox):
 
 SERVER = """
 import asyncio, sys
-from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
+from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable
 from tests.sandbox.running import activity, run_activity
 
 async def main():

@@ -7,7 +7,7 @@ import pytest_asyncio
 
 from tekhen.formats import history
 from tekhen.formats.values import Err, Ok, When
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.hosts import ScriptedHost, webhook
 from tests.sandbox.running import ECHO, run, workflow
 

@@ -9,7 +9,7 @@ import pytest_asyncio
 from tekhen.formats.events import Returned
 from tekhen.formats.history import ChildRequest
 from tekhen.formats.values import Ok
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.hosts import CAUGHT, ScriptedHost, hosted, value_of, webhook
 from tests.sandbox.running import ECHO, activity, run, run_activity, text, workflow
 

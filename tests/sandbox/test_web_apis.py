@@ -9,7 +9,7 @@ import pytest_asyncio
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.harness.tools import need_tool
 from tests.sandbox.hosts import value_of
 from tests.sandbox.running import activity

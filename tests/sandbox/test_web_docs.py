@@ -6,7 +6,7 @@ import json
 import re
 
 from tekhen.sandbox.jobs import HttpRequest, HttpResponse
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.harness import manual
 from tests.sandbox.hosts import URL, ScriptedHost, webhook
 from tests.sandbox.running import activity, run, text

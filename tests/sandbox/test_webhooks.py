@@ -8,7 +8,7 @@ import pytest_asyncio
 from tekhen.formats.events import Crashed, Interrupted
 from tekhen.formats.values import Err, Failure, LogLine, Ok
 from tekhen.sandbox.jobs import HandlerFailed, HostError, HttpRequest, HttpResponse, Outcome
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.hosts import CAUGHT, URL, Hang, ScriptedHost, webhook
 from tests.sandbox.running import ECHO, IMPORT_ECHO, MAIN, sandbox_processes
 

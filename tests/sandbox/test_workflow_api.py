@@ -12,7 +12,7 @@ from ulid import ULID
 from tekhen.formats import history, ids, limits
 from tekhen.formats.values import Failure, LogLine, Ok, Refusal, When
 from tekhen.sandbox.jobs import Yield
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import ECHO, MAIN, RECORDED_MS, answers, function, workflow
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

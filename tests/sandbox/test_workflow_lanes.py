@@ -9,7 +9,7 @@ from tekhen.formats.events import Interrupted
 from tekhen.formats.history import ChildRequest, Persist
 from tekhen.formats.values import Err, LogLine
 from tekhen.sandbox import messages
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import RECORDED_MS, answers, drive, run, text, workflow
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -11,7 +11,7 @@ from tekhen.formats.events import Interrupted
 from tekhen.formats.tables import ENTRIES, RESPONSES
 from tekhen.formats.values import Failure, LogLine, Ok
 from tekhen.sandbox.jobs import Yield
-from tekhen.sandbox.workflow_lane import WorkflowLane
+from tekhen.sandbox.server.workflow_lane import WorkflowLane
 from tests.simulation.programs import VERSIONS, Program
 
 _FILLED_BY_FOLD = {history.DelayRequest: {"expires_us": 0}, history.StubAnswer: {"refusal": None}}

@@ -30,7 +30,7 @@ from tekhen.gateway.rest import (
 from tekhen.gateway.rest.following import FOLLOWERS, Followers
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.intake import BadInput, TooLarge
-from tekhen.sandbox.supervisor import SandboxUnavailable
+from tekhen.sandbox.server.supervisor import SandboxUnavailable
 
 __all__ = ["Gateway", "create_app"]
 

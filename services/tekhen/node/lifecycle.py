@@ -27,7 +27,7 @@ from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.deployer import Deployer
 from tekhen.registry.registry import Registry
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tekhen.worker.activities import Activities
 from tekhen.worker.service import Worker
 from tekhen.worker.slots import Slots

@@ -9,7 +9,7 @@ from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.node.data_folder import DataFolder
 from tekhen.node.services import open_services
 from tekhen.registry.registry import Registry
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 
 
 async def check_code(deployment: Deployment) -> None:

@@ -10,7 +10,7 @@ from tekhen.deployment.verify import load
 from tekhen.protocol.errors import Unavailable
 from tekhen.registry.deployer import Deployer
 from tekhen.registry.registry import Registry
-from tekhen.sandbox.supervisor import SandboxUnavailable
+from tekhen.sandbox.server.supervisor import SandboxUnavailable
 from tekhen.toml.mistakes import Mistakes
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from tekhen.deployment.verify import Options, verify
 from tekhen.protocol.owners import Owners, ask_all
 from tekhen.protocol.queries import AwaitActivation
 from tekhen.registry.registry import Registry
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 
 
 class Deployer:

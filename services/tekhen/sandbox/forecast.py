@@ -8,7 +8,7 @@ from tekhen.formats.fold import upgrades
 from tekhen.formats.fold.upgrades import Change
 from tekhen.formats.recordings import Recording
 from tekhen.sandbox.replay import Fault, replay, try_upgrade
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 
 Fate = Literal["unchanged", "upgrade", "stay", "fail", "ending"]
 

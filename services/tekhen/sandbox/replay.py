@@ -26,7 +26,7 @@ from tekhen.formats.sequences import mapped, selected
 from tekhen.formats.values import Failure, LogLine, Result
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.linking import LinkError, link
-from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable, WorkflowLane
+from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable, WorkflowLane
 
 TIME_LIMIT_S = 10.0
 _TIME_S_PER_ENTRY = 0.001

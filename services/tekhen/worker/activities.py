@@ -13,7 +13,7 @@ from tekhen.outbound.callbacks import Callbacks
 from tekhen.registry.registry import Registry
 from tekhen.sandbox import parameters
 from tekhen.sandbox.jobs import STOPPED, ActivityJob, HttpRequest, HttpResponse, Permit
-from tekhen.sandbox.supervisor import Sandbox, Stop
+from tekhen.sandbox.server.supervisor import Sandbox, Stop
 from tekhen.worker.exec.activity import run_exec
 
 StandIn = Callable[[Attempt], Coroutine[Any, Any, Ending]]

@@ -9,7 +9,7 @@ import pytest_asyncio
 from tekhen.formats import history, limits
 from tekhen.formats.values import LogLine, When
 from tekhen.sandbox.jobs import Yield
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.formats.fold.world import ASK, ROOTS, World
 from tests.sandbox import running
 

@@ -9,7 +9,7 @@ from tekhen.formats.fold import upgrades
 from tekhen.formats.fold.state import State
 from tekhen.formats.values import LogLine
 from tekhen.sandbox import replay
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tests.formats.fold.world import ASK, ROOTS, World, activation
 from tests.sandbox.running import MAIN, deployment
 

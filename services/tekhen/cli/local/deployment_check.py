@@ -23,7 +23,7 @@ from tekhen.formats.recordings import Recording
 from tekhen.http_client import Shape
 from tekhen.sandbox.forecast import Fate, Forecast, forecast
 from tekhen.sandbox.replay import Fault
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 
 _AT_ONCE = 8
 _LIST_LENGTH = 1000

@@ -23,7 +23,7 @@ from tekhen.formats.recordings import Recording
 from tekhen.formats.values import LogLine, Result
 from tekhen.http_client import Shape
 from tekhen.sandbox.replay import Fault, Replay, try_upgrade
-from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
+from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable
 
 
 @asynccontextmanager

@@ -17,7 +17,7 @@ from tekhen.protocol.queries import Answer, Query
 if TYPE_CHECKING:
     from tekhen.registry.deployer import Deployer
     from tekhen.registry.registry import Registry
-    from tekhen.sandbox.supervisor import Sandbox
+    from tekhen.sandbox.server.supervisor import Sandbox
 
 _REPLAYS_AT_ONCE = 4
 WRITES_IN_FLIGHT = 4096

@@ -27,7 +27,7 @@ from tekhen.gateway.webhooks.slots import Slots
 from tekhen.outbound import HttpSession, Outbound
 from tekhen.outbound.callbacks import Callbacks
 from tekhen.sandbox.jobs import HandlerFailed, HttpRequest, HttpResponse, WebhookJob
-from tekhen.sandbox.supervisor import Sandbox, WebhookEnding
+from tekhen.sandbox.server.supervisor import Sandbox, WebhookEnding
 
 logger = logging.getLogger(__name__)
 

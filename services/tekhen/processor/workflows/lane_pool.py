@@ -16,7 +16,7 @@ from tekhen.processor.workflows.backlog import Backlog
 from tekhen.processor.workflows.session import WorkflowSession
 from tekhen.protocol.runs import new_runs
 from tekhen.registry.registry import Registry
-from tekhen.sandbox.supervisor import Sandbox
+from tekhen.sandbox.server.supervisor import Sandbox
 from tekhen.scheduling.round_robin import RoundRobin
 
 # A lane is safe from eviction for a time that grows with its history. Replay then takes a bounded share of

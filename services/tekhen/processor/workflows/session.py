@@ -29,7 +29,7 @@ from tekhen.processor.workflows.upgrading import try_active_code
 from tekhen.protocol.offers import Offer
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.jobs import WorkflowJob, Yield
-from tekhen.sandbox.supervisor import Sandbox, WorkflowLane
+from tekhen.sandbox.server.supervisor import Sandbox, WorkflowLane
 
 # A workflow that computes for longer than this shows as locked before it has decided anything.
 _SHOW_AS_RUNNING_S = 0.25

@@ -9,7 +9,7 @@ from tekhen.formats.tables import ENTRIES, RESPONSES
 from tekhen.processor.context import PartitionContext
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.replay import try_upgrade
-from tekhen.sandbox.supervisor import Sandbox, SandboxUnavailable
+from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable
 
 
 async def try_active_code(

@@ -9,12 +9,12 @@ from tekhen.deployment.model import Deployment
 from tekhen.formats.events import Ending, Interrupted
 from tekhen.formats.values import LogLine
 from tekhen.sandbox import messages
-from tekhen.sandbox.attempts import ActivityAttempt, NoHost, WebhookAttempt, WebhookEnding
 from tekhen.sandbox.jobs import ActivityJob, WebhookJob, WorkflowJob
 from tekhen.sandbox.linking import LinkError
-from tekhen.sandbox.placement import Placement
-from tekhen.sandbox.programs import Programs
-from tekhen.sandbox.workflow_lane import SyntaxCheck, WorkflowLane
+from tekhen.sandbox.server.attempts import ActivityAttempt, NoHost, WebhookAttempt, WebhookEnding
+from tekhen.sandbox.server.placement import Placement
+from tekhen.sandbox.server.programs import Programs
+from tekhen.sandbox.server.workflow_lane import SyntaxCheck, WorkflowLane
 from tekhen.scheduling.deadlines import Deadlines
 from tekhen.toml.mistakes import InvalidDeployment, Mistake
 

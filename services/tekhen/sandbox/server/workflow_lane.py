@@ -13,9 +13,9 @@ from tekhen.formats.values import Failure, Result
 from tekhen.sandbox import messages
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.linking import LinkError
-from tekhen.sandbox.placement import Assignment, Placement
-from tekhen.sandbox.process import Process
-from tekhen.sandbox.programs import Programs
+from tekhen.sandbox.server.placement import Assignment, Placement
+from tekhen.sandbox.server.process import Process
+from tekhen.sandbox.server.programs import Programs
 
 _CHUNK_BYTES = 1 << 20
 OUT_OF_MEMORY = Crashed(Failure("uncategorized", "the code ran out of memory"))

@@ -20,10 +20,10 @@ from tekhen.sandbox.jobs import (
     WebhookJob,
 )
 from tekhen.sandbox.linking import LinkError
-from tekhen.sandbox.placement import Assignment, Placement
-from tekhen.sandbox.process import Process
-from tekhen.sandbox.programs import Programs, Provision
-from tekhen.sandbox.workflow_lane import OUT_OF_MEMORY, load_failure
+from tekhen.sandbox.server.placement import Assignment, Placement
+from tekhen.sandbox.server.process import Process
+from tekhen.sandbox.server.programs import Programs, Provision
+from tekhen.sandbox.server.workflow_lane import OUT_OF_MEMORY, load_failure
 from tekhen.scheduling.deadlines import Deadlines
 
 WebhookEnding = HttpResponse | HandlerFailed | Crashed | Interrupted

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tekhen.formats.events import Crashed, Interrupted
 from tekhen.formats.values import Failure
 from tekhen.sandbox import messages
-from tekhen.sandbox.process import Death, Process
+from tekhen.sandbox.server.process import Death, Process
 
 ISOLATED_PROCESSES = 3
 

@@ -124,7 +124,7 @@ class Process(asyncio.SubprocessProtocol):
         self._on_death(self, self._explain(status))
 
     async def _run(self, settings: messages.Settings) -> int | None:
-        paths = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[2])]
+        paths = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[3])]
         command = [
             sys.executable,
             "-I",

@@ -1,0 +1,1 @@
+"""The server's side: it starts the sandbox processes, places runs in them and answers their calls."""
