@@ -16,7 +16,7 @@ from tekhen.cluster.commits import CommittingConsumer, Progress
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 
-_HEARTBEAT_MS = 500  # also how soon a member hears of a rebalance
+_HEARTBEAT_MS = 500  # also how soon a member learns of a rebalance
 
 
 def replace_driver(
@@ -65,7 +65,7 @@ def _transport(
             """Faust's own only logs, and fails between two assignments."""
 
         def _create_worker_consumer(self, transport: driver.Transport) -> CommittingConsumer:
-            """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no way to say no."""
+            """Faust's own reads aborted transactions and waits 1.5 s per fetch, with no setting."""
             return _RewindingConsumer(
                 **connection.options(),
                 group_id=connection.processors_group,

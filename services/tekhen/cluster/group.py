@@ -87,7 +87,7 @@ class Group:
             done, _ = await asyncio.wait([acknowledging, running], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
-            # Leaving the group spares the others the session timeout.
+            # Leave the group, so the others need not wait for the session timeout.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._app.stop(), _LEAVE_WITHIN_S)
             running.cancel()
@@ -101,7 +101,7 @@ class Group:
         raise StorageError(f"the consumer group {self._connection.processors_group} failed: {cause!r}")
 
     async def _acknowledge_in_order(self) -> None:
-        """A commit covers every record before it, so none may overtake."""
+        """A commit covers every record before it, so the order must be kept."""
         while True:
             incoming, handled = await self._in_flight.get()
             await handled

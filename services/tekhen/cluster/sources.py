@@ -1,4 +1,4 @@
-"""Reads an existing topic in a consumer group of its own, so that it has no say in who owns a partition."""
+"""Reads an existing topic in a consumer group of its own, so that it does not affect who owns a partition."""
 
 import asyncio
 import hashlib

@@ -1,4 +1,4 @@
-"""What differs between a node that stands alone and one in a cluster."""
+"""What differs between an embedded node and one in a cluster."""
 
 import socket
 from collections.abc import Mapping
@@ -37,10 +37,10 @@ class Backend(Protocol):
         """Raises StorageError if part of the log has been replaced. It writes nothing."""
 
     async def protect_log(self, registry: Registry) -> None:
-        """From now on, records what `verify_log` goes by, and stops the node if that no longer holds."""
+        """From now on, records what `verify_log` checks, and stops the node if that no longer holds."""
 
     async def connect(self, processor: Processor | None) -> Owners:
-        """The way to every partition's owner."""
+        """Reaches every partition's owner."""
 
     def peer_routes(self, processor: Processor) -> list[web.RouteDef]: ...
 

@@ -1,4 +1,4 @@
-"""A node's ties to a cluster on Kafka."""
+"""A node's connections to a cluster on Kafka."""
 
 import socket
 from collections import Counter

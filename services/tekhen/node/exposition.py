@@ -105,7 +105,7 @@ def _partitions(
         if number in inbox_ends:
             lag[number,] = max(0, inbox_ends[number] - owner.store.cache.next_offset)
         if not owner.responder.is_in_charge:
-            continue  # Its state is that of the past.
+            continue  # Its state is out of date.
         for group, size in owner.store.indexes.sizes.items():
             if group.state in _UNFINISHED:
                 backlog[group.kind, group.state] += size

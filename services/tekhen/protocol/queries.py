@@ -1,4 +1,4 @@
-"""Questions to a partition's owner, and their answers. Both can travel between nodes as JSON."""
+"""Questions to a partition's owner, and their answers. Both can be sent between nodes as JSON."""
 
 from typing import Generic, Literal, TypeVar, get_args
 
