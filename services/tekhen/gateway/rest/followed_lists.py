@@ -83,12 +83,14 @@ async def responses(
     async def read() -> NextPage:
         asked = position.page
         view = await request.app[GATEWAY].read(execution_id, ReadExecution(execution_id, None, asked))
-        view = view_of(view, asked)
-        shown = view["responses"]
+        reply = view_of(view, asked)
+        shown = reply["responses"]
         position.advance([cursor for cursor, _ in view.responses], len(shown))
         has_more = position.has_more(view.execution.responses)
         is_last = not position.left or (view.result is not None and not has_more)
-        return NextPage(view if shown else None, str(shown[-1]["cursor"]) if shown else "", has_more, is_last)
+        return NextPage(
+            reply if shown else None, str(shown[-1]["cursor"]) if shown else "", has_more, is_last
+        )
 
     return await follow_pages(request, "responses", read)
 
@@ -108,11 +110,11 @@ async def events_and_responses(
         view = await request.app[GATEWAY].read(query.id, ReadExecution(query.id, entries.page, answers.page))
         entries.advance([version for version, _ in view.entries], len(view.entries))
         answers.advance([cursor for cursor, _ in view.responses], len(view.responses))
-        view = view_of(view) if is_first or view.entries or view.responses else None
+        reply = view_of(view) if is_first or view.entries or view.responses else None
         is_first = False
         has_more = entries.has_more(view.execution.version) or answers.has_more(view.execution.responses)
         is_last = not (entries.left or answers.left) or (view.result is not None and not has_more)
-        return NextPage(view, f"{entries.next}:{max(answers.next - 1, 0)}", has_more, is_last)
+        return NextPage(reply, f"{entries.next}:{max(answers.next - 1, 0)}", has_more, is_last)
 
     return await follow_pages(request, "events_and_responses", read)
 
