@@ -8,7 +8,7 @@ import msgspec
 
 from tekhen.formats import envelopes
 from tekhen.formats.fold.apply import fold
-from tekhen.formats.tables import ENTRIES, RESPONSES
+from tekhen.formats.tables import ENTRIES, RESPONSES, parse_key
 from tekhen.log.streams import Record
 from tekhen.store.partition import PartitionStore
 
@@ -28,7 +28,7 @@ def of_inbox(folder, number, partitions, records):
             state = store.state()
             verdict = fold(state, envelopes.decode(payload), time_ms)
             added = [
-                [key[1:-9].decode(), table is ENTRIES, int.from_bytes(key[-8:]), row]
+                [parse_key(key).name, table is ENTRIES, int.from_bytes(key[-8:]), row]
                 for table, key, _, _, row in state.changes()
                 if table in (ENTRIES, RESPONSES)
             ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from tekhen.formats import envelopes, events, history, ids, limits
 from tekhen.formats.fold import webhooks
 from tekhen.formats.fold.apply import fold
-from tekhen.formats.tables import ENTRIES, RESPONSES
+from tekhen.formats.tables import ENTRIES, RESPONSES, parse_key
 from tekhen.formats.values import Failure
 from tekhen.sandbox.jobs import WorkflowJob
 from tekhen.store.partition import PartitionStore
@@ -73,7 +73,7 @@ class Oracle:
         self.seen[type(event).__name__, verdict.code.value] += 1
         for table, key, _, _, row in state.changes():
             if table in (ENTRIES, RESPONSES):
-                owner = key[1:-9].decode()
+                owner = parse_key(key).name
                 require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
                 (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
         self.answers.after(state.outputs, self._latest_us[partition] // 1000)

@@ -11,6 +11,7 @@ from tekhen.formats import events, history, ids, limits
 from tekhen.formats.outputs import Delivery
 from tekhen.formats.values import Ok, Run
 from tekhen.log.streams import Record
+from tekhen.protocol.actions import identified
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import AwaitExecution
 from tekhen.protocol.retry import until_answered
@@ -81,7 +82,6 @@ class World:
         self.violation = None
         self.nodes = {}
         self._loop = VirtualLoop()
-        self._paused = []
         self._roots = 0
         self._deliveries = itertools.count()
         self._is_over = False
@@ -139,6 +139,7 @@ class World:
         )
         yield patch("tekhen.registry.registry.ULID", lambda: ids.derived_id(random_bytes())[2:])
         yield patch("tekhen.protocol.runs.token_bytes", random_bytes)
+        yield patch("tekhen.protocol.actions.token_bytes", random_bytes)
 
     def _unwind(self):
         self._loop.set_exception_handler(lambda *_: None)
@@ -173,6 +174,7 @@ class World:
             self._deploy: 1.5,
             self._watch: 2,
             self._serve_webhook: 1,
+            self._deliver_late: 3,
             self._crash: 3,
             self._cut_off: 1,
             self._overlap: 2,
@@ -208,8 +210,6 @@ class World:
                 await asyncio.sleep(1)
 
     async def _see_everything_finish(self):
-        for paused in self._paused:
-            await self._ask(events.UnpauseRequested(paused))
         deadline = self._loop.time() + _CALM_S
         while left := [
             *self.oracle.unfinished,
@@ -220,10 +220,6 @@ class World:
             promise = promises.LIVE if self.oracle.unfinished else promise
             promises.require(self._loop.time() < deadline, promise, left)
             await asyncio.sleep(1)
-            if self._loop.time() % 10 < 1:  # A pause that was thought lost may have landed since.
-                for paused in self._paused:
-                    if paused in self.oracle.unfinished:
-                        await self._ask(events.UnpauseRequested(paused))
 
     def _some_node(self):
         return self.chance.choice(list(self.nodes.values()))
@@ -253,6 +249,7 @@ class World:
         return await until_answered(once)
 
     async def _ask(self, event):
+        event = identified(event)
         return await self._through_a_node(lambda node: node.router.propose(event))
 
     def _new_root(self):
@@ -324,10 +321,20 @@ class World:
         await self._ask(events.CancelRequested(self._pick()))
 
     async def _pause(self):
-        self._paused.append(target := self._pick())
+        target = self._pick()
         await self._ask(events.PauseRequested(target))
         await asyncio.sleep(self.weather.long_delay_s())
         await self._ask(events.UnpauseRequested(target))
+
+    async def _deliver_late(self):
+        """A producer's retry that was stuck: any earlier records are appended again."""
+        inbox = self.chance.choice(self.inboxes)
+        if not self.is_embedded:
+            await asyncio.sleep(self.weather.long_delay_s())
+            actions = [record for record in inbox.records if b'"action_id"' in record.payload]
+            for records in (inbox.records, actions):
+                for record in self.chance.sample(records, min(len(records), 4)):
+                    inbox.append(record.payload)
 
     async def _deploy(self, deployment=None):
         deployment = deployment or self.chance.choice(DEPLOYMENTS)

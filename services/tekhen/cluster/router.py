@@ -8,15 +8,14 @@ from tekhen.cluster.directory import Directory
 from tekhen.cluster.peers import Call
 from tekhen.cluster.reachability import Reach
 from tekhen.formats import ids
-from tekhen.formats.events import CancelRequested, PauseRequested, TreeEvent, UnpauseRequested, Verdict
+from tekhen.formats.events import TreeEvent, Verdict
+from tekhen.protocol.actions import identified
 from tekhen.protocol.errors import Moved, Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, AnyQuery, AwaitExecution, Query
 
 _PATIENCE_S = 9.0
 _RETRY_S = 0.05
-# A second copy of these would be refused because the first took effect.
-_NOT_REPEATABLE = (CancelRequested, PauseRequested, UnpauseRequested)
 
 
 class Router:
@@ -27,7 +26,7 @@ class Router:
         self._local = local
 
     async def propose(self, event: TreeEvent) -> Verdict:
-        call = Call(ids.partition_of(event.id, self.partitions), event=event)
+        call = Call(ids.partition_of(event.id, self.partitions), event=identified(event))
         return cast("Verdict", await self._deliver(call, _PATIENCE_S))
 
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
@@ -43,8 +42,6 @@ class Router:
                     try:
                         return await self._try(call)
                     except Moved as moved:
-                        if moved.maybe_appended and isinstance(call.event, _NOT_REPEATABLE):
-                            raise
                         cause = str(moved)
                     await asyncio.sleep(_RETRY_S)
         raise Unavailable(cause)

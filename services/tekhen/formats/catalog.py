@@ -11,7 +11,7 @@ FunctionKind = Literal["workflow", "activity", "stub", "external", "webhook", "c
 LockingStrategy = Literal["auto", "by_ffqns", "by_component_digest"]
 
 
-class Function(Struct, frozen=True):
+class Function(Struct, frozen=True, forbid_unknown_fields=True):
     ffqn: str
     kind: FunctionKind
     signature: Signature
@@ -23,7 +23,7 @@ class Function(Struct, frozen=True):
     retry_backoff_ms: int = 100
 
 
-class Cron(Struct, frozen=True):
+class Cron(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     ffqn: str  # of the target
     params: str

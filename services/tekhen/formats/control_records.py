@@ -6,7 +6,7 @@ from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.versions import Format
 
 
-class _Record(Struct, frozen=True, tag_field="type"):
+class _Record(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type"):
     format: Format
 
 

@@ -15,8 +15,17 @@ from tekhen.formats.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine,
 from tekhen.formats.versions import Format
 
 
-class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True):
+class _Event(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", omit_defaults=True):
     pass
+
+
+class Action(_Event, frozen=True, kw_only=True):
+    """What a client asks for once. Whoever may append it twice gives it a unique `action_id` first.
+
+    A copy with that id changes nothing and gets the first verdict, however late it comes.
+    """
+
+    action_id: str = ""
 
 
 class Activated(_Event, frozen=True, tag="activated"):
@@ -40,8 +49,10 @@ class Published(_Event, frozen=True, tag="published"):
 class ClockCorrected(_Event, frozen=True, tag="clock_corrected"):
     """The log's clock has been set back, and has stayed there. The trees' clocks may follow it."""
 
+    corrections: int = 0  # how many the partition has had, so that a copy corrects nothing
 
-class Submitted(_Event, frozen=True, tag="submitted"):
+
+class Submitted(Action, frozen=True, tag="submitted"):
     id: str
     ffqn: str
     params: str
@@ -53,22 +64,22 @@ class Submitted(_Event, frozen=True, tag="submitted"):
     delivery: Delivery | None = None
 
 
-class StubAnswered(_Event, frozen=True, tag="stub_answered"):
+class StubAnswered(Action, frozen=True, tag="stub_answered"):
     id: str
     arm: Arm
     value: str
     delivery: Delivery | None = None
 
 
-class CancelRequested(_Event, frozen=True, tag="cancel_requested"):
+class CancelRequested(Action, frozen=True, tag="cancel_requested"):
     id: str
 
 
-class PauseRequested(_Event, frozen=True, tag="pause_requested"):
+class PauseRequested(Action, frozen=True, tag="pause_requested"):
     id: str
 
 
-class UnpauseRequested(_Event, frozen=True, tag="unpause_requested"):
+class UnpauseRequested(Action, frozen=True, tag="unpause_requested"):
     id: str
 
 
@@ -112,7 +123,7 @@ class UpgradeTried(_Event, frozen=True, tag="upgrade_tried"):
     failure: str | None = None
 
 
-class UpgradeRequested(_Event, frozen=True, tag="upgrade_requested"):
+class UpgradeRequested(Action, frozen=True, tag="upgrade_requested"):
     """An operator moves a workflow to other code. Unless forced, that has replayed it up to `head`."""
 
     id: str
@@ -121,7 +132,7 @@ class UpgradeRequested(_Event, frozen=True, tag="upgrade_requested"):
     forced: bool = False
 
 
-class Advanced(_Event, frozen=True, tag="advanced"):
+class Advanced(Action, frozen=True, tag="advanced"):
     """An operator makes a paused workflow's decision, as a replay up to `version` has previewed it."""
 
     id: str
@@ -149,23 +160,23 @@ class AttemptLogged(_Event, frozen=True, tag="attempt_logged"):
     lines: tuple[Logged, ...]
 
 
-class Returned(Struct, frozen=True, tag_field="type", tag="returned"):
+class Returned(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="returned"):
     """The code ran to its end. A `Failure` here is final: a wrong type, or a module that does not load."""
 
     result: Result
 
 
-class TimedOut(Struct, frozen=True, tag_field="type", tag="timed_out"):
+class TimedOut(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="timed_out"):
     pass
 
 
-class Crashed(Struct, frozen=True, tag_field="type", tag="crashed"):
-    """The code brought down its runtime, as by exhausting the heap."""
+class Crashed(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="crashed"):
+    """The code crashed its runtime, as by exhausting the heap."""
 
     failure: Failure
 
 
-class Interrupted(Struct, frozen=True, tag_field="type", tag="interrupted"):
+class Interrupted(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="interrupted"):
     """The run was stopped through no fault of its code, so it spends no retry."""
 
     reason: str
@@ -184,7 +195,7 @@ class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
     traces: tuple[HttpTrace, ...] = ()
 
 
-class WebhookHandler(Struct, frozen=True):
+class WebhookHandler(Struct, frozen=True, forbid_unknown_fields=True):
     """The code that serves one webhook request."""
 
     run: Run
@@ -301,7 +312,7 @@ FollowUp = (
 )
 
 
-class Envelope(Struct, frozen=True):
+class Envelope(Struct, frozen=True, forbid_unknown_fields=True):
     """One inbox record."""
 
     format: Format
@@ -315,6 +326,7 @@ class VerdictCode(StrEnum):
     STALE = "stale"  # overtaken by a later event
     EARLY = "early"  # worth appending again later
     INVALID_ID = "invalid_id"
+    MALFORMED = "malformed"  # no correct sender makes such an event
     NOT_FOUND = "not_found"
     FUNCTION_NOT_FOUND = "function_not_found"  # also a stub submitted from outside
     NOT_A_STUB = "not_a_stub"
@@ -327,7 +339,7 @@ class VerdictCode(StrEnum):
     OVERLOADED = "overloaded"  # from the owner, which has not appended the event
 
 
-class Attempt(Struct, frozen=True):
+class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
     """All that a worker needs in order to run an attempt whose start was accepted."""
 
     deployment_id: str
@@ -337,7 +349,9 @@ class Attempt(Struct, frozen=True):
     value_limit: int
 
 
-class Verdict(Struct, frozen=True, omit_defaults=True):
+class Verdict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Its message is part of the format, since some messages reach histories and dead letters."""
+
     code: VerdictCode
     message: str = ""
     attempt: Attempt | None = None

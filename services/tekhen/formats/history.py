@@ -12,7 +12,9 @@ from tekhen.formats.values import Arm, HttpTrace, LogLine, Refusal, Result, Run,
 from tekhen.formats.versions import Format
 
 
-class _Entry(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):
+class _Entry(
+    Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, tag_field="type", omit_defaults=True
+):
     at_us: int = 0  # the fold's
 
 
@@ -76,7 +78,7 @@ class StubAnswer(_Entry, frozen=True, tag="stub"):
     refusal: Refusal | None = None  # the fold's, unless the lane has already refused it
 
 
-class CloseJoinSet(Struct, frozen=True, tag_field="type", tag="close"):
+class CloseJoinSet(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="close"):
     """Asks the fold to close a set that has unconsumed members. History gets closing `JoinNext`s instead."""
 
     join_set: str

@@ -9,6 +9,7 @@ from tekhen.formats import limits
 
 _ULID = "[0-7][0-9A-HJKMNP-TV-Z]{25}"
 CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+ROOT_CHARS = 28  # the length of a top-level id
 _JOIN_SET = "[ong]:[A-Za-z0-9/-]+"
 _MEMBER = rf"\.{_JOIN_SET}_[1-9][0-9]*"
 _JOIN_SET_ID = re.compile(_JOIN_SET)

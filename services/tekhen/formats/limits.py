@@ -40,6 +40,10 @@ CLOCK_SLACK_MS = 20_000
 
 # 9999-12-31T23:59:59.999Z
 LATEST_TIME_MS = 253_402_300_799_999
+LATEST_TIME_US = LATEST_TIME_MS * 1000
+
+# Far above any real count, and far enough below 64 bits to go on counting from.
+LARGEST_COUNT = 2**53
 
 DEPLOYMENT_BYTES = 256 << 20
 DEPLOYMENT_FILES = 10_000

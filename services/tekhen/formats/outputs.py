@@ -8,7 +8,7 @@ OutputTopic = Literal["results", "history", "dead-letters"]
 OUTPUT_TOPICS: tuple[OutputTopic, ...] = ("results", "history", "dead-letters")
 
 
-class Delivery(Struct, frozen=True):
+class Delivery(Struct, frozen=True, forbid_unknown_fields=True):
     """The record on a public topic that an event came from."""
 
     topic: str
@@ -19,12 +19,12 @@ class Delivery(Struct, frozen=True):
     is_cut: bool = False
 
 
-class EntryAt(Struct, frozen=True, array_like=True, tag=0):
+class EntryAt(Struct, frozen=True, forbid_unknown_fields=True, array_like=True, tag=0):
     execution_id: str
     version: int
 
 
-class DeadLetter(Struct, frozen=True, array_like=True, tag=1):
+class DeadLetter(Struct, frozen=True, forbid_unknown_fields=True, array_like=True, tag=1):
     delivery: Delivery
     reason: str
     execution_id: str | None = None

@@ -11,7 +11,7 @@ from tekhen.formats.rows import Execution
 from tekhen.formats.versions import FORMAT, Format
 
 
-class RecordedRun(Struct, frozen=True):
+class RecordedRun(Struct, frozen=True, forbid_unknown_fields=True):
     execution_id: str
     deployment_id: str
     function: Function
@@ -23,7 +23,7 @@ class RecordedRun(Struct, frozen=True):
     response_count: int
 
 
-class Recording(Struct):
+class Recording(Struct, forbid_unknown_fields=True):
     """A whole history, or a page of it."""
 
     format: Format

@@ -39,7 +39,7 @@ class Execution(Struct, array_like=True):
     version: int = -1  # of the newest history entry
     responses: int = 0  # the newest response's cursor
 
-    # `paused` and `cancelling` lie over the phase, which stays current underneath them.
+    # The phase is kept up to date while an execution is paused or cancelling.
     phase: Phase = "pending"
     paused: bool = False
     cancelling: bool = False

@@ -1,8 +1,11 @@
-"""Where each kind of row lives in a partition's key space, and how it is encoded."""
+"""Where each kind of row lives in a partition's key space, and how it is encoded.
+
+A key starts with a lower-case letter. The store's own keys start with an upper-case one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import json, msgpack
 
@@ -17,57 +20,112 @@ Row = TypeVar("Row")
 
 @dataclass(frozen=True, eq=False)
 class Table(Generic[Row]):
-    """Keys are a lower-case letter, a name and perhaps a second part. The store's own start in upper case."""
+    """Rows of the whole partition. A key is the letter, a name and perhaps a second part."""
 
-    letter: bytes
+    name: str
+    letter: str
     encode: Callable[[Row], bytes]
     decode: Callable[[bytes], Row]
+    is_numbered: bool = False
 
     def key(self, name: str) -> bytes:
-        return self.letter + name.encode()
+        return f"{self.letter}{name}".encode()
 
     def prefix(self, name: str) -> bytes:
-        return b"%b%b\0" % (self.letter, name.encode())
+        return self.key(name) + b"\0"
 
     def named(self, name: str, part: str) -> bytes:
-        return b"%b%b\0%b" % (self.letter, name.encode(), part.encode())
+        return self.key(f"{name}\0{part}")
 
     def numbered(self, name: str, number: int) -> bytes:
-        return b"%b%b\0%b" % (self.letter, name.encode(), number.to_bytes(8))
+        return self.prefix(name) + number.to_bytes(8)
 
 
-def _packed(letter: bytes, row_type: Any) -> Table[Any]:
-    return Table(letter, msgpack.Encoder().encode, msgpack.Decoder(row_type).decode)
+class TreeTable(Table[Row]):
+    """Rows that are named by an execution's id. The letter follows the root's 28 characters."""
+
+    def key(self, name: str) -> bytes:
+        return f"t{name[:28]}{self.letter}{name[28:]}".encode()
+
+    # These two are written out, since most events call them several times.
+    def named(self, name: str, part: str) -> bytes:
+        return f"t{name[:28]}{self.letter}{name[28:]}\0{part}".encode()
+
+    def numbered(self, name: str, number: int) -> bytes:
+        return f"t{name[:28]}{self.letter}{name[28:]}\0".encode() + number.to_bytes(8)
 
 
-def _as_json(letter: bytes, row_type: Any) -> Table[Any]:
-    return Table(letter, json.Encoder().encode, json.Decoder(row_type).decode)
+class _DelayTable(Table[Row]):
+    def key(self, name: str) -> bytes:
+        return f"tE_{name[6:32]}{self.letter}{name[:6]}{name[32:]}".encode()
 
 
-PARTITION: Table[Partition] = _packed(b"p", Partition)
-ACTIVATIONS: Table[str] = _packed(b"a", str)  # deployment ids by control offset
-FUNCTIONS: Table[Function] = _packed(b"f", Function)  # by deployment and FFQN
-CRONS: Table[Cron] = _packed(b"k", Cron)  # by deployment and driver
-CRON_DRIVERS: Table[str] = _packed(b"m", str)  # the newest driver's id, by its entry's name
-CRON_TAKEOVERS: Table[list[int]] = _packed(b"t", list[int])  # unanswered ones' control offsets, by driver
+def tree_prefix(root_id: str) -> bytes:
+    """All rows of a tree, and no others, have keys that start with this."""
+    return f"t{root_id}".encode()
 
-CLOCKS: Table[TreeClock] = _packed(b"c", TreeClock)  # by root
-EXECUTIONS: Table[Execution] = _packed(b"x", Execution)
-JOIN_SETS: Table[JoinSet] = _packed(b"j", JoinSet)  # by execution and join set
-DELAYS: Table[Delay] = _packed(b"d", Delay)
-ENDINGS: Table[Result] = _packed(b"n", Result)  # results held back until the join sets are closed
-FAILED_UPGRADES: Table[bool] = _packed(b"u", bool)  # by execution and component digest
 
-# JSON, so that a lane can be handed them as they are stored.
-ENTRIES: Table[Entry] = _as_json(b"e", Entry)  # by execution and version
-RESPONSES: Table[Response] = _as_json(b"r", Response)  # by execution and cursor
+TABLES: dict[str, Table[Any]] = {}  # by letter
 
-LINES: Table[StoredLine] = _packed(b"l", StoredLine)  # by root and time
-OWN_LINES: Table[None] = _packed(b"o", None)  # by execution and time: an index into LINES
 
-EARLY_ANSWERS: Table[EarlyAnswers] = _packed(b"w", EarlyAnswers)  # by stub
-REFUSED_DELIVERIES: Table[Verdict] = _packed(b"z", Verdict)  # by target and place
+def _table(
+    kind: type[Table[Any]], name: str, letter: str, row: Any, codec: Any = msgpack, *, numbered: bool = False
+) -> Table[Any]:
+    TABLES[letter] = kind(name, letter, codec.Encoder().encode, codec.Decoder(row).decode, numbered)
+    return TABLES[letter]
 
-# Both by caller and version.
-REQUESTS: Table[Request] = _packed(b"q", Request)  # sent, and not yet answered
-VERDICTS: Table[Verdict] = _packed(b"v", Verdict)  # given to other trees' requests
+
+PARTITION: Table[Partition] = _table(Table, "partition", "p", Partition)
+PARTITION_KEY = PARTITION.key("")
+# Deployment ids, by control offset.
+ACTIVATIONS: Table[str] = _table(Table, "activations", "a", str, numbered=True)
+# By deployment and FFQN.
+FUNCTIONS: Table[Function] = _table(Table, "functions", "f", Function)
+# The newest driver's id, by its entry's name.
+CRON_DRIVERS: Table[str] = _table(Table, "cron_drivers", "m", str)
+
+CLOCKS: Table[TreeClock] = _table(TreeTable, "clocks", "c", TreeClock)  # by root
+EXECUTIONS: Table[Execution] = _table(TreeTable, "executions", "x", Execution)
+JOIN_SETS: Table[JoinSet] = _table(TreeTable, "join_sets", "j", JoinSet)  # by execution and join set
+DELAYS: Table[Delay] = _table(_DelayTable, "delays", "d", Delay)
+# Results that wait until the join sets are closed.
+ENDINGS: Table[Result] = _table(TreeTable, "endings", "n", Result)
+# By execution and component digest.
+FAILED_UPGRADES: Table[bool] = _table(TreeTable, "failed_upgrades", "u", bool)
+
+# By execution, and version or cursor. They are JSON, so that a lane can be given them as they are stored.
+ENTRIES: Table[Entry] = _table(TreeTable, "entries", "e", Entry, json, numbered=True)
+RESPONSES: Table[Response] = _table(TreeTable, "responses", "r", Response, json, numbered=True)
+
+LINES: Table[StoredLine] = _table(TreeTable, "lines", "l", StoredLine, numbered=True)  # by root and time
+# An index into LINES, by execution and time.
+OWN_LINES: Table[None] = _table(TreeTable, "own_lines", "o", None, numbered=True)
+
+CRONS: Table[Cron] = _table(TreeTable, "crons", "k", Cron)  # by driver and deployment
+# The control offsets of unanswered ones, by driver.
+CRON_TAKEOVERS: Table[list[int]] = _table(TreeTable, "cron_takeovers", "h", list[int])
+
+EARLY_ANSWERS: Table[EarlyAnswers] = _table(TreeTable, "early_answers", "w", EarlyAnswers)  # by stub
+# Sent and not yet answered, by caller and version.
+REQUESTS: Table[Request] = _table(TreeTable, "requests", "q", Request, numbered=True)
+# Kept for copies of an event, by its target's root and what identifies the event.
+VERDICTS: Table[Verdict] = _table(TreeTable, "verdicts", "v", Verdict)
+
+
+class ParsedKey(NamedTuple):
+    table: Table[Any]
+    name: str
+    part: str | int | None
+
+
+def parse_key(key: bytes) -> ParsedKey | None:
+    """None for a key of the store's own."""
+    head, has_part, tail = key.partition(b"\0")
+    text = head.decode(errors="replace")
+    root, text = (text[1:29], text[29:]) if text.startswith("t") else ("", text)
+    table = TABLES.get(text[:1])
+    if table is None:
+        return None
+    name = f"Delay_{root[2:]}{text[7:]}" if table is DELAYS else root + text[1:]
+    part = int.from_bytes(tail) if table.is_numbered else tail.decode(errors="replace")
+    return ParsedKey(table, name, part if has_part else None)

@@ -16,17 +16,19 @@ Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
-class Ok(Struct, frozen=True, tag_field="is", tag="ok", omit_defaults=True):
+class Ok(Struct, frozen=True, forbid_unknown_fields=True, tag_field="is", tag="ok", omit_defaults=True):
     value: str = "null"  # normalised JSON text
     type: str | None = None  # None: the arm has no type
 
 
-class Err(Struct, frozen=True, tag_field="is", tag="err", omit_defaults=True):
+class Err(Struct, frozen=True, forbid_unknown_fields=True, tag_field="is", tag="err", omit_defaults=True):
     value: str = "null"
     type: str | None = None
 
 
-class Failure(Struct, frozen=True, tag_field="is", tag="failure", omit_defaults=True):
+class Failure(
+    Struct, frozen=True, forbid_unknown_fields=True, tag_field="is", tag="failure", omit_defaults=True
+):
     kind: FailureKind
     reason: str | None = None
     detail: str | None = None
@@ -35,7 +37,7 @@ class Failure(Struct, frozen=True, tag_field="is", tag="failure", omit_defaults=
 Result = Ok | Err | Failure
 
 
-class When(Struct, frozen=True, omit_defaults=True):
+class When(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A time as it was asked for: after a duration, at an instant or, with neither, now."""
 
     in_ms: int | None = None
@@ -45,19 +47,19 @@ class When(Struct, frozen=True, omit_defaults=True):
 NOW = When()
 
 
-class Refusal(Struct, frozen=True):
+class Refusal(Struct, frozen=True, forbid_unknown_fields=True):
     """Why a workflow's submit, schedule or stub answer was turned down."""
 
     kind: Literal["function_not_found", "type_check_error", "execution_not_found", "conflict"]
     message: str
 
 
-class LogLine(Struct, frozen=True, tag_field="type", tag="log"):
+class LogLine(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="log"):
     level: LogLevel
     message: str
 
 
-class StreamChunk(Struct, frozen=True, tag_field="type", tag="stream"):
+class StreamChunk(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="stream"):
     """Output of an exec activity. It need not be text, nor end with a line."""
 
     stream: Stream
@@ -67,7 +69,7 @@ class StreamChunk(Struct, frozen=True, tag_field="type", tag="stream"):
 Logged = LogLine | StreamChunk
 
 
-class HttpTrace(Struct, frozen=True, omit_defaults=True):
+class HttpTrace(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """One `fetch`, by its worker's clock. The URI holds placeholders, never secrets."""
 
     sent_us: int
@@ -77,8 +79,8 @@ class HttpTrace(Struct, frozen=True, omit_defaults=True):
     outcome: int | str | None = None  # the status, or why there is none; None while unanswered
 
 
-class Run(Struct, frozen=True):
-    """One attempt of an activity, or one stay of a workflow in a lane."""
+class Run(Struct, frozen=True, forbid_unknown_fields=True):
+    """One attempt of an activity, or one period that a workflow spends in a lane."""
 
     executor_id: str
     run_id: str

@@ -21,6 +21,7 @@ from tekhen.store.buffered import BufferedRocks
 _GROUP_SIZES = b"G"
 _BY_GROUP = b"I"
 _BY_TREE = b"C"
+_BY_ID = b"X"
 _OPEN_MEMBERS = b"W"
 TIMERS = b"T"
 TIMERS_BY_START = b"S"
@@ -144,6 +145,16 @@ class Indexes:
         for key, _ in self._rocks.scan(prefix, start, backwards=backwards, below=below):
             yield int.from_bytes(key[len(prefix) : id_start]), key[id_start:].decode()
 
+    def scan_ids(
+        self, id_prefix: str, from_id: str | None = None, *, backwards: bool = False
+    ) -> Iterator[tuple[int, str]]:
+        """The creation times and ids of the executions whose ids start so, in the order of the ids."""
+        self.catch_up()
+        prefix = _BY_ID + id_prefix.encode()
+        start = None if from_id is None else max(prefix, min(_BY_ID + from_id.encode(), prefix + b"\xff"))
+        for key, created in self._rocks.scan(prefix, start, backwards=backwards):
+            yield int.from_bytes(created), key[1:].decode()
+
     def open_members(self, owner_id: str, join_set: str) -> Iterator[str]:
         """The ids of a join set's unfinished children, then of its delays, oldest first."""
         self.catch_up()
@@ -191,6 +202,7 @@ class Indexes:
             return
         if left is None:
             yield timed_key(tree_prefix(execution.id), execution.created_us, execution.id), b""
+            yield _BY_ID + execution.id.encode(), execution.created_us.to_bytes(8)
         else:
             self._sizes[left] -= 1
             resized.add(left)

@@ -44,7 +44,7 @@ def _id_prefix(query: ListExecutions) -> str:
 
 
 def _page_by_id(store: PartitionStore, query: ListExecutions, groups: set[indexes.Group]) -> list[Execution]:
-    """Rows are in this order. If few of the nearest match, it takes the groups' members instead."""
+    """An index has this order. If few of the nearest match, it takes the groups' members instead."""
     page, cursor = query.page, query.id_cursor
 
     def is_wanted(created_us: int, execution_id: str) -> bool:
@@ -55,13 +55,10 @@ def _page_by_id(store: PartitionStore, query: ListExecutions, groups: set[indexe
         is_in_time = query.created_from_us <= created_us <= query.created_to_us
         return is_in_page and is_in_time and _has_wanted_id(query, execution_id)
 
-    prefix = EXECUTIONS.key(_id_prefix(query))
-    start = None
-    if cursor is not None:
-        start = max(prefix, min(EXECUTIONS.key(cursor), prefix + b"\xff"))
-    stored = store.rocks.scan(prefix, start, backwards=not page.newer)
-    rows = (EXECUTIONS.decode(value) for _, value in islice(stored, page.length + _FEW_IDS))
-    matches = (row for row in rows if indexes.group_of(row) in groups and is_wanted(row.created_us, row.id))
+    stored = store.indexes.scan_ids(_id_prefix(query), cursor, backwards=not page.newer)
+    nearest = (each[1] for each in islice(stored, page.length + _FEW_IDS) if is_wanted(*each))
+    rows = (store.require(EXECUTIONS, EXECUTIONS.key(execution_id)) for execution_id in nearest)
+    matches = (row for row in rows if indexes.group_of(row) in groups)
     found = list(islice(matches, page.length))
     if len(found) == page.length or next(stored, None) is None:
         return found
@@ -101,9 +98,8 @@ def _candidates(
 ) -> Iterable[tuple[int, str]]:
     backwards, id_prefix = not query.page.newer, _id_prefix(query)
     if id_prefix and groups:
-        stored = list(islice(store.rocks.scan(EXECUTIONS.key(id_prefix)), _FEW_IDS + 1))
-        if len(stored) <= _FEW_IDS:
-            times = [(row.created_us, row.id) for row in (EXECUTIONS.decode(value) for _, value in stored)]
+        times = list(islice(store.indexes.scan_ids(id_prefix), _FEW_IDS + 1))
+        if len(times) <= _FEW_IDS:
             in_range = [item for item in times if (item[0] <= from_us if backwards else item[0] >= from_us)]
             return sorted(in_range, reverse=backwards)
         if ids.is_top_level_id(ids.root_id(id_prefix)):

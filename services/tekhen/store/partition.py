@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from msgspec import Struct, msgpack
 
@@ -37,8 +37,11 @@ _FEW_ROWS = 64
 
 # Those that their topic has yet to acknowledge, by topic and number.
 _OUTPUTS: Table[EntryAt | DeadLetter] = Table(
-    b"O", msgpack.encode, msgpack.Decoder(EntryAt | DeadLetter).decode
+    "outputs", "O", msgpack.encode, msgpack.Decoder(EntryAt | DeadLetter).decode
 )
+# These rows lie in their trees' key ranges, so an owner that takes over finds them through an index.
+_REQUEST_KEYS = b"Q"
+_AWAITED_STUBS = b"A"
 
 
 class Committed(Struct):
@@ -89,12 +92,16 @@ class PartitionStore:
                 if table is EXECUTIONS:
                     committed.executions.append(row)
                     committed.earlier.append(cast("Execution | None", before))
-            elif table is REQUESTS and row is not None:
-                committed.requests.append(row)
+            elif table is REQUESTS:
+                writes.append((_REQUEST_KEYS + key, None if row is None else b""))
+                committed.requests += [] if row is None else [row]
             elif table is EARLY_ANSWERS:
-                was_us = None if stored is None else timer_us(table.decode(stored))
+                earlier: Any = None if stored is None else table.decode(stored)
+                stub_id = (row or earlier).id
+                writes.append((_AWAITED_STUBS + stub_id.encode(), None if row is None else b""))
+                was_us = None if earlier is None else timer_us(earlier)
                 due_us = None if row is None else timer_us(row)
-                writes.extend(indexes.moved_in_time(indexes.TIMERS, key[1:].decode(), was_us, due_us))
+                writes.extend(indexes.moved_in_time(indexes.TIMERS, stub_id, was_us, due_us))
                 committed.timers_us += [due_us] if due_us else []
             elif table is ACTIVATIONS:
                 committed.has_activation = True
@@ -145,10 +152,10 @@ class PartitionStore:
 
     def awaited_stubs(self, id_prefix: str) -> list[str]:
         """Those that do not exist and have early answers."""
-        return [key[1:].decode() for key, _ in self.rocks.scan(EARLY_ANSWERS.key(id_prefix))]
+        return [key[1:].decode() for key, _ in self.rocks.scan(_AWAITED_STUBS + id_prefix.encode())]
 
     def unanswered_requests(self) -> list[Request]:
-        return [REQUESTS.decode(value) for _, value in self.rocks.scan(REQUESTS.letter)]
+        return [self.require(REQUESTS, key[1:]) for key, _ in self.rocks.scan(_REQUEST_KEYS)]
 
     def ids_that_may_be_owed(self) -> list[str]:
         """Whatever else is unfinished waits for a timer, a response or an operator."""

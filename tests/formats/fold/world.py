@@ -13,7 +13,16 @@ from tekhen.formats.fold.apply import fold
 from tekhen.formats.fold.effects import Effect, owed, timer_us
 from tekhen.formats.fold.state import State
 from tekhen.formats.outputs import Delivery
-from tekhen.formats.tables import DELAYS, ENTRIES, EXECUTIONS, JOIN_SETS, PARTITION, REQUESTS, RESPONSES
+from tekhen.formats.tables import (
+    DELAYS,
+    ENTRIES,
+    EXECUTIONS,
+    JOIN_SETS,
+    PARTITION,
+    REQUESTS,
+    RESPONSES,
+    parse_key,
+)
 from tekhen.formats.values import Err, LogLine, Ok, Run, When
 from tekhen.formats.versions import FORMAT
 from tekhen.formats.wit.signature import Signature
@@ -58,24 +67,28 @@ def commit(stored, batch, format=FORMAT):
     return verdicts
 
 
+@cache
+def _table_of(key):
+    return (parse_key(key) or [None])[0]
+
+
 class World:
-    def __init__(self, *workflows):
-        self.stored, self.inbox, self.verdicts = {}, [], []
+    def __init__(self, *workflows, format=FORMAT):
+        self.stored, self.inbox, self.verdicts, self.format = {}, [], [], format
         self.now_ms = START_MS
         self.apply(ACTIVATION)
         for run in workflows:
             self.apply(events.Submitted(run, CANCELLABLE, "[]"))
 
-    def apply(self, event, format=FORMAT):
+    def apply(self, event, format=None):
         self.inbox.append((event, self.now_ms))
-        self.verdicts += commit(self.stored, self.inbox[-1:], format)
+        self.verdicts += commit(self.stored, self.inbox[-1:], format or self.format)
         return self.verdicts[-1]
 
     def rows(self, table, name=None):
-        prefix = table.letter if name is None else table.prefix(name)
-        return [
-            table.decode(self.stored[key]) for key in sorted(k for k in self.stored if k.startswith(prefix))
-        ]
+        prefix = b"" if name is None else table.prefix(name)
+        keys = (key for key in self.stored if key.startswith(prefix) and _table_of(key) is table)
+        return [table.decode(self.stored[key]) for key in sorted(keys)]
 
     def execution(self, run):
         return EXECUTIONS.decode(self.stored[EXECUTIONS.key(run)])
@@ -94,15 +107,24 @@ class World:
         return self.apply(self.decision(run, *commands, result=result))
 
 
-@cache
-def story(seed, length=70):
+def next_event(world, random):
+    world.now_ms += random.choice([0, 0, 1, 150, -40])
+    progress = [*_progress(world, random)] if random.random() < 0.6 else []
+    event = random.choice(progress or [*_meddling(world, random)])
+    if world.format >= 2 and isinstance(event, events.Action) and not event.action_id:
+        return replace(event, action_id=str(len(world.inbox)))
+    return event
+
+
+def new_story(seed, length=70, format=FORMAT):
     """Owners, workers and operators act at random, while the clock jumps both ways."""
-    world, random = World(*ROOTS[:2]), Random(seed)
+    world, random = World(*ROOTS[:2], format=format), Random(seed)
     for _ in range(length):
-        world.now_ms += random.choice([0, 0, 1, 150, -40])
-        progress = [*_progress(world, random)] if random.random() < 0.6 else []
-        world.apply(random.choice(progress or [*_meddling(world, random)]))
+        world.apply(next_event(world, random))
     return world
+
+
+story = cache(new_story)
 
 
 SEEDS = range(30)  # Few seeds, so that the properties share their stories.

@@ -20,12 +20,6 @@ from tekhen.formats import tables
 from tekhen.http_client import Shape
 
 _NAMED_AT_MOST = 10
-_TABLES = {
-    table.letter: (name.lower(), table)
-    for name, table in vars(tables).items()
-    if isinstance(table, tables.Table)
-}
-_NUMBERED = ("activations", "entries", "responses", "lines", "own_lines", "requests", "verdicts")
 
 
 def verify_partitions(client: Client, partition: int | None, *, as_json: bool) -> None:
@@ -81,20 +75,20 @@ def _difference(key: bytes, live: bytes | None, refolded: bytes | None, folded: 
 
 
 def _row_name(key: bytes) -> str:
-    if key[:1] not in _TABLES:
+    parsed = tables.parse_key(key)
+    if parsed is None:
         return f"index {key!r}"
-    table, (name, _, part) = _TABLES[key[:1]][0], key[1:].partition(b"\0")
-    second = str(int.from_bytes(part)) if table in _NUMBERED else part.decode(errors="replace")
-    return f"{table} {name.decode(errors='replace')} {second}".strip()
+    return f"{parsed.table.name} {parsed.name} {'' if parsed.part is None else parsed.part}".strip()
 
 
 def _decoded(key: bytes, value: bytes | None) -> Any:
     """None for a row that is missing."""
     if value is None:
         return None
+    parsed = tables.parse_key(key)
     try:
-        row = _TABLES[key[:1]][1].decode(value)
-    except (KeyError, ValueError):
+        row = None if parsed is None else parsed.table.decode(value)
+    except ValueError:
         return repr(value)
     if isinstance(row, msgspec.Struct) and row.__struct_config__.array_like:
         row = msgspec.structs.asdict(row)

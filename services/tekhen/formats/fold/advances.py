@@ -1,4 +1,4 @@
-"""Taking a paused workflow some steps further, on an operator's word."""
+"""Taking a paused workflow some steps further, at an operator's request."""
 
 from msgspec.structs import replace
 
@@ -30,15 +30,15 @@ def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
     repeats_close = workflow.closing and history.CloseJoinSet(workflow.closing.join_set) in decision.commands
     workflow.paused = False
     tree.make_pending(workflow)
-    _go_on_closing(tree, workflow)
+    _continue_closing(tree, workflow)
     if owed(workflow) is Effect.RUN_WORKFLOW and not repeats_close:
         only_fails = isinstance(decision.result, Failure) and not decision.commands
         if target.deployment_id != workflow.deployment_id and not only_fails:
             upgrades.move(tree, workflow, target, "manual")
         first_version = workflow.version + 1
         decisions.carry_out(tree, workflow, decision)
-        _hold_back(tree, workflow, first_version, event.paused_ids)
-        _go_on_closing(tree, workflow)
+        _start_paused(tree, workflow, first_version, event.paused_ids)
+        _continue_closing(tree, workflow)
     workflow.head = decision.digest
     if not workflow.ending:
         workflow.paused = True
@@ -47,13 +47,13 @@ def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
     return ACCEPTED
 
 
-def _go_on_closing(tree: Tree, workflow: Execution) -> None:
-    """A close stands still while its workflow is paused."""
+def _continue_closing(tree: Tree, workflow: Execution) -> None:
+    """A close makes no progress while its workflow is paused."""
     tree.may_close.append(workflow)
     closing.advance(tree)
 
 
-def _hold_back(tree: Tree, workflow: Execution, first_version: int, paused_ids: tuple[str, ...]) -> None:
+def _start_paused(tree: Tree, workflow: Execution, first_version: int, paused_ids: tuple[str, ...]) -> None:
     for paused_id in paused_ids:
         member = tree.state.execution(paused_id) or tree.state.get(DELAYS, DELAYS.key(paused_id))
         if member is not None and "." in paused_id:

@@ -14,12 +14,13 @@ from tekhen.formats.fold import (
     attempts,
     clocks,
     closing,
+    copies,
     crons,
     decisions,
-    deliveries,
     early_answers,
     operator_actions,
     requests,
+    shapes,
     stubs,
     submissions,
     upgrades,
@@ -40,10 +41,15 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
     if isinstance(event, events.Published):
         return _mark(state, event)
     if isinstance(event, events.ClockCorrected):
-        return clocks.correct(state, time_ms)
+        return clocks.correct(state, event, time_ms)
+    if envelope.format >= 2 and (field := shapes.malformed_field(event)):
+        return Verdict(VerdictCode.MALFORMED, f"the event's `{field}` is malformed")
     tree = Tree(state, event.id, time_ms, envelope.format)
     if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
-        verdict = _apply_delivered(tree, event, event.delivery)
+        decide = partial(_apply_delivered, tree, event, event.delivery)
+        verdict = copies.decide_delivery(tree, event.id, event.delivery, decide)
+    elif isinstance(event, events.Action) and event.action_id:
+        verdict = copies.decide_action(tree, event, partial(_apply, tree, event))
     else:
         verdict = _apply(tree, event)
     if verdict.code is VerdictCode.ACCEPTED:
@@ -75,15 +81,9 @@ def _mark(state: State, event: events.Published) -> Verdict:
 
 
 def _apply_delivered(tree: Tree, event: events.TreeEvent, delivery: Delivery) -> Verdict:
-    if kept := deliveries.earlier_refusal(tree.state, event.id, delivery):
-        return kept
     if isinstance(event, events.StubAnswered) and tree.format >= 2:
-        verdict = early_answers.answer_or_keep(tree, event, delivery)
-    else:
-        verdict = _apply(tree, event)
-    if not verdict.succeeded:
-        deliveries.refuse(tree.state, event.id, delivery, verdict)
-    return verdict
+        return early_answers.answer_or_keep(tree, event, delivery)
+    return _apply(tree, event)
 
 
 def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
@@ -96,9 +96,9 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
             return stubs.answer(tree, event.id, event.arm, event.value)
         case events.StubAnswerRequested():
             answer = partial(stubs.answer, tree, event.id, event.arm, event.value)
-            return requests.decide_once(tree, event, answer)
+            return copies.decide_request(tree, event, answer)
         case events.CronTakeoverRequested():
-            return requests.decide_once(tree, event, partial(crons.allow_takeover, tree, event))
+            return copies.decide_request(tree, event, partial(crons.allow_takeover, tree, event))
         case events.WebhookReported():
             return webhooks.report(tree, event)
 

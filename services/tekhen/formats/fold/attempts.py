@@ -12,13 +12,14 @@ from tekhen.formats.events import (
     AttemptLogged,
     AttemptStarted,
     Crashed,
+    Ending,
     Interrupted,
     Returned,
     TimedOut,
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import closing
+from tekhen.formats.fold import closing, reported
 from tekhen.formats.fold.code_choice import for_next_run
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.tree import Tree
@@ -64,6 +65,8 @@ def log(tree: Tree, activity: Execution, event: AttemptLogged | AttemptEnded) ->
     if activity.kind != "activity" or not holds_lock(activity, event.run_id):
         return _NOT_RUNNING
     unseen = event.lines[max(0, activity.lines_logged - event.first_line) :]
+    if unseen and tree.format >= 2:  # Lines that are missing count too, or a copy would store these again.
+        activity.lines_logged = max(activity.lines_logged, event.first_line)
     tree.log(activity, event.run_id, unseen)
     return ACCEPTED if unseen else REPEATED
 
@@ -71,27 +74,41 @@ def log(tree: Tree, activity: Execution, event: AttemptLogged | AttemptEnded) ->
 def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
     if not log(tree, activity, event).succeeded:
         return _NOT_RUNNING
+    ending, traces = event.ending, event.traces
+    if tree.format >= 2:
+        ending, traces = _checked_ending(tree, activity, ending), traces and reported.checked_traces(traces)
     if activity.cancelling:
-        tree.finish(activity, closing.CANCELLED, event.traces)
+        tree.finish(activity, closing.CANCELLED, traces)
         return ACCEPTED
-    match event.ending:
+    match ending:
         case Interrupted(reason, lost=True):
             _count_loss(tree, activity, reason)
         case Interrupted(reason):
             tree.record(activity, history.Unlocked(reason))
             tree.make_pending(activity)
         case TimedOut():
-            _retry_or_finish(tree, activity, Failure("timed_out"), event.traces)
+            _retry_or_finish(tree, activity, Failure("timed_out"), traces)
         case Crashed(failure):
-            _retry_or_finish(tree, activity, failure, event.traces)
+            _retry_or_finish(tree, activity, failure, traces)
         case Returned(result):
             if isinstance(result, Err) and not is_permanent(result.type, result.value):
-                _retry_or_finish(tree, activity, result, event.traces)
+                _retry_or_finish(tree, activity, result, traces)
             else:
-                tree.finish(activity, result, event.traces)
+                tree.finish(activity, result, traces)
         case _:
-            assert_never(event.ending)
+            assert_never(ending)
     return ACCEPTED
+
+
+def _checked_ending(tree: Tree, activity: Execution, ending: Ending) -> Ending:
+    match ending:
+        case Returned():
+            return Returned(tree.checked_result(activity, ending.result))
+        case Crashed():
+            return Crashed(reported.cut_failure(ending.failure))
+        case Interrupted():
+            return Interrupted(reported.cut_text(ending.reason), ending.lost)
+    return ending
 
 
 def _count_loss(tree: Tree, activity: Execution, reason: str) -> None:
@@ -102,7 +119,7 @@ def _count_loss(tree: Tree, activity: Execution, reason: str) -> None:
         return
     retry_us = None
     if (repeats := activity.lost_attempts - _LOSSES_WITHOUT_WAIT) > 0:
-        # Uneven waits part an attempt that brings its node down from those that only ran beside it.
+        # Uneven waits separate an attempt that crashes its node from those that only ran beside it.
         longest_ms = min(backoff_ms(_FIRST_LOSS_WAIT_MS, repeats), _LONGEST_LOSS_WAIT_MS)
         draw = hashlib.blake2b(f"{activity.id} {repeats}".encode(), digest_size=4).digest()
         retry_us = tree.instant_us(When(in_ms=int.from_bytes(draw) % longest_ms))

@@ -4,7 +4,7 @@ A tree's time never goes backwards by itself, which keeps a brief fault from sho
 owner has seen the lower time hold, these events let the trees return to it.
 """
 
-from tekhen.formats.events import ACCEPTED, TimerReset, Verdict, VerdictCode
+from tekhen.formats.events import ACCEPTED, ClockCorrected, TimerReset, Verdict, VerdictCode
 from tekhen.formats.fold.effects import timer_set_us, timer_us
 from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree, is_ahead
@@ -14,8 +14,10 @@ from tekhen.formats.values import When
 _NOT_AHEAD = Verdict(VerdictCode.STALE, "that time is not ahead of the log's clock")
 
 
-def correct(state: State, time_ms: int) -> Verdict:
+def correct(state: State, event: ClockCorrected, time_ms: int) -> Verdict:
     partition = state.partition
+    if event.corrections != partition.clock_corrections:
+        return Verdict(VerdictCode.STALE, "the clock has been corrected since")
     if not is_ahead(partition.latest_us, time_ms):
         return _NOT_AHEAD
     partition.latest_us = time_ms * 1000

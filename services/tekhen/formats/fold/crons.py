@@ -38,12 +38,12 @@ def activate(state: State, event: Activated, time_ms: int, format: Format) -> No
         if ids.partition_of(id_, state.partitions) != state.number:
             continue
         was_active = _active_entry(state, id_) is not None
-        state.put(CRONS, CRONS.named(event.deployment_id, id_), cron)
+        state.put(CRONS, CRONS.named(id_, event.deployment_id), cron)
         tree, driver = Tree(state, id_, time_ms, format), state.execution(id_)
         if driver is None:
             driver = _create(tree, event, cron)
         elif format >= 2 and is_newest and not was_active and driver.phase != "finished":
-            _bring_back(tree, event, cron, driver)
+            _reactivate(tree, event, cron, driver)
         else:
             continue
         if format >= 2 and is_newest and predecessor_id not in (None, id_):
@@ -64,7 +64,7 @@ def _create(tree: Tree, event: Activated, cron: Cron) -> Execution:
     )
 
 
-def _bring_back(tree: Tree, event: Activated, cron: Cron, driver: Execution) -> None:
+def _reactivate(tree: Tree, event: Activated, cron: Cron, driver: Execution) -> None:
     """What fell due while its entry was not deployed does not fire."""
     first_us = tree.instant_us(When(at_ms=event.first_occurrences_ms.get(cron.name)))
     set_us = event.activated_ms * 1000
@@ -108,11 +108,11 @@ def _unanswered_takeovers(state: State, driver_id: str) -> list[int]:
 
 
 def _active_entry(state: State, driver_id: str) -> Cron | None:
-    return state.get(CRONS, CRONS.named(state.partition.active_deployment_id, driver_id))
+    return state.get(CRONS, CRONS.named(driver_id, state.partition.active_deployment_id))
 
 
 def entry_of(state: State, driver: Execution) -> Cron:
-    return state.require(CRONS, CRONS.named(driver.deployment_id, driver.id))
+    return state.require(CRONS, CRONS.named(driver.id, driver.deployment_id))
 
 
 def to_fire(state: State, driver: Execution) -> Cron | None:

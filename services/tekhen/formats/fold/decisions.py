@@ -14,18 +14,18 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import closing, early_answers, requests, stubs
+from tekhen.formats.fold import closing, early_answers, requests, shapes, stubs
 from tekhen.formats.fold.checks import checked_params
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution, for_next_run
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Delay, Execution, JoinSet
 from tekhen.formats.tables import DELAYS, JOIN_SETS
-from tekhen.formats.values import Failure, LogLine
+from tekhen.formats.values import Failure, LogLine, When
 
 
 class _Invalid(Exception):
-    """No sound lane gives this command. It fails its workflow and nothing else."""
+    """No correct lane gives this command. It fails its workflow and nothing else."""
 
 
 def mark_running(tree: Tree, workflow: Execution, event: AttemptStarted) -> Verdict:
@@ -50,8 +50,8 @@ def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
         return Verdict(VerdictCode.STALE, f"the workflow now runs on {deployed.deployment_id}")
 
     workflow.head = decision.digest
-    same_stay = workflow.run == decision.run and workflow.deployment_id == decision.deployment_id
-    if same_stay and tree.now_us < workflow.lock_expires_us:
+    same_run = workflow.run == decision.run and workflow.deployment_id == decision.deployment_id
+    if same_run and tree.now_us < workflow.lock_expires_us:
         workflow.phase, workflow.due = "locked", False
     else:
         tree.lock(workflow, decision.run, deployed)
@@ -66,7 +66,7 @@ def carry_out(tree: Tree, workflow: Execution, decision: Decided) -> None:
             _apply_command(tree, workflow, command, decision.run.run_id)
         if decision.result is not None:
             _require_running(workflow)
-            closing.end(tree, workflow, decision.result)
+            closing.end(tree, workflow, tree.checked_result(workflow, decision.result))
     except _Invalid as invalid:
         detail = str(invalid)[: limits.FAILURE_TEXT_CHARS]
         closing.end(tree, workflow, Failure("uncategorized", "the workflow made an invalid request", detail))
@@ -93,7 +93,11 @@ def _apply_command(tree: Tree, workflow: Execution, command: history.Command, ru
             _submit_delay(tree, workflow, command)
         case history.JoinNextTry():
             _poll(tree, workflow, command)
-        case history.Persist() | history.JoinNextTooMany():
+        case history.Persist():
+            if tree.format >= 2 and not shapes.is_possible_draw(command):
+                raise _Invalid(f"its {command.kind} value is malformed, or outside its bounds")
+            _record(tree, workflow, command)
+        case history.JoinNextTooMany():
             _record(tree, workflow, command)
         case history.Schedule():
             _schedule(tree, workflow, command)
@@ -143,6 +147,11 @@ def _target(tree: Tree, workflow: Execution, ffqn: str, params: str) -> tuple[De
     return Deployed(workflow.deployment_id, function), checked
 
 
+def _require_valid_time(tree: Tree, when: When) -> None:
+    if tree.format >= 2 and not shapes.is_valid_time(when):
+        raise _Invalid("a time is negative, or later than the year 9999")
+
+
 def _require_room(workflow: Execution) -> None:
     # A direct call or a sleep may still follow when the limit has been reached.
     if workflow.unconsumed > limits.UNCONSUMED_MEMBERS:
@@ -174,6 +183,7 @@ def _submit_delay(tree: Tree, workflow: Execution, step: history.DelayRequest) -
     if step.number != join_set.delays + 1:
         raise _Invalid(f"delay {step.number} of {step.join_set} is out of turn")
     _require_room(workflow)
+    _require_valid_time(tree, step.when)
     expires_us = tree.instant_us(step.when)
     _record(tree, workflow, replace(step, expires_us=expires_us))
     join_set.delays += 1
@@ -197,6 +207,7 @@ def _poll(tree: Tree, workflow: Execution, step: history.JoinNextTry) -> None:
 
 
 def _schedule(tree: Tree, workflow: Execution, step: history.Schedule) -> None:
+    _require_valid_time(tree, step.when)
     if step.refusal is None:
         asked, params = _target(tree, workflow, step.ffqn, step.params)
         if not ids.is_top_level_id(step.execution_id) or asked.function.kind == "stub":

@@ -1,8 +1,8 @@
-"""Answers from a topic that arrive before their stub. That is no mistake: topics share no order."""
+"""Answers from a topic that arrive before their stub. Topics are not ordered with each other."""
 
 from tekhen.formats import ids, limits
 from tekhen.formats.events import ACCEPTED, REPEATED, StubAnswered, Verdict, VerdictCode
-from tekhen.formats.fold import deliveries, stubs
+from tekhen.formats.fold import copies, stubs
 from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.outputs import Delivery
@@ -58,7 +58,7 @@ def deliver(tree: Tree, child_id: str) -> None:
         for early in row.answers:
             verdict = stubs.answer(tree, child_id, early.arm, early.value)
             if not verdict.succeeded:
-                deliveries.refuse(tree.state, child_id, early.delivery, verdict)
+                copies.refuse_delivery(tree.state, child_id, early.delivery, verdict)
         _remove(tree.state, row)
 
 
@@ -74,7 +74,7 @@ def expire(tree: Tree, row: EarlyAnswers) -> Verdict:
     if not expired:
         return tree.too_early(row.answers[0].expires_us)
     for early in expired:
-        deliveries.refuse(tree.state, row.id, early.delivery, verdict)
+        copies.refuse_delivery(tree.state, row.id, early.delivery, verdict)
     row.answers = [early for early in row.answers if early not in expired]
     if not row.answers:
         _remove(tree.state, row)

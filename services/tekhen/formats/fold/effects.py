@@ -1,4 +1,4 @@
-"""What the owner owes to a row. State is the queue: this holds after each event and after a restart alike."""
+"""What the owner owes to a row. It depends on the row alone, so it is the same after a restart."""
 
 from enum import Enum, auto
 

@@ -1,20 +1,15 @@
 """Requests between trees. The caller repeats one until it is answered, and the target decides once."""
 
-from collections.abc import Callable
-
 from tekhen.formats import history
 from tekhen.formats.events import (
-    REPEATED,
     Request,
     RequestAnswered,
     ScheduleRequested,
     StubAnswerRequested,
-    Verdict,
-    VerdictCode,
 )
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Execution
-from tekhen.formats.tables import REQUESTS, VERDICTS
+from tekhen.formats.tables import REQUESTS
 
 
 def send(tree: Tree, caller: Execution, request: Request) -> None:
@@ -36,16 +31,6 @@ def schedule(tree: Tree, caller: Execution, step: history.Schedule, params: str)
         set_us=tree.counted_from_us(step.when),
     )
     send(tree, caller, request)
-
-
-def decide_once(tree: Tree, request: Request, decide: Callable[[], Verdict]) -> Verdict:
-    key = VERDICTS.numbered(request.caller_id, request.caller_version)
-    if kept := tree.state.get(VERDICTS, key):
-        return REPEATED if kept.succeeded else kept
-    verdict = decide()
-    if verdict.code is not VerdictCode.EARLY:
-        tree.state.put(VERDICTS, key, verdict)
-    return verdict
 
 
 def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Request | None:

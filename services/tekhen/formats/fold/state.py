@@ -6,7 +6,7 @@ from typing import Any
 from tekhen.formats.catalog import Function
 from tekhen.formats.outputs import DeadLetter, EntryAt, Output, OutputTopic
 from tekhen.formats.rows import Execution, Partition
-from tekhen.formats.tables import EXECUTIONS, FUNCTIONS, PARTITION, Row, Table
+from tekhen.formats.tables import EXECUTIONS, FUNCTIONS, PARTITION, PARTITION_KEY, Row, Table
 
 
 class CorruptState(Exception):
@@ -80,8 +80,8 @@ class State:
     @property
     def partition(self) -> Partition:
         if self._partition is None:
-            self._partition = self.get(PARTITION, PARTITION.letter) or Partition()
-            self.put(PARTITION, PARTITION.letter, self._partition)
+            self._partition = self.get(PARTITION, PARTITION_KEY) or Partition()
+            self.put(PARTITION, PARTITION_KEY, self._partition)
         return self._partition
 
     def emit(self, topic: OutputTopic, content: EntryAt | DeadLetter) -> None:

@@ -64,6 +64,10 @@ def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
     function = tree.state.function(request.deployment_id, request.ffqn)
     if function is None:
         return Verdict(VerdictCode.EARLY, f"this partition has yet to learn of {request.deployment_id}")
+    if tree.format >= 2:
+        params = checked_params(function, request.params, request.value_limit)
+        if isinstance(params, Verdict):
+            return params
     execution = tree.create(
         request.id,
         for_new_execution(tree.state, Deployed(request.deployment_id, function)),

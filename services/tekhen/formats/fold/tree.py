@@ -1,4 +1,4 @@
-"""The moves that all events are made of, within one execution tree at one moment."""
+"""The operations that all events are made of, within one execution tree at one moment."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tekhen.formats import history, ids, limits
 from tekhen.formats.events import Verdict, VerdictCode
+from tekhen.formats.fold import reported
 from tekhen.formats.fold.code_choice import Deployed
 from tekhen.formats.fold.state import CorruptState, State
 from tekhen.formats.outputs import EntryAt
@@ -14,11 +15,10 @@ from tekhen.formats.rows import Delay, Execution, JoinSet, StoredLine, TreeClock
 from tekhen.formats.tables import CLOCKS, ENTRIES, EXECUTIONS, JOIN_SETS, LINES, OWN_LINES, RESPONSES
 from tekhen.formats.values import Err, Failure, HttpTrace, Logged, LogLine, Ok, Result, Run, When
 from tekhen.formats.versions import Format
+from tekhen.formats.wit.signature import Signature
 
-LATEST_TIME_US = limits.LATEST_TIME_MS * 1000
-
-# Another tree's stamp that is further ahead than this came from a clock that has since been set back.
-_STAMP_LEAD_US = 1_000_000
+# Another tree's creation time that is further ahead than this came from a clock that has since been set back.
+_CREATION_LEAD_US = 1_000_000
 _NEW_CLOCK = TreeClock()
 
 
@@ -56,7 +56,7 @@ class Tree:
 
     def instant_us(self, when: When) -> int:
         wanted_us = self.now_us + (when.in_ms or 0) * 1000 if when.at_ms is None else when.at_ms * 1000
-        return max(0, min(wanted_us, LATEST_TIME_US))
+        return max(0, min(wanted_us, limits.LATEST_TIME_US))
 
     def record(self, execution: Execution, entry: history.Entry) -> None:
         execution.version += 1
@@ -75,6 +75,13 @@ class Tree:
         if not isinstance(entry, history.Finished):
             raise CorruptState(f"{finished.id} does not end with its result")
         return entry.result
+
+    def checked_result(self, execution: Execution, result: Result) -> Result:
+        if self.format < 2:
+            return result
+        is_webhook = execution.kind == "webhook"  # A handler is not in the catalog.
+        signature = Signature() if is_webhook else self.state.function_of(execution).signature
+        return reported.checked_result(result, signature, execution.value_limit)
 
     def join_set(self, workflow: Execution, name: str) -> JoinSet:
         return self.state.require(JOIN_SETS, JOIN_SETS.named(workflow.id, name))
@@ -127,9 +134,9 @@ class Tree:
         return execution
 
     def _move_to_unused_creation_time(self) -> None:
-        """Clients page by creation time, so ties would hide executions. Partitions take turns."""
+        """Clients page by creation time, so ties would hide executions. Partitions use different times."""
         partition = self.state.partition
-        if 0 <= partition.last_created_us - self.now_us < _STAMP_LEAD_US:
+        if 0 <= partition.last_created_us - self.now_us < _CREATION_LEAD_US:
             self.now_us = partition.last_created_us + 1
         self.now_us += (self.state.number - self.now_us) % self.state.partitions
         partition.last_created_us = self.now_us
@@ -214,7 +221,8 @@ class Tree:
             self.now_us += 1
             at_us = self._last_line_us = max(self.now_us, self._last_line_us + 1)
             if isinstance(line, LogLine):
-                stored = StoredLine(at_us, execution.id, run_id, line.level, line.message)
+                message = line.message[: limits.LOG_LINE_CHARS] if self.format >= 2 else line.message
+                stored = StoredLine(at_us, execution.id, run_id, line.level, message)
             else:
                 stored = StoredLine(at_us, execution.id, run_id, line.stream, "", line.payload)
             self.state.put(LINES, LINES.numbered(self.root_id, at_us), stored)

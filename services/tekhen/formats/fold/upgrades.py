@@ -93,7 +93,7 @@ def operators_target(state: State, workflow: Execution, deployment_id: str) -> D
 
 def move(tree: Tree, workflow: Execution, target: Deployed, how: history.UpgradeCause) -> None:
     workflow.deployment_id, workflow.component_digest = target.deployment_id, target.function.component_digest
-    # A new head turns away whatever a lane with the old code still decides.
+    # With a new head, any further decision of the old code is refused.
     workflow.head = _head_after(workflow.head, target.deployment_id)
     tree.record(workflow, history.UpgradeFinished(workflow.component_digest, target.deployment_id, how))
 

@@ -60,7 +60,7 @@ def report(tree: Tree, event: WebhookReported) -> Verdict:
     elif target is not None and isinstance(event.ask, history.Schedule):
         _schedule(tree, webhook, event.ask, target[1])
     if event.result is not None:
-        tree.finish(webhook, event.result)
+        tree.finish(webhook, tree.checked_result(webhook, event.result))
     return ACCEPTED
 
 

@@ -1,1 +1,1 @@
-"""Function names, types, their JSON form and .wit files. Pure."""
+"""Types, and the JSON form of their values."""

@@ -55,12 +55,21 @@ def normalise(type_text: str, text: str, limit: int | None = None) -> str:
         raise TypeMismatch(f"value{misfit.place}: {misfit}" if misfit.place else str(misfit)) from None
 
 
+def fits(type_text: str, content: bytes) -> bool:
+    """Whether this is JSON of the type. It is quicker than `normalise`, since it writes nothing."""
+    try:
+        _normaliser(type_text)(orjson.loads(content))
+    except (Misfit, orjson.JSONDecodeError):
+        return False
+    return True
+
+
 def is_permanent(err_type: str | None, normalised: str) -> bool:
     """Whether an activity that ended with this err must not be retried."""
     if err_type is None or not err_type.startswith("variant"):
         return False
     # Both "case" and {"case":…} open with the case's name, which needs no escapes.
-    return "permanent" in normalised.split('"', 2)[1]
+    return "permanent" in normalised.partition('"')[2].partition('"')[0]
 
 
 @lru_cache(maxsize=4096)

@@ -21,7 +21,7 @@ _F32_MAX = (2 - 2**-23) * 2**127
 
 
 class Misfit(Exception):
-    """Gathers its place on the way out, so that a value that fits pays nothing for it."""
+    """Its place is built as it propagates, so that a valid value costs nothing extra."""
 
     place = ""
 

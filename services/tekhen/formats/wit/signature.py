@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 
-class Param(Struct, frozen=True):
+class Param(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     type: str
 
 
-class Signature(Struct, frozen=True):
+class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     """Types are inline text in canonical spacing, so equal text means equal types."""
 
     params: tuple[Param, ...] = ()

@@ -37,7 +37,8 @@ class ClockWatch:
             )
         if self._checks and self._checks % _CHECKS_TO_BELIEVE == 0:
             # One timer goes first, since all are refused if it is this node's clock that is behind the log's.
-            self._context.proposals.add_all([ClockCorrected(), *self._resets(1)], self._reset_more)
+            correction = ClockCorrected(self._store.state().partition.clock_corrections)
+            self._context.proposals.add_all([correction, *self._resets(1)], self._reset_more)
         else:
             self._context.scheduler.call_within(_CHECK_S, self.run)
 

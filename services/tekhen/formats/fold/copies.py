@@ -1,0 +1,67 @@
+"""Kept verdicts, for events that do not name the state that they apply to.
+
+Such an event could have another effect if it came again later: a pause after an unpause, or a refused
+submission after its function was deployed. So the target's tree keeps the verdict, and a copy gets that.
+"""
+
+from collections.abc import Callable
+
+from tekhen.formats import ids
+from tekhen.formats.events import REPEATED, Action, Request, StubAnswered, Submitted, Verdict, VerdictCode
+from tekhen.formats.fold.state import State
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.outputs import DeadLetter, Delivery
+from tekhen.formats.tables import VERDICTS
+
+Decide = Callable[[], Verdict]
+
+
+def decide_action(tree: Tree, action: Action, decide: Decide) -> Verdict:
+    key = _key(tree.root_id, f"action {action.action_id}")
+    if kept := _kept(tree.state, key):
+        return kept
+    verdict = decide()
+    # These two are frequent, and the row that they create or finish shows that they succeeded.
+    if not (verdict.succeeded and isinstance(action, Submitted | StubAnswered)):
+        tree.state.put(VERDICTS, key, verdict)
+    return verdict
+
+
+def decide_request(tree: Tree, request: Request, decide: Decide) -> Verdict:
+    key = _key(request.id, f"request {request.id} {request.caller_id} {request.caller_version}")
+    if kept := _kept(tree.state, key):
+        return kept
+    verdict = decide()
+    if verdict.code is not VerdictCode.EARLY:  # The caller sends the same request again.
+        tree.state.put(VERDICTS, key, verdict)
+    return verdict
+
+
+def decide_delivery(tree: Tree, target_id: str, delivery: Delivery, decide: Decide) -> Verdict:
+    if kept := _kept(tree.state, _delivery_key(target_id, delivery)):
+        return kept
+    verdict = decide()
+    if not verdict.succeeded:
+        refuse_delivery(tree.state, target_id, delivery, verdict)
+    return verdict
+
+
+def refuse_delivery(state: State, target_id: str, delivery: Delivery, verdict: Verdict) -> None:
+    """The record of a public topic becomes one dead letter, however often it is delivered."""
+    state.put(VERDICTS, _delivery_key(target_id, delivery), verdict)
+    state.emit("dead-letters", DeadLetter(delivery, verdict.message, target_id))
+
+
+def _delivery_key(target_id: str, delivery: Delivery) -> bytes:
+    place = f"{delivery.topic} {delivery.partition} {delivery.offset} {delivery.time_ms}"
+    return _key(target_id, f"delivery {target_id} {place}")
+
+
+def _key(target_id: str, identity: str) -> bytes:
+    """A refused id may be too short, and its key must not become that of another table."""
+    return VERDICTS.named(ids.root_id(target_id).ljust(ids.ROOT_CHARS), identity)
+
+
+def _kept(state: State, key: bytes) -> Verdict | None:
+    kept = state.get(VERDICTS, key)
+    return REPEATED if kept is not None and kept.succeeded else kept
