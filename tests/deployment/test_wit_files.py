@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tekhen.deployment.wit_files.folder import WitFolder
 from tekhen.deployment.wit_files.tokens import WitError
-from tekhen.formats.wit.names import Ffqn
 from tekhen.formats.wit.signature import Param, Signature
+from tekhen.protocol.names import Ffqn
 
 SHOP = """
 /// Docs. /* not a block

@@ -9,9 +9,10 @@ import pytest
 from msgspec.structs import replace
 
 from tekhen.deployment.model import digest_of
-from tekhen.formats import ids, limits
+from tekhen.formats import ids
 from tekhen.formats.values import Ok, When
 from tekhen.gateway.rest import following
+from tekhen.protocol import bounds
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import ExecutionView
 from tests.gateway.scripted import ID, PATH, WAITING, ScriptedOwners, serving
@@ -105,7 +106,7 @@ REFUSED_BODIES = [
     (submission("{}"), 422, "`params` must be an array"),
     (submission("[]", ', "paused": 1'), 422, "$.paused"),
     (submission("[]", ', "metadata": {"a": 1}'), 422, "$.metadata"),
-    (submission("[]", f', "metadata": {{"a": "{"x" * limits.METADATA_BYTES}"}}'), 413, "16384 bytes"),
+    (submission("[]", f', "metadata": {{"a": "{"x" * bounds.METADATA_BYTES}"}}'), 413, "16384 bytes"),
     (json.dumps({"ffqn": "x" * 1025}).encode(), 400, "1024 characters"),
     (submission(f'["{"é" * 198}x"]'), 413, "(401 bytes) exceeds the limit of 400 bytes"),
     (submission(f'["{"x" * 100_000}"]'), 413, "limit of 400 bytes"),

@@ -13,6 +13,7 @@ from tekhen.formats import envelopes, limits
 from tekhen.formats.outputs import DeadLetter
 from tekhen.log.kafka import aiokafka_private
 from tekhen.processor.duties.output_records import dead_letter_record
+from tekhen.protocol import bounds
 from tekhen.protocol.intake import BadInput
 from tekhen.protocol.public_records import Incoming, read_fulfilment, read_source_record, read_submission
 
@@ -76,8 +77,8 @@ def test_awkward_content_is_an_event_or_a_dead_letter(content):
 
 def test_nesting_is_refused_from_the_limit_to_beyond_pythons_own():
     read, form = FORMS[5]
-    depths = [limits.VALUE_DEPTH, limits.VALUE_DEPTH + 1, *range(850, 1010), 100_000]
-    assert [n for n in depths if is_accepted(read, form % (b"[" * n + b"]" * n))] == [limits.VALUE_DEPTH]
+    depths = [bounds.VALUE_DEPTH, bounds.VALUE_DEPTH + 1, *range(850, 1010), 100_000]
+    assert [n for n in depths if is_accepted(read, form % (b"[" * n + b"]" * n))] == [bounds.VALUE_DEPTH]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_pointer_finds_the_key(pointer, record, key):
 
 def test_a_cut_letter_of_text_stays_text():
     _, letter = dead_letter_record(DeadLetter(incoming("€".encode() * 100_000).delivery(), "why"))
-    assert json.loads(letter)["value"] == "€" * (limits.DEAD_LETTER_BYTES // 3)
+    assert json.loads(letter)["value"] == "€" * (bounds.DEAD_LETTER_BYTES // 3)
 
 
 @QUICK

@@ -13,8 +13,8 @@ import pytest
 from tekhen import Client
 from tekhen.deployment.model import digest_of
 from tekhen.deployment.wit_files.folder import WitFolder
-from tekhen.formats.wit.names import Ffqn
 from tekhen.http_client import Refused
+from tekhen.protocol.names import Ffqn
 from tests.harness import manual
 from tests.harness.app import App
 from tests.harness.cluster import Cluster

@@ -7,7 +7,7 @@ import pytest_asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tekhen.formats.sequences import Lazy, appended, mapped, selected
+from tekhen.protocol.sequences import Lazy, appended, mapped, selected
 from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import drive, text, workflow
 from tests.sandbox.test_workflow_api import Log

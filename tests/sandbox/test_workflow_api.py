@@ -11,6 +11,7 @@ from ulid import ULID
 
 from tekhen.formats import history, ids, limits
 from tekhen.formats.values import Failure, LogLine, Ok, Refusal, When
+from tekhen.protocol import bounds
 from tekhen.sandbox.jobs import Yield
 from tekhen.sandbox.server.supervisor import Sandbox
 from tests.sandbox.running import ECHO, MAIN, RECORDED_MS, answers, function, workflow
@@ -260,7 +261,7 @@ async def test_a_namespace_without_an_interface_is_refused_when_called(log):
 
 
 async def test_a_fan_out_yields_only_for_a_full_decision(log):
-    count = limits.DECISION_COMMANDS
+    count = bounds.DECISION_COMMANDS
     await log.value(
         f"""{SET} for (let i = 1; i < {count}; i++) echoSubmit(s, "a");
         for (let i = 1; i < {count}; i++) s.joinNext();
@@ -270,7 +271,7 @@ async def test_a_fan_out_yields_only_for_a_full_decision(log):
 
 
 async def test_large_commands_end_a_decision_early(log):
-    text = f'"x".repeat({limits.DECISION_BYTES // 2})'
+    text = f'"x".repeat({bounds.DECISION_BYTES // 2})'
     await log.value(f"{SET} for (let i = 0; i < 5; i++) echoSubmit(s, {text}); return 0;")
     assert [len(commands) for commands in log.yields] == [3, 2, 1]
 

@@ -11,6 +11,7 @@ from tekhen.formats import events, history, ids, limits
 from tekhen.formats.outputs import Delivery
 from tekhen.formats.values import Ok, Run
 from tekhen.log.streams import Record
+from tekhen.protocol import bounds
 from tekhen.protocol.actions import identified
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import AwaitExecution
@@ -76,7 +77,7 @@ class World:
         self.partitions = 1 if self.is_embedded else self.chance.randint(1, 3)
         self._new_node = LoneNode if self.is_embedded else Node
         self.cron_value_limit = self.chance.choice([None, limits.DEFAULT_VALUE_BYTES])  # None: none fire
-        self.max_backlog = self.chance.choice([limits.DEFAULT_BACKLOG] * 3 + [4])
+        self.max_backlog = self.chance.choice([bounds.DEFAULT_BACKLOG] * 3 + [4])
         self.log_clock_offset_s = 0.0
         self.trace = []
         self.violation = None

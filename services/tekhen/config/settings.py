@@ -9,7 +9,8 @@ from msgspec import Meta, field, structs
 from tekhen.config.policy_tables import PolicyKeys
 from tekhen.deployment.files import DEFAULT_FILE_BYTES, Unreadable, decode, read_file
 from tekhen.deployment.policy import ExecGate
-from tekhen.formats.limits import DEFAULT_BACKLOG, DEFAULT_VALUE_BYTES
+from tekhen.formats.limits import DEFAULT_VALUE_BYTES
+from tekhen.protocol.bounds import DEFAULT_BACKLOG
 from tekhen.toml.document import Document
 from tekhen.toml.mistakes import InvalidSettings, Mistake, in_reading_order
 from tekhen.toml.tables import U32, Digest, Duration, Size, Table, Unread, Untyped, read_table

@@ -9,10 +9,11 @@ from tekhen.api.shapes.executions import ExecutionStatus, Log
 from tekhen.api.shapes.values import ComponentType, ErrResult, ExecutionId, OkResult, Result, Time
 from tekhen.contracts.operation import Answer, Error, Message, Operation, Parameter
 from tekhen.contracts.parameters import DELAY_ID, EXECUTION_ID, FOLLOW, LAST_EVENT_ID, Count, length, paging
-from tekhen.formats import ids, limits
+from tekhen.formats import ids
 from tekhen.formats.recordings import Recording
 from tekhen.formats.values import LogLevel, Stream
 from tekhen.gateway.rest import backtraces, reads, replays, timelines, writes
+from tekhen.protocol import bounds
 from tekhen.protocol.queries import ListedState
 
 _ONE = "/v1/executions/{id}"
@@ -27,7 +28,7 @@ _SUBMITTED = {
 }
 _IDEMPOTENCY_KEY = Parameter(
     "Idempotency-Key",
-    Annotated[str, Meta(min_length=1, max_length=limits.IDEMPOTENCY_KEY_CHARS)],
+    Annotated[str, Meta(min_length=1, max_length=bounds.IDEMPOTENCY_KEY_CHARS)],
     "Requests with the same function and key start one execution between them.",
     "header",
 )

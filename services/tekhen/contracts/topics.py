@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 from tekhen.api.shapes import records
 from tekhen.contracts.json_schema import Schema, standalone
-from tekhen.formats import ids, limits
+from tekhen.formats import ids
 from tekhen.formats.control_records import ControlRecord
 from tekhen.formats.events import Envelope
+from tekhen.protocol import bounds
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.public_records import Fulfilment, Submission
 
@@ -52,10 +53,10 @@ def record_schema(topic: str) -> Schema:
     # The rules that `public_records` checks after decoding, for the sake of clearer messages.
     if topic == "submissions":
         keys = schema["properties"]
-        keys["ffqn"]["maxLength"] = limits.FFQN_CHARS
+        keys["ffqn"]["maxLength"] = bounds.FFQN_CHARS
         keys["params"]["type"] = "array"
         keys["execution_id"]["pattern"] = f"^{ids.TOP_LEVEL_ID_PATTERN}$"
-        keys["idempotency_key"] |= {"minLength": 1, "maxLength": limits.IDEMPOTENCY_KEY_CHARS}
+        keys["idempotency_key"] |= {"minLength": 1, "maxLength": bounds.IDEMPOTENCY_KEY_CHARS}
         exclusive = ["execution_id", "idempotency_key"]
         schema["not"] = {"required": exclusive, "properties": {key: {"type": "string"} for key in exclusive}}
     elif topic == "fulfilments":

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from tekhen.formats import limits
+from tekhen.protocol import bounds
 
 _WIT_PATTERNS = ("*.wit", "deps/*.wit", "deps/*/*.wit")
 
@@ -100,7 +100,7 @@ class FolderFiles:
             if not real.is_relative_to(self._root.resolve()):
                 raise Unreadable("leads out of the manifest's folder through a symbolic link")
             content = read_file(real, self._max_bytes)
-            limit = max(limits.DEPLOYMENT_BYTES, self._max_bytes)
+            limit = max(bounds.DEPLOYMENT_BYTES, self._max_bytes)
             if self._bytes_read + len(content) > limit:
                 raise Unreadable(f"takes the deployment's files past their limit of {limit} bytes in all")
             self._bytes_read += len(content)

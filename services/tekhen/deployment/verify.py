@@ -42,8 +42,8 @@ from tekhen.deployment.manifest.unsupported import refuse_unsupported
 from tekhen.deployment.model import Component, Deployment, Grant, Modules, Package, Script, Webhook, digest_of
 from tekhen.deployment.policy import Policy
 from tekhen.formats.catalog import Cron, Function, FunctionKind
-from tekhen.formats.wit.names import Ffqn, InvalidName, camel_case
 from tekhen.formats.wit.signature import Signature
+from tekhen.protocol.names import Ffqn, InvalidName, camel_case
 from tekhen.toml.document import Document
 from tekhen.toml.layout import KeyPath
 from tekhen.toml.mistakes import InvalidDeployment, Mistake, in_reading_order

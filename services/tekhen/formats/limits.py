@@ -1,29 +1,16 @@
-"""Bounds on what enters the log. docs/evaluate/limits.md explains them to users."""
+"""The limits that the fold applies. Each is part of the format. The others are in protocol/bounds.py."""
 
 DEFAULT_VALUE_BYTES = 1 << 20
-DEFAULT_BACKLOG = 1_000_000
-VALUE_DEPTH = 128  # above what any type allows
 TREE_DEPTH = 128
 ID_CHARS = 4096
-JOIN_SET_NAME_CHARS = 256
-FFQN_CHARS = 1024
-IDEMPOTENCY_KEY_CHARS = 1024
-METADATA_BYTES = 16 << 10  # keys and values together, in UTF-8
 # Of one workflow. Code can catch the refusal, so a change to this would alter how histories replay.
 UNCONSUMED_MEMBERS = 200_000
 
 # Longer text is cut, not refused: it only describes something that has already happened.
 FAILURE_TEXT_CHARS = 16_384
 LOG_LINE_CHARS = 16_384
-WORKFLOW_LOG_LINES = 100_000
-WORKFLOW_LOG_CHARS = 16 << 20
 HTTP_TRACES = 100  # of one attempt
 HTTP_TRACE_CHARS = 1024
-DEAD_LETTER_BYTES = 256 << 10
-
-# A lane ends its decision once it holds this many commands or bytes.
-DECISION_COMMANDS = 256
-DECISION_BYTES = 256 << 10
 
 # Members and join sets that closing looks at in one event. The rest waits for the next.
 CLOSE_STEPS = 512
@@ -44,8 +31,3 @@ LATEST_TIME_US = LATEST_TIME_MS * 1000
 
 # Far above any real count, and far enough below 64 bits to go on counting from.
 LARGEST_COUNT = 2**53
-
-DEPLOYMENT_BYTES = 256 << 20
-DEPLOYMENT_FILES = 10_000
-CATALOG_BYTES = 1536 << 10  # a deployment's functions, crons and file names, which must fit one record
-DESCRIPTION_CHARS = 4096

@@ -5,13 +5,14 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from tekhen.formats import ids, limits
+from tekhen.formats import ids
 from tekhen.formats.events import AttemptStarted, TreeEvent, Verdict
 from tekhen.log.streams import Log
 from tekhen.processor.observer import Observer
 from tekhen.processor.owner import Owner, Shared
 from tekhen.processor.responder import Responder
 from tekhen.processor.workflows.lane_pool import LanePool, LaneUse
+from tekhen.protocol import bounds
 from tekhen.protocol.errors import Moved
 from tekhen.protocol.local import LocalWorker, OnOutcome
 from tekhen.protocol.owners import Owners
@@ -32,7 +33,7 @@ class Processor:
         registry: Registry,
         lanes: LanePool,
         cron_value_limit: int | None,
-        max_backlog: int = limits.DEFAULT_BACKLOG,
+        max_backlog: int = bounds.DEFAULT_BACKLOG,
     ) -> None:
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}

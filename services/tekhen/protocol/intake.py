@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tekhen.formats import limits
+from tekhen.protocol import bounds
 
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"'))
 _PIECE_BYTES = 1 << 16
@@ -33,7 +33,7 @@ class TooLarge(BadInput):
 
 class TooDeep(BadInput):
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name} is nested deeper than the limit of {limits.VALUE_DEPTH} levels")
+        super().__init__(f"{name} is nested deeper than the limit of {bounds.VALUE_DEPTH} levels")
 
 
 class NotJson(BadInput):
@@ -57,7 +57,7 @@ def parse_value(raw: msgspec.Raw, name: str, value_limit: int) -> Any:
     room = value_limit + 100
     if len(compact) > _LONGEST_ESCAPE * room or has_more_punctuation(compact, room):
         raise TooLarge(name, value_limit)
-    if compact.count(b"[") + compact.count(b"{") > limits.VALUE_DEPTH < _depth(compact):
+    if compact.count(b"[") + compact.count(b"{") > bounds.VALUE_DEPTH < _depth(compact):
         raise TooDeep(name)
     try:
         return msgspec.json.decode(compact)
@@ -101,18 +101,18 @@ def stored_text(value: object, name: str, value_limit: int) -> str:
 
 
 def checked_ffqn(ffqn: str) -> str:
-    if len(ffqn) > limits.FFQN_CHARS:
-        raise BadInput(f"`ffqn` exceeds the limit of {limits.FFQN_CHARS} characters")
+    if len(ffqn) > bounds.FFQN_CHARS:
+        raise BadInput(f"`ffqn` exceeds the limit of {bounds.FFQN_CHARS} characters")
     return ffqn
 
 
 def checked_metadata(metadata: dict[str, str]) -> dict[str, str]:
-    if sum(len(key.encode()) + len(text.encode()) for key, text in metadata.items()) > limits.METADATA_BYTES:
-        raise TooLarge("`metadata`", limits.METADATA_BYTES, "")
+    if sum(len(key.encode()) + len(text.encode()) for key, text in metadata.items()) > bounds.METADATA_BYTES:
+        raise TooLarge("`metadata`", bounds.METADATA_BYTES, "")
     return metadata
 
 
 def checked_idempotency_key(key: str, name: str) -> str:
-    if not (0 < len(key) <= limits.IDEMPOTENCY_KEY_CHARS and key.isprintable()):
-        raise BadInput(f"{name} must be 1 to {limits.IDEMPOTENCY_KEY_CHARS} printable characters")
+    if not (0 < len(key) <= bounds.IDEMPOTENCY_KEY_CHARS and key.isprintable()):
+        raise BadInput(f"{name} must be 1 to {bounds.IDEMPOTENCY_KEY_CHARS} printable characters")
     return key

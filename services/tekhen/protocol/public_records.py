@@ -6,11 +6,11 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from tekhen.formats import ids, limits
+from tekhen.formats import ids
 from tekhen.formats.events import StubAnswered, Submitted
 from tekhen.formats.outputs import Delivery
 from tekhen.formats.values import Arm
-from tekhen.protocol import intake
+from tekhen.protocol import bounds, intake
 from tekhen.protocol.intake import BadInput
 
 _Shape = TypeVar("_Shape")
@@ -43,7 +43,7 @@ class Incoming(NamedTuple):
     value: bytes | None
 
     def delivery(self) -> Delivery:
-        kept = self.value and self.value[: limits.DEAD_LETTER_BYTES]
+        kept = self.value and self.value[: bounds.DEAD_LETTER_BYTES]
         return Delivery(
             self.topic, self.partition, self.offset, self.time_ms, kept, is_cut=kept != self.value
         )

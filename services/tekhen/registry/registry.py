@@ -11,7 +11,6 @@ from ulid import ULID
 
 from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
-from tekhen.formats import limits
 from tekhen.formats.catalog import Function
 from tekhen.formats.control_records import (
     ControlRecord,
@@ -25,6 +24,7 @@ from tekhen.formats.control_records import (
 from tekhen.formats.fold.code_choice import takes_over
 from tekhen.formats.versions import FORMAT
 from tekhen.log.streams import Log, Record
+from tekhen.protocol import bounds
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.retry import until_answered
@@ -265,9 +265,9 @@ class Registry:
         )
         contents = (package.manifest.encode(), *package.files.values())
         for what, size, limit in (
-            ("bytes", sum(map(len, contents)), limits.DEPLOYMENT_BYTES),
-            ("files", len(package.files), limits.DEPLOYMENT_FILES),
-            ("bytes of signatures and names", len(json.encode(stored)), limits.CATALOG_BYTES),
+            ("bytes", sum(map(len, contents)), bounds.DEPLOYMENT_BYTES),
+            ("files", len(package.files), bounds.DEPLOYMENT_FILES),
+            ("bytes of signatures and names", len(json.encode(stored)), bounds.CATALOG_BYTES),
         ):
             if size > limit:
                 message = f"the deployment has {size} {what}, over the limit of {limit}"

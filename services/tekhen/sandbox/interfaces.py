@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from tekhen.deployment.javascript.host_modules import BUILTINS_OF, HostExport, Importer, Role, host_exports
 from tekhen.formats.catalog import Function
-from tekhen.formats.wit.names import Extension, split_extension
+from tekhen.protocol.names import Extension, split_extension
 
 _ROLE_SUFFIXES: dict[Extension | None, dict[str, Role]] = {
     None: {},

@@ -22,8 +22,8 @@ from tekhen.formats import history, recordings
 from tekhen.formats.events import Crashed, Interrupted
 from tekhen.formats.fold import upgrades
 from tekhen.formats.recordings import Recording
-from tekhen.formats.sequences import mapped, selected
 from tekhen.formats.values import Failure, LogLine, Result
+from tekhen.protocol.sequences import mapped, selected
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.linking import LinkError, link
 from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable, WorkflowLane

@@ -11,8 +11,9 @@ from tekhen.formats.catalog import Function
 from tekhen.formats.fold.checks import checked_params
 from tekhen.formats.values import Refusal
 from tekhen.formats.versions import Format
-from tekhen.formats.wit.names import Ffqn, InvalidName
 from tekhen.formats.wit.quoting import quote
+from tekhen.protocol import bounds
+from tekhen.protocol.names import Ffqn, InvalidName
 
 
 class _Request(msgspec.Struct):
@@ -57,14 +58,14 @@ class WorkflowChecks(msgspec.Struct, frozen=True, kw_only=True):
                 "modules": self.modules,
                 "limits": {
                     "value_bytes": self.value_limit,
-                    "decision_commands": limits.DECISION_COMMANDS,
-                    "decision_bytes": limits.DECISION_BYTES,
+                    "decision_commands": bounds.DECISION_COMMANDS,
+                    "decision_bytes": bounds.DECISION_BYTES,
                     "id_chars": limits.ID_CHARS,
-                    "join_set_name_chars": limits.JOIN_SET_NAME_CHARS,
+                    "join_set_name_chars": bounds.JOIN_SET_NAME_CHARS,
                     "latest_time_ms": limits.LATEST_TIME_MS,
                     "log_line_chars": limits.LOG_LINE_CHARS,
-                    "log_lines": limits.WORKFLOW_LOG_LINES,
-                    "log_chars": limits.WORKFLOW_LOG_CHARS,
+                    "log_lines": bounds.WORKFLOW_LOG_LINES,
+                    "log_chars": bounds.WORKFLOW_LOG_CHARS,
                     "unconsumed_members": limits.UNCONSUMED_MEMBERS,
                 },
             }

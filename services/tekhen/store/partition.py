@@ -15,7 +15,6 @@ from tekhen.formats.fold.effects import timer_us
 from tekhen.formats.fold.state import Catalog, CorruptState, State
 from tekhen.formats.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.formats.rows import Execution, Partition
-from tekhen.formats.sequences import Lazy
 from tekhen.formats.tables import (
     ACTIVATIONS,
     DELAYS,
@@ -29,6 +28,7 @@ from tekhen.formats.tables import (
 from tekhen.formats.values import Run
 from tekhen.log.streams import Record, Stream
 from tekhen.protocol.queries import ListedState
+from tekhen.protocol.sequences import Lazy
 from tekhen.store import indexes
 from tekhen.store.cache import FoldCache
 from tekhen.store.changes import Changes

@@ -15,6 +15,7 @@ from tekhen.gateway.http import bodies, context, parameters
 from tekhen.gateway.rest import dead_letters, reads
 from tekhen.gateway.webhooks import service as webhooks
 from tekhen.outbound import responses
+from tekhen.protocol import bounds
 from tekhen.sandbox import http
 from tekhen.store import reads as stored_reads
 from tekhen.worker.exec import output
@@ -30,12 +31,12 @@ def attempt_limit(name):
 
 
 FIXED = {
-    "Nesting of a value": [limits.VALUE_DEPTH],
-    "Metadata": [limits.METADATA_BYTES],
-    "Idempotency key": [limits.IDEMPOTENCY_KEY_CHARS],
-    "Function name": [limits.FFQN_CHARS],
+    "Nesting of a value": [bounds.VALUE_DEPTH],
+    "Metadata": [bounds.METADATA_BYTES],
+    "Idempotency key": [bounds.IDEMPOTENCY_KEY_CHARS],
+    "Function name": [bounds.FFQN_CHARS],
     "Execution id": [limits.ID_CHARS],
-    "Join set or sleep name": [limits.JOIN_SET_NAME_CHARS],
+    "Join set or sleep name": [bounds.JOIN_SET_NAME_CHARS],
     "Depth of an execution tree": [limits.TREE_DEPTH],
     "A workflow's children and delays not yet joined": [limits.UNCONSUMED_MEMBERS],
     "Latest year": [datetime.fromtimestamp(limits.LATEST_TIME_MS // 1000, UTC).year],
@@ -54,16 +55,16 @@ FIXED = {
     "`fetch` requests in flight for one run": [http.FETCHES_IN_FLIGHT],
     "`fetch` traces kept of one attempt": [limits.HTTP_TRACES],
     "Log line": [limits.LOG_LINE_CHARS],
-    "Log of a workflow": [limits.WORKFLOW_LOG_LINES, limits.WORKFLOW_LOG_CHARS],
+    "Log of a workflow": [bounds.WORKFLOW_LOG_LINES, bounds.WORKFLOW_LOG_CHARS],
     "Log of an attempt or a webhook request": [attempt_limit("LOG_LINES"), attempt_limit("LOG_CHARS")],
     "Each output stream of an exec attempt": [output._FORWARDED_BYTES],
     "A failure's reason or detail": [limits.FAILURE_TEXT_CHARS],
     "Early answers that wait for one stub": [limits.EARLY_ANSWERS, limits.EARLY_ANSWER_MS // 3_600_000],
-    "Record kept in a dead letter": [limits.DEAD_LETTER_BYTES],
-    "All files of a deployment, unless one file may be larger": [limits.DEPLOYMENT_BYTES],
-    "Files of an uploaded deployment": [limits.DEPLOYMENT_FILES],
-    "A deployment's signatures, crons and file names": [limits.CATALOG_BYTES],
-    "A deployment's description": [limits.DESCRIPTION_CHARS],
+    "Record kept in a dead letter": [bounds.DEAD_LETTER_BYTES],
+    "All files of a deployment, unless one file may be larger": [bounds.DEPLOYMENT_BYTES],
+    "Files of an uploaded deployment": [bounds.DEPLOYMENT_FILES],
+    "A deployment's signatures, crons and file names": [bounds.CATALOG_BYTES],
+    "A deployment's description": [bounds.DESCRIPTION_CHARS],
     "A type": [types.TYPE_DEPTH, types.TYPE_CHARS],
 }
 
@@ -96,7 +97,7 @@ def test_limits_with_a_setting():
 
 
 def test_a_deployments_files_are_limited_together(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "DEPLOYMENT_BYTES", 8)
+    monkeypatch.setattr(bounds, "DEPLOYMENT_BYTES", 8)
     for name in "abc":
         (tmp_path / name).write_text("1234")
     folder = files.FolderFiles(tmp_path, 4)

@@ -8,6 +8,7 @@ import pytest_asyncio
 
 from tekhen.formats import history, limits
 from tekhen.formats.values import LogLine, When
+from tekhen.protocol import bounds
 from tekhen.sandbox.jobs import Yield
 from tekhen.sandbox.server.supervisor import Sandbox
 from tests.formats.fold.world import ASK, ROOTS, World
@@ -57,7 +58,7 @@ async def test_members_past_the_limit_are_refused_alike_live_and_on_replay(sandb
 @IN_MODULE_LOOP
 async def test_the_log_ends_at_the_same_line_after_a_replay(sandbox):
     job = running.workflow(f"""
-        for (let i = 2; i < {limits.WORKFLOW_LOG_LINES}; i++) console.log("before");
+        for (let i = 2; i < {bounds.WORKFLOW_LOG_LINES}; i++) console.log("before");
         obelisk.createJoinSet();
         for (let i = 0; i < 9; i++) console.log(i);
         return "";

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from tekhen.deployment.javascript.host_modules import BUILTIN_MODULES, Role, host_exports, host_specifiers
 from tekhen.formats.catalog import Function
-from tekhen.formats.wit.names import camel_case, snake_case
+from tekhen.formats.wit.converters import snake_case
 from tekhen.formats.wit.types import Type, parse_type
+from tekhen.protocol.names import camel_case
 
 _PRIMITIVES = {"bool": "boolean", "char": "string", "string": "string"} | dict.fromkeys(
     ("u64", "s64"), "number | bigint"

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Literal
 
 from tekhen.formats.catalog import Function
-from tekhen.formats.wit.names import EXTENSIONS, Extension, camel_case, split_extension, with_extension
+from tekhen.protocol.names import EXTENSIONS, Extension, camel_case, split_extension, with_extension
 
 Role = Literal["builtin", "call", "schedule", "submit", "await_next", "get", "stub"]
 Importer = Literal["workflow", "activity", "webhook"]

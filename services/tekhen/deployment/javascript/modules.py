@@ -17,8 +17,8 @@ from tekhen.deployment.javascript.syntax import Import, ModuleScan, is_relative,
 from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import Scripted, WebhookJs, WorkflowJs
 from tekhen.deployment.model import Modules
-from tekhen.formats.wit.names import Ffqn, InvalidName, split_extension
 from tekhen.formats.wit.quoting import quote
+from tekhen.protocol.names import Ffqn, InvalidName, split_extension
 from tekhen.toml.mistakes import Mistake, did_you_mean
 
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")

@@ -8,10 +8,10 @@ from tekhen.deployment.manifest.sources import Sources
 from tekhen.deployment.manifest.tables import Declared, Scripted
 from tekhen.deployment.wit_files.folder import NotExported, WitFolder
 from tekhen.deployment.wit_files.tokens import WitError
-from tekhen.formats.wit.names import Ffqn
 from tekhen.formats.wit.quoting import quote
 from tekhen.formats.wit.signature import Param, Signature
 from tekhen.formats.wit.types import InvalidType, make_signature, parse_type
+from tekhen.protocol.names import Ffqn
 from tekhen.toml.mistakes import Mistake, did_you_mean
 
 

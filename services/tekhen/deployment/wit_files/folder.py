@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tekhen.deployment.wit_files.syntax import Block, Interface, ItemPath, Named, TypeNode, World, parse_file
 from tekhen.deployment.wit_files.tokens import Place, WitError
-from tekhen.formats.wit.names import Ffqn
 from tekhen.formats.wit.signature import Signature
 from tekhen.formats.wit.types import (
     GENERICS,
@@ -16,6 +15,7 @@ from tekhen.formats.wit.types import (
     Type,
     make_signature,
 )
+from tekhen.protocol.names import Ffqn
 
 # Following a name is a step too, and each level of a type may take a `use` and an alias.
 _RESOLUTION_STEPS = 3 * TYPE_DEPTH

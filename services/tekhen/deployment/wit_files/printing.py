@@ -1,8 +1,8 @@
 """One function as WIT text. Records and similar types need names there, so names are generated."""
 
-from tekhen.formats.wit.names import Ffqn
 from tekhen.formats.wit.signature import Signature
 from tekhen.formats.wit.types import LABELLED, Type, parse_type
+from tekhen.protocol.names import Ffqn
 
 _WORDS = """
     as async bool borrow char constructor enum export f32 f64 flags from func future import include interface

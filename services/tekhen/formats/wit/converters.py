@@ -9,7 +9,6 @@ from typing import Any
 
 import orjson
 
-from tekhen.formats.wit.names import snake_case
 from tekhen.formats.wit.quoting import cut, quote
 from tekhen.formats.wit.types import INTEGER_RANGES, Type
 
@@ -55,6 +54,10 @@ class ExponentFloat(float):
     """Versions of orjson spell exponents differently, so it is written in Python's fixed spelling."""
 
     __slots__ = ()
+
+
+def snake_case(kebab: str) -> str:
+    return kebab.replace("-", "_")
 
 
 def describe(value: Any) -> str:

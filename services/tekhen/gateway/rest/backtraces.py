@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, TypedDict
 from aiohttp import web
 
 from tekhen.formats import history
-from tekhen.formats.sequences import appended
 from tekhen.formats.values import Failure
 from tekhen.gateway.http import parameters
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, json_reply
 from tekhen.gateway.rest.replays import whole_recording
+from tekhen.protocol.sequences import appended
 from tekhen.sandbox.replay import STACK_FRAME, replay
 
 if TYPE_CHECKING:

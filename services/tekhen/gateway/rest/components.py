@@ -16,12 +16,12 @@ from tekhen.deployment.manifest.references import Reference, references
 from tekhen.deployment.model import Deployment, Modules, digest_of
 from tekhen.deployment.wit_files.printing import wit_text
 from tekhen.formats.catalog import Function
-from tekhen.formats.wit.names import Ffqn
 from tekhen.gateway.http import parameters
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, lines_reply
 from tekhen.gateway.rest import deployments
 from tekhen.gateway.rest.extensions import extensions_of
+from tekhen.protocol.names import Ffqn
 
 if TYPE_CHECKING:
     from tekhen.api.shapes import deployments as shapes

@@ -14,13 +14,13 @@ from ulid import ULID
 
 from tekhen.api.times import format_time
 from tekhen.deployment.manifest.references import tables, without_digests
-from tekhen.formats import limits
 from tekhen.formats.control_records import DeploymentStored
 from tekhen.gateway.http import bodies, parameters
 from tekhen.gateway.http.context import GATEWAY, Gateway
 from tekhen.gateway.http.replies import Refused, json_reply, lines_reply, message_reply, prefers_text
 from tekhen.gateway.rest import packages
 from tekhen.gateway.rest.packages import checked_deployment_id
+from tekhen.protocol import bounds
 from tekhen.protocol.owners import ask_all
 from tekhen.protocol.queries import LISTED_STATES, CountByDeployment, ListedState
 from tekhen.registry.deployer import Deployer
@@ -69,8 +69,8 @@ async def submit(request: web.Request) -> web.Response:
         deployment_id = checked_deployment_id(in_path or given.deployment_id or f"Dep_{ULID()}")
         if given.deployment_id not in (None, "", deployment_id):
             raise Refused(400, "the body names another deployment than the path")
-        if len(given.description or "") > limits.DESCRIPTION_CHARS:
-            raise Refused(400, f"`description` exceeds the limit of {limits.DESCRIPTION_CHARS} characters")
+        if len(given.description or "") > bounds.DESCRIPTION_CHARS:
+            raise Refused(400, f"`description` exceeds the limit of {bounds.DESCRIPTION_CHARS} characters")
         named = await asyncio.to_thread(packages.named_files, given.deployment_toml)
         try:
             package = await asyncio.to_thread(

@@ -6,8 +6,8 @@ from typing import TypeGuard
 from tekhen.formats import limits
 from tekhen.formats.catalog import Function
 from tekhen.formats.values import NOW, When
-from tekhen.formats.wit.names import Extension, split_extension, with_extension
 from tekhen.gateway.http.replies import Refused
+from tekhen.protocol.names import Extension, split_extension, with_extension
 
 _PACKAGES: dict[str, Extension] = {
     "submit": "ext",

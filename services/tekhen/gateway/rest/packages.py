@@ -11,10 +11,10 @@ from aiohttp.http import HttpProcessingError
 
 from tekhen.deployment.manifest.references import Reference, references
 from tekhen.deployment.model import Package, digest_of
-from tekhen.formats import limits
 from tekhen.gateway.http import bodies
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, quoted, unknown_name
+from tekhen.protocol import bounds
 from tekhen.registry.registry import Registry
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ async def read_submission(request: web.Request) -> tuple[Submission, list[Upload
 
 async def _read_parts(request: web.Request) -> tuple[dict[str, str], list[Upload]]:
     fields, uploads, size = dict[str, str](), list[Upload](), 0
-    limit = min(request.app[GATEWAY].max_body_bytes, limits.DEPLOYMENT_BYTES)
+    limit = min(request.app[GATEWAY].max_body_bytes, bounds.DEPLOYMENT_BYTES)
     async for part in await request.multipart():
         if not isinstance(part, BodyPartReader):
             raise ValueError
@@ -79,8 +79,8 @@ async def _read_parts(request: web.Request) -> tuple[dict[str, str], list[Upload
                 raise Refused(400, f"form field `{part.name}` takes one value, and was given several")
         elif part.filename is None and not _FILE_PART.fullmatch(part.name or "file"):
             raise unknown_name("form field", _whole(part.name or ""), Submission.__struct_fields__)
-        elif len(uploads) == limits.DEPLOYMENT_FILES:
-            raise Refused(413, f"the package exceeds the limit of {limits.DEPLOYMENT_FILES} files")
+        elif len(uploads) == bounds.DEPLOYMENT_FILES:
+            raise Refused(413, f"the package exceeds the limit of {bounds.DEPLOYMENT_FILES} files")
         else:
             uploads.append(Upload(_whole(part.name or "file"), _whole(part.filename or ""), bytes(content)))
     return fields, uploads

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 
-from tekhen.formats.sequences import Lazy
 from tekhen.formats.tables import Row, Table
 from tekhen.gateway.http.replies import Refused
+from tekhen.protocol.sequences import Lazy
 
 _MEMORY_BYTES = 4 << 20
 

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from tekhen.formats.wit.names import snake_case
+from tekhen.formats.wit.converters import snake_case
 from tekhen.formats.wit.types import Type, parse_type
 from tekhen.gateway.http import parameters
 from tekhen.gateway.http.context import GATEWAY

@@ -4,9 +4,9 @@ from tekhen.formats import recordings
 from tekhen.formats.events import UpgradeTried
 from tekhen.formats.fold.code_choice import Deployed
 from tekhen.formats.rows import Execution
-from tekhen.formats.sequences import mapped
 from tekhen.formats.tables import ENTRIES, RESPONSES
 from tekhen.processor.context import PartitionContext
+from tekhen.protocol.sequences import mapped
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.replay import try_upgrade
 from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable

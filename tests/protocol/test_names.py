@@ -1,6 +1,6 @@
 import pytest
 
-from tekhen.formats.wit.names import Ffqn, InvalidName, camel_case, split_extension, with_extension
+from tekhen.protocol.names import Ffqn, InvalidName, camel_case, split_extension, with_extension
 
 
 def test_a_name_splits_at_its_last_dot():

@@ -71,10 +71,6 @@ def camel_case(kebab: str) -> str:
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
 
 
-def snake_case(kebab: str) -> str:
-    return kebab.replace("-", "_")
-
-
 def split_extension(specifier: str) -> tuple[str, Extension | None]:
     """`a:b-obelisk-ext/c@1.0.0` gives `("a:b/c@1.0.0", "ext")`. Any other text comes back unchanged."""
     package, slash, rest = specifier.partition("/")
