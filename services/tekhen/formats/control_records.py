@@ -43,7 +43,7 @@ class DeploymentEnqueued(_Record, frozen=True, tag="enqueued"):
 
 
 class SourceStarted(_Record, frozen=True, tag="source"):
-    """Where a source with `start = "latest"` begins. The first counts, and unlike a commit never expires."""
+    """Where a source began. The first counts, and unlike a commit never expires."""
 
     group: str
     first_offsets: dict[int, int]  # by partition

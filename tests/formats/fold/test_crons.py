@@ -115,6 +115,21 @@ def test_an_edited_entry_is_paused_if_it_was(edits, paused):
     assert (world.execution(newest).paused, fires()) == (paused, not paused)
 
 
+@pytest.mark.parametrize("paused_meanwhile", [False, True])
+def test_a_rollback_does_not_bring_back_a_pause_that_was_lifted(paused_meanwhile):
+    edited, world = entry_on(1, "b"), started(ENTRY)
+    world.apply(events.PauseRequested(DRIVER))
+    world.apply(activation(2, edited))
+    deliver_requests(world)
+    assert world.apply(events.UnpauseRequested(crons.driver_id(edited))).succeeded
+    world.apply(activation(3, ENTRY))
+    if paused_meanwhile:
+        world.apply(events.UnpauseRequested(DRIVER))
+        world.apply(events.PauseRequested(DRIVER))
+    deliver_requests(world)
+    assert world.apply(firing(world)).succeeded is not paused_meanwhile
+
+
 def test_only_the_newest_activation_counts_in_whatever_order_they_come():
     world = World()
     world.apply(activation(2))

@@ -101,6 +101,10 @@ def finish_takeover(tree: Tree, driver: Execution, request: CronTakeoverRequeste
     if paused and not driver.paused:
         tree.record(driver, history.Paused())
         driver.paused = True
+    elif not paused and driver.paused and driver.version == request.caller_version:
+        # It has returned with a pause from before the edit, which was lifted from the driver after it.
+        tree.record(driver, history.Unpaused())
+        driver.paused = False
 
 
 def _unanswered_takeovers(state: State, driver_id: str) -> list[int]:
