@@ -20,12 +20,12 @@ _ROUND_S = 2.0
 _SPARE_ROUNDS = 2
 
 
-class Reach:
+class Reachability:
     def __init__(self, directory: Directory, peers: Peers, own_url: str, session_timeout_ms: int) -> None:
         self._directory = directory
         self._peers = peers
         self._own_url = own_url
-        self._patience_rounds = math.ceil(session_timeout_ms / 1000 / _ROUND_S) + _SPARE_ROUNDS
+        self._max_silent_rounds = math.ceil(session_timeout_ms / 1000 / _ROUND_S) + _SPARE_ROUNDS
         self._silent_rounds: dict[str, int] = {}  # by URL
         self._unreachable: set[str] = set()
 
@@ -57,7 +57,7 @@ class Reach:
                 log.info("The node at %s can be reached again", url)
         elif self._directory.is_current and url not in self._unreachable:
             self._silent_rounds[url] = self._silent_rounds.get(url, 0) + 1
-            if self._silent_rounds[url] >= self._patience_rounds:
+            if self._silent_rounds[url] >= self._max_silent_rounds:
                 self._unreachable.add(url)
                 owned = sorted(number for number, owner in self._directory.urls.items() if owner == url)
                 log.error(

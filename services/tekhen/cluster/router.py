@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from tekhen.cluster.directory import Directory
 from tekhen.cluster.peers import Call
-from tekhen.cluster.reachability import Reach
+from tekhen.cluster.reachability import Reachability
 from tekhen.formats import ids
 from tekhen.formats.events import TreeEvent, Verdict
 from tekhen.protocol.actions import identified
@@ -19,10 +19,12 @@ _RETRY_S = 0.05
 
 
 class Router:
-    def __init__(self, partitions: int, directory: Directory, reach: Reach, local: Owners | None) -> None:
+    def __init__(
+        self, partitions: int, directory: Directory, reachability: Reachability, local: Owners | None
+    ) -> None:
         self.partitions = partitions
         self._directory = directory
-        self._reach = reach
+        self._reachability = reachability
         self._local = local
 
     async def propose(self, event: TreeEvent) -> Verdict:
@@ -54,4 +56,4 @@ class Router:
                 if moved.maybe_appended:
                     raise
         async with self._directory.owner_of(call.partition) as url:
-            return await self._reach.call(url, call)
+            return await self._reachability.call(url, call)

@@ -9,7 +9,7 @@ from msgspec import field, structs
 from tekhen.config.policy_tables import PolicyKeys, PublicVariable
 from tekhen.config.settings import AppName, Settings, open_document, read_settings
 from tekhen.deployment.access import AllowedHost
-from tekhen.deployment.manifest.environment import Surroundings, is_text
+from tekhen.deployment.manifest.environment import CheckContext, is_text
 from tekhen.deployment.manifest.hosts import read_host
 from tekhen.deployment.manifest.tables import SecretsFromVariables, reference_to
 from tekhen.deployment.policy import API_TOKEN_VARIABLES, Policy, Secret, is_engine_setting, read_secret
@@ -57,37 +57,37 @@ def load_configuration(
         if app.app_name and not environ.get("OBELISK_APP_NAME"):
             settings = structs.replace(settings, app_name=app.app_name)
 
-    def around(key: str) -> tuple[Surroundings, PolicyKeys]:
+    def context(key: str) -> tuple[CheckContext, PolicyKeys]:
         holder, keys = holders.get(key, (server, settings))
         # The operator's own entries may read variables that deployments may not.
-        return Surroundings(holder, environ, replace(policy, public_env=None), allow_unset), keys
+        return CheckContext(holder, environ, replace(policy, public_env=None), allow_unset), keys
 
     if policy.mode != "open":
-        policy = replace(policy, secrets=_secrets(*around("secrets")))
-        policy = replace(policy, hosts=_hosts(*around("outbound_http")))
+        policy = replace(policy, secrets=_secrets(*context("secrets")))
+        policy = replace(policy, hosts=_hosts(*context("outbound_http")))
     if "public_env" in holders:
-        policy = replace(policy, public_env=_public_env(*around("public_env")))
+        policy = replace(policy, public_env=_public_env(*context("public_env")))
     if mistakes := [mistake for each in documents for mistake in each.mistakes]:
         raise InvalidSettings(in_reading_order(mistakes, server.file))
     return settings, replace(policy, warnings=tuple(str(w) for each in documents for w in each.warnings))
 
 
-def _secrets(around: Surroundings, keys: PolicyKeys) -> dict[str, Secret]:
+def _secrets(context: CheckContext, keys: PolicyKeys) -> dict[str, Secret]:
     secrets = {}
     for name, entry in (keys.secrets or {}).items():
         path, variable = ("secrets", name), entry.env or name
-        value = read_secret(around.environ, variable)
+        value = read_secret(context.environ, variable)
         if is_engine_setting(variable) and variable not in API_TOKEN_VARIABLES:
-            around.document.report(path, f"{cut(variable)} is one of the engine's own settings")
+            context.document.report(path, f"{cut(variable)} is one of the engine's own settings")
         elif value is None and not entry.optional:
-            around.report_unset(path, variable)
+            context.report_unset(path, variable)
         elif value and not is_text(value):
-            around.document.report(path, f"the value of {cut(variable)} is not UTF-8 text")
+            context.document.report(path, f"the value of {cut(variable)} is not UTF-8 text")
         secrets[name] = Secret(variable, value, entry.optional, entry.exposed_to or {})
     return secrets
 
 
-def _public_env(around: Surroundings, keys: PolicyKeys) -> dict[str, bool]:
+def _public_env(context: CheckContext, keys: PolicyKeys) -> dict[str, bool]:
     listed: list[tuple[KeyPath, str, bool]] = []
     for key, entry in (keys.public_env or {}).items():
         if isinstance(entry, PublicVariable):
@@ -95,29 +95,29 @@ def _public_env(around: Surroundings, keys: PolicyKeys) -> dict[str, bool]:
         elif key == "allowed":
             listed += [(("public_env", key, index), name, False) for index, name in enumerate(entry)]
         else:
-            around.document.report(("public_env", key), "expected {} or { optional = true }")
+            context.document.report(("public_env", key), "expected {} or { optional = true }")
     for path, variable, optional in listed:
         if is_engine_setting(variable):
-            around.document.report(path, f"{cut(variable)} is one of the engine's own settings")
-        elif around.policy.secret_read_by(variable):
-            around.document.report(path, f"{cut(variable)} cannot be both public and a secret")
-        elif not optional and variable not in around.environ:
-            around.report_unset(path, variable)
+            context.document.report(path, f"{cut(variable)} is one of the engine's own settings")
+        elif context.policy.secret_read_by(variable):
+            context.document.report(path, f"{cut(variable)} cannot be both public and a secret")
+        elif not optional and variable not in context.environ:
+            context.report_unset(path, variable)
     return {variable: optional for _, variable, optional in listed}
 
 
-def _hosts(around: Surroundings, keys: PolicyKeys) -> tuple[AllowedHost, ...]:
-    hosts, registered = [], around.policy.secrets
+def _hosts(context: CheckContext, keys: PolicyKeys) -> tuple[AllowedHost, ...]:
+    hosts, registered = [], context.policy.secrets
     for index, entry in enumerate(keys.outbound_http.allowed_host if keys.outbound_http else ()):
         path = ("outbound_http", "allowed_host", index)
         if isinstance(entry.secrets, SecretsFromVariables):
-            around.document.report((*path, "secrets"), "expected an array of names from [secrets]")
+            context.document.report((*path, "secrets"), "expected an array of names from [secrets]")
             continue
         names = [reference_to(each).name for each in entry.secrets]
         for name in names:
             if name not in registered:
                 message = f"{cut(name)} is not in [secrets]{did_you_mean(name, registered)}"
-                around.document.report((*path, "secrets"), message)
-        if host := read_host(around, path, entry, names):
+                context.document.report((*path, "secrets"), message)
+        if host := read_host(context, path, entry, names):
             hosts.append(host)
     return tuple(hosts)

@@ -22,7 +22,7 @@ from tekhen.deployment.javascript.host_modules import HostModules
 from tekhen.deployment.javascript.modules import ModuleGraph
 from tekhen.deployment.javascript.races import ModuleFlow
 from tekhen.deployment.javascript.syntax import scan
-from tekhen.deployment.manifest.environment import Surroundings
+from tekhen.deployment.manifest.environment import CheckContext
 from tekhen.deployment.manifest.provisions import Provisions
 from tekhen.deployment.manifest.scripts import read_script, runnable
 from tekhen.deployment.manifest.signatures import read_signature
@@ -106,7 +106,7 @@ class _Verifier:
         self.document = Document(file, text, InvalidDeployment)
         self.missing_digests: dict[KeyPath, list[str]] = {}
         self._files = files
-        self._around = Surroundings(
+        self._context = CheckContext(
             self.document,
             options.environ,
             options.policy,
@@ -158,7 +158,7 @@ class _Verifier:
             warnings,
             self._webhooks,
             self._crons,
-            frozenset(self._around.secret_values - {""}),
+            frozenset(self._context.secret_values - {""}),
             tuple(self._grants),
             {name: tuple(given.lacks) for name, given in self._provisions.items() if given.lacks},
             tuple(in_reading_order(document.mistakes_if_new, document.file)),
@@ -211,7 +211,7 @@ class _Verifier:
         sources = Sources(self.document, path, self._files)
         code = self._read_code(table, table.name, sources)
         self._keep(table, sources)
-        digest, routes = _code_digest(code), read_routes(self._around, path, table)
+        digest, routes = _code_digest(code), read_routes(self._context, path, table)
         given = self._provide(path, table, table.name, digest)
         self._webhooks[table.name] = Webhook(
             table.name,
@@ -231,7 +231,7 @@ class _Verifier:
     def _provide(
         self, path: KeyPath, table: ActivityJs | ActivityExec | WebhookJs, name: str, source_digest: str
     ) -> Provisions:
-        given = self._provisions[name] = Provisions(self._around, path, table, name, source_digest)
+        given = self._provisions[name] = Provisions(self._context, path, table, name, source_digest)
         if given.grant.is_exec or given.grant.secrets:
             self._grants.append(given.grant)
         return given

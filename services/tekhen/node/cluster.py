@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tekhen.cluster.directory import Directory
 from tekhen.cluster.peers import Peers
-from tekhen.cluster.reachability import Reach
+from tekhen.cluster.reachability import Reachability
 from tekhen.cluster.router import Router
 from tekhen.cluster.sources import SourceReader
 from tekhen.config.settings import Settings, Source
@@ -46,7 +46,9 @@ class Cluster:
         services.push_async_callback(self.inspector.close)
         log.connection.member_name = client_id(self.inspector.this_node)
         self._directory = Directory(log.connection)
-        self._reach = Reach(self._directory, self._peers, url, settings.kafka.session_timeout.total_ms)
+        self._reachability = Reachability(
+            self._directory, self._peers, url, settings.kafka.session_timeout.total_ms
+        )
 
     async def introduce(self) -> None:
         """With another secret, this node would take partitions that no other node could reach."""
@@ -71,8 +73,8 @@ class Cluster:
         await self._services.start(continuity.serve())
 
     async def connect(self, processor: Processor | None) -> Owners:
-        await self._services.start(self._reach.serve())
-        return Router(self.log.partitions, self._directory, self._reach, processor)
+        await self._services.start(self._reachability.serve())
+        return Router(self.log.partitions, self._directory, self._reachability, processor)
 
     def peer_routes(self, processor: Processor) -> list[web.RouteDef]:
         return self._peers.routes(processor)
@@ -133,7 +135,7 @@ class Cluster:
         return None if self.log.is_reachable else "Kafka does not answer"
 
     def unreachable_partitions(self) -> list[int]:
-        return self._reach.unreachable_partitions()
+        return self._reachability.unreachable_partitions()
 
 
 async def open_cluster(

@@ -14,7 +14,7 @@ from tekhen.formats import limits
 from tekhen.formats.values import HttpTrace
 from tekhen.outbound.filling import Filling
 from tekhen.outbound.placeholders import Placeholders
-from tekhen.outbound.policy import Permit, Target
+from tekhen.outbound.policy import RequestPolicy, Target
 from tekhen.outbound.replacing import Substitutes
 from tekhen.outbound.resending import Resending, reuse_tracing
 from tekhen.outbound.responses import Responses
@@ -100,18 +100,18 @@ class HttpSession:
 
     async def _exchange(self, request: HttpRequest) -> HttpResponse:
         target = Target.parse(request.method, request.url)
-        permit = Permit(self._access, target)
+        policy = RequestPolicy(self._access, target)
         fill = Filling(self._placeholders, MESSAGE_BYTES - size_of(request))
-        in_headers = permit.secrets_for("headers")
+        in_headers = policy.secrets_for("headers")
         headers = [
             (name, _header_text(fill.header(name, value.encode("latin-1"), in_headers)))
             for name, value in request.headers
             if name.lower() not in _OWN_HEADERS
         ]
         query, body = target.query, request.body
-        if in_query := permit.secrets_for("params"):
+        if in_query := policy.secrets_for("params"):
             query = fill.query(query, in_query)
-        if in_body := permit.secrets_for("body"):
+        if in_body := policy.secrets_for("body"):
             content_type = next((value for name, value in headers if name.lower() == "content-type"), "")
             body = fill.body(body, content_type, in_body)
         resending = Resending()
@@ -135,24 +135,24 @@ class HttpSession:
                 trace_request_ctx=resending,
             ) as response:
                 return await self._responses.read(
-                    response, request.url, self._substitutes(permit), on_rewrite
+                    response, request.url, self._substitutes(policy), on_rewrite
                 )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise HostError("network", f"fetch failed: {target.authority}: {_cause(error)}") from None
 
-    def _substitutes(self, permit: Permit) -> Substitutes:
+    def _substitutes(self, policy: RequestPolicy) -> Substitutes:
         """A server may also give back what it got earlier, or from another component.
 
         A secret that can match by chance is looked for only where it may be sent.
         """
         access, own = self._access, self._access.secrets
-        permitted = {own[name] for name in permit.secrets}
+        permitted = {own[name] for name in policy.secrets}
         known = {
             **masks(self._distinctive | (access.with_parts(permitted) - permitted)),
             **self._placeholders.echoes(name for name in own if own[name] in self._distinctive),
         }
         exposed = masks(frozenset(access.exposed.values()))
-        echoes = self._placeholders.echoes(permit.secrets)
+        echoes = self._placeholders.echoes(policy.secrets)
         return {each: substitute for each, substitute in known.items() if each not in exposed} | echoes
 
 

@@ -43,7 +43,7 @@ class Target(NamedTuple):
         return f"{self.scheme}://{self.authority}{self.path}"
 
 
-class Permit:
+class RequestPolicy:
     """Raises HostError unless both the component and the operator allow the target."""
 
     def __init__(self, access: Access, target: Target) -> None:

@@ -99,19 +99,21 @@ class Scrubber:
         cut = _CUT_IN_LONG_TEXT if is_long else _CUT
         if cut.search(content):
             content = replaced(
-                content, dict.fromkeys(self._stumps(content, cut), b"*" * MIN_DISTINCTIVE_BYTES)
+                content, dict.fromkeys(self._cut_secrets(content, cut), b"*" * MIN_DISTINCTIVE_BYTES)
             )
         return content.decode(errors="replace")
 
-    def _stumps(self, content: builtins.bytes, cut: re.Pattern[builtins.bytes]) -> Iterator[builtins.bytes]:
+    def _cut_secrets(
+        self, content: builtins.bytes, cut: re.Pattern[builtins.bytes]
+    ) -> Iterator[builtins.bytes]:
         for spelling in self._masks:
             start = -1
             while len(spelling) > MIN_DISTINCTIVE_BYTES:
                 if (start := content.find(spelling[:MIN_DISTINCTIVE_BYTES], start + 1)) < 0:
                     break
-                stump = commonprefix([spelling, content[start : start + len(spelling)]])  # noqa: RUF071
-                if cut.match(content, start + len(stump)):
-                    yield spelling[: len(stump)]
+                cut_secret = commonprefix([spelling, content[start : start + len(spelling)]])  # noqa: RUF071
+                if cut.match(content, start + len(cut_secret)):
+                    yield spelling[: len(cut_secret)]
 
     def json(self, text: str, type_text: str = "") -> str:
         """Keeps the shape, except that a number which is a secret becomes a string.

@@ -20,7 +20,7 @@ def is_text(value: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class CheckContext:
     """The node on which a file is checked, and how strictly."""
 
     document: Document
@@ -59,8 +59,8 @@ def _unset(variable: str) -> str:
 class Lookup:
     """Reads variables for one entry, noting what it could not have. Never quotes a value."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._policy = around, around.policy
+    def __init__(self, context: CheckContext) -> None:
+        self._context, self._policy = context, context.policy
         self._refusals: list[str] = []  # on any node
         self._conflicts: list[str] = []  # on this node
         self._undeclared: list[str] = []
@@ -69,11 +69,11 @@ class Lookup:
     def report(self, path: KeyPath) -> bool:
         """Whether what was read may be used."""
         for message in self._refusals:
-            self._around.document.report(path, message)
+            self._context.document.report(path, message)
         for message in self._conflicts:
-            self._around.report_on_this_node(path, message)
+            self._context.report_on_this_node(path, message)
         for message in self._undeclared + self._unset:
-            self._around.report_unavailable(path, message)
+            self._context.report_unavailable(path, message)
         return not (self._refusals or self._conflicts or self._undeclared or self._unset)
 
     def get(self, variable: str) -> str | None:
@@ -101,7 +101,7 @@ class Lookup:
         elif policy.public_env is not None and variable not in policy.public_env:
             self._undeclared.append(f"{cut(variable)} is not in [public_env] of {policy.file}")
         else:
-            return self._around.environ.get(variable)
+            return self._context.environ.get(variable)
         return ""
 
     def _refuse_setting(self, variable: str) -> None:
@@ -150,8 +150,8 @@ class Lookup:
 class SecretLookup(Lookup):
     """Reads variables as secrets. Where those are registered, `only` names the one that may be read."""
 
-    def __init__(self, around: Surroundings, only: str | None) -> None:
-        super().__init__(around)
+    def __init__(self, context: CheckContext, only: str | None) -> None:
+        super().__init__(context)
         self._only = only
 
     def _read(self, variable: str) -> str | None:
@@ -159,7 +159,7 @@ class SecretLookup(Lookup):
         if is_engine_setting(variable) and variable not in API_TOKEN_VARIABLES:
             self._refuse_setting(variable)
         elif policy.mode == "open":
-            return self._noted(read_secret(self._around.environ, variable))
+            return self._noted(read_secret(self._context.environ, variable))
         elif name is None:
             self._undeclared.append(f"{cut(variable)} is not in [secrets] of {policy.file}")
         elif self._only not in (None, name):
@@ -170,7 +170,7 @@ class SecretLookup(Lookup):
 
     def _noted(self, value: str | None) -> str | None:
         if value and is_text(value):
-            self._around.secret_values.add(value)
+            self._context.secret_values.add(value)
         return value
 
     def _name(self, variable: str) -> str | None:
@@ -186,16 +186,16 @@ def key_of(entry: str | EnvVar) -> str:
 
 
 def resolve_env_vars(
-    around: Surroundings,
+    context: CheckContext,
     path: KeyPath,
     entries: Sequence[str | EnvVar],
-    lookup_for: Callable[[Surroundings, str], Lookup] = lambda around, _: Lookup(around),
+    lookup_for: Callable[[CheckContext, str], Lookup] = lambda context, _: Lookup(context),
 ) -> dict[str, str]:
-    document = around.document
+    document = context.document
     env: dict[str, str] = {}
     keys: set[str] = set()
     for index, entry in enumerate(entries):
-        lookup, place = lookup_for(around, key_of(entry)), (*path, index)
+        lookup, place = lookup_for(context, key_of(entry)), (*path, index)
         key, value = _resolve(entry, lookup)
         if not key or "=" in key or "\0" in key:
             place = place if isinstance(entry, str) else (*place, "key")

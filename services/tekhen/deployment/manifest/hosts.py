@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from tekhen.deployment.access import AllowedHost, HostPattern, InvalidPattern
-from tekhen.deployment.manifest.environment import Surroundings
+from tekhen.deployment.manifest.environment import CheckContext
 from tekhen.deployment.manifest.tables import HostEntry, SecretsFromVariables
 from tekhen.formats.wit.quoting import cut, quote
 from tekhen.toml.document import Document
@@ -22,10 +22,10 @@ def read_methods(document: Document, path: KeyPath, methods: Iterable[str]) -> f
 
 
 def read_host(
-    around: Surroundings, path: KeyPath, entry: HostEntry, secrets: Collection[str]
+    context: CheckContext, path: KeyPath, entry: HostEntry, secrets: Collection[str]
 ) -> AllowedHost | None:
     """None if the entry allows nothing, as it does when any part of it is withheld."""
-    document, places = around.document, set(entry.replace_in)
+    document, places = context.document, set(entry.replace_in)
     if isinstance(entry.secrets, SecretsFromVariables):
         places.update(entry.secrets.replace_in)
     if not entry.methods:
@@ -35,12 +35,12 @@ def read_host(
     methods: frozenset[str] | Literal["*"] = "*"
     if entry.methods != "*":
         methods = read_methods(document, (*path, "methods"), entry.methods)
-    pattern = _pattern(around, (*path, "pattern"), entry.pattern)
+    pattern = _pattern(context, (*path, "pattern"), entry.pattern)
     if pattern and secrets and "http" in pattern.schemes:
         document.warn((*path, "pattern"), "secrets may be sent over plain http")
     regex = None
     if entry.request_url_regex is not None:
-        regex = _regex(around, (*path, "request_url_regex"), entry.request_url_regex)
+        regex = _regex(context, (*path, "request_url_regex"), entry.request_url_regex)
         if regex is None:
             return None
     if pattern is None or not methods:
@@ -48,29 +48,29 @@ def read_host(
     return AllowedHost(pattern, methods, regex, frozenset(secrets), frozenset(places))
 
 
-def _pattern(around: Surroundings, path: KeyPath, written: str) -> HostPattern | None:
-    text = around.interpolate(path, written)
+def _pattern(context: CheckContext, path: KeyPath, written: str) -> HostPattern | None:
+    text = context.interpolate(path, written)
     try:
         return None if text is None else HostPattern.parse(text)
     except InvalidPattern as error:
-        around.report_on_this_node(path, str(error))
+        context.report_on_this_node(path, str(error))
         return None
 
 
-def _regex(around: Surroundings, path: KeyPath, written: str) -> re.Pattern[str] | None:
-    text = around.interpolate(path, written)
+def _regex(context: CheckContext, path: KeyPath, written: str) -> re.Pattern[str] | None:
+    text = context.interpolate(path, written)
     try:
         return None if text is None else re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
         # The reason may quote a part of the text.
         reason = f": {error}" if text == written else ""
-        around.report_on_this_node(path, f"this is not a valid regular expression{reason}")
+        context.report_on_this_node(path, f"this is not a valid regular expression{reason}")
         return None
 
 
-def check_coverage(around: Surroundings, path: KeyPath, host: AllowedHost, written: str) -> None:
+def check_coverage(context: CheckContext, path: KeyPath, host: AllowedHost, written: str) -> None:
     """Warns early of what the operator's list will refuse when the request is made."""
-    policy, document = around.policy, around.document
+    policy, document = context.policy, context.document
     if policy.hosts is None:
         return
     where = f"[[outbound_http.allowed_host]] in {policy.file}"
@@ -80,7 +80,7 @@ def check_coverage(around: Surroundings, path: KeyPath, host: AllowedHost, writt
             granting = [each for each in covering if each.allows_method(method)]
             if not granting:
                 what = "every method" if method == "*" else method
-                tell = around.report_unavailable if policy.mode == "app" else document.warn
+                tell = context.report_unavailable if policy.mode == "app" else document.warn
                 tell(path, f"no {where} allows {what} on {quote(written, 200)}")
                 continue
             for name in sorted(host.secrets):

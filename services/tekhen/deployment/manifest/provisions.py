@@ -10,7 +10,7 @@ import orjson
 import tomlkit
 
 from tekhen.deployment.access import Access, AllowedHost
-from tekhen.deployment.manifest.environment import SecretLookup, Surroundings, key_of, resolve_env_vars
+from tekhen.deployment.manifest.environment import CheckContext, SecretLookup, key_of, resolve_env_vars
 from tekhen.deployment.manifest.hosts import check_coverage, read_host
 from tekhen.deployment.manifest.tables import (
     ActivityExec,
@@ -53,19 +53,19 @@ def _exposure_header(secret: str) -> str:
 class Provisions:
     def __init__(
         self,
-        around: Surroundings,
+        context: CheckContext,
         path: KeyPath,
         table: ActivityJs | ActivityExec | WebhookJs,
         name: str,
         source_digest: str,
     ) -> None:
         self.lacks: list[str] = []
-        all_secret_values = around.secret_values
-        around = replace(around, lacks=self.lacks, secret_values=set())
-        self._around, self._path = around, path
+        all_secret_values = context.secret_values
+        context = replace(context, lacks=self.lacks, secret_values=set())
+        self._context, self._path = context, path
         self._env_keys = {key_of(entry) for entry in table.env_vars}
         self._bound: dict[str, str] = {}
-        self.env = resolve_env_vars(around, (*path, "env_vars"), table.env_vars)
+        self.env = resolve_env_vars(context, (*path, "env_vars"), table.env_vars)
 
         names = tuple(sorted({reference_to(each).name for each in table.exposed_secrets}))
         # Operators keep it in their files, so the formula may never change.
@@ -76,63 +76,63 @@ class Provisions:
             exposed = _present(self._read((*path, "secrets"), table.secrets)) | exposed
             access = Access(exposed=exposed)
         else:
-            access = Access(tuple(self._hosts(table)), around.policy.hosts, self._bound, exposed)
-        self.access = replace(access, parts=frozenset(around.secret_values))
-        all_secret_values |= around.secret_values
+            access = Access(tuple(self._hosts(table)), context.policy.hosts, self._bound, exposed)
+        self.access = replace(access, parts=frozenset(context.secret_values))
+        all_secret_values |= context.secret_values
 
     def passes_exec_gate(self) -> bool:
-        policy, grant = self._around.policy, self.grant
+        policy, grant = self._context.policy, self.grant
         gates = {"server.toml": policy.server_gate, "app.toml": policy.app_gate}
         shut = [
             file for file, gate in gates.items() if not is_granted(gate, grant.component_name, grant.digest)
         ]
         if shut:
-            self._around.report_unavailable(
+            self._context.report_unavailable(
                 self._path,
                 f"{grant.component_name} would run outside the sandbox, with the server's rights. "
                 f"To allow this script, add to {' and '.join(shut)}:",
                 (_GATE_HEADER, _grant_line(grant)),
             )
         elif policy.server_gate in (True, "*") and policy.app_gate in (True, "*"):
-            self._around.document.warn(self._path, "the exec gate is open to any script, not just this one")
+            self._context.document.warn(self._path, "the exec gate is open to any script, not just this one")
         return not shut
 
     def _hosts(self, table: ActivityJs | WebhookJs) -> Iterator[AllowedHost]:
-        around = self._around
+        context = self._context
         for index, entry in enumerate(table.allowed_host):
             path = (*self._path, "allowed_host", index)
             secrets = self._read((*path, "secrets"), entry.secrets)
             self._check_collisions((*path, "secrets"), secrets)
-            if host := read_host(around, path, entry, secrets):
-                check_coverage(around, path, host, entry.pattern)
+            if host := read_host(context, path, entry, secrets):
+                check_coverage(context, path, host, entry.pattern)
                 for name, value in _present(secrets).items():
                     if self._bound.setdefault(name, value) != value:
                         message = f"another allowed_host gives {cut(name)} a different value"
-                        around.report_on_this_node((*path, "secrets"), message)
+                        context.report_on_this_node((*path, "secrets"), message)
                         break
                 else:
                     yield host
 
     def _exposed(self, references: Sequence[str | SecretReference]) -> dict[str, str]:
-        around, grant, path = self._around, self.grant, (*self._path, "exposed_secrets")
+        context, grant, path = self._context, self.grant, (*self._path, "exposed_secrets")
         secrets = self._read(path, references)
         if not grant.is_exec:
             self._check_collisions(path, secrets)
         for name in secrets:
-            secret = around.policy.secrets.get(name)
+            secret = context.policy.secrets.get(name)
             if secret is None or not is_granted(dict(secret.exposed_to), grant.component_name, grant.digest):
                 secrets[name] = None
-                around.report_unavailable(
+                context.report_unavailable(
                     path,
                     f"{grant.component_name} would see the value of {cut(name)}. "
-                    f"To allow this code that, add to {around.policy.file}:",
+                    f"To allow this code that, add to {context.policy.file}:",
                     (_exposure_header(name), _grant_line(grant)),
                 )
         return _present(secrets)
 
     def _check_collisions(self, path: KeyPath, secrets: dict[str, str | None]) -> None:
         for name in sorted(self._env_keys.intersection(secrets)):
-            self._around.document.report(path, f"the secret {cut(name)} collides with an env_vars entry")
+            self._context.document.report(path, f"the secret {cut(name)} collides with an env_vars entry")
 
     def _read(self, path: KeyPath, secrets: _Secrets) -> dict[str, str | None]:
         """By name. None for one that is absent or withheld."""
@@ -147,9 +147,12 @@ class Provisions:
         # The operator binds secrets to hosts by name, so one must not be sent under the name of another.
         may_rename = isinstance(secrets, ExecSecrets)
         values = resolve_env_vars(
-            self._around, path, entries, lambda around, key: SecretLookup(around, None if may_rename else key)
+            self._context,
+            path,
+            entries,
+            lambda context, key: SecretLookup(context, None if may_rename else key),
         )
-        self._around.secret_values.update(values.values())
+        self._context.secret_values.update(values.values())
         return {key: values.get(key) for key in map(key_of, entries)}
 
 

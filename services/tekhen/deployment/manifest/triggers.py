@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tekhen.deployment.manifest.environment import Surroundings
+from tekhen.deployment.manifest.environment import CheckContext
 from tekhen.deployment.manifest.hosts import read_methods
 from tekhen.deployment.manifest.tables import CronEntry, RouteEntry, WebhookJs
 from tekhen.deployment.model import Route, digest_of
@@ -16,14 +16,14 @@ from tekhen.toml.layout import KeyPath
 from tekhen.toml.mistakes import did_you_mean
 
 
-def read_routes(around: Surroundings, path: KeyPath, table: WebhookJs) -> tuple[Route, ...]:
-    document, listeners = around.document, around.policy.http_servers
+def read_routes(context: CheckContext, path: KeyPath, table: WebhookJs) -> tuple[Route, ...]:
+    document, listeners = context.document, context.policy.http_servers
     if table.http_server == "webui":
         document.report((*path, "http_server"), "the name webui is reserved")
     elif table.http_server not in listeners:
         hint = did_you_mean(table.http_server, listeners)
         message = f"server.toml has no [[http_server]] named {quote(table.http_server)}{hint}"
-        around.report_on_this_node((*path, "http_server"), message)
+        context.report_on_this_node((*path, "http_server"), message)
     routes = []
     for index, written in enumerate(table.routes):
         entry, place = RouteEntry(written) if isinstance(written, str) else written, (*path, "routes", index)

@@ -33,7 +33,7 @@ _BLOAT_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class LaneContext:
     """What all lanes of a process share."""
 
     v8: ctypes.CDLL
@@ -48,10 +48,10 @@ class Surroundings:
 class Lane:
     """The pool calls `shrink` to `watch`, on any thread. The rest runs on the isolate's thread."""
 
-    def __init__(self, around: Surroundings, *, frozen: bool) -> None:
+    def __init__(self, context: LaneContext, *, frozen: bool) -> None:
         self.run: Run | None = None
         self.runs_since_shrink = 0
-        self._around = around
+        self._context = context
         self._reusable = frozen
         self._lock = threading.RLock()
         self._parked = False
@@ -66,10 +66,10 @@ class Lane:
         self._phase = 0
         self._watched_phase, self._watched_since, self._watched_cpu_s = -1, 0.0, 0.0
 
-        around.memory.count_isolates(+1)
-        self._isolate = Isolate(around.v8, around.heap_limit_bytes)
+        context.memory.count_isolates(+1)
+        self._isolate = Isolate(context.v8, context.heap_limit_bytes)
         self._isolate.call_inside(self._hook)
-        source = prelude(around.kind, frozen=frozen)
+        source = prelude(context.kind, frozen=frozen)
         self._mailbox = Mailbox(self._isolate.install(source, self._on_host_call, self._on_turn_ended))
         if frozen:
             self.shrink()  # freezing leaves as much garbage as the lane's whole size
@@ -89,7 +89,7 @@ class Lane:
         # A workflow that began under format 1 may have got past both, and has to again.
         self._rejections.begin_run(is_tracked=run.format > 1)
         self._buffers.is_enforced = run.format > 1
-        self._bytes_at_start = max(0, self._around.memory.used_bytes)
+        self._bytes_at_start = max(0, self._context.memory.used_bytes)
         self._next_phase()
         self._isolate.queue_turn()
 
@@ -129,7 +129,7 @@ class Lane:
         elapsed_s, cpu_s = now - self._watched_since, self._cpu_s() - self._watched_cpu_s
         if self._retired:
             if elapsed_s > _STUCK_S and cpu_s > _STUCK_CPU_S:
-                self._around.send(messages.Stuck(run.number))
+                self._context.send(messages.Stuck(run.number))
         elif self._over:
             with self._lock:
                 if elapsed_s > _LINGER_S and self.run is run:
@@ -139,7 +139,7 @@ class Lane:
         return True
 
     def report(self, message: messages.Report) -> None:
-        self._around.send(message)
+        self._context.send(message)
 
     def end(self, message: messages.Ended | messages.Responded) -> None:
         self._buffers.check()
@@ -148,7 +148,7 @@ class Lane:
         self._over = True
         self._next_phase()
         out_of_memory = self._buffers.is_exceeded or self._isolate.is_out_of_memory()
-        self._around.send(messages.OutOfMemory(message.run) if out_of_memory else message)
+        self._context.send(messages.OutOfMemory(message.run) if out_of_memory else message)
 
     def wait(self, report: messages.Report | None, timeout_s: float | None = None) -> messages.Reply | None:
         """Sends the report and parks until the server replies. Raises `Halt` if it stops the run instead."""
@@ -170,14 +170,14 @@ class Lane:
         return message
 
     def _hook(self) -> None:
-        api, limit_bytes = api_of(self._around.v8), self._around.heap_limit_bytes or sys.maxsize
+        api, limit_bytes = api_of(self._context.v8), self._context.heap_limit_bytes or sys.maxsize
         self._rejections = Rejections(api)
         self._buffers = BufferLimit(api, limit_bytes, self._on_buffers_exceeded)
-        self._around.memory.buffer_limits.add(self._buffers)
+        self._context.memory.buffer_limits.add(self._buffers)
 
     def _on_buffers_exceeded(self) -> None:
         self._set_aside_bytes = self._buffers.excess_bytes()
-        self._around.memory.set_aside(self._set_aside_bytes)
+        self._context.memory.set_aside(self._set_aside_bytes)
         if self.run is not None:
             self._fail("the code ran out of memory")
             self.retire()
@@ -223,7 +223,7 @@ class Lane:
         elif returned == _ANOTHER_TURN or cancelled:
             self._isolate.queue_turn()
         elif returned == _CLEAN and self._over and self._reusable and not self._has_much_garbage():
-            self._around.on_done(self)
+            self._context.on_done(self)
         else:
             self._fail("the code broke the sandbox that it ran in")
             self.retire()
@@ -242,10 +242,10 @@ class Lane:
 
     def _next_phase(self) -> None:
         self._phase += 1
-        self._around.on_running()
+        self._context.on_running()
 
     def _has_much_garbage(self) -> bool:
-        return self._around.memory.used_bytes - self._bytes_at_start > _BLOAT_BYTES
+        return self._context.memory.used_bytes - self._bytes_at_start > _BLOAT_BYTES
 
     def _cpu_s(self) -> float:
         try:
@@ -265,8 +265,8 @@ class Lane:
         self._isolate.close()
         self._rejections.forget()
         self._buffers.forget()
-        self._around.memory.buffer_limits.remove(self._buffers)
+        self._context.memory.buffer_limits.remove(self._buffers)
         if self._set_aside_bytes:
-            self._around.memory.set_aside(-self._set_aside_bytes)
-        self._around.memory.count_isolates(-1)
-        self._around.on_done(self)
+            self._context.memory.set_aside(-self._set_aside_bytes)
+        self._context.memory.count_isolates(-1)
+        self._context.on_done(self)

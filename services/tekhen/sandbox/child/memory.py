@@ -69,10 +69,10 @@ class MemoryGuard:
         # An isolate may come or go during the reading.
         overhead_bytes = self._overhead_bytes
         self.used_bytes = self._mapped_bytes() - max(overhead_bytes, self._overhead_bytes)
-        if self.used_bytes > self._budget_bytes and self._innocent_bytes() > self._budget_bytes:
+        if self.used_bytes > self._budget_bytes and self._counted_bytes() > self._budget_bytes:
             os._exit(EXIT_OUT_OF_MEMORY)
 
-    def _innocent_bytes(self) -> int:
+    def _counted_bytes(self) -> int:
         # Buffers too may come or go during the reading.
         before = self._overhead_bytes + self._excess_bytes()
         return self._mapped_bytes() - max(before, self._overhead_bytes + self._excess_bytes())

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 from tekhen.sandbox import messages
 from tekhen.sandbox.child.backlog import Backlog
-from tekhen.sandbox.child.lane import Lane, Surroundings
+from tekhen.sandbox.child.lane import Lane, LaneContext
 from tekhen.sandbox.child.memory import MemoryGuard
 from tekhen.sandbox.child.runs import Run
 
@@ -33,7 +33,7 @@ class Pool:
         memory: MemoryGuard,
         send: Callable[[messages.ToParent], None],
     ) -> None:
-        self._around = Surroundings(
+        self._context = LaneContext(
             v8, kind, heap_limit_bytes, memory, send, self._wake_watcher, self._release
         )
         self._lock = threading.Lock()
@@ -46,7 +46,7 @@ class Pool:
         self._has_run = threading.Event()
         self._has_trimmed = False
         self._last_end_s = self._queue_moved_s = 0.0
-        self._release(Lane(self._around, frozen=True))
+        self._release(Lane(self._context, frozen=True))
         threading.Thread(target=self._build).start()
         threading.Thread(target=self._watch).start()
 
@@ -76,7 +76,7 @@ class Pool:
                 return
             if queued := self._runs.pop(number, None):
                 self._queued.discard(queued)
-        self._around.send(messages.Stopped(number))
+        self._context.send(messages.Stopped(number))
 
     def _take_queued(self) -> Run:
         self._queue_moved_s = time.monotonic()
@@ -100,7 +100,7 @@ class Pool:
                 self._idle.append((time.monotonic(), lane))
                 self._wake_watcher()
         if run is not None and run.stop_requested:
-            self._around.send(messages.Stopped(run.number))
+            self._context.send(messages.Stopped(run.number))
 
     def _build(self) -> None:
         """Builds one lane at a time, so that a burst of short runs shares the few that exist."""
@@ -109,7 +109,7 @@ class Pool:
             with suppress(Empty):
                 match self._to_build.get(timeout=wait_s):
                     case Run() as run if run.number in self._runs:
-                        self._give_single_use(Lane(self._around, frozen=False), run)
+                        self._give_single_use(Lane(self._context, frozen=False), run)
                     case Lane() as lane:
                         lane.shrink()
                         self._release(lane)
@@ -129,14 +129,14 @@ class Pool:
 
     def _is_queue_stalled(self) -> bool:
         is_stalled = time.monotonic() - self._last_end_s > _PILE_UP_S
-        return self._around.kind == "webhook" and len(self._queued) > _PILE_UP_RUNS and is_stalled
+        return self._context.kind == "webhook" and len(self._queued) > _PILE_UP_RUNS and is_stalled
 
     def _build_for_queue(self) -> None:
         if self._is_queue_stalled():
             # Freezing is most of a lane's cost, and is useful only if the lane is used again.
-            self._give_single_use(Lane(self._around, frozen=False))
+            self._give_single_use(Lane(self._context, frozen=False))
         else:
-            self._release(Lane(self._around, frozen=True))
+            self._release(Lane(self._context, frozen=True))
 
     def _give_single_use(self, lane: Lane, run: Run | None = None) -> None:
         """Gives a lane that serves only once to the run, or else to the next in the queue."""
@@ -157,13 +157,13 @@ class Pool:
             timeout_s = _IDLE_S if len(self._idle) > 1 or self._has_trimmed else None
             if not self._has_run.wait(timeout_s) and self._has_trimmed:
                 self._has_trimmed = False
-                self._around.memory.release_unused()
+                self._context.memory.release_unused()
             time.sleep(_WATCH_EVERY_S)
             self._has_run.clear()
-            self._look_around(time.monotonic())
+            self._check_lanes(time.monotonic())
 
-    def _look_around(self, now: float) -> None:
-        self._around.memory.check()
+    def _check_lanes(self, now: float) -> None:
+        self._context.memory.check()
         with self._lock:
             lanes = list(self._lanes.values())
             while len(self._idle) > 1 and now - self._idle[0][0] > _IDLE_S:
