@@ -14,7 +14,7 @@ from tekhen.protocol.errors import Moved, Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, AnyQuery, AwaitExecution, Query
 
-_PATIENCE_S = 9.0
+_TIMEOUT_S = 9.0
 _RETRY_S = 0.05
 
 
@@ -29,17 +29,17 @@ class Router:
 
     async def propose(self, event: TreeEvent) -> Verdict:
         call = Call(ids.partition_of(event.id, self.partitions), event=identified(event))
-        return cast("Verdict", await self._deliver(call, _PATIENCE_S))
+        return cast("Verdict", await self._deliver(call, _TIMEOUT_S))
 
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
         call = Call(partition, query=cast("AnyQuery", query))
         waits_s = call.query.timeout_ms / 1000 if isinstance(call.query, AwaitExecution) else 0
-        return cast("Answer", await self._deliver(call, _PATIENCE_S + waits_s))
+        return cast("Answer", await self._deliver(call, _TIMEOUT_S + waits_s))
 
-    async def _deliver(self, call: Call, patience_s: float) -> Any:
+    async def _deliver(self, call: Call, timeout_s: float) -> Any:
         cause = f"the owner of partition {call.partition} did not answer in time"
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience_s):
+            async with asyncio.timeout(timeout_s):
                 while True:
                     try:
                         return await self._try(call)

@@ -6,10 +6,10 @@
 
   const readFfqn = (value) => toWellFormed(readText(value, "a function name"));
   const readId = (value) => toWellFormed(readText(value, "an execution id"));
-  const settle = (outcome) => childOutcome(outcome.id, outcome);
+  const unwrap = (outcome) => childOutcome(outcome.id, outcome);
 
   const generateId = () => askHost("generate_id", "[]");
-  const call = (ffqn, params) => settle(askHost("call", tuple(ffqn, params)));
+  const call = (ffqn, params) => unwrap(askHost("call", tuple(ffqn, params)));
 
   function schedule(id, ffqn, params, when) {
     askHost("schedule", `[${stringify(id)},${stringify(ffqn)},${stringify(params)},${stringify(when)}]`);
@@ -19,10 +19,10 @@
     executionIdCurrent: () => setup.execution_id,
     executionIdGenerate: () => generateId(),
     getStatus: (id) => askHost("get_status", tuple(readId(id))),
-    get: (id) => settle(askHost("get", tuple(readId(id)))),
+    get: (id) => unwrap(askHost("get", tuple(readId(id)))),
     tryGet: (id) => {
       const outcome = askHost("try_get", tuple(readId(id)));
-      return outcome === null ? undefined : settle(outcome);
+      return outcome === null ? undefined : unwrap(outcome);
     },
     ChildError,
     ChildExecutionError: ChildError,
