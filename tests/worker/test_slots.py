@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 from tekhen.formats.events import Interrupted, TimedOut
 from tekhen.protocol.offers import Offer
 from tekhen.worker.slots import Slots
-from tests.worker.surroundings import play
+from tests.worker.harness import play
 
 
 def simulate(size, durations_s):
     """Offers one attempt of function `ffqn` for each (ffqn, duration). A start takes 10 ms."""
 
-    async def story(around):
-        offered = [around.offer(duration_s, ffqn=ffqn) for ffqn, duration_s in durations_s]
+    async def story(harness):
+        offered = [harness.offer(duration_s, ffqn=ffqn) for ffqn, duration_s in durations_s]
         await asyncio.sleep(1000)
-        ended_s = dict(enumerate(around.ended_s[each] for each in offered))
-        return around.most_running, [around.endings[each] for each in offered], ended_s
+        ended_s = dict(enumerate(harness.ended_s[each] for each in offered))
+        return harness.most_running, [harness.endings[each] for each in offered], ended_s
 
     return play(story, slots=size, start_s=0.01)
 

@@ -6,59 +6,59 @@ import pytest
 
 from tekhen.formats.events import Interrupted
 from tekhen.worker.attempt import NO_ROOM
-from tests.worker.surroundings import play
+from tests.worker.harness import play
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
 @pytest.mark.parametrize("is_cancelled", [True, False])
 def test_an_attempt_that_waited_for_its_turn_begins_unless_it_was_cancelled(is_shared, is_cancelled):
-    async def story(around):
-        around.is_shared = is_shared
-        waiting = await around.queue_behind_another()
+    async def story(harness):
+        harness.is_shared = is_shared
+        waiting = await harness.queue_behind_another()
         if is_cancelled:
-            around.cancel(waiting)
+            harness.cancel(waiting)
         await asyncio.sleep(0.1)
-        assert (waiting in around.began) != is_cancelled
-        assert isinstance(around.endings[waiting], Interrupted) == is_cancelled
-        assert around.reads == is_shared  # and none for the two that did not wait
+        assert (waiting in harness.began) != is_cancelled
+        assert isinstance(harness.endings[waiting], Interrupted) == is_cancelled
+        assert harness.reads == is_shared  # and none for the two that did not wait
 
     play(story)
 
 
 def test_an_attempt_that_waited_is_handed_back_if_its_owner_has_fallen_silent():
-    async def story(around):
-        waiting = await around.queue_behind_another()
-        around.reachable[0].clear()
+    async def story(harness):
+        waiting = await harness.queue_behind_another()
+        harness.reachable[0].clear()
         await asyncio.sleep(3)
-        other = around.offer(partition=1)
+        other = harness.offer(partition=1)
         await asyncio.sleep(0.1)
-        assert isinstance(around.endings[waiting], Interrupted)
-        assert (waiting in around.began, other in around.began) == (False, True)
+        assert isinstance(harness.endings[waiting], Interrupted)
+        assert (waiting in harness.began, other in harness.began) == (False, True)
 
     play(story)
 
 
 def test_a_silent_owner_holds_no_slot_and_its_offers_go_on_when_it_answers():
-    async def story(around):
-        around.reachable[0].clear()
-        held_up = [around.offer() for _ in range(100)]
-        others = [around.offer(partition=1) for _ in range(100)]
+    async def story(harness):
+        harness.reachable[0].clear()
+        held_up = [harness.offer() for _ in range(100)]
+        others = [harness.offer(partition=1) for _ in range(100)]
         await asyncio.sleep(2)
-        assert (around.began, around.worker.attempts) == (others, 0)
-        around.reachable[0].set()
+        assert (harness.began, harness.worker.attempts) == (others, 0)
+        harness.reachable[0].set()
         await asyncio.sleep(1)
-        assert around.began == others + held_up
+        assert harness.began == others + held_up
 
     play(story)
 
 
 def test_a_start_that_is_accepted_after_its_slot_went_to_another_is_handed_back():
-    async def story(around):
-        around.reachable[0].clear()
-        late, other = around.offer(), around.offer(60, partition=1)
+    async def story(harness):
+        harness.reachable[0].clear()
+        late, other = harness.offer(), harness.offer(60, partition=1)
         await asyncio.sleep(2)
-        around.reachable[0].set()
+        harness.reachable[0].set()
         await asyncio.sleep(0.1)
-        assert (around.began, around.endings) == ([other], {late: NO_ROOM})
+        assert (harness.began, harness.endings) == ([other], {late: NO_ROOM})
 
     play(story)

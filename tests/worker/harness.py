@@ -20,7 +20,7 @@ from tests.simulation.loop import VirtualLoop
 BRIEF_S = 0.001
 
 
-class Surroundings:
+class WorkerHarness:
     """The worker's log, owners, registry and activities."""
 
     partitions, is_shared = 2, True
@@ -101,10 +101,10 @@ class Surroundings:
 
 def play(story, **options):
     async def beside_the_worker():
-        around = Surroundings(**options)
-        serving = asyncio.create_task(around.worker.serve())
+        harness = WorkerHarness(**options)
+        serving = asyncio.create_task(harness.worker.serve())
         try:
-            return await story(around)
+            return await story(harness)
         finally:
             serving.cancel()
             with suppress(asyncio.CancelledError):
