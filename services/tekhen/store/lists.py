@@ -105,7 +105,7 @@ def _candidates(
         if ids.is_top_level_id(ids.root_id(id_prefix)):
             prefix = indexes.tree_prefix(id_prefix)
             return store.indexes.scan_timed(prefix, from_us, backwards=backwards)
-    # Stopping at a group's size spares a walk over the deleted keys beyond its last member.
+    # Stopping at a group's size avoids iterating over the deleted keys beyond its last member.
     scans = [
         islice(
             store.indexes.scan_timed(indexes.group_prefix(group), from_us, backwards=backwards),
