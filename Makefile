@@ -6,7 +6,7 @@ JOBS ?= 4
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: setup demo cluster quick test simulate chaos lint format schemas lock
+.PHONY: setup demo cluster quick test simulate chaos mutants lint format schemas lock
 
 setup: $(READY)
 
@@ -37,6 +37,9 @@ simulate: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+mutants: $(READY)
+	$(BIN)/python -m tests.formats.mutants $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -75,6 +75,7 @@ def derivations():
             [check(text) for text in (root, delay, f"{root}.g:1_1", "g:1")]
             for check in (ids.is_execution_id, ids.is_top_level_id, ids.is_delay_id, ids.is_join_set_id)
         ],
+        "verdict codes": list(events.VerdictCode),
         "envelope": envelopes.encode(events.PauseRequested(root)).decode(),
     }
     for text in samples.TYPES:

@@ -258,6 +258,13 @@ def closes_in_steps(world):
     world.apply(events.PauseRequested(run))
     world.apply(events.Advanced(run, world.execution(run).version, world.decision(run, CloseJoinSet("g:1"))))
     world.apply(events.UnpauseRequested(run))
+    for commands in ([CloseJoinSet("g:1"), second], [second]):
+        closer = start(world)
+        world.decide(closer, SET, STUB, CloseJoinSet("g:1"))
+        world.apply(events.PauseRequested(closer))
+        world.apply(
+            events.Advanced(closer, world.execution(closer).version, world.decision(closer, *commands))
+        )
     while world.apply(events.CloseContinued(run)).succeeded:
         pass
     world.apply(events.UpgradeRequested(run, world.execution(run).head, "Dep_1"))
@@ -339,6 +346,8 @@ def advances(world):
     advance(runs[4], history.StubAnswer(f"{A}.g:1_1", "ok", "1"))
     advance(runs[4], LINE)
     advance(runs[5], SET, STUB, CloseJoinSet("g:1"))
+    advance(runs[6], Schedule(C, WORK, "[]", NOW))
+    advance(runs[6], Schedule(C, WORK, "[]", NOW), LINE, paused_ids=(C,))
 
 
 @scenario()

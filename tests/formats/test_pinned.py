@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from tekhen.formats import envelopes
 from tests.formats import pinned, transcripts
+from tests.harness import manual
 
 
 @pytest.mark.parametrize("path", pinned.TRANSCRIPTS, ids=lambda path: path.parent.name)
@@ -32,3 +34,8 @@ def test_planted_changes_are_noticed(part, every):
     output = subprocess.check_output(command, cwd=pinned.HERE.parents[1], text=True)
     noticed, _, planted = output.splitlines()[-1].split()[:3]
     assert int(noticed) == int(planted) > 3, output
+
+
+def test_the_manuals_record_is_read():
+    example = manual.page("format.md").read_text().split("```")[1].removeprefix("json")
+    assert envelopes.decode(example).event.action_id == "5f1c"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tekhen.cli import history_files
+from tekhen.cli.local import history_files
 from tekhen.cli.terminal import Problem
 from tests.formats import declarations, tour
 from tests.harness.server import Server

@@ -57,6 +57,16 @@ class InboxBegun(_Record, frozen=True, tag="inbox"):
     first_record_ms: dict[int, int]  # the append time of offset 0, by partition
 
 
+class FormatRaised(_Record, frozen=True, tag="format"):
+    """Stops a server of an earlier format before it writes, since every server reads this stream first."""
+
+
 ControlRecord = (
-    InboxBegun | SourceStarted | FilePartStored | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+    FormatRaised
+    | InboxBegun
+    | SourceStarted
+    | FilePartStored
+    | DeploymentStored
+    | DeploymentActivated
+    | DeploymentEnqueued
 )

@@ -65,7 +65,8 @@ class Embedded:
         """Its streams are in one database."""
 
     async def protect_log(self, registry: Registry) -> None:
-        """Its streams are in one database."""
+        """Its streams are in one database, so only an earlier version could harm them."""
+        await registry.raise_format()
 
     async def connect(self, processor: Processor | None) -> Owners:
         if processor is None:

@@ -18,6 +18,7 @@ from tekhen.formats.control_records import (
     DeploymentEnqueued,
     DeploymentStored,
     FilePartStored,
+    FormatRaised,
     InboxBegun,
     SourceStarted,
 )
@@ -37,7 +38,9 @@ _FILE_PART_BYTES = 512 << 10
 _FILE_PARTS = b"f"
 _RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
 
-_Kept = InboxBegun | SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+_Kept = (
+    FormatRaised | InboxBegun | SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+)
 _decode = json.Decoder(ControlRecord).decode
 
 
@@ -66,6 +69,7 @@ class Registry:
         self._declined: set[tuple[str, str]] = set()  # deployment ids and component names
         self.source_starts: dict[str, SourceStarted] = {}
         self.inbox_began_ms: dict[int, int] = {}  # by partition
+        self._newest_format = 0  # of the records that were accepted
         self._changed = asyncio.Event()
         for key, kept in self._cache.rocks.scan(_RECORDS):
             self._accept(int.from_bytes(key[1:]), int.from_bytes(kept[:8]), json.decode(kept[8:], type=_Kept))
@@ -126,6 +130,7 @@ class Registry:
                 self.activations.append(Activation(offset, stored, time_ms))
                 self.activated_ms[stored.deployment_id], self.enqueued_id = time_ms, None
                 self._ids_by_digest[stored.digest] = stored.deployment_id
+        self._newest_format = max(self._newest_format, content.format)
         return True
 
     def _changes_nothing(self, activation: DeploymentActivated) -> bool:
@@ -301,6 +306,13 @@ class Registry:
         """Only the first for its group counts."""
         await self._append(start)
         await self.catch_up()
+
+    async def raise_format(self) -> None:
+        """Call it before anything is appended to an inbox."""
+        await self.catch_up()
+        if 0 < self._newest_format < FORMAT:
+            await self._append(FormatRaised(FORMAT))
+            await self.catch_up()
 
     async def _append(self, content: ControlRecord) -> None:
         await self._cache.stream.append(json.encode(content))
