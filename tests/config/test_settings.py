@@ -7,7 +7,11 @@ from tekhen.config.settings import Settings, load_settings
 from tekhen.toml.mistakes import Mistakes
 
 DIGEST = "sha256:" + "0" * 64
-pytestmark = pytest.mark.usefixtures("app")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def read(text, **environ):
