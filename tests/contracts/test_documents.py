@@ -50,7 +50,7 @@ def test_openapi_describes_exactly_the_routes_of_the_app():
 
 
 def test_openapi_names_every_query_parameter_that_the_gateway_reads():
-    sources = "".join(path.read_text() for path in (REPO / "services/tekhen/gateway").glob("*.py"))
+    sources = "".join(path.read_text() for path in (REPO / "services/tekhen/gateway").rglob("*.py"))
     read = set(re.findall(r'\b(?:flag|text|number|choices|time_ns|length|_page)\(request, "(\w+)"', sources))
     described = {
         each["name"] for operation in OPERATIONS.values() for each in operation.get("parameters", ())
