@@ -42,6 +42,7 @@ def test_the_wheel_holds_every_file_of_the_package(wheel):
         assert {name for name in archive.namelist() if name.startswith("tekhen/")} == sources
 
 
+@pytest.mark.slow
 def test_the_installed_wheel_runs_the_example_away_from_the_checkout(wheel, tmp_path):
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)

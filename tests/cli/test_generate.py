@@ -46,6 +46,7 @@ def tsc():
     return f"node '{compiler}' --checkJs -p jsconfig.json"
 
 
+@pytest.mark.slow
 def test_a_new_app_runs_as_printed_and_passes_its_test(shell):
     printed = shell("tekhen generate new 'my app'")
     assert '"Welcome aboard, friend"' in shell("\n".join(printed.splitlines()[1:]))

@@ -101,6 +101,7 @@ def test_a_server_that_cannot_start_says_why_and_disturbs_nothing(user, tmp_path
     assert user.json(*ECHO) == {"ok": "hi"}
 
 
+@pytest.mark.slow
 def test_a_follower_outlasts_a_restart_that_needs_no_deployment(account):
     server = account.serve("-d", APP)
     execution_id = account.json("execution", "submit", ".../flows.approve", '["ok?"]')["ok"]
@@ -122,6 +123,7 @@ def test_a_follower_outlasts_a_restart_that_needs_no_deployment(account):
     assert "Traceback" not in server.output
 
 
+@pytest.mark.slow
 def test_history_is_erased_on_request_but_not_for_a_broken_deployment(account, tmp_path_factory):
     account.env["TEKHEN_DATA_DIR"] = str(account.home / "data")
     account.run("run", "-d", APP, ".../values.echo", '["hi"]')

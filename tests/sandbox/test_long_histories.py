@@ -45,6 +45,7 @@ async def sandbox():
 
 @with_sandbox
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+@pytest.mark.slow
 async def test_results_that_the_code_has_let_go_take_no_memory(sandbox, body):
     log = Log(sandbox)
     assert await log.value(VALUES + body) == [200, 20]

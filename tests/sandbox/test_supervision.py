@@ -125,6 +125,7 @@ async def test_a_workflow_of_format_1_keeps_the_buffers_that_it_could_have(sandb
     assert await run(sandbox, job) == OUT_OF_MEMORY
 
 
+@pytest.mark.slow
 async def test_a_history_may_be_larger_than_the_memory_limit(sandbox):
     job = workflow("return echo('a')")
     noise = msgspec.json.encode(Unlocked("x" * 2**20))
@@ -317,6 +318,7 @@ async def test_processes_die_with_a_server_that_is_killed(pytestconfig):
     await until(lambda: all(map(is_gone, children)))
 
 
+@pytest.mark.slow
 async def test_lanes_that_are_tidied_between_runs_go_on_serving(sandbox):
     async def client(number):
         job = workflow("return echo(input)", params=["string"], args=f'["{number}"]')

@@ -1,5 +1,7 @@
 """Cron on real servers. What depends on exact times is in tests/formats/fold/test_crons.py."""
 
+import pytest
+
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, path_of
@@ -29,6 +31,7 @@ def wait_for_more_ticks(engine, count=2):
     eventually(lambda: len(runs(engine, TICK)) >= wanted, "more occurrences")
 
 
+@pytest.mark.slow
 def test_entries_across_restarts_and_deployments(tmp_path):
     everything = app_with(TICK, SEED, YEARLY).write(tmp_path / "everything")
     without_ticks = app_with(SEED, YEARLY).write(tmp_path / "without")

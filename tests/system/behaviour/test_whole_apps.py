@@ -128,6 +128,7 @@ def server(request, tmp_path_factory):
             yield cluster.node().start("-d", fleet(1).write(folder / "app"))
 
 
+@pytest.mark.slow
 def test_a_reconciler_keeps_one_worker_of_the_active_generation_for_each_shard(server, tmp_path):
     engine = Engine(server.url)
 

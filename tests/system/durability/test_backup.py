@@ -26,6 +26,7 @@ def write_log(data_dir, offsets):
         rocks.write((b"inbox-0\0" + offset.to_bytes(8), bytes(8) + b"record") for offset in offsets)
 
 
+@pytest.mark.slow
 def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(account, tmp_path):
     back_up, restore, _ = shell_blocks(manual.page("backup.md"))
     with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app")) as server:

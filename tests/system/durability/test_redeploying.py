@@ -77,6 +77,7 @@ def finish(engine, run):
     return engine.result(run)
 
 
+@pytest.mark.slow
 def test_unfinished_workflows_keep_their_code_across_deployments(deploy, server, engine):
     first = deploy(versioned_app(1))
     old = waiting_run(engine)

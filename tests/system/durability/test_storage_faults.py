@@ -112,6 +112,7 @@ def fill(path, leaving_bytes):
         filler.write(bytes(shutil.disk_usage(path.parent).free - leaving_bytes))
 
 
+@pytest.mark.slow
 def test_a_full_disk(server, engine, manifest, small_disk):
     filler = small_disk / "filler"
     fill(filler, leaving_bytes=0)
@@ -127,6 +128,7 @@ def test_a_full_disk(server, engine, manifest, small_disk):
     check_recovery(server, engine, texts)
 
 
+@pytest.mark.slow
 def test_a_log_that_does_not_fit_the_state_stops_the_server(server, engine, manifest, tmp_path):
     log, state = server.data_dir / "log", server.data_dir / "state"
     server.start("-d", manifest)

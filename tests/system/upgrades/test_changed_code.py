@@ -58,6 +58,7 @@ def put(site, run, action, body=None):
     return site.engine.request("PUT", path_of(run, action), body)
 
 
+@pytest.mark.slow
 def test_code_that_fits_takes_over_and_each_line_is_logged_once(site):
     run = site.runs["fits"]
     assert site.upgrades(run) == []
@@ -217,6 +218,7 @@ def embedded_only(test):
     return pytest.mark.parametrize("site", ["embedded"], indirect=True)(test)
 
 
+@pytest.mark.slow
 def test_a_failure_becomes_a_regression_test(site):
     file = exported(site, site.runs["buggy"])
     before = replay_offline(site, file, site.old, code=1)
