@@ -1,4 +1,4 @@
-"""A node's counts in Prometheus's text format. docs/operations.md lists them."""
+"""A node's counts in Prometheus's text format. docs/operate/operations.md lists them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
