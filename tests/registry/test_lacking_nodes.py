@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from tekhen.log.kafka.offers import TopicOffers
 from tekhen.protocol.offers import Offer
 from tests.harness.app import App
@@ -63,6 +65,7 @@ async def test_an_offers_repeats_reach_every_partition_in_turn():
     assert sorted(reached) == list(range(12))
 
 
+@pytest.mark.slow
 def test_old_code_waits_for_its_secret_and_holds_up_no_newer_code(tmp_path):
     old, new = App(), App()
     pinned = {"locking_strategy": "by_component_digest"}

@@ -40,6 +40,7 @@ async def store_unjudged(data_dir, manifest):
         await registry.activate(await registry.store(replace(deployment, mistakes_if_new=()), None))
 
 
+@pytest.mark.slow
 def test_a_stored_deployment_runs_and_its_edit_is_refused(tmp_path):
     old, new = written(tmp_path / "old", "old"), written(tmp_path / "new", "new")
     with Server(tmp_path) as server:

@@ -174,6 +174,7 @@ def test_lone_surrogates_over_rest_are_refused_by_name(engine):
     assert engine.state(waiting) == "blocked_by_join_set"
 
 
+@pytest.mark.slow
 def test_a_refold_gives_the_same_state(tmp_path):
     with Server(tmp_path, "-d", APP.write(tmp_path / "app")) as server:
         engine = Engine(server.start().url)

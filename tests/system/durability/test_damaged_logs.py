@@ -34,6 +34,7 @@ def early(server, engine, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_page_that_a_power_cut_zeroed_costs_nothing_that_was_acknowledged(server, engine, early, account):
     log = server.data_dir / "log"
     acknowledged, synced_bytes = (log / "ACKNOWLEDGED").read_bytes(), journal(log).stat().st_size
@@ -53,6 +54,7 @@ def test_a_page_that_a_power_cut_zeroed_costs_nothing_that_was_acknowledged(serv
         server.stop()
 
 
+@pytest.mark.slow
 def test_the_manuals_salvage_keeps_what_precedes_the_damage(server, engine, early, account):
     late = engine.submit(ECHO, TEXT)
     engine.result(late)
@@ -74,6 +76,7 @@ def test_the_manuals_salvage_keeps_what_precedes_the_damage(server, engine, earl
     assert (engine.result(early), engine.state(late)) == ({"ok": "early"}, None)
 
 
+@pytest.mark.slow
 def test_a_log_that_is_deleted_after_a_kill_is_missed(server, engine, early, account):
     server.kill()
     kept = shutil.move(server.data_dir / "log", account.home / "kept")
