@@ -431,7 +431,7 @@ def cron_entries(world):
     answer_requests(world, NO)
     deploy_crons(job)
     answer_requests(world)
-    world.apply(events.Activated(1, "Dep_late", FUNCTIONS, (third, local_crons(4)[3])))
+    world.apply(events.Activated(2, "Dep_late", FUNCTIONS, (third, local_crons(4)[3])))
 
 
 @scenario(since=2, EARLY_ANSWERS=2)
