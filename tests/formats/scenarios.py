@@ -108,6 +108,17 @@ def submissions(world):
 
 
 @scenario()
+def a_clock_that_steps_back(world):
+    for back_ms in (1000, 1000, 1000, 999, DAY_MS):  # Three times, to meet each partition's remainder.
+        world.now_ms += DAY_MS + 1
+        run = start(world)
+        world.now_ms -= back_ms
+        start(world)
+        world.apply(events.PauseRequested(run))
+        world.now_ms += back_ms
+
+
+@scenario()
 def values(world):
     for number, (type_text, texts) in enumerate(samples.VALUES.items()):
         takes = Function(WORK, "activity", Signature((Param("it", type_text),)), "c", "d")
