@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tekhen.formats import limits
 from tekhen.formats.catalog import Cron, Function
-from tekhen.formats.history import ChildRequest, Command, Schedule
+from tekhen.formats.history import ChildRequest, Command, RetryStart, Schedule
 from tekhen.formats.outputs import Delivery, OutputTopic
 from tekhen.formats.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine, Refusal, Result, Run, When
 from tekhen.formats.versions import Format
@@ -72,6 +72,34 @@ class StubAnswered(Action, frozen=True, tag="stub_answered"):
 
 
 class CancelRequested(Action, frozen=True, tag="cancel_requested"):
+    id: str
+
+
+class TerminateRequested(Action, frozen=True, tag="terminate_requested"):
+    """Cancels an execution and all its descendants, whatever their names."""
+
+    id: str
+
+
+class Cut(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How much of a finished workflow's history its retry keeps."""
+
+    source_id: str
+    version: int  # the first that is not kept
+    waits_again: bool = False  # The last entry is a wait, whose response the code has not seen.
+
+
+class RetryRequested(Action, frozen=True, tag="retry_requested"):
+    """A child workflow that has no cut keeps its result."""
+
+    id: str
+    start: RetryStart = None
+    cuts: tuple[Cut, ...] = ()
+
+
+class RetryContinued(_Event, frozen=True, tag="retry_continued"):
+    """Lets a retry copy the next part of a history that was too long for one event."""
+
     id: str
 
 
@@ -275,6 +303,8 @@ TreeEvent = (
     Submitted
     | StubAnswered
     | CancelRequested
+    | TerminateRequested
+    | RetryRequested
     | PauseRequested
     | UnpauseRequested
     | TimerFired
@@ -284,6 +314,7 @@ TreeEvent = (
     | UpgradeRequested
     | Advanced
     | CloseContinued
+    | RetryContinued
     | AttemptStarted
     | AttemptLogged
     | AttemptEnded
@@ -304,6 +335,7 @@ FollowUp = (
     | Decided
     | UpgradeTried
     | CloseContinued
+    | RetryContinued
     | AttemptStarted
     | AttemptLogged
     | AttemptEnded
@@ -356,6 +388,7 @@ class Verdict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     message: str = ""
     attempt: Attempt | None = None
     shortfall_ms: int = 0  # by how much a timer came early
+    execution_id: str | None = None  # of the retry, or of the newest run that an idempotency key leads to
 
     @property
     def succeeded(self) -> bool:

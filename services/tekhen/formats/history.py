@@ -102,6 +102,10 @@ def is_step(entry: "Entry") -> bool:
     return isinstance(entry, Step)
 
 
+# Where a retry goes on from: its failure (None), the start, or the step with a version.
+RetryStart = Literal["start"] | int | None
+
+
 class Created(_Entry, frozen=True, tag="created"):
     ffqn: str
     params: str
@@ -113,6 +117,8 @@ class Created(_Entry, frozen=True, tag="created"):
     scheduled_by: str | None = None
     idempotency_key: str | None = None
     format: Format = 1  # of the record that created it. Its code runs by that version's rules for good.
+    retry_of: str | None = None
+    known_as: str | None = None  # the id that its code sees, if that is an earlier run's
 
 
 class Locked(_Entry, frozen=True, tag="locked"):

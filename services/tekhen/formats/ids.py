@@ -74,6 +74,12 @@ def root_id(any_id: str) -> str:
     return "E_" + any_id.partition("_")[2][:26]
 
 
+def in_tree(new_root_id: str, any_id: str) -> str:
+    """The id with the same place in another tree."""
+    prefix, _, rest = any_id.partition("_")
+    return f"{prefix}_{new_root_id[2:]}{rest[26:]}"
+
+
 def depth(execution_id: str) -> int:
     """0 for a top-level execution."""
     return execution_id.count(".")

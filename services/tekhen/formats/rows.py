@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.events import Cut
+from tekhen.formats.history import RetryStart
 from tekhen.formats.outputs import Delivery, OutputTopic
 from tekhen.formats.values import Arm, FailureKind, LogLevel, Run, Stream
 from tekhen.formats.versions import Format
@@ -21,6 +23,10 @@ class Closing(Struct, array_like=True):
     child_number: int
     delay_number: int
     to_visit: int
+
+    @property
+    def has_unvisited(self) -> bool:
+        return bool(self.to_visit and (self.child_number or self.delay_number))
 
 
 class Execution(Struct, array_like=True):
@@ -65,6 +71,16 @@ class Execution(Struct, array_like=True):
     requests_out: int = 0
     awaits_stub_verdict: bool = False
     stub_version: int = 0  # of the newest stub answer in its history
+    ended_version: int = 0  # the newest when its code ended
+    terminating: bool = False  # Its close cancels every child, whatever its name.
+    inheriting: bool = False  # It is a retry, and the kept history is still being copied.
+
+    # Retries. The first two are as in `history.Created`.
+    retry_of: str | None = None
+    known_as: str | None = None
+    retried_as: str | None = None  # of a top-level execution
+    is_kept: bool = False  # It did not run: it has the result of `retry_of`.
+    step_epoch: int = 0  # Grows when steps are repeated on purpose, which gives them new step keys.
 
     # Webhooks
     reports: int = 0
@@ -76,6 +92,22 @@ class Execution(Struct, array_like=True):
     def revision(self) -> int:
         """Grows whenever the status that clients see changes."""
         return self.version + self.responses
+
+
+class Chain(Struct, array_like=True):
+    """A top-level execution's place among the runs that have followed one another."""
+
+    first_id: str
+    retried_from: RetryStart = None
+    newest_id: str | None = None  # only on the first
+    ids_lead_to: str | None = None  # the newest run whose code sees this one's ids
+
+
+class Inheritance(Struct, array_like=True):
+    cut: Cut
+    # How many have been copied.
+    entries: int = 0
+    responses: int = 0
 
 
 class JoinSet(Struct, array_like=True):

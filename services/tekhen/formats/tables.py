@@ -12,7 +12,17 @@ from msgspec import json, msgpack
 from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.events import Request, Verdict
 from tekhen.formats.history import Entry, Response
-from tekhen.formats.rows import Delay, EarlyAnswers, Execution, JoinSet, Partition, StoredLine, TreeClock
+from tekhen.formats.rows import (
+    Chain,
+    Delay,
+    EarlyAnswers,
+    Execution,
+    Inheritance,
+    JoinSet,
+    Partition,
+    StoredLine,
+    TreeClock,
+)
 from tekhen.formats.values import Result
 
 Row = TypeVar("Row")
@@ -90,6 +100,8 @@ JOIN_SETS: Table[JoinSet] = _table(TreeTable, "join_sets", "j", JoinSet)  # by e
 DELAYS: Table[Delay] = _table(_DelayTable, "delays", "d", Delay)
 # Results that wait until the join sets are closed.
 ENDINGS: Table[Result] = _table(TreeTable, "endings", "n", Result)
+CHAINS: Table[Chain] = _table(TreeTable, "chains", "s", Chain)  # by root
+INHERITANCES: Table[Inheritance] = _table(TreeTable, "inheritances", "i", Inheritance)  # by the new workflow
 # By execution and component digest.
 FAILED_UPGRADES: Table[bool] = _table(TreeTable, "failed_upgrades", "u", bool)
 

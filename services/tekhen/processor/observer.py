@@ -62,6 +62,8 @@ class Observer:
 
     def _count_executions(self, store: PartitionStore, committed: Committed) -> None:
         for before, row in zip(committed.earlier, committed.executions, strict=True):
+            if row.is_kept:
+                continue
             counts = self.functions.get(row.ffqn) or self._new_counts(row.ffqn)
             if before is None:
                 counts.created += 1

@@ -8,7 +8,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from tekhen.formats.events import AttemptEnded, CloseContinued, Interrupted
+from tekhen.formats.events import AttemptEnded, CloseContinued, Interrupted, RetryContinued
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.outputs import OUTPUT_TOPICS
 from tekhen.formats.rows import Execution
@@ -27,6 +27,7 @@ from tekhen.processor.observer import Observer
 from tekhen.processor.proposals import Proposals
 from tekhen.processor.replica import Batch, Replica
 from tekhen.processor.responder import Responder
+from tekhen.processor.retrying.planner import RetryPlanner
 from tekhen.processor.workflows.backlog import Backlog
 from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.local import LocalWorker
@@ -79,7 +80,10 @@ class Owner:
             for topic in OUTPUT_TOPICS
             if log.outlet
         }
-        self.responder = Responder(context, self._activations, self._backlog, self._leases, shared.observer)
+        planner = RetryPlanner(store, shared.registry, shared.lanes.sandbox)
+        self.responder = Responder(
+            context, self._activations, self._backlog, self._leases, planner, shared.observer
+        )
 
     async def serve(self) -> None:
         try:
@@ -130,6 +134,8 @@ class Owner:
                 self._shared.lanes.follow(self._context, self._backlog, execution)
             if effect is Effect.CONTINUE_CLOSE:
                 self.proposals.add_unique(CloseContinued(execution.id))
+            elif effect is Effect.CONTINUE_INHERITING:
+                self.proposals.add_unique(RetryContinued(execution.id))
         elif execution.kind == "cron":
             self._crons.follow(execution)
         elif execution.kind in ("activity", "webhook"):

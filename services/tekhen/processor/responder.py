@@ -22,6 +22,7 @@ from tekhen.processor.context import PartitionContext
 from tekhen.processor.duties.activations import Activations
 from tekhen.processor.duties.leases import HOLD_S, Leases
 from tekhen.processor.observer import Observer
+from tekhen.processor.retrying.planner import RetryPlanner
 from tekhen.processor.watchers import Watchers
 from tekhen.processor.workflows.backlog import Backlog
 from tekhen.protocol.errors import Moved, Unavailable
@@ -34,6 +35,7 @@ from tekhen.protocol.queries import (
     ExecutionView,
     HoldLease,
     ListExecutions,
+    PlanRetry,
     Progress,
     Query,
     ReadExecution,
@@ -64,6 +66,7 @@ class Responder:
         activations: Activations,
         backlog: Backlog,
         leases: Leases,
+        planner: RetryPlanner,
         observer: Observer,
     ) -> None:
         self.is_in_charge = False  # It has caught up, and has not left.
@@ -74,6 +77,7 @@ class Responder:
         self._activations = activations
         self._backlog = backlog
         self._leases = leases
+        self._planner = planner
         self._observer = observer
 
     def take_charge(self) -> None:
@@ -166,6 +170,9 @@ class Responder:
                 return await self._hold_lease(query)
             case AwaitActivation():
                 return True
+            case PlanRetry():
+                execution = store.execution(query.id)
+                return execution and await self._planner.plan(execution, query.start)
         store.flush()  # The rest scan many ranges, and each would have to search the write buffer.
         match query:
             case ListExecutions():

@@ -5,9 +5,10 @@ from typing import Generic, Literal, TypeVar, get_args
 from msgspec import Struct
 
 from tekhen.formats.catalog import FunctionKind
-from tekhen.formats.history import Entry, Response
+from tekhen.formats.history import Entry, Response, RetryStart
 from tekhen.formats.rows import Execution, StoredLine
 from tekhen.formats.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
+from tekhen.protocol.retry_plans import RetryPlan
 
 Answer = TypeVar("Answer")
 
@@ -98,6 +99,13 @@ class HoldLease(Query[bool], frozen=True):
 
     id: str
     run_id: str
+
+
+class PlanRetry(Query[RetryPlan | None], frozen=True):
+    """Gives the cuts for `RetryRequested`, or a verdict in its place. None for an unknown id."""
+
+    id: str
+    start: RetryStart = None
 
 
 class Progress(Struct, frozen=True):
@@ -208,6 +216,7 @@ AnyQuery = (
     | ListExecutions
     | ReadLogs
     | HoldLease
+    | PlanRetry
     | ReadProgress
     | ReadState
     | ReadTimeline

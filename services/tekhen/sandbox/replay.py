@@ -181,7 +181,7 @@ def _job(
     if not isinstance(created, history.Created):
         raise ValueError(f"{run.execution_id} does not start with its creation")
     return WorkflowJob(
-        execution_id=run.execution_id,
+        execution_id=created.known_as or run.execution_id,
         deployment=deployment,
         ffqn=run.function.ffqn,
         params=created.params,

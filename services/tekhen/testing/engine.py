@@ -19,11 +19,20 @@ from ulid import ULID
 from tekhen.config.loading import load_configuration
 from tekhen.deployment.verify import Options, load
 from tekhen.formats.catalog import Function
-from tekhen.formats.events import CancelRequested, StubAnswered, Submitted, TreeEvent
+from tekhen.formats.events import (
+    CancelRequested,
+    RetryRequested,
+    StubAnswered,
+    Submitted,
+    TerminateRequested,
+    TreeEvent,
+    Verdict,
+)
+from tekhen.formats.history import RetryStart
 from tekhen.formats.values import Arm, Err, Failure, Result
 from tekhen.node.config import NodeConfig
 from tekhen.node.lifecycle import run_node
-from tekhen.protocol.queries import ListExecutions, Page, ReadExecution
+from tekhen.protocol.queries import ListExecutions, Page, PlanRetry, ReadExecution
 from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
 from tekhen.testing.idleness import is_idle, next_timer_ms, results_awaited
@@ -48,6 +57,12 @@ class Reply(NamedTuple):
 
     def json(self) -> Any:
         return json.loads(self.body)
+
+
+def _unless_refused(verdict: Verdict) -> Verdict:
+    if not verdict.succeeded:
+        raise Refused(verdict.message)
+    return verdict
 
 
 class Engine:
@@ -125,10 +140,8 @@ class Engine:
     def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def _propose(self, event: TreeEvent) -> None:
-        verdict = self._call(self._owner.responder.propose(event))
-        if not verdict.succeeded:
-            raise Refused(verdict.message)
+    def _propose(self, event: TreeEvent) -> Verdict:
+        return _unless_refused(self._call(self._owner.responder.propose(event)))
 
     @property
     def now(self) -> datetime:
@@ -176,6 +189,17 @@ class Engine:
 
     def cancel(self, execution_id: str) -> None:
         self._propose(CancelRequested(execution_id))
+
+    def terminate(self, execution_id: str) -> None:
+        self._propose(TerminateRequested(execution_id))
+
+    def retry(self, execution_id: str, start: RetryStart = None) -> str:
+        """Returns the new execution's id. `start` is REST's `from`."""
+        plan = self._call(self._owner.responder.ask(PlanRetry(execution_id, start)))
+        if plan is None:
+            raise Refused(f"there is no execution {execution_id}")
+        verdict = plan.verdict or self._propose(RetryRequested(execution_id, start, tuple(plan.cuts)))
+        return str(_unless_refused(verdict).execution_id)
 
     def request(
         self,

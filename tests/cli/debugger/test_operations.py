@@ -6,6 +6,7 @@ from contextlib import closing
 
 from tekhen.formats.rows import Execution
 from tekhen.processor.observer import FUNCTIONS_COUNTED, Observer
+from tekhen.processor.replica import Batch
 from tekhen.store.partition import Committed
 from tests.cli.debugger.shop import (
     APP,
@@ -85,7 +86,7 @@ def test_labels_are_bounded(embedded):
 
     rows = [Execution("E", f"a:b/c.f{number}", "stub", "", "", 1, 0, 0, 0, 2) for number in range(1000)]
     observer = Observer()
-    observer.committed(None, Committed(executions=rows, earlier=[None] * len(rows)))
+    observer.folded(None, Batch([], Committed(executions=rows, earlier=[None] * len(rows))))
     assert len(observer.functions) == FUNCTIONS_COUNTED + 1
     assert observer.functions["other"].created == 1000 - FUNCTIONS_COUNTED
 

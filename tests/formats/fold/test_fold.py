@@ -113,6 +113,9 @@ def test_the_stories_reach_every_kind_of_event():
     assert set(get_args(events.TreeEvent)) - accepted <= {
         events.CloseContinued,
         events.CronTakeoverRequested,
+        events.RetryContinued,
+        events.RetryRequested,
+        events.TerminateRequested,
         events.TimerReset,
     }
 

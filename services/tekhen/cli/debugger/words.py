@@ -61,6 +61,13 @@ def event_text(event: events.TreeEvent) -> str:
             return f"{name} gets {reply} to its request to another tree"
         case events.CancelRequested():
             return f"someone asks to cancel {name}"
+        case events.TerminateRequested():
+            return f"someone asks to terminate {name}"
+        case events.RetryRequested():
+            place = "the start" if event.start == "start" else f"version {event.start}"
+            return f"someone asks to retry {name} from {'its failure' if event.start is None else place}"
+        case events.RetryContinued():
+            return f"{name} goes on copying the history that it keeps"
         case events.PauseRequested():
             return f"someone asks to pause {name}"
         case events.UnpauseRequested():

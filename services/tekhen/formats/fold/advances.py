@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tekhen.formats import history
 from tekhen.formats.events import ACCEPTED, REPEATED, Advanced, ScheduleRequested, Verdict, VerdictCode
-from tekhen.formats.fold import closing, decisions, operator_actions, upgrades
+from tekhen.formats.fold import continuations, decisions, operator_actions, upgrades
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Execution
@@ -49,8 +49,8 @@ def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
 
 def _continue_closing(tree: Tree, workflow: Execution) -> None:
     """A close makes no progress while its workflow is paused."""
-    tree.may_close.append(workflow)
-    closing.advance(tree)
+    tree.may_continue.append(workflow)
+    continuations.advance(tree)
 
 
 def _start_paused(tree: Tree, workflow: Execution, first_version: int, paused_ids: tuple[str, ...]) -> None:

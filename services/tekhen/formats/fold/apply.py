@@ -7,19 +7,22 @@ each changed row is owed.
 from functools import partial
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from tekhen.formats import events
 from tekhen.formats.events import ACCEPTED, REPEATED, Verdict, VerdictCode
 from tekhen.formats.fold import (
     advances,
     attempts,
     clocks,
-    closing,
+    continuations,
     copies,
     crons,
     decisions,
     early_answers,
     operator_actions,
     requests,
+    retries,
     shapes,
     stubs,
     submissions,
@@ -32,6 +35,9 @@ from tekhen.formats.fold.tree import Tree
 from tekhen.formats.outputs import Delivery
 from tekhen.formats.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS
 from tekhen.formats.versions import Format
+
+# After a retry, these may name a child or a delay by the id that the code knows it by.
+_NamesIdFromCode = events.StubAnswered | events.StubAnswerRequested | events.CancelRequested
 
 
 def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
@@ -46,16 +52,29 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return Verdict(VerdictCode.MALFORMED, f"the event's `{field}` is malformed")
     tree = Tree(state, event.id, time_ms, envelope.format)
     if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
-        decide = partial(_apply_delivered, tree, event, event.delivery)
-        verdict = copies.decide_delivery(tree, event.id, event.delivery, decide)
-    elif isinstance(event, events.Action) and event.action_id:
-        verdict = copies.decide_action(tree, event, partial(_apply, tree, event))
-    else:
-        verdict = _apply(tree, event)
+        return copies.decide_delivery(tree, event.id, event.delivery, partial(_decide, tree, event))
+    if isinstance(event, events.Action) and event.action_id:
+        return copies.decide_action(tree, event, partial(_decide, tree, event))
+    if isinstance(event, events.StubAnswerRequested | events.CronTakeoverRequested):
+        return copies.decide_request(tree, event, partial(_decide, tree, event))
+    return _decide(tree, event)
+
+
+def _decide(tree: Tree, event: events.TreeEvent) -> Verdict:
+    if (
+        isinstance(event, _NamesIdFromCode)
+        and (current := retries.current_id(tree.state, event.id)) != event.id
+    ):
+        tree, event = tree.other(current), replace(event, id=current)
+    verdict = _apply(tree, event)
     if verdict.code is VerdictCode.ACCEPTED:
-        closing.advance(tree)
-        tree.keep_time()
+        _complete(tree)
     return verdict
+
+
+def _complete(tree: Tree) -> None:
+    continuations.advance(tree)
+    tree.keep_time()
 
 
 def _activate(state: State, event: events.Activated, time_ms: int, format: Format) -> Verdict:
@@ -80,25 +99,18 @@ def _mark(state: State, event: events.Published) -> Verdict:
     return ACCEPTED
 
 
-def _apply_delivered(tree: Tree, event: events.TreeEvent, delivery: Delivery) -> Verdict:
-    if isinstance(event, events.StubAnswered) and tree.format >= 2:
-        return early_answers.answer_or_keep(tree, event, delivery)
-    return _apply(tree, event)
-
-
 def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
     match event:
         case events.Submitted():
             return submissions.submit(tree, event)
         case events.ScheduleRequested():
             return submissions.schedule(tree, event)
-        case events.StubAnswered():
+        case events.StubAnswered(delivery=Delivery() as delivery) if tree.format >= 2:
+            return early_answers.answer_or_keep(tree, event, delivery)
+        case events.StubAnswered() | events.StubAnswerRequested():
             return stubs.answer(tree, event.id, event.arm, event.value)
-        case events.StubAnswerRequested():
-            answer = partial(stubs.answer, tree, event.id, event.arm, event.value)
-            return copies.decide_request(tree, event, answer)
         case events.CronTakeoverRequested():
-            return copies.decide_request(tree, event, partial(crons.allow_takeover, tree, event))
+            return crons.allow_takeover(tree, event)
         case events.WebhookReported():
             return webhooks.report(tree, event)
 
@@ -153,7 +165,19 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
         case events.CloseContinued():
             if owed(execution) is not Effect.CONTINUE_CLOSE:
                 return Verdict(VerdictCode.STALE, "there is no close to continue")
-            tree.may_close.append(execution)
+            tree.may_continue.append(execution)
             return ACCEPTED
+        case events.RetryContinued():
+            if owed(execution) is not Effect.CONTINUE_INHERITING:
+                return Verdict(VerdictCode.STALE, "there is no history left to copy")
+            tree.may_continue.append(execution)
+            return ACCEPTED
+        case events.TerminateRequested():
+            return operator_actions.terminate(tree, execution)
+        case events.RetryRequested():
+            verdict, new_tree = retries.retry(tree, execution, event)
+            if new_tree is not None:
+                _complete(new_tree)
+            return verdict
         case _:
             assert_never(event)

@@ -4,8 +4,7 @@ A close first cancels the set's unanswered members, newest first, and then waits
 All of its progress is in the rows, so it can stop after any step and go on in a later event.
 """
 
-from tekhen.formats import history, ids, limits
-from tekhen.formats.fold.effects import Effect, owed
+from tekhen.formats import history, ids
 from tekhen.formats.fold.state import CorruptState
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Closing, Delay, Execution, JoinSet
@@ -28,39 +27,38 @@ def cancel(tree: Tree, execution: Execution) -> None:
         tree.finish(execution, CANCELLED)
 
 
+def terminate(tree: Tree, execution: Execution) -> None:
+    execution.terminating = True
+    if execution.closing is not None:
+        name = execution.closing.join_set
+        begin_close(tree, execution, name, tree.join_set(execution, name))
+    if not execution.cancelling:
+        cancel(tree, execution)
+
+
 def end(tree: Tree, workflow: Execution, result: Result) -> None:
     """The workflow's code will not run again. It finishes with `result` once its join sets are closed."""
     tree.state.put(ENDINGS, ENDINGS.key(workflow.id), result)
-    workflow.ending = True
+    if not workflow.ending:
+        workflow.ending, workflow.ended_version = True, workflow.version
     if workflow.closing is None and workflow.phase != "locked":
         tree.make_pending(workflow)
-    tree.may_close.append(workflow)
+    tree.may_continue.append(workflow)
 
 
 def begin_close(tree: Tree, workflow: Execution, name: str, join_set: JoinSet) -> None:
     join_set.closed = True
     workflow.closing = Closing(name, join_set.children, join_set.delays, join_set.members - join_set.answered)
-    tree.may_close.append(workflow)
+    tree.may_continue.append(workflow)
 
 
-def advance(tree: Tree) -> None:
-    """Takes the closes that this event has touched as far as one event may."""
-    steps_left = limits.CLOSE_STEPS
-    while tree.may_close and steps_left:
-        workflow = tree.may_close.popleft()
-        while steps_left and owed(workflow) is Effect.CONTINUE_CLOSE:
-            steps_left -= 1
-            _step(tree, workflow)
-
-
-def _step(tree: Tree, workflow: Execution) -> None:
+def step(tree: Tree, workflow: Execution) -> None:
     closing = workflow.closing
     if closing is None:
         _close_next_set_or_finish(tree, workflow)
         return
     join_set = tree.join_set(workflow, closing.join_set)
-    unvisited = closing.to_visit and (closing.child_number or closing.delay_number)
-    if unvisited and join_set.answered < join_set.members:
+    if closing.has_unvisited and join_set.answered < join_set.members:
         _cancel_newest_member(tree, workflow, closing)
     elif join_set.consumed < join_set.members:
         tree.record(workflow, history.JoinNext(closing.join_set, closing=True))
@@ -104,7 +102,9 @@ def _cancel_newest_member(tree: Tree, workflow: Execution, closing: Closing) -> 
         closing.child_number -= 1
         if child.phase != "finished":
             closing.to_visit -= 1
-            if is_cancellable(child) and not child.cancelling:
+            if workflow.terminating and not child.terminating:
+                terminate(tree, child)
+            elif is_cancellable(child) and not child.cancelling:
                 cancel(tree, child)
 
 

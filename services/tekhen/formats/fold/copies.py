@@ -7,7 +7,7 @@ submission after its function was deployed. So the target's tree keeps the verdi
 from collections.abc import Callable
 
 from tekhen.formats import ids
-from tekhen.formats.events import REPEATED, Action, Request, StubAnswered, Submitted, Verdict, VerdictCode
+from tekhen.formats.events import Action, Request, StubAnswered, Submitted, Verdict, VerdictCode
 from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.outputs import DeadLetter, Delivery
@@ -64,4 +64,6 @@ def _key(target_id: str, identity: str) -> bytes:
 
 def _kept(state: State, key: bytes) -> Verdict | None:
     kept = state.get(VERDICTS, key)
-    return REPEATED if kept is not None and kept.succeeded else kept
+    if kept is None or not kept.succeeded:
+        return kept
+    return Verdict(VerdictCode.REPEATED, execution_id=kept.execution_id)

@@ -168,8 +168,14 @@ def _submit_child(tree: Tree, workflow: Execution, step: history.ChildRequest) -
             raise _Invalid("the child lies too deep in its tree")
         _require_room(workflow)
         asked, params = _target(tree, workflow, step.ffqn, step.params)
-        child = tree.create(child_id, for_new_execution(tree.state, asked), params, workflow.value_limit)
-        child.requested_at_version = workflow.version + 1
+        child = tree.create(
+            child_id,
+            for_new_execution(tree.state, asked),
+            params,
+            workflow.value_limit,
+            known_as=workflow.known_as and ids.in_tree(ids.root_id(workflow.known_as), child_id),
+        )
+        child.requested_at_version, child.step_epoch = workflow.version + 1, workflow.step_epoch
         join_set.members += 1
         workflow.unconsumed += 1
     join_set.children += 1

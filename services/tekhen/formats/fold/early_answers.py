@@ -21,6 +21,8 @@ def may_come(state: State, stub_id: str) -> bool:
         if owner is not None:
             if owner.kind not in ("workflow", "webhook") or owner.ending or owner.phase == "finished":
                 return False
+            if owner.inheriting:
+                return True
             join_set = state.get(JOIN_SETS, JOIN_SETS.named(owner.id, member.join_set))
             return join_set is None or (not join_set.closed and join_set.children < member.number)
         member = ids.membership(member.owner_id)

@@ -10,6 +10,7 @@ class Effect(Enum):
     OFFER_ATTEMPT = auto()
     WATCH_LEASE = auto()
     CONTINUE_CLOSE = auto()
+    CONTINUE_INHERITING = auto()
     FIRE_CRON = auto()  # if its entry is in the active deployment
 
 
@@ -28,8 +29,12 @@ def owed(execution: Execution) -> Effect | None:
 
 
 def _owed_to_workflow(workflow: Execution) -> Effect | None:
+    if workflow.inheriting:
+        return Effect.CONTINUE_INHERITING
     if workflow.phase == "blocked":
-        return None
+        # A termination looks again at the members that its close had spared.
+        is_visiting = workflow.terminating and workflow.closing is not None and workflow.closing.has_unvisited
+        return Effect.CONTINUE_CLOSE if is_visiting else None
     if workflow.closing is not None:
         return Effect.CONTINUE_CLOSE
     if workflow.ending:

@@ -1,11 +1,12 @@
-"""Cancelling, pausing, unpausing and timers, for executions and for delays."""
+"""Cancelling, terminating, pausing, unpausing and timers, for executions and for delays."""
 
-from tekhen.formats import history
+from tekhen.formats import history, ids
 from tekhen.formats.events import ACCEPTED, REPEATED, Verdict, VerdictCode
 from tekhen.formats.fold import closing
 from tekhen.formats.fold.effects import timer_us
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Delay, Execution
+from tekhen.formats.tables import ENTRIES
 
 
 def cancel(tree: Tree, target: Execution | Delay) -> Verdict:
@@ -18,9 +19,8 @@ def cancel(tree: Tree, target: Execution | Delay) -> Verdict:
         return ACCEPTED
     if target.kind == "webhook":
         return Verdict(VerdictCode.FORBIDDEN, f"{target.id} is a webhook request, which cannot be cancelled")
-    if target.kind == "cron":  # It would never fire again, and no deployment could bring it back.
-        message = f"{target.id} drives a cron entry; pause it, or remove the entry from the deployment"
-        return Verdict(VerdictCode.FORBIDDEN, message)
+    if target.kind == "cron":
+        return _spare_driver(target)
     if not closing.is_cancellable(target):
         message = f"{target.ffqn} cannot be cancelled, as its name does not end in -cancellable"
         return Verdict(VerdictCode.FORBIDDEN, message)
@@ -30,6 +30,35 @@ def cancel(tree: Tree, target: Execution | Delay) -> Verdict:
         return Verdict(VerdictCode.ALREADY_CANCELLING, f"{target.id} is already being cancelled")
     closing.cancel(tree, target)
     return ACCEPTED
+
+
+def terminate(tree: Tree, target: Execution) -> Verdict:
+    if target.kind == "cron":
+        return _spare_driver(target)
+    if target.phase == "finished":
+        return Verdict(VerdictCode.ALREADY_FINISHED, f"{target.id} has already finished")
+    if target.terminating:
+        return REPEATED
+    if target.kind != "webhook":
+        closing.terminate(tree, target)
+        return ACCEPTED
+    # A handler waits for each call, so only its last child can be unfinished. Its next renewal stops it.
+    last = tree.state.require(ENTRIES, ENTRIES.numbered(target.id, target.version))
+    child = (
+        tree.state.execution(ids.child_id(target.id, last.join_set, 1))
+        if isinstance(last, history.JoinNext)
+        else None
+    )
+    if child is not None and child.phase != "finished" and not child.terminating:
+        closing.terminate(tree, child)
+    tree.finish(target, closing.CANCELLED)
+    return ACCEPTED
+
+
+def _spare_driver(driver: Execution) -> Verdict:
+    """It would never fire again, and no deployment could bring it back."""
+    message = f"{driver.id} drives a cron entry; pause it, or remove the entry from the deployment"
+    return Verdict(VerdictCode.FORBIDDEN, message)
 
 
 def pause(tree: Tree, target: Execution | Delay) -> Verdict:
@@ -67,7 +96,7 @@ def unpause(tree: Tree, target: Execution | Delay) -> Verdict:
         return Verdict(VerdictCode.FORBIDDEN, f"{target.id} is not paused")
     tree.record(target, history.Unpaused())
     target.paused = False
-    tree.may_close.append(target)
+    tree.may_continue.append(target)
     return ACCEPTED
 
 

@@ -44,7 +44,7 @@ def take_reply(tree: Tree, caller: Execution, reply: RequestAnswered) -> Request
         record_stub_answer(
             tree, caller, history.StubAnswer(request.id, request.arm, request.value, reply.refusal)
         )
-    tree.may_close.append(caller)
+    tree.may_continue.append(caller)
     return request
 
 

@@ -30,6 +30,7 @@ class Tree:
     def __init__(self, state: State, any_id: str, time_ms: int, format: Format) -> None:
         self.state = state
         self.format = format  # of the record that is being folded
+        self._time_ms = time_ms
         self.root_id = ids.root_id(any_id)
         self._clock_key = CLOCKS.key(self.root_id)
         clock = state.get(CLOCKS, self._clock_key) or _NEW_CLOCK
@@ -37,7 +38,11 @@ class Tree:
         if clock.corrections != state.partition.clock_corrections and is_ahead(clock.now_us, time_ms):
             self.now_us = time_ms * 1000
         self._last_line_us = clock.last_line_us
-        self.may_close: deque[Execution] = deque()  # workflows whose close may be able to go on
+        self.may_continue: deque[Execution] = deque()  # workflows on which the fold may have work to do
+
+    def other(self, any_id: str) -> "Tree":
+        """Another tree of this partition, at the same moment."""
+        return Tree(self.state, any_id, self._time_ms, self.format)
 
     def keep_time(self) -> None:
         partition = self.state.partition
@@ -59,9 +64,12 @@ class Tree:
         return max(0, min(wanted_us, limits.LATEST_TIME_US))
 
     def record(self, execution: Execution, entry: history.Entry) -> None:
+        self.record_as_it_was(execution, replace(entry, at_us=self.now_us))
+
+    def record_as_it_was(self, execution: Execution, entry: history.Entry) -> None:
         execution.version += 1
         key = ENTRIES.numbered(execution.id, execution.version)
-        self.state.put(ENTRIES, key, replace(entry, at_us=self.now_us))
+        self.state.put(ENTRIES, key, entry)
         self.state.emit("history", EntryAt(execution.id, execution.version))
 
     def created(self, execution: Execution) -> history.Created:
@@ -98,6 +106,9 @@ class Tree:
         metadata: dict[str, str] | None = None,
         scheduled_by: str | None = None,
         idempotency_key: str | None = None,
+        retry_of: str | None = None,
+        known_as: str | None = None,
+        format: Format | None = None,
     ) -> Execution:
         deployment_id, function = deployed
         self._move_to_unused_creation_time()
@@ -113,7 +124,9 @@ class Tree:
             created_us=self.now_us,
             first_scheduled_us=scheduled_us,
             scheduled_us=scheduled_us,
-            format=self.format,
+            format=format or self.format,
+            retry_of=retry_of,
+            known_as=known_as,
             timer_set_us=set_us,
             due=scheduled_us <= self.now_us,
         )
@@ -128,7 +141,9 @@ class Tree:
             metadata=metadata or {},
             scheduled_by=scheduled_by,
             idempotency_key=idempotency_key,
-            format=self.format,
+            format=format or self.format,
+            retry_of=retry_of,
+            known_as=known_as,
         )
         self.record(execution, created)
         return execution
@@ -214,7 +229,7 @@ class Tree:
         if workflow.blocked_on == response.join_set:
             self.make_pending(workflow)
             self.consume_or_block(workflow, response.join_set, join_set)
-            self.may_close.append(workflow)
+            self.may_continue.append(workflow)
 
     def log(self, execution: Execution, run_id: str, lines: Sequence[Logged]) -> None:
         for line in lines:

@@ -157,7 +157,7 @@ class WorkflowSession:
         workflow = self.workflow
         entries = self.context.store.encoded(ENTRIES, workflow.id, 0, workflow.version)
         return WorkflowJob(
-            execution_id=workflow.id,
+            execution_id=workflow.known_as or workflow.id,
             deployment=self._deployment,
             ffqn=workflow.ffqn,
             params=json.decode(entries[0], type=history.Created).params,

@@ -1,0 +1,149 @@
+"""Copies the kept part of a workflow's history into its retry, in bounded steps.
+
+First come the entries, which rebuild the join sets. Then come the responses, each of which brings its member:
+as it ended if the code has seen that or it succeeded, and otherwise to run again.
+"""
+
+from msgspec.structs import replace
+
+from tekhen.formats import history, ids
+from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.fold import early_answers
+from tekhen.formats.fold.code_choice import Deployed, for_new_execution
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Delay, Execution, JoinSet
+from tekhen.formats.tables import DELAYS, ENTRIES, EXECUTIONS, INHERITANCES, JOIN_SETS, RESPONSES
+from tekhen.formats.values import Failure, Ok, Result
+
+# A large value counts as one step for each this many characters.
+_CHARS_PER_STEP = 4096
+
+
+def can_run_again(kind: FunctionKind, result: Result) -> bool:
+    """A stub's answer is final, whichever arm it has."""
+    return isinstance(result, Failure) if kind == "stub" else not isinstance(result, Ok)
+
+
+def create_again(
+    tree: Tree, old: Execution, deployed: Deployed, *, is_fresh: bool = False, is_kept: bool = False
+) -> Execution:
+    created = tree.created(old)
+    is_scheduled = old.first_scheduled_us > tree.now_us and "." not in old.id
+    new = tree.create(
+        ids.in_tree(tree.root_id, old.id),
+        deployed,
+        created.params,
+        old.value_limit,
+        scheduled_us=old.first_scheduled_us if is_scheduled else None,
+        metadata=created.metadata,
+        scheduled_by=created.scheduled_by,
+        idempotency_key=created.idempotency_key,
+        retry_of=old.retry_of if old.is_kept else old.id,
+        known_as=None if is_fresh else old.known_as or old.id,
+        format=None if is_fresh else old.format,
+    )
+    new.is_kept, new.requested_at_version = is_kept, old.requested_at_version
+    new.step_epoch = 0 if is_fresh else old.step_epoch
+    return new
+
+
+def repeat(tree: Tree, old: Execution) -> Execution:
+    """A workflow begins on the code that it had, and is upgraded like any other."""
+    own = Deployed(old.deployment_id, tree.state.function_of(old))
+    new = create_again(tree, old, own if old.kind == "workflow" else for_new_execution(tree.state, own))
+    if new.kind == "workflow":
+        new.inheriting = True
+        tree.may_continue.append(new)
+    return new
+
+
+def step(tree: Tree, workflow: Execution) -> int:
+    """Returns how many steps this counts as."""
+    state = tree.state
+    progress = state.require(INHERITANCES, INHERITANCES.key(workflow.id))
+    cut = progress.cut
+    source = state.require(EXECUTIONS, EXECUTIONS.key(cut.source_id))
+    if progress.entries + 1 < cut.version:
+        progress.entries += 1
+        entry = state.require(ENTRIES, ENTRIES.numbered(source.id, progress.entries))
+        tree.record_as_it_was(workflow, entry)
+        if not (cut.waits_again and progress.entries + 1 == cut.version):
+            _count(tree, workflow, entry)
+        return _weight(getattr(entry, "params", "") or getattr(entry, "value", ""))
+    if progress.responses < source.responses:
+        progress.responses += 1
+        response = state.require(RESPONSES, RESPONSES.numbered(source.id, progress.responses))
+        return _bring_member(tree, workflow, source, response)
+    state.take(INHERITANCES, INHERITANCES.key(workflow.id))
+    workflow.inheriting = False
+    last = state.require(ENTRIES, ENTRIES.numbered(source.id, cut.version - 1))
+    if workflow.ending:  # It was cancelled meanwhile. A further retry must still keep all of this.
+        workflow.ended_version = workflow.version
+    elif cut.waits_again and isinstance(last, history.JoinNext):
+        tree.consume_or_block(workflow, last.join_set, tree.join_set(workflow, last.join_set))
+    return 1
+
+
+def _weight(text: str) -> int:
+    return 1 + len(text) // _CHARS_PER_STEP
+
+
+def _count(tree: Tree, workflow: Execution, entry: history.Entry) -> None:
+    match entry:
+        case history.JoinSetCreate():
+            join_set = JoinSet(previous=workflow.newest_join_set)
+            tree.state.put(JOIN_SETS, JOIN_SETS.named(workflow.id, entry.join_set), join_set)
+            workflow.newest_join_set = entry.join_set
+        case history.ChildRequest() | history.DelayRequest():
+            join_set, is_delay = (
+                tree.join_set(workflow, entry.join_set),
+                isinstance(entry, history.DelayRequest),
+            )
+            join_set.delays += is_delay
+            join_set.children += not is_delay
+            if getattr(entry, "refusal", None) is None:
+                join_set.members += 1
+                workflow.unconsumed += 1
+        case history.JoinNext() | history.JoinNextTry(outcome="found"):
+            join_set = tree.join_set(workflow, entry.join_set)
+            join_set.consumed += 1
+            join_set.closed = getattr(entry, "closing", False) and join_set.consumed == join_set.members
+            workflow.unconsumed -= 1
+
+
+def _bring_member(tree: Tree, workflow: Execution, source: Execution, response: history.Response) -> int:
+    state = tree.state
+    join_set = state.get(JOIN_SETS, JOIN_SETS.named(workflow.id, response.join_set))
+    is_delay = isinstance(response, history.DelayFinished)
+    if join_set is None or response.number > (join_set.delays if is_delay else join_set.children):
+        return 1  # It began after the cut.
+    was_seen = join_set.answered < join_set.consumed
+    if isinstance(response, history.DelayFinished):
+        old_id = ids.delay_id(source.id, response.join_set, response.number)
+        old_delay = state.require(DELAYS, DELAYS.key(old_id))
+        delay: Delay = replace(
+            old_delay, id=ids.in_tree(tree.root_id, old_id), state="waiting", ended_us=None
+        )
+        state.put(DELAYS, DELAYS.key(delay.id), delay)
+        if was_seen or not response.cancelled:
+            tree.finish_delay(delay, cancelled=response.cancelled)
+        return 1
+
+    old = state.require(
+        EXECUTIONS, EXECUTIONS.key(ids.child_id(source.id, response.join_set, response.number))
+    )
+    inheritance = state.take(INHERITANCES, key := INHERITANCES.key(ids.in_tree(tree.root_id, old.id)))
+    if (
+        was_seen
+        or not can_run_again(old.kind, response.result)
+        or (old.kind == "workflow" and not inheritance)
+    ):
+        child = create_again(tree, old, Deployed(old.deployment_id, state.function_of(old)), is_kept=True)
+        child.ending = child.kind == "workflow"
+        tree.finish(child, response.result)
+    else:
+        child = repeat(tree, old)
+        if inheritance is not None:
+            state.put(INHERITANCES, key, inheritance)
+    early_answers.deliver(tree, child.id)
+    return _weight(tree.created(old).params) + _weight(getattr(response.result, "value", ""))

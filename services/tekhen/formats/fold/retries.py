@@ -1,0 +1,107 @@
+"""Retrying an execution that has failed. The old one stays as it is, and a new one succeeds it.
+
+Unless it starts afresh, the new one's code sees the old ids, since those are in recorded parameters and in
+other systems' hands. An event that names such an id is passed on to the row that now stands for it.
+"""
+
+from itertools import count
+
+from tekhen.formats import history, ids
+from tekhen.formats.events import Cut, RetryRequested, Verdict, VerdictCode
+from tekhen.formats.fold import early_answers, inheriting
+from tekhen.formats.fold.code_choice import Deployed, for_new_execution
+from tekhen.formats.fold.state import State
+from tekhen.formats.fold.tree import Tree
+from tekhen.formats.rows import Chain, Execution, Inheritance
+from tekhen.formats.successor_ids import successor_id
+from tekhen.formats.tables import CHAINS, DELAYS, ENTRIES, INHERITANCES
+
+
+def obstacle(state: State, old: Execution, start: history.RetryStart) -> Verdict | None:
+    """The verdict on a retry, if it does not depend on the cuts."""
+    if old.retried_as is not None:
+        if state.require(CHAINS, CHAINS.key(old.id)).retried_from == start:
+            return Verdict(VerdictCode.REPEATED, execution_id=old.retried_as)
+        message = f"{old.id} has already been retried from another place, as {old.retried_as}"
+        return Verdict(VerdictCode.CONFLICT, message)
+    if not ids.is_top_level_id(old.id):
+        cause = f"it is a child; retry {ids.root_id(old.id)}, which goes on inside it"
+    elif old.kind in ("webhook", "cron"):
+        cause = "it is a webhook request" if old.kind == "webhook" else "it drives a cron entry"
+    elif old.phase != "finished":
+        cause = "it has not finished"
+    elif old.outcome == "ok":
+        cause = "it ended ok"
+    elif old.kind != "workflow" and isinstance(start, int):
+        cause = "an activity has no steps to go on from"
+    else:
+        return None
+    return Verdict(VerdictCode.FORBIDDEN, f"{old.id} cannot be retried: {cause}")
+
+
+def retry(old_tree: Tree, old: Execution, event: RetryRequested) -> tuple[Verdict, Tree | None]:
+    """Also returns the new tree."""
+    state, is_fresh = old_tree.state, event.start == "start"
+    if verdict := obstacle(state, old, event.start):
+        return verdict, None
+    inherits = old.kind == "workflow" and not is_fresh
+    if inherits != any(cut.source_id == old.id for cut in event.cuts) or not all(
+        inherits and _is_possible(state, cut) for cut in event.cuts
+    ):
+        return Verdict(VerdictCode.MALFORMED, "the event's `cuts` is malformed"), None
+
+    candidates = (successor_id(old.id, number) for number in count())
+    tree = old_tree.other(next(each for each in candidates if state.execution(each) is None))
+    for cut in event.cuts:
+        state.put(INHERITANCES, INHERITANCES.key(ids.in_tree(tree.root_id, cut.source_id)), Inheritance(cut))
+    if is_fresh:
+        new = inheriting.create_again(tree, old, _newest_code(state, old), is_fresh=True)
+    else:
+        new = inheriting.repeat(tree, old)
+        new.step_epoch += isinstance(event.start, int)
+    _link(state, old, new, event.start)
+    return Verdict(VerdictCode.ACCEPTED, execution_id=new.id), tree
+
+
+def _newest_code(state: State, old: Execution) -> Deployed:
+    return for_new_execution(state, Deployed(old.deployment_id, state.function_of(old)))
+
+
+def _is_possible(state: State, cut: Cut) -> bool:
+    source = state.execution(cut.source_id) if ids.is_execution_id(cut.source_id) else None
+    if source is None or source.kind != "workflow" or source.phase != "finished" or source.is_kept:
+        return False
+    if not 1 <= cut.version <= source.ended_version + 1:
+        return False
+    last = state.require(ENTRIES, ENTRIES.numbered(source.id, cut.version - 1))
+    return not cut.waits_again or (isinstance(last, history.JoinNext) and not last.closing)
+
+
+def _link(state: State, old: Execution, new: Execution, start: history.RetryStart) -> None:
+    old.retried_as = new.id
+    link = state.get(CHAINS, CHAINS.key(old.id)) or Chain(first_id=old.id)
+    link.retried_from = start
+    state.put(CHAINS, CHAINS.key(old.id), link)
+    state.put(CHAINS, CHAINS.key(new.id), Chain(link.first_id))
+    state.require(CHAINS, CHAINS.key(link.first_id)).newest_id = new.id
+    if new.known_as is not None:
+        state.require(CHAINS, CHAINS.key(new.known_as)).ids_lead_to = new.id
+
+
+def newest_id(state: State, root_id: str) -> str:
+    """The last run of the chain that begins with this one."""
+    chain = state.get(CHAINS, CHAINS.key(root_id))
+    return root_id if chain is None or chain.newest_id is None else chain.newest_id
+
+
+def current_id(state: State, given_id: str) -> str:
+    """The child or delay that stands for an id which code has handed out. Most stand for themselves."""
+    if not (ids.is_delay_id(given_id) or ("." in given_id and ids.is_execution_id(given_id))):
+        return given_id
+    chain = state.get(CHAINS, CHAINS.key(ids.root_id(given_id)))
+    if chain is None or chain.ids_lead_to is None:
+        return given_id
+    new_id = ids.in_tree(chain.ids_lead_to, given_id)
+    if ids.is_delay_id(new_id):
+        return given_id if state.get(DELAYS, DELAYS.key(new_id)) is None else new_id
+    return new_id if state.execution(new_id) or early_answers.may_come(state, new_id) else given_id

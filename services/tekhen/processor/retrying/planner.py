@@ -1,0 +1,238 @@
+"""Chooses the cuts of a retry: how much of each failed workflow's history is kept.
+
+A workflow goes on from the first failure after which it started nothing new, or else from the end of its
+history. So no later step is cut away, which may have been a compensation.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tekhen.formats import history, ids, recordings
+from tekhen.formats.events import Cut, Verdict, VerdictCode
+from tekhen.formats.fold import inheriting, retries, upgrades
+from tekhen.formats.fold.upgrades import Change
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import ENTRIES, EXECUTIONS, RESPONSES
+from tekhen.formats.values import Failure, LogLine, Result
+from tekhen.processor.retrying.outline import Member, Outline, read_outline
+from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.retry_plans import MOST_CUTS, PlannedStep, RetryPlan, StepList
+from tekhen.protocol.sequences import mapped, selected
+from tekhen.registry.registry import Registry
+from tekhen.sandbox.replay import Replay, replay, try_upgrade
+from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable
+from tekhen.store import reads
+from tekhen.store.partition import PartitionStore
+
+_NAMED_STEPS = 5
+
+
+class _Choice(NamedTuple):
+    outline: Outline
+    cut: Cut | None  # None: it would only end the same way
+
+
+class RetryPlanner:
+    def __init__(self, store: PartitionStore, registry: Registry, sandbox: Sandbox) -> None:
+        self._store = store
+        self._registry = registry
+        self._sandbox = sandbox
+
+    async def plan(self, old: Execution, start: history.RetryStart) -> RetryPlan:
+        """A finished tree never changes, so the plan stays valid. Raises `Unavailable`."""
+        if verdict := retries.obstacle(self._store.state(), old, start):
+            return RetryPlan(verdict)
+        if old.kind != "workflow" or start == "start":
+            return RetryPlan()
+        try:
+            planning = _Planning(self._store, self._registry, self._sandbox)
+            return await planning.plan(old, start if isinstance(start, int) else None)
+        except SandboxUnavailable as error:
+            raise Unavailable(str(error)) from None
+
+
+class _Planning:
+    def __init__(self, store: PartitionStore, registry: Registry, sandbox: Sandbox) -> None:
+        self._store = store
+        self._registry = registry
+        self._sandbox = sandbox
+        self._choices: dict[str, _Choice] = {}
+
+    async def plan(self, old: Execution, version: int | None) -> RetryPlan:
+        if version is None:
+            choice = await self._choose(old)
+        elif (cut := self._cut_before(old, version)) is None:
+            return _refused(f"version {version} of {old.id} is not a step that its code asked for")
+        else:
+            choice = _Choice(await read_outline(self._store, old), cut)
+        if choice.cut is None:
+            return self._same_ending(choice.outline)
+        plan = RetryPlan()
+        await self._fill(plan, choice.outline, choice.cut)
+        if len(plan.cuts) > MOST_CUTS:
+            return _refused(
+                f"{old.id} has over {MOST_CUTS} workflows that would go on; retry it from the start"
+            )
+        return plan
+
+    async def _fill(self, plan: RetryPlan, outline: Outline, cut: Cut) -> None:
+        plan.cuts.append(cut)
+        repeated = {
+            each.id for each in outline.unseen(cut.version, cut.waits_again) if await self._runs_again(each)
+        }
+        for step in outline.started:
+            is_repeated = step.kind in ("call", "sleep") and step.target_id in repeated
+            (plan.repeated if is_repeated or step.version >= cut.version else plan.kept).add(step)
+            if (
+                is_repeated
+                and step.kind == "call"
+                and (child := self._original(step.target_id)).kind == "workflow"
+            ):
+                inner = await self._choose(child)
+                if inner.cut is not None:
+                    await self._fill(plan, inner.outline, inner.cut)
+
+    async def _choose(self, workflow: Execution) -> _Choice:
+        if workflow.id not in self._choices:
+            outline = await read_outline(self._store, workflow)
+            cut = await self._cut_at_failure(outline) or await self._cut_at_end(outline)
+            self._choices[workflow.id] = _Choice(outline, cut)
+        return self._choices[workflow.id]
+
+    async def _cut_at_failure(self, outline: Outline) -> Cut | None:
+        last_start = outline.started[-1].version if outline.started else 0
+        for join in outline.failures():
+            if join.version > last_start and await self._runs_again(outline.member_of(join)):
+                # A wait stays, since a direct call replays only as a whole. A poll is made anew.
+                waits_again = join.kind == "wait"
+                return Cut(outline.workflow.id, join.version + waits_again, waits_again)
+        return None
+
+    async def _runs_again(self, member: Member) -> bool:
+        if not member.has_failed or ids.is_delay_id(member.id):
+            return member.has_failed
+        child = self._original(member.id)
+        if not inheriting.can_run_again(child.kind, self._result(child)):
+            return False
+        return child.kind != "workflow" or (await self._choose(child)).cut is not None
+
+    def _original(self, child_id: str) -> Execution:
+        """A child that an earlier retry kept has its history where it ran."""
+        child = self._store.require(EXECUTIONS, EXECUTIONS.key(child_id))
+        return (
+            self._store.require(EXECUTIONS, EXECUTIONS.key(child.retry_of or "")) if child.is_kept else child
+        )
+
+    def _result(self, finished: Execution) -> Result:
+        return reads.execution_view(self._store, finished).result or Failure("uncategorized")
+
+    async def _cut_at_end(self, outline: Outline) -> Cut | None:
+        """A close at the very end may be a `finally` that only the failure reached."""
+        workflow = outline.workflow
+        whole, without_closes = (
+            Cut(workflow.id, last + 1) for last in (outline.last_step, outline.last_step_but_closes)
+        )
+        if workflow.outcome == "cancelled":
+            return without_closes
+        for cut in dict.fromkeys((whole, without_closes)):
+            replayed = await self._replay(outline, cut)
+            commands = [each for each in replayed.commands if not isinstance(each, LogLine)]
+            if replayed.result is None:
+                only_closes = commands and all(isinstance(each, history.CloseJoinSet) for each in commands)
+                if cut == whole or not only_closes:
+                    return cut
+            elif commands or _summary(replayed.result) != _summary(self._result(workflow)):
+                return cut
+        return None
+
+    async def _replay(self, outline: Outline, cut: Cut) -> Replay:
+        """On the code that the retry would run on."""
+        store, workflow = self._store, outline.workflow
+        own = await self._registry.load(workflow.deployment_id)
+        active = await self._registry.load(store.state().partition.active_deployment_id)
+        undone = {member.position for member in outline.unseen(cut.version, False) if member.has_failed}
+        kept = [index for index in range(workflow.responses) if index not in undone]
+        entries = mapped(ENTRIES.decode, store.encoded(ENTRIES, workflow.id, 0, cut.version - 1))
+        responses = mapped(
+            RESPONSES.decode, selected(store.encoded(RESPONSES, workflow.id, 1, workflow.responses), kept)
+        )
+        as_retried = replace(
+            workflow, ending=False, lines_logged=0, version=cut.version - 1, responses=len(kept)
+        )
+        recording = recordings.record(as_retried, own.functions, entries, responses)
+        change = upgrades.change(own.functions[workflow.ffqn], active.functions.get(workflow.ffqn))
+        if change is Change.TAKEOVER:
+            return await replay(self._sandbox, recording, active)
+        if (
+            change is Change.UPGRADE
+            and not (tried := await try_upgrade(self._sandbox, recording, active)).fault
+        ):
+            return tried
+        return await replay(self._sandbox, recording, own)
+
+    def _cut_before(self, workflow: Execution, version: int) -> Cut | None:
+        """It moves back to the first of the entries that one call of the code made."""
+
+        def entry_at(version: int) -> history.Entry:
+            return self._store.require(ENTRIES, ENTRIES.numbered(workflow.id, version))
+
+        if not (1 <= version <= workflow.ended_version and history.is_step(entry_at(version))):
+            return None
+        while _are_one_call(entry_at(version - 1), entry_at(version)):
+            version -= 1
+        return Cut(workflow.id, version)
+
+    def _same_ending(self, outline: Outline) -> RetryPlan:
+        later = StepList()
+        self._add_later_steps(later, outline)
+        old_id, failures = outline.workflow.id, outline.failures()
+        named = "; ".join(_describe(step, old_id) for step in later.steps[:_NAMED_STEPS])
+        more = f" and {later.count - _NAMED_STEPS} more" if later.count > _NAMED_STEPS else ""
+        if later.count:
+            cause = f"after a failure it went on with steps that may have undone earlier ones: {named}{more}"
+        else:
+            cause = "it has no failed step that can run again, and its code still ends where it did"
+        example = outline.requested_at[outline.member_of(failures[0]).id] if failures else "VERSION"
+        message = (
+            f"a retry of {old_id} would only end the same way: {cause}. Deploy code that goes on from there, "
+            'or choose {"from": "start"} for a fresh run with its own ids, '
+            f'or {{"from": {example}}} to repeat its history from the step with that version'
+        )
+        return RetryPlan(Verdict(VerdictCode.FORBIDDEN, message), later=later)
+
+    def _add_later_steps(self, later: StepList, outline: Outline) -> None:
+        failures = outline.failures()
+        for join in failures:
+            member = outline.member_of(join)
+            if not ids.is_delay_id(member.id) and (inner := self._choices.get(self._original(member.id).id)):
+                self._add_later_steps(later, inner.outline)
+        for step in outline.started:
+            if failures and step.version > failures[0].version:
+                later.add(step)
+
+
+def _refused(message: str) -> RetryPlan:
+    return RetryPlan(Verdict(VerdictCode.FORBIDDEN, message))
+
+
+def _summary(result: Result) -> object:
+    """A failure's detail names lines, which move with any edit."""
+    return (result.kind, result.reason) if isinstance(result, Failure) else result
+
+
+def _are_one_call(before: history.Entry, entry: history.Entry) -> bool:
+    if isinstance(entry, history.Schedule):  # With the same id again, it would start nothing.
+        return isinstance(before, history.Persist) and before.value == entry.execution_id
+    join_set: str | None = getattr(entry, "join_set", None)
+    if join_set is None or join_set != getattr(before, "join_set", None):
+        return False
+    return join_set.startswith("o:") or (
+        getattr(entry, "closing", False) and getattr(before, "closing", False)
+    )
+
+
+def _describe(step: PlannedStep, root_id: str) -> str:
+    place = f"version {step.version}" + ("" if step.execution_id == root_id else f" of {step.execution_id}")
+    what = {"call": step.ffqn, "sleep": "a sleep", "schedule": f"scheduling {step.ffqn}"}
+    return f"{what.get(step.kind, f'answering {step.target_id}')} ({place})"
