@@ -7,7 +7,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from urllib.parse import quote
 
 from tekhen.config.tokens import find_token
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tekhen.api.shapes.deployments import ListedDeployment, WholeDeployment
     from tekhen.api.shapes.events import Event
     from tekhen.api.shapes.executions import ExecutionStatus, Log, Response
+    from tekhen.api.shapes.retries import RetryPreview
 
 DEFAULT_URL = "http://127.0.0.1:5005"
 
@@ -110,6 +111,17 @@ class Client(HttpClient):
 
     def cancel(self, any_id: str) -> None:
         self.request("PUT", f"{path_of(any_id)}/cancel")
+
+    def terminate(self, execution_id: str) -> None:
+        self.request("PUT", f"{path_of(execution_id)}/terminate")
+
+    def retry(self, execution_id: str, start: Literal["start"] | int | None = None) -> str:
+        """Returns the new execution's id. `start` is REST's `from`."""
+        return str(self.request("POST", f"{path_of(execution_id)}/retry", json.dumps({"from": start}))["ok"])
+
+    def preview_retry(self, execution_id: str, start: Literal["start"] | int | None = None) -> RetryPreview:
+        body = json.dumps({"from": start, "dry_run": True})
+        return cast("RetryPreview", self.request("POST", f"{path_of(execution_id)}/retry", body))
 
     def pause(self, any_id: str) -> None:
         self.request("PUT", f"{path_of(any_id)}/pause")

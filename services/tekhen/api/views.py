@@ -37,7 +37,7 @@ def result_view(result: Result) -> values.Result:
 
 
 def execution_view(execution: Execution) -> executions.ExecutionStatus:
-    return {
+    view: executions.ExecutionStatus = {
         "execution_id": execution.id,
         "ffqn": execution.ffqn,
         "pending_state": _pending_state(execution),
@@ -47,6 +47,19 @@ def execution_view(execution: Execution) -> executions.ExecutionStatus:
         "component_type": COMPONENT_TYPES[execution.kind],
         "deployment_id": execution.deployment_id,
     }
+    add_retry_origin(view, execution)
+    if execution.retried_as is not None:
+        view["retried_as"] = execution.retried_as
+    return view
+
+
+def add_retry_origin(view: executions.RetryOrigin, execution: Execution) -> None:
+    if execution.retry_of is not None:
+        view["retry_of"] = execution.retry_of
+    if execution.known_as is not None:
+        view["known_as"] = execution.known_as
+    if execution.is_kept:
+        view["kept"] = True
 
 
 def finished_status_view(execution: Execution, result: Result) -> executions.FinishedStatus:
@@ -210,7 +223,7 @@ def _event(execution: Execution, entry: history.Entry) -> events.EventContent:
 
 def _created(execution: Execution, entry: history.Created) -> events.Creation:
     membership = ids.membership(execution.id)
-    return {
+    view: events.Creation = {
         "ffqn": entry.ffqn,
         "params": Fragment(entry.params),
         "parent": None if membership is None else [membership.owner_id, membership.join_set],
@@ -220,6 +233,8 @@ def _created(execution: Execution, entry: history.Created) -> events.Creation:
         "metadata": entry.metadata,
         "scheduled_by": entry.scheduled_by,
     }
+    add_retry_origin(view, execution)
+    return view
 
 
 def _locked(execution: Execution, entry: history.Locked) -> events.Locking:

@@ -6,13 +6,14 @@ from msgspec import Meta
 
 from tekhen.api.shapes import pages
 from tekhen.api.shapes.executions import ExecutionStatus, Log
+from tekhen.api.shapes.retries import RetryPreview
 from tekhen.api.shapes.values import ComponentType, ErrResult, ExecutionId, OkResult, Result, Time
 from tekhen.contracts.operation import Answer, Error, Message, Operation, Parameter
 from tekhen.contracts.parameters import DELAY_ID, EXECUTION_ID, FOLLOW, LAST_EVENT_ID, Count, length, paging
 from tekhen.formats import ids
 from tekhen.formats.recordings import Recording
 from tekhen.formats.values import LogLevel, Stream
-from tekhen.gateway.rest import backtraces, reads, replays, timelines, writes
+from tekhen.gateway.rest import backtraces, reads, replays, retries, timelines, writes
 from tekhen.protocol import bounds
 from tekhen.protocol.queries import ListedState
 
@@ -212,6 +213,22 @@ EXECUTIONS = (
         errors=(409,),
     ),
     _action(f"{_ONE}/cancel", "cancel", "Request an execution's cancellation", EXECUTION_ID),
+    _action(f"{_ONE}/terminate", "terminate", "Cancel an execution and all its descendants", EXECUTION_ID),
+    Operation(
+        f"POST {_ONE}/retry",
+        "retry",
+        "Start a new execution that goes on from where this one failed",
+        {
+            201: Answer("Started: the new execution's id."),
+            200: Answer(
+                "The id of the same retry from before or, with `dry_run`, the plan.", Message | RetryPreview
+            ),
+        },
+        (EXECUTION_ID,),
+        retries.RetryBody,
+        errors=(409,),
+        needs_body=False,
+    ),
     _action(f"{_ONE}/pause", "pause", "Pause an execution", EXECUTION_ID),
     _action(f"{_ONE}/unpause", "unpause", "Let a paused execution go on", EXECUTION_ID),
 )

@@ -55,6 +55,7 @@ class Operation:
     parameters: tuple[Parameter, ...] = ()
     body: Any = None
     errors: tuple[int, ...] = ()
+    needs_body: bool = field(default=True, kw_only=True)
     needs_token: bool = field(default=True, kw_only=True)
 
     def described(self, definitions: Definitions) -> Schema:
@@ -66,7 +67,7 @@ class Operation:
             errors.add(404)
         if self.body is not None:
             content = {JSON: {"schema": definitions.schema_of(self.body)}}
-            described["requestBody"] = {"required": True, "content": content}
+            described["requestBody"] = {"required": self.needs_body, "content": content}
             errors |= {413, 415, 422}
         if self.needs_token:
             errors |= {400, 401, 503}

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
 
+from tekhen.api.shapes.executions import RetryOrigin
 from tekhen.api.shapes.steps import Step
 from tekhen.api.shapes.values import ComponentId, Duration, ExecutionId, Params, Time, TypedResult
 
@@ -34,7 +35,7 @@ class Trace(TypedDict):
     resp: TracedResponse | None
 
 
-class Creation(TypedDict):
+class Creation(RetryOrigin):
     """`parent` holds the parent's id and the join set's."""
 
     ffqn: str

@@ -75,7 +75,15 @@ class FinishedState(TypedDict):
 PendingState = PendingAtState | LockedState | BlockedState | HeldState | FinishedState
 
 
-class ExecutionStatus(TypedDict):
+class RetryOrigin(TypedDict):
+    """Only in the tree of a retry."""
+
+    retry_of: NotRequired[ExecutionId]
+    known_as: NotRequired[ExecutionId]  # the id that its code sees
+    kept: NotRequired[bool]  # It did not run: it has the result of `retry_of`.
+
+
+class ExecutionStatus(RetryOrigin):
     execution_id: ExecutionId
     ffqn: str
     pending_state: PendingState
@@ -84,6 +92,7 @@ class ExecutionStatus(TypedDict):
     component_digest: str
     component_type: ComponentType
     deployment_id: str
+    retried_as: NotRequired[ExecutionId]
     cursor: NotRequired[str]  # in a list that names its `order`
 
 

@@ -3,10 +3,11 @@
 from typing import TypedDict
 
 from tekhen.api.shapes.events import Event
+from tekhen.api.shapes.executions import RetryOrigin
 from tekhen.api.shapes.values import Base64, ExecutionId, Result, Time
 
 
-class ResultRecord(TypedDict):
+class ResultRecord(RetryOrigin):
     """A top-level execution has finished."""
 
     execution_id: ExecutionId

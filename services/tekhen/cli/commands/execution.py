@@ -1,6 +1,7 @@
 """`execution`: the commands that start, await and steer executions."""
 
 from http import HTTPStatus
+from typing import Literal
 
 import click
 
@@ -10,6 +11,7 @@ from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs, follow_result, follow_status, show_result, status_text
 from tekhen.cli.options import id_argument, json_option
 from tekhen.cli.params import SHORTHAND, CommandWithParams, match_function, read_json, read_params
+from tekhen.cli.retry_preview import preview_lines
 from tekhen.cli.terminal import Problem, json_text, note, say, say_json
 from tekhen.http_client import Refused, is_finished, path_of
 
@@ -134,6 +136,72 @@ def cancel(execution_id: str) -> None:
             if refusal.status != HTTPStatus.CONFLICT:
                 raise
             say("Already cancelling" if "cancelling" in str(refusal) else "Already successfully finished")
+
+
+@execution.command()
+@id_argument
+@server_options
+def terminate(execution_id: str) -> None:
+    """End any execution and all its descendants as cancelled."""
+    with connect(execution_id) as client:
+        try:
+            client.terminate(execution_id)
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            say("Already finished")
+        else:
+            say("Termination requested")
+
+
+def _read_start(_: click.Context, __: click.Parameter, text: str | None) -> Literal["start"] | int | None:
+    if text is None:
+        return None
+    if text == "start":
+        return "start"
+    try:
+        return int(text)
+    except ValueError:
+        raise click.BadParameter("must be `start`, or a step's version from `execution events`") from None
+
+
+@execution.command()
+@id_argument
+@click.option(
+    "--from",
+    "start",
+    metavar="start|VERSION",
+    callback=_read_start,
+    help="Run afresh, or repeat the history from the step with this version.",
+)
+@click.option("--dry-run", is_flag=True, help="Only show what would be kept and what would run again.")
+@follow_option
+@reconnect_option
+@json_option
+@server_options
+def retry(
+    execution_id: str,
+    start: Literal["start"] | int | None,
+    dry_run: bool,
+    follow: bool,
+    no_reconnect: bool,
+    as_json: bool,
+) -> None:
+    """Go on from where an execution failed, and print the new execution's id."""
+    if dry_run and follow:
+        raise click.UsageError("--dry-run starts nothing to --follow")
+    with connect() as client:
+        if dry_run:
+            preview = client.preview_retry(execution_id, start)
+            say(json_text(preview) if as_json else "\n".join(preview_lines(execution_id, preview)))
+            return
+        new_id = client.retry(execution_id, start)
+        if not as_json:
+            say(new_id)
+        if follow:
+            follow_result(client, new_id, as_json=as_json, reconnect=not no_reconnect)
+        elif as_json:
+            say_json({"ok": new_id})
 
 
 @execution.command()

@@ -41,16 +41,34 @@ async def read_body(
     if admitted is None:
         with admit(request) as admitted:
             return await read_body(request, decoder, admitted)
+    _require_json(request)
+    return _decode(await _read_bytes(request, admitted), decoder)
+
+
+async def read_optional_body(
+    request: web.Request, decoder: msgspec.json.Decoder[Body], admitted: Reservation
+) -> Body:
+    content = await _read_bytes(request, admitted)
+    if _is_empty(content):
+        return decoder.decode(b"{}")
+    _require_json(request)
+    return _decode(content, decoder)
+
+
+def _require_json(request: web.Request) -> None:
     if request.content_type != JSON and not request.content_type.endswith("+json"):
         raise Refused(415, f"the body must be JSON, sent with `Content-Type: {JSON}`")
-    return _decode(await _read_bytes(request, admitted), decoder)
+
+
+def _is_empty(content: bytearray) -> bool:
+    return bytes(content.strip()) in (b"", b"null")
 
 
 async def read_no_fields(request: web.Request) -> None:
     """Some clients send an empty value where an endpoint takes no body."""
     with admit(request) as admitted:
         content = await _read_bytes(request, admitted)
-    if bytes(content.strip()) not in (b"", b"null"):
+    if not _is_empty(content):
         _decode(content, _NO_FIELDS)
 
 
@@ -76,7 +94,7 @@ def _decode(content: bytearray, decoder: msgspec.json.Decoder[Body]) -> Body:
         return decoder.decode(content.removeprefix(codecs.BOM_UTF8))
     except msgspec.ValidationError as error:
         if unknown := _UNKNOWN_FIELD.fullmatch(str(error)):
-            raise unknown_name("body field", unknown[1], decoder.type.__struct_fields__) from None
+            raise unknown_name("body field", unknown[1], decoder.type.__struct_encode_fields__) from None
         raise Refused(422, f"the body has the wrong shape: {str(error)[: intake.CAUSE_CHARS]}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise intake.NotJson("the body", content, error) from None

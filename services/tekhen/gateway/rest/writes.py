@@ -13,8 +13,10 @@ from tekhen.formats.events import (
     PauseRequested,
     StubAnswered,
     Submitted,
+    TerminateRequested,
     TreeEvent,
     UnpauseRequested,
+    Verdict,
     VerdictCode,
 )
 from tekhen.formats.values import NOW, Arm
@@ -35,6 +37,7 @@ _COMMON: _Refusals = {
     VerdictCode.NOT_FOUND: (404, "execution not found"),
     VerdictCode.TOO_LARGE: (413, None),
     VerdictCode.CONFLICT: (409, None),
+    VerdictCode.EARLY: (503, None),
 }
 _SUBMIT: _Refusals = {
     **_COMMON,
@@ -127,9 +130,10 @@ async def _propose_submission(
         metadata=intake.checked_metadata(body.metadata or {}),
         idempotency_key=key,
     )
+    verdict = await _propose(request, event, _SUBMIT)
     # A fresh id can only be a repeat of this very request, sent again after its partition moved.
-    is_new = await _propose(request, event, _SUBMIT) is VerdictCode.ACCEPTED or (execution_id or key) is None
-    return event.id, 201 if is_new else 200
+    is_new = verdict.code is VerdictCode.ACCEPTED or (execution_id or key) is None
+    return verdict.execution_id or event.id, 201 if is_new else 200
 
 
 def _chosen_id(in_path: str | None, body: SubmitBody) -> str | None:
@@ -166,7 +170,7 @@ async def answer_from_body(request: web.Request, execution_id: str, admitted: Re
     name, value_limit = f"`{arm}`", request.app[GATEWAY].value_limit
     value = intake.stored_text(intake.parse_value(raw, name, value_limit), name, value_limit)
     reply = message_reply("stubbed", as_text=False)
-    if await _propose(request, StubAnswered(execution_id, arm, value), _STUB) is VerdictCode.REPEATED:
+    if (await _propose(request, StubAnswered(execution_id, arm, value), _STUB)).code is VerdictCode.REPEATED:
         reply.headers["Idempotent-Replayed"] = "true"
     return reply
 
@@ -174,6 +178,11 @@ async def answer_from_body(request: web.Request, execution_id: str, admitted: Re
 async def cancel(request: web.Request) -> web.Response:
     event = CancelRequested(parameters.execution_id(request))
     return await _act(request, event, _CANCEL, "cancellation requested")
+
+
+async def terminate(request: web.Request) -> web.Response:
+    event = TerminateRequested(parameters.execution_id(request))
+    return await _act(request, event, _CANCEL, "termination requested")
 
 
 async def pause(request: web.Request) -> web.Response:
@@ -201,9 +210,9 @@ async def _act(request: web.Request, event: TreeEvent, refusals: _Refusals, done
     return message_reply(done, as_text=prefers_text(request))
 
 
-async def _propose(request: web.Request, event: TreeEvent, refusals: _Refusals) -> VerdictCode:
+async def _propose(request: web.Request, event: TreeEvent, refusals: _Refusals) -> Verdict:
     verdict = await request.app[GATEWAY].owners.propose(event)
     if verdict.succeeded:
-        return verdict.code
+        return verdict
     status, words = refusals.get(verdict.code, (422, None))
     raise Refused(status, words or verdict.message or verdict.code.replace("_", " "))

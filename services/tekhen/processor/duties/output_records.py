@@ -42,6 +42,7 @@ def output_record(store: PartitionStore, topic: OutputTopic, content: EntryAt | 
         "finished_at": format_time(entry.at_us),
         "result": views.result_view(entry.result),
     }
+    views.add_retry_origin(record, execution)
     return execution.id, orjson.dumps(record)
 
 
