@@ -90,6 +90,15 @@ declare module "obelisk:webhook-dynamic@1.0.0" {
   export { call, schedule } from "obelisk:workflow-dynamic@1.0.0";
 }
 
+declare module "tekhen:activity" {
+  /** `stepKey` is the same on every attempt and every retry, so it suits a provider's idempotency key. */
+  export function current(): { executionId: string; attempt: number; stepKey: string };
+  /** Throw this to make the next attempt at that time, without spending a retry. */
+  export function retryAfter(when: Tekhen.When, error?: unknown): Error;
+  /** Throw this to fail with the error at once. */
+  export function permanent(error?: unknown): Error;
+}
+
 declare module "tekhen:callbacks" {
   export class StubNotFoundError extends Error {}
   export class StubConflictError extends Error {}

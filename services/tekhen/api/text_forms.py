@@ -35,6 +35,8 @@ def status_line(execution: Shape) -> str:
             return f"Blocked by {state['join_set_id']}{' (closing)' if state['closing'] else ''}"
         case "finished":
             return f"Finished: {_result_kind(state['result_kind'])}"
+        case "paused" if "error" in state:
+            return printable(f"Paused after a failure: {state['error']}")
         case status:
             return pascal_case(status)
 
@@ -101,7 +103,9 @@ def _unfinished(name: str, fields: Shape) -> str:
         case "BlockedByJoinSet":
             details = fields["join_set_id"] + (", closing" if fields["closing"] else "")
         case _:
-            details = ", ".join(_unfinished(key, fields[key]) for key in fields if key != "status")
+            details = ", ".join(
+                _unfinished(key, fields[key]) for key in fields if key not in ("status", "error")
+            )
     return f"{name}({details})"
 
 
@@ -122,6 +126,8 @@ def _event(event: str | Shape) -> str:
             details = f"`{readable_time(fields['backoff_expires_at'])}`, {fields['reason']}"
         case "temporarily_timed_out":
             details = f"`{readable_time(fields['backoff_expires_at'])}`"
+        case "paused_on_failure":
+            details = fields["error"]
         case "component_upgrade_finished":
             details = f"{fields['component_digest']}, {fields['outcome']['type']}"
         case _:

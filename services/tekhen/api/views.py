@@ -151,6 +151,8 @@ def _pending_state(execution: Execution) -> executions.PendingState:
 
 def _held_state(execution: Execution) -> executions.HeldState:
     state: executions.HeldState = {"status": "cancelling" if execution.cancelling else "paused"}
+    if execution.paused and execution.error is not None:
+        state["error"] = execution.error
     if execution.phase == "pending":
         state["PendingAt"] = _pending_at(execution)
     elif execution.phase == "locked":
@@ -204,6 +206,17 @@ def _event(execution: Execution, entry: history.Entry) -> events.EventContent:
             return {"temporarily_timed_out": _retry(entry)}
         case history.Paused():
             return "paused"
+        case history.PausedOnFailure():
+            traces = _traces(entry.traces)
+            return {
+                "paused_on_failure": {
+                    "error": entry.error,
+                    "detail": entry.detail,
+                    "http_client_traces": traces,
+                }
+            }
+        case history.BackoffSkipped():
+            return "backoff_skipped"
         case history.Unpaused():
             return "unpaused"
         case history.CancellationRequested():

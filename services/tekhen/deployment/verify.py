@@ -24,6 +24,7 @@ from tekhen.deployment.javascript.races import ModuleFlow
 from tekhen.deployment.javascript.syntax import scan
 from tekhen.deployment.manifest.environment import CheckContext
 from tekhen.deployment.manifest.provisions import Provisions
+from tekhen.deployment.manifest.retries import with_retries
 from tekhen.deployment.manifest.scripts import read_script, runnable
 from tekhen.deployment.manifest.signatures import read_signature
 from tekhen.deployment.manifest.sources import Sources
@@ -284,13 +285,14 @@ class _Verifier:
             locking_strategy=table.exec.locking_strategy,
             time_limit_ms=table.exec.lock_expiry.total_ms,
             retry_backoff_ms=table.retry_exp_backoff.total_ms,
+            on_failure=table.on_failure,
         )
         if table.component_digest is not None:
             document.warn((*path, "component_digest"), "this key is obsolete and has no effect")
         if isinstance(table, WorkflowJs) and function.retry_backoff_ms == 0:
             document.report((*path, "retry_exp_backoff"), "a workflow's back-off cannot be zero")
         if isinstance(table, ActivityJs | ActivityExec):
-            function = structs.replace(function, max_retries=table.max_retries)
+            function = with_retries(document, path, table, function)
         limit = table.exec.instance_limiter
         return Component(
             function, None, None if isinstance(limit, str) else limit, table.logs_store_min_level

@@ -9,6 +9,7 @@ from tekhen.formats.wit.signature import Signature
 # An external activity is implemented elsewhere: nothing here runs it.
 FunctionKind = Literal["workflow", "activity", "stub", "external", "webhook", "cron"]
 LockingStrategy = Literal["auto", "by_ffqns", "by_component_digest"]
+OnFailure = Literal["fail", "pause"]
 
 
 class Function(Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,8 +20,13 @@ class Function(Struct, frozen=True, forbid_unknown_fields=True):
     component_digest: str
     locking_strategy: LockingStrategy = "by_ffqns"
     time_limit_ms: int = 30_000
-    max_retries: int = 5
+    max_retries: int | None = 5  # None: unlimited
     retry_backoff_ms: int = 100
+    # Whole percentages, since powers of floats may differ between machines.
+    retry_backoff_percent: int = 200  # of the wait before
+    retry_jitter_percent: int = 0  # by how much a wait may be shortened
+    retry_max_backoff_ms: int | None = None
+    on_failure: OnFailure = "fail"
 
 
 class Cron(Struct, frozen=True, forbid_unknown_fields=True):

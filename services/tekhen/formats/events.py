@@ -4,6 +4,7 @@ These records are a stored format. `id` is the execution or delay whose partitio
 """
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -111,6 +112,12 @@ class UnpauseRequested(Action, frozen=True, tag="unpause_requested"):
     id: str
 
 
+class RetryNowRequested(Action, frozen=True, tag="retry_now_requested"):
+    """Ends an activity's wait for its next attempt."""
+
+    id: str
+
+
 class TimerFired(_Event, frozen=True, tag="timer_fired"):
     """A delay has expired, or a scheduled or backing-off execution has fallen due.
 
@@ -140,6 +147,7 @@ class Decided(_Event, frozen=True, tag="decided"):
     deployment_id: str
     commands: tuple[Command, ...] = ()
     result: Result | None = None
+    bug: str | None = None  # what went wrong, if a bug has caused the result. The first line sums it up.
 
 
 class UpgradeTried(_Event, frozen=True, tag="upgrade_tried"):
@@ -188,10 +196,17 @@ class AttemptLogged(_Event, frozen=True, tag="attempt_logged"):
     lines: tuple[Logged, ...]
 
 
-class Returned(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="returned"):
+# What code has asked for along with an error: no retry, or one at a time of its choice.
+RetryWish = Literal["never"] | When | None
+
+
+class Returned(
+    Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="returned", omit_defaults=True
+):
     """The code ran to its end. A `Failure` here is final: a wrong type, or a module that does not load."""
 
     result: Result
+    retry: RetryWish = None
 
 
 class TimedOut(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type", tag="timed_out"):
@@ -307,6 +322,7 @@ TreeEvent = (
     | RetryRequested
     | PauseRequested
     | UnpauseRequested
+    | RetryNowRequested
     | TimerFired
     | TimerReset
     | Decided
@@ -371,7 +387,7 @@ class VerdictCode(StrEnum):
     OVERLOADED = "overloaded"  # from the owner, which has not appended the event
 
 
-class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
+class Attempt(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """All that a worker needs in order to run an attempt whose start was accepted."""
 
     deployment_id: str
@@ -379,6 +395,9 @@ class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
     params: str
     time_limit_ms: int
     value_limit: int
+    execution_id: str = ""  # the one that its code sees
+    number: int = 1
+    step_epoch: int = 0
 
 
 class Verdict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -152,6 +152,16 @@ class Paused(_Entry, frozen=True, tag="paused"):
     pass
 
 
+class PausedOnFailure(_Entry, frozen=True, tag="paused_on_failure"):
+    error: str
+    detail: str | None = None
+    traces: tuple[HttpTrace, ...] = ()
+
+
+class BackoffSkipped(_Entry, frozen=True, tag="backoff_skipped"):
+    pass
+
+
 class Unpaused(_Entry, frozen=True, tag="unpaused"):
     pass
 
@@ -183,6 +193,8 @@ Entry = (
     | TemporarilyFailed
     | TemporarilyTimedOut
     | Paused
+    | PausedOnFailure
+    | BackoffSkipped
     | Unpaused
     | CancellationRequested
     | UpgradeFinished

@@ -18,6 +18,10 @@ CLOSE_STEPS = 512
 # Attempts of one activity whose node may vanish under them. Each further one counts as a failed attempt.
 LOST_ATTEMPTS = 30
 
+# How often one activity may put off its next attempt without spending a retry, and for how long each time.
+POSTPONEMENTS = 1000
+POSTPONEMENT_MS = 24 * 60 * 60 * 1000
+
 # How many answers may wait for one stub that does not exist yet, and for how long.
 EARLY_ANSWERS = 16
 EARLY_ANSWER_MS = 24 * 60 * 60 * 1000

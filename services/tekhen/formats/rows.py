@@ -48,6 +48,7 @@ class Execution(Struct, array_like=True):
     # The phase is kept up to date while an execution is paused or cancelling.
     phase: Phase = "pending"
     paused: bool = False
+    error: str | None = None  # the failure that has paused it
     cancelling: bool = False
     due: bool = False  # pending, and `scheduled_us` has come
     run: Run | None = None  # the current or else the last one
@@ -58,6 +59,8 @@ class Execution(Struct, array_like=True):
 
     # Activities
     failures: int = 0
+    forgiven_failures: int = 0  # those before it was last given a fresh set of retries
+    postponements: int = 0
     lost_attempts: int = 0
     # Lines stored for an activity's current attempt, or since a workflow's last step.
     lines_logged: int = 0

@@ -82,6 +82,8 @@ def _rates(observer: Observer) -> Iterator[Metric]:
     )
     failed = {(name,): counts.failed_attempts for name, counts in functions}
     yield _counter("attempts_failed", "Activity attempts that spent a retry", failed, "function")
+    bugs = {(name,): counts.bugs for name, counts in functions}
+    yield _counter("workflow_bugs", "Times that a workflow's code ended on a bug", bugs, "function")
     yield _histogram(
         "activity_wait_seconds", "From an attempt's due time to its start", {(): observer.activity_waits}
     )

@@ -6,7 +6,7 @@ It is told only of what is folded while the node is in charge, so catching up re
 import logging
 from collections import defaultdict
 
-from tekhen.formats.events import Event, UpgradeTried, Verdict, VerdictCode
+from tekhen.formats.events import Decided, Event, UpgradeTried, Verdict, VerdictCode
 from tekhen.formats.rows import Execution
 from tekhen.formats.values import Failure
 from tekhen.processor.histogram import Histogram
@@ -25,6 +25,7 @@ class FunctionCounts:
     def __init__(self) -> None:
         self.created = 0
         self.failed_attempts = 0
+        self.bugs = 0
         self.finished: defaultdict[str | None, int] = defaultdict(int)  # by outcome
         self.durations = Histogram()
 
@@ -42,6 +43,12 @@ class Observer:
     def folded(self, store: PartitionStore, batch: Batch) -> None:
         for envelope, verdict in batch.verdicts:
             self._count_event(envelope.event, verdict)
+            if (
+                type(event := envelope.event) is Decided
+                and event.bug
+                and verdict.code is VerdictCode.ACCEPTED
+            ):
+                self._count_bug(store, event.id, event.bug)
         self._count_executions(store, batch.changes)
 
     def _count_event(self, event: Event, verdict: Verdict) -> None:
@@ -54,6 +61,14 @@ class Observer:
         if self._is_verbose and (target := getattr(event, "id", None)):
             name = event.__struct_config__.tag
             logger.debug("%s of %s is %s", name, target, verdict.code, extra={"execution_id": target})
+
+    def _count_bug(self, store: PartitionStore, workflow_id: str, bug: str) -> None:
+        if workflow := store.execution(workflow_id):
+            (self.functions.get(workflow.ffqn) or self._new_counts(workflow.ffqn)).bugs += 1
+            message = "%s (%s) is paused on a bug: %s" if workflow.error else "%s (%s) has a bug: %s"
+            cause = bug.partition("\n")[0][:_REASON_CHARS]
+            fields = {"execution_id": workflow.id, "ffqn": workflow.ffqn}
+            logger.warning(message, workflow.id, workflow.ffqn, cause, extra=fields)
 
     def lease_lapsed(self, execution_id: str) -> None:
         self.lapsed_leases += 1
@@ -71,6 +86,9 @@ class Observer:
                 continue
             if row.kind == "activity":
                 counts.failed_attempts += row.failures - (before.failures if before else 0)
+                if row.error is not None and (before is None or before.failures != row.failures):
+                    fields = {"execution_id": row.id, "ffqn": row.ffqn}
+                    logger.warning("%s (%s) is paused, with no retry left", row.id, row.ffqn, extra=fields)
                 if row.phase == "locked" and (before is None or before.run != row.run):
                     self.activity_waits.add(max(0, committed.time_ms / 1e3 - row.scheduled_us / 1e6))
             if row.phase == "finished":

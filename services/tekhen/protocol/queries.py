@@ -170,6 +170,7 @@ class Bar(Struct, frozen=True, omit_defaults=True):
     blocked_at_version: int | None = None
     outcome: str | None = None
     failures: int = 0  # attempts that count against its retries
+    is_paused_on_failure: bool = False
     last_failure: str | None = None
     progress: str | None = None  # the start of what a workflow gave its own stub
     stretches: list[Stretch] = []

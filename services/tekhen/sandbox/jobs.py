@@ -62,8 +62,9 @@ class Host(Protocol):
         callback_url      [stub id]                              a URL
         execution_id_for  [ffqn, idempotency key]                an id
         fulfil            [stub id, arm, value JSON text]        null
+        current           []                                     what `current` returns
 
-        Activities can ask only for the last three.
+        Activities can ask only for the last four, and webhooks for all but the last.
         """
 
 
@@ -137,3 +138,4 @@ class Yield(Struct, frozen=True):
 
     commands: tuple[Command, ...]
     result: Result | None = None
+    bug: str | None = None  # as in `Decided`

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct, msgpack
 
 from tekhen.formats.catalog import Function
+from tekhen.formats.events import RetryWish
 from tekhen.formats.values import LogLevel, LogLine, Result
 from tekhen.formats.versions import Format
 from tekhen.formats.wit.signature import Signature
@@ -216,6 +217,8 @@ class Ended(_Message, frozen=True):
     result: Result
     commands: bytes = b"[]"
     is_retryable: bool = False  # a failure that stands for a thrown value, which could not become an err
+    retry: RetryWish = None
+    bug: str = ""  # the trace of an uncaught TypeError, ReferenceError or RangeError
 
 
 class OutOfMemory(_Message, frozen=True):

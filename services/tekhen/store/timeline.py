@@ -95,6 +95,8 @@ def _entry(store: PartitionStore, execution_id: str, version: int) -> history.En
 def _bar(store: PartitionStore, execution: Execution) -> Bar:
     state, is_over = listed_state(execution), execution.phase == "finished"
     stretches, last_failure = _attempts(store, execution) if execution.kind == "activity" else ([], None)
+    if execution.paused and execution.error is not None:
+        last_failure = execution.error
     return Bar(
         id=execution.id,
         kind=execution.kind,
@@ -109,6 +111,7 @@ def _bar(store: PartitionStore, execution: Execution) -> Bar:
         outcome=execution.outcome,
         failures=execution.failures,
         last_failure=last_failure and last_failure[:_TEXT_CHARS],
+        is_paused_on_failure=execution.paused and execution.error is not None,
         progress=_own_answer(store, execution) if execution.kind == "stub" and is_over else None,
         stretches=stretches,
     )
@@ -134,11 +137,17 @@ def _attempts(store: PartitionStore, activity: Execution) -> tuple[list[Stretch]
                 stretches.append(Stretch("failed", began_us or entry.at_us, entry.at_us))
                 stretches.append(Stretch("back-off", entry.at_us, entry.retry_us))
                 began_us = None
+            case history.PausedOnFailure():
+                last_failure = entry.error
+                stretches.append(Stretch("failed", began_us or entry.at_us, entry.at_us))
+                began_us = None
             case history.Unlocked() | history.Finished() if began_us:
                 outcome = activity.outcome if isinstance(entry, history.Finished) else None
                 stretches.append(Stretch(_LAST_STRETCHES.get(outcome, "failed"), began_us, entry.at_us))
                 began_us = None
-            case history.Finished() if stretches and stretches[-1].kind == "back-off":
+            case history.Finished() | history.BackoffSkipped() if (
+                stretches and stretches[-1].kind == "back-off"
+            ):
                 back_off = stretches.pop()
                 stretches.append(replace(back_off, end_us=min(back_off.end_us or 0, entry.at_us)))
     if began_us:

@@ -32,6 +32,7 @@ _NOUNS: dict[type, str] = {
 _PYTHON_TYPES: dict[type, type] = {
     inspect.BoolType: bool,
     inspect.IntType: int,
+    inspect.FloatType: float,
     inspect.StrType: str,
     inspect.LiteralType: str,
     inspect.VarTupleType: list,
@@ -121,7 +122,10 @@ def _read(document: Document, path: KeyPath, value: Any, of: inspect.Type) -> An
     found = _NOUNS.get(str if isinstance(value, Untyped) else type(value), "")
     for reading in readings:
         for shape in map(_bare, alternatives):
-            if type(reading) is _PYTHON_TYPES[type(shape)]:
+            if (wanted := _PYTHON_TYPES[type(shape)]) is type(reading) or (wanted, type(reading)) == (
+                float,
+                int,
+            ):
                 if (fault := _fault(reading, shape)) is None:
                     return _read_members(document, path, reading, shape)
                 found = fault
@@ -138,6 +142,8 @@ def _fault(value: Any, of: inspect.Type) -> str | None:
             return quote(value) + did_you_mean(value, map(str, choices))
         case inspect.IntType(ge=int(low), le=int(high)) if not low <= value <= high:
             return str(value) if value.bit_length() < 128 else "a far larger one"
+        case inspect.FloatType(ge=float(least), le=float(most)) if not least <= value <= most:
+            return "a far larger one" if abs(value) > 2**128 else str(value)
         case inspect.StrType(pattern=str(pattern)) if not re.fullmatch(pattern, value):
             return "another string" if value else "an empty string"
     return None
@@ -196,6 +202,8 @@ def _describe(of: inspect.Type) -> str:
             return " or ".join(f'"{choice}"' for choice in choices)
         case inspect.IntType(ge=int(low), le=int(high)):
             return f"an integer from {low} to {high}"
+        case inspect.FloatType(ge=float(least), le=float(most)):
+            return f"a number from {least:g} to {most:g}"
         case inspect.StructType(cls=table) if issubclass(table, Quantity):
             return f"a table with one of {', '.join(table.UNITS)}"
         case inspect.VarTupleType(item_type=inspect.StructType()):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
+from msgspec import json
 from msgspec.structs import replace
 
 from tekhen.formats.events import Attempt, Ending, Interrupted, Returned
@@ -15,6 +16,7 @@ from tekhen.sandbox import parameters
 from tekhen.sandbox.jobs import STOPPED, ActivityJob, HttpRequest, HttpResponse, Permit
 from tekhen.sandbox.server.supervisor import Sandbox, Stop
 from tekhen.worker.exec.activity import run_exec
+from tekhen.worker.facts import facts_of
 
 StandIn = Callable[[Attempt], Coroutine[Any, Any, Ending]]
 OnEnd = Callable[[Ending | BaseException], None]
@@ -67,12 +69,12 @@ class Activities:
             params=params,
             time_limit_ms=attempt.time_limit_ms,
             value_limit=attempt.value_limit,
-            host=_Host(session, self._callbacks),
+            host=_Host(session, self._callbacks, attempt),
             env=session.env,
             permit=permit,
         )
         if component.script is not None:
-            return run_as_task(tasks, run_exec(job, component.script, on_lines), on_end)
+            return run_as_task(tasks, run_exec(job, facts_of(attempt), component.script, on_lines), on_end)
         scrubber = session.scrubber
 
         def scrub_ending(ending: Ending | BaseException) -> None:
@@ -93,7 +95,8 @@ def run_as_task(tasks: asyncio.TaskGroup, code: Coroutine[Any, Any, Ending], on_
 
 
 class _Host:
-    def __init__(self, session: HttpSession, callbacks: Callbacks) -> None:
+    def __init__(self, session: HttpSession, callbacks: Callbacks, attempt: Attempt) -> None:
+        self._attempt = attempt
         self._session = session
         self._callbacks = callbacks
 
@@ -101,4 +104,8 @@ class _Host:
         return await self._session.fetch(request)
 
     async def call(self, name: str, arguments: str) -> str:
+        if name == "current":
+            facts = facts_of(self._attempt)
+            current = {"executionId": facts.execution_id, "attempt": facts.attempt, "stepKey": facts.step_key}
+            return json.encode(current).decode()
         return await self._callbacks.call(name, arguments, self._session.scrubber.stub_answer)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tekhen.formats import events, history, ids, limits
 from tekhen.formats.events import VerdictCode
-from tekhen.formats.fold.attempts import backoff_ms
+from tekhen.formats.fold.backoffs import wait_ms
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.tables import DELAYS, EXECUTIONS, JOIN_SETS
 from tekhen.formats.values import NOW, Ok, Run, When
@@ -114,6 +114,7 @@ def test_the_stories_reach_every_kind_of_event():
         events.CloseContinued,
         events.CronTakeoverRequested,
         events.RetryContinued,
+        events.RetryNowRequested,
         events.RetryRequested,
         events.TerminateRequested,
         events.TimerReset,
@@ -278,11 +279,11 @@ def test_a_time_beyond_the_calendar_is_its_last_day():
 
 def test_the_backoff_stops_growing_at_a_day_or_at_its_first_value():
     day_ms = timedelta(days=1) // timedelta(milliseconds=1)
-    assert [backoff_ms(100, failures) for failures in (1, 2, 20, 21, 10**9)] == [
+    assert [wait_ms(FUNCTIONS[0], "E_1", failures) for failures in (1, 2, 20, 21, 10**9)] == [
         100,
         200,
         100 << 19,
         day_ms,
         day_ms,
     ]
-    assert backoff_ms(2 * day_ms, 5) == 2 * day_ms
+    assert wait_ms(replace(FUNCTIONS[0], retry_backoff_ms=2 * day_ms), "E_1", 5) == 2 * day_ms

@@ -77,6 +77,12 @@ class RetryAfterFailure(Retry):
     detail: str | None
 
 
+class PausingFailure(TypedDict):
+    error: str
+    detail: str | None
+    http_client_traces: list[Trace] | None
+
+
 class AutoUpgrade(TypedDict):
     type: Literal["auto"]
 
@@ -131,6 +137,10 @@ class TemporarilyTimedOutEvent(TypedDict):
     temporarily_timed_out: Retry
 
 
+class PausedOnFailureEvent(TypedDict):
+    paused_on_failure: PausingFailure
+
+
 class UpgradeFinishedEvent(TypedDict):
     component_upgrade_finished: Upgrade
 
@@ -144,12 +154,13 @@ class HistoryEvent(TypedDict):
 
 
 EventContent = (
-    Literal["paused", "unpaused", "cancellation_requested"]
+    Literal["paused", "unpaused", "cancellation_requested", "backoff_skipped"]
     | CreatedEvent
     | LockedEvent
     | UnlockedEvent
     | TemporarilyFailedEvent
     | TemporarilyTimedOutEvent
+    | PausedOnFailureEvent
     | UpgradeFinishedEvent
     | FinishedEvent
     | HistoryEvent

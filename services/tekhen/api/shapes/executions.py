@@ -52,6 +52,7 @@ class HeldState(TypedDict):
     """Has one more key, for the state underneath."""
 
     status: Literal["paused", "cancelling"]
+    error: NotRequired[str]  # the failure that has paused it
     PendingAt: NotRequired[PendingAt]
     Locked: NotRequired[LockedBy]
     BlockedByJoinSet: NotRequired[BlockedBy]

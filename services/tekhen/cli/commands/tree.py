@@ -107,6 +107,8 @@ def _state(execution: Shape) -> str:
             return "err"
         case {"result_kind": {"err": {"execution_failure": kind}}}:
             return f"failed: {kind}"
+        case {"status": "paused", "error": error}:
+            return f"paused: {clipped(error, 100)}"
         case {"status": "locked"}:
             return "running"
         case {"status": "blocked_by_join_set"}:

@@ -70,6 +70,8 @@ def event_text(event: events.TreeEvent) -> str:
             return f"{name} goes on copying the history that it keeps"
         case events.PauseRequested():
             return f"someone asks to pause {name}"
+        case events.RetryNowRequested():
+            return f"someone asks to skip the back-off of {name}"
         case events.UnpauseRequested():
             return f"someone asks to unpause {name}"
         case events.TimerFired():
@@ -113,6 +115,10 @@ def _origin(event: events.Submitted | events.StubAnswered) -> str:
 
 def _ending_text(ending: events.Ending) -> str:
     match ending:
+        case events.Returned(result, retry) if retry is not None:
+            return (
+                f"throws {result_text(result)}, and asks for {'no' if retry == 'never' else 'a later'} retry"
+            )
         case events.Returned(result):
             return f"returns {result_text(result)}"
         case events.TimedOut():
@@ -145,6 +151,10 @@ def entry_text(execution_id: str, entry: history.Entry) -> str:
             return f"has timed out, and will be retried at {format_time(entry.retry_us)}"
         case history.Paused():
             return "is paused"
+        case history.PausedOnFailure():
+            return f"is paused after a failure: {clipped(entry.error)}"
+        case history.BackoffSkipped():
+            return "waits no longer for its next attempt"
         case history.Unpaused():
             return "is unpaused"
         case history.CancellationRequested():

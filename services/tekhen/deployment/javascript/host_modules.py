@@ -33,6 +33,7 @@ BUILTIN_MODULES = {
 CALLBACK_MODULES = {
     "tekhen:callbacks": ("callbackUrl", "executionIdFor", "fulfil", "StubNotFoundError", "StubConflictError")
 }
+ACTIVITY_MODULES = {"tekhen:activity": ("current", "retryAfter", "permanent"), **CALLBACK_MODULES}
 WEBHOOK_MODULES = {
     "obelisk:webhook@1.0.0": (
         "executionIdCurrent",
@@ -47,7 +48,7 @@ WEBHOOK_MODULES = {
 }
 BUILTINS_OF: dict[Importer, Mapping[str, tuple[str, ...]]] = {
     "workflow": BUILTIN_MODULES,
-    "activity": CALLBACK_MODULES,
+    "activity": ACTIVITY_MODULES,
     "webhook": WEBHOOK_MODULES | CALLBACK_MODULES,
 }
 # The forms of an interface that each may import. None is the interface itself.

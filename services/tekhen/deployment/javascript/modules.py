@@ -7,8 +7,8 @@ from functools import cache
 from tekhen.deployment.files import Unreadable, relative_path
 from tekhen.deployment.javascript import races
 from tekhen.deployment.javascript.host_modules import (
+    ACTIVITY_MODULES,
     BUILTINS_OF,
-    CALLBACK_MODULES,
     EXTENSIONS_OF,
     HostModules,
     Importer,
@@ -116,7 +116,7 @@ class ModuleGraph:
             exports = self._exports(resolve(importer, specifier), hosted) if imported.names else None
         elif (
             not specifier.startswith("obelisk:")
-            and specifier not in CALLBACK_MODULES
+            and specifier not in ACTIVITY_MODULES
             and not _names_an_interface(specifier)
         ):
             is_path = specifier.endswith(".js") and specifier[0].isalnum() and ":" not in specifier
@@ -128,6 +128,8 @@ class ModuleGraph:
             return [f"{shown} is not a ./ or ../ path, an interface or an obelisk: module{hint}"]
         elif (offered := hosted.exports(specifier, self._kind)) is not None:
             exports = offered
+        elif specifier == "tekhen:activity":
+            return [f"a {self._kind} cannot import {shown}: it is for activities"]
         elif self._is_refused(specifier):
             return [_REFUSALS[self._kind].format(shown)]
         elif specifier.startswith("obelisk:"):
@@ -146,7 +148,7 @@ class ModuleGraph:
 
     def _is_refused(self, specifier: str) -> bool:
         """Whether only another kind of component could import it."""
-        if specifier in CALLBACK_MODULES or self._kind == "activity":
+        if specifier in ACTIVITY_MODULES or self._kind == "activity":
             return True
         return split_extension(specifier)[1] not in EXTENSIONS_OF[self._kind]
 

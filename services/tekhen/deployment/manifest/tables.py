@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from tekhen.deployment.access import SecretPlace
 from tekhen.deployment.model import Forwarding
-from tekhen.formats.catalog import LockingStrategy
+from tekhen.formats.catalog import LockingStrategy, OnFailure
 from tekhen.toml.tables import U32, Amount, Digest, Duration, Table, Unread
 
 Name = Annotated[
@@ -105,6 +105,7 @@ class Scripted(Declared, frozen=True, kw_only=True):
     component_digest: str | None = None
     exec: Exec = Exec()
     retry_exp_backoff: Duration = Duration(milliseconds=100)
+    on_failure: OnFailure = "fail"
     logs_store_min_level: MinLevel = "debug"
 
 
@@ -116,7 +117,10 @@ class WorkflowJs(Scripted, frozen=True, kw_only=True):
 
 
 class Activity(Scripted, frozen=True, kw_only=True):
-    max_retries: U32 = 5
+    max_retries: U32 | Literal["unlimited"] = 5
+    retry_backoff_factor: Annotated[float, Meta(ge=1.0, le=100.0)] = 2.0
+    retry_max_backoff: Duration | None = None
+    retry_jitter: Annotated[float, Meta(ge=0.0, le=1.0)] = 0.0
     forward_stdout: Forwarding = "db"
     forward_stderr: Forwarding = "db"
     env_vars: tuple[str | EnvVar, ...] = ()

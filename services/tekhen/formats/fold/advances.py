@@ -28,7 +28,7 @@ def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
 
     # Until a close has cancelled all that it can, history lacks it, and replays ask for it again.
     repeats_close = workflow.closing and history.CloseJoinSet(workflow.closing.join_set) in decision.commands
-    workflow.paused = False
+    workflow.paused, workflow.error = False, None
     tree.make_pending(workflow)
     _continue_closing(tree, workflow)
     if owed(workflow) is Effect.RUN_WORKFLOW and not repeats_close:

@@ -172,6 +172,8 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
                 return Verdict(VerdictCode.STALE, "there is no history left to copy")
             tree.may_continue.append(execution)
             return ACCEPTED
+        case events.RetryNowRequested():
+            return operator_actions.retry_now(tree, execution)
         case events.TerminateRequested():
             return operator_actions.terminate(tree, execution)
         case events.RetryRequested():

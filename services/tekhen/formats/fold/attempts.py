@@ -1,7 +1,8 @@
 """An activity's attempts: their start, their log lines, and what their ending leads to."""
 
-import hashlib
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from tekhen.formats import history, limits
 from tekhen.formats.events import (
@@ -19,15 +20,14 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import closing, reported
+from tekhen.formats.fold import backoffs, closing, failure_pauses, reported
 from tekhen.formats.fold.code_choice import for_next_run
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Execution
-from tekhen.formats.values import Err, Failure, HttpTrace, Result, When
+from tekhen.formats.values import Err, Failure, HttpTrace, Ok, Result, When
 from tekhen.formats.wit.codec import is_permanent
 
-_LONGEST_BACKOFF_MS = 24 * 60 * 60 * 1000
 _RETRY_DETAIL_CHARS = 1024
 _LOSSES_WITHOUT_WAIT = 10
 _FIRST_LOSS_WAIT_MS, _LONGEST_LOSS_WAIT_MS = 250, 20_000
@@ -58,6 +58,12 @@ def start(tree: Tree, activity: Execution, event: AttemptStarted) -> Verdict:
         time_limit_ms=tree.state.function_of(activity).time_limit_ms,
         value_limit=activity.value_limit,
     )
+    if tree.format >= 2:
+        earlier = (
+            activity.failures + activity.postponements + min(activity.lost_attempts, limits.LOST_ATTEMPTS)
+        )
+        known_as = activity.known_as or activity.id
+        attempt = replace(attempt, execution_id=known_as, number=earlier + 1, step_epoch=activity.step_epoch)
     return Verdict(code, attempt=attempt)
 
 
@@ -90,8 +96,10 @@ def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
             _retry_or_finish(tree, activity, Failure("timed_out"), traces)
         case Crashed(failure):
             _retry_or_finish(tree, activity, failure, traces)
-        case Returned(result):
-            if isinstance(result, Err) and not is_permanent(result.type, result.value):
+        case Returned(result, retry):
+            if isinstance(retry, When) and not isinstance(result, Ok):
+                _postpone(tree, activity, result, traces, retry)
+            elif retry is None and isinstance(result, Err) and not is_permanent(result.type, result.value):
                 _retry_or_finish(tree, activity, result, traces)
             else:
                 tree.finish(activity, result, traces)
@@ -103,7 +111,7 @@ def end(tree: Tree, activity: Execution, event: AttemptEnded) -> Verdict:
 def _checked_ending(tree: Tree, activity: Execution, ending: Ending) -> Ending:
     match ending:
         case Returned():
-            return Returned(tree.checked_result(activity, ending.result))
+            return Returned(tree.checked_result(activity, ending.result), ending.retry)
         case Crashed():
             return Crashed(reported.cut_failure(ending.failure))
         case Interrupted():
@@ -120,26 +128,46 @@ def _count_loss(tree: Tree, activity: Execution, reason: str) -> None:
     retry_us = None
     if (repeats := activity.lost_attempts - _LOSSES_WITHOUT_WAIT) > 0:
         # Uneven waits separate an attempt that crashes its node from those that only ran beside it.
-        longest_ms = min(backoff_ms(_FIRST_LOSS_WAIT_MS, repeats), _LONGEST_LOSS_WAIT_MS)
-        draw = hashlib.blake2b(f"{activity.id} {repeats}".encode(), digest_size=4).digest()
-        retry_us = tree.instant_us(When(in_ms=int.from_bytes(draw) % longest_ms))
+        longest_ms = min(backoffs.grown_ms(_FIRST_LOSS_WAIT_MS, 200, repeats), _LONGEST_LOSS_WAIT_MS)
+        retry_us = tree.instant_us(When(in_ms=backoffs.draw(activity.id, repeats) % longest_ms))
     tree.record(activity, history.Unlocked(reason, retry_us))
     tree.make_pending(activity, retry_us, set_us=tree.now_us)
 
 
-def backoff_ms(first_ms: int, failures: int) -> int:
-    return min(first_ms << min(failures - 1, 64), max(first_ms, _LONGEST_BACKOFF_MS))
+def _postpone(
+    tree: Tree, activity: Execution, result: Err | Failure, traces: tuple[HttpTrace, ...], when: When
+) -> None:
+    latest_us = tree.instant_us(When(in_ms=limits.POSTPONEMENT_MS))
+    retry_us = max(tree.now_us, min(tree.instant_us(when), latest_us))
+    if activity.postponements < limits.POSTPONEMENTS:
+        activity.postponements += 1
+        _wait(tree, activity, result, traces, retry_us)
+    else:
+        _retry_or_finish(tree, activity, result, traces, earliest_us=retry_us)
 
 
 def _retry_or_finish(
-    tree: Tree, activity: Execution, result: Err | Failure, traces: tuple[HttpTrace, ...]
+    tree: Tree,
+    activity: Execution,
+    result: Err | Failure,
+    traces: tuple[HttpTrace, ...],
+    earliest_us: int = 0,
 ) -> None:
     function = tree.state.function_of(activity)
     activity.failures += 1
-    if activity.failures > function.max_retries:
+    failures = activity.failures - activity.forgiven_failures
+    if function.max_retries is None or failures <= function.max_retries:
+        retry_us = tree.instant_us(When(in_ms=backoffs.wait_ms(function, activity.id, failures)))
+        _wait(tree, activity, result, traces, max(retry_us, earliest_us))
+    elif function.on_failure == "pause":
+        failure_pauses.pause_activity(tree, activity, result, traces)
+    else:
         tree.finish(activity, result, traces)
-        return
-    retry_us = tree.instant_us(When(in_ms=backoff_ms(function.retry_backoff_ms, activity.failures)))
+
+
+def _wait(
+    tree: Tree, activity: Execution, result: Err | Failure, traces: tuple[HttpTrace, ...], retry_us: int
+) -> None:
     tree.record(activity, _temporary_failure(result, retry_us, traces))
     tree.make_pending(activity, retry_us, set_us=tree.now_us)
 

@@ -14,7 +14,7 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import closing, early_answers, requests, shapes, stubs
+from tekhen.formats.fold import closing, early_answers, failure_pauses, requests, shapes, stubs
 from tekhen.formats.fold.checks import checked_params
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution, for_next_run
 from tekhen.formats.fold.effects import Effect, owed
@@ -55,7 +55,10 @@ def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
         workflow.phase, workflow.due = "locked", False
     else:
         tree.lock(workflow, decision.run, deployed)
-    carry_out(tree, workflow, decision)
+    if decision.bug is not None and deployed.function.on_failure == "pause":
+        failure_pauses.pause_workflow(tree, workflow, decision, decision.bug)
+    else:
+        carry_out(tree, workflow, decision)
     return ACCEPTED
 
 

@@ -2,7 +2,7 @@
 
 from tekhen.formats import history, ids
 from tekhen.formats.events import ACCEPTED, REPEATED, Verdict, VerdictCode
-from tekhen.formats.fold import closing
+from tekhen.formats.fold import closing, failure_pauses
 from tekhen.formats.fold.effects import timer_us
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Delay, Execution
@@ -96,8 +96,30 @@ def unpause(tree: Tree, target: Execution | Delay) -> Verdict:
         return Verdict(VerdictCode.FORBIDDEN, f"{target.id} is not paused")
     tree.record(target, history.Unpaused())
     target.paused = False
+    if target.error is not None:
+        failure_pauses.try_again(tree, target)
     tree.may_continue.append(target)
     return ACCEPTED
+
+
+def retry_now(tree: Tree, target: Execution) -> Verdict:
+    if target.phase == "finished":
+        return Verdict(VerdictCode.ALREADY_FINISHED, f"{target.id} has already finished")
+    if target.kind != "activity":
+        cause = "only an activity waits between attempts"
+    elif target.paused:
+        cause = "it is paused; unpause it"
+    elif target.phase == "locked":
+        cause = "it is running"
+    elif target.run is None:
+        cause = "it has made no attempt yet"
+    elif target.due:
+        return REPEATED
+    else:
+        tree.record(target, history.BackoffSkipped())
+        tree.make_pending(target)
+        return ACCEPTED
+    return Verdict(VerdictCode.FORBIDDEN, f"{target.id} has no back-off to skip: {cause}")
 
 
 def _set_delay_paused(delay: Delay, *, paused: bool) -> Verdict:

@@ -13,6 +13,8 @@ def malformed_field(event: events.TreeEvent) -> str | None:
     match event:
         case events.Decided() | events.AttemptStarted():  # They are the most frequent.
             return None
+        case events.AttemptEnded(ending=events.Returned(retry=When() as when)) if not is_valid_time(when):
+            return "retry"
         case events.AttemptEnded() | events.AttemptLogged():
             return None if 0 <= event.first_line <= limits.LARGEST_COUNT else "first_line"
         case events.Submitted():

@@ -192,7 +192,9 @@ class WorkflowSession:
         if isinstance(outcome, Interrupted):
             self._scheduler.call_within(_PAUSE_AFTER_INTERRUPTION_S, self._evict)
             return
-        self._yielded = yielded = Yield((), outcome.failure) if isinstance(outcome, Crashed) else outcome
+        if isinstance(outcome, Crashed):
+            outcome = Yield((), outcome.failure, bug=outcome.failure.reason)
+        self._yielded = yielded = outcome
         if self.backlog.hold(self.workflow, yielded):
             self._pool.release(self)
             return
@@ -206,6 +208,7 @@ class WorkflowSession:
             deployment_id=self._deployment_id,
             commands=yielded.commands,
             result=yielded.result,
+            bug=yielded.bug,
         )
         self.context.proposals.add(decision, self._take_verdict)
         self._start_activities(yielded)

@@ -109,7 +109,10 @@ class ActivityRun(_LiveRun):
     def _begin(self, lane: LaneServices) -> dict[str, object]:
         if time.monotonic() > self._begin_by_s:
             lane.wait(messages.Delayed(self.number))
-        return super()._begin(lane) | {"deadline_ms": time.monotonic() * 1000 + self._time_limit_ms}
+        return super()._begin(lane) | {
+            "deadline_ms": time.monotonic() * 1000 + self._time_limit_ms,
+            "latest_time_ms": limits.LATEST_TIME_MS,
+        }
 
 
 class WebhookRun(_LiveRun):

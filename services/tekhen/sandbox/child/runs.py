@@ -9,6 +9,7 @@ from typing import Literal, Protocol, TypeVar
 from msgspec import Raw, Struct, json
 
 from tekhen.formats.catalog import Function
+from tekhen.formats.events import RetryWish
 from tekhen.formats.values import LOG_LEVELS, Arm, Failure, FailureKind, Result
 from tekhen.formats.versions import FORMAT, Format
 from tekhen.sandbox import messages, parameters
@@ -75,6 +76,8 @@ class _Outcome(Struct, array_like=True):
     is_cut: bool  # too large to hand over whole
     stack: str
     commands: str
+    retry: str
+    bug: str
 
 
 class _Failed(Struct, array_like=True):
@@ -83,10 +86,13 @@ class _Failed(Struct, array_like=True):
     detail: str
     commands: str
     was_thrown: bool = False
+    retry: str = "null"
+    bug: str = ""
 
 
 _decode_outcome = json.Decoder(_Outcome).decode
 _decode_failed = json.Decoder(_Failed).decode
+_decode_retry = json.Decoder(RetryWish).decode
 _decode_slice = json.Decoder(tuple[int, int | None]).decode
 
 
@@ -121,7 +127,8 @@ class Run:
             case Call.FAIL:
                 failed = _decode_failed(request)
                 failure = results.failure(failed.kind, failed.reason, failed.detail)
-                lane.end(messages.Ended(self.number, failure, failed.commands.encode(), failed.was_thrown))
+                commands, retry = failed.commands.encode(), _decode_retry(failed.retry)
+                lane.end(messages.Ended(self.number, failure, commands, failed.was_thrown, retry, failed.bug))
                 raise Halt
         return utilities.answer(call, request, attached)
 
@@ -143,7 +150,8 @@ class Run:
             and isinstance(result, Failure)
             and not results.names_permanent_case(signature, value)
         )
-        return messages.Ended(self.number, result, outcome.commands.encode(), is_retryable)
+        commands, retry = outcome.commands.encode(), _decode_retry(outcome.retry)
+        return messages.Ended(self.number, result, commands, is_retryable, retry, outcome.bug)
 
 
 class WorkflowRun(Run):

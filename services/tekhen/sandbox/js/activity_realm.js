@@ -65,7 +65,8 @@
       lastTasksDueMs = undefined;
       hasWaitedForForgotten = false;
       timers = createTimers(onUncaught);
-      library = parts.openLibrary({ __proto__: null, timers, onUncaught, askHost, plainErrorOf });
+      const latestTimeMs = job.setup.latest_time_ms;
+      library = parts.openLibrary({ __proto__: null, timers, onUncaught, askHost, plainErrorOf, latestTimeMs });
       return { process: { env: assign(job.program.env, job.setup.env) }, ...timers.globals };
     },
     log(level, message) {
@@ -78,8 +79,10 @@
     },
     hostModule(specifier) {
       if (specifier === "tekhen:callbacks") return library.callbacks;
+      if (specifier === "tekhen:activity") return library.activity;
       throw new Error(`This kind of component cannot import "${specifier}"`);
     },
+    unwrapThrown: (thrown) => (library.isLoaded("activity") ? library.unwrapThrown(thrown) : undefined),
     errPayload: () => undefined,
     runNextTask: () => timers.runNext(),
     runLastTask,

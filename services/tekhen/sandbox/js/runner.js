@@ -5,6 +5,7 @@
 //   open(job, onUncaught) begins a run and returns its globals; close() forgets it
 //   log, hostModule       back the console and host imports
 //   errPayload(thrown)    the err JSON of a thrown value that carries its own
+//   unwrapThrown(thrown)  optional: `{error, retry}`, if the value says how its error is to be retried
 //   runNextTask()         waits for a task and runs it, or returns false if none can come
 //   runLastTask(warn)     optional: the same, for the few tasks that may still run once the code has returned
 //   finish(cause)         the JSON of the run's last commands, given what ended it unless it returned
@@ -17,6 +18,7 @@
   const LOGGED_REJECTIONS = 10;
 
   const evaluate = eval;
+  const [BaseTypeError, BaseReferenceError, BaseRangeError] = [TypeError, ReferenceError, RangeError];
   const failureText = (text) => cut(text, parts.failureTextChars);
 
   const factoriesByProgram = new Map();
@@ -24,6 +26,8 @@
   let hasEnded;
   let isLoading;
   let outcome; // of the default export, while the promise jobs that it left are drained
+  let retry; // JSON of what the thrown value asks for
+  let bug; // the thrown value's trace, if it is one of the errors that mistakes in code cause
   let logError;
   let logWarning;
 
@@ -55,11 +59,20 @@
     }
   }
 
+  function isBug(thrown) {
+    try {
+      return thrown instanceof BaseTypeError || thrown instanceof BaseReferenceError || thrown instanceof BaseRangeError;
+    } catch {
+      return false;
+    }
+  }
+
   function fail(reason, detail = "", wasThrown = false) {
     if (hasEnded) return;
     hasEnded = true;
     const commands = realm.finish(failureText(`${reason}\n${detail}`));
-    callHost(Call.FAIL, tuple("uncategorized", failureText(reason), failureText(detail), commands, wasThrown));
+    const failed = tuple("uncategorized", failureText(reason), failureText(detail), commands, wasThrown, retry, bug);
+    callHost(Call.FAIL, failed);
   }
 
   function end(arm, serialise, stack = "", isPermanent = false) {
@@ -81,7 +94,7 @@
     }
     hasEnded = true;
     const commands = realm.finish(arm === "err" && failureText(`it threw ${stack || json}`));
-    callHost(Call.END, tuple(arm, json, isCut, failureText(stack), commands));
+    callHost(Call.END, tuple(arm, json, isCut, failureText(stack), commands, retry, bug));
   }
 
   function returned(value) {
@@ -97,7 +110,10 @@
 
   function threw(thrown, isLogged = false) {
     if (hasEnded) return;
+    const wish = realm.unwrapThrown?.(thrown);
+    if (wish !== undefined) ({ error: thrown, retry } = wish);
     const stack = traceOf(thrown);
+    if (isBug(thrown)) bug = failureText(stack || explain(thrown));
     if (isLoading) return fail(`the module failed to load: ${explain(thrown)}`, stack, true);
     if (realm.handler) return fail(explain(thrown), stack);
     let serialise;
@@ -162,6 +178,8 @@
     parts.setFormat(job.format);
     hasEnded = false;
     isLoading = true;
+    retry = "null";
+    bug = "";
     const console = parts.createConsole(job.program.minLogLevel, (level, message) => {
       if (!hasEnded) realm.log(level, message);
     });

@@ -140,7 +140,7 @@ class _Attempt(Generic[_Ending]):
 
 
 class ActivityAttempt(_Attempt[Ending]):
-    _allowed_calls = _CALLBACK_CALLS
+    _allowed_calls = _CALLBACK_CALLS | {"current"}
 
     def start(self, job: ActivityJob, programs: Programs, time_limits: Deadlines) -> None:
         self._job, self._time_limits = job, time_limits
@@ -174,10 +174,10 @@ class ActivityAttempt(_Attempt[Ending]):
                 self._spawn(self._renew(self._job.permit))
             case messages.Running() if self._ending is None:  # Only the first counts, as the earliest.
                 self._time_limits.call_within(self._job.time_limit_ms / 1000, self._time_out)
-            case messages.Ended(result=Failure() as failure, is_retryable=True):
+            case messages.Ended(result=Failure() as failure, is_retryable=True, retry=None):
                 self._end(Crashed(failure))
             case messages.Ended():
-                self._end(Returned(report.result))
+                self._end(Returned(report.result, report.retry))
             case _:
                 super().receive(report)
 

@@ -32,6 +32,12 @@ def load_failure(error: LinkError) -> Failure:
     return _failure(f"the module failed to load: {error}")
 
 
+def _bug(ended: messages.Ended) -> str | None:
+    if isinstance(ended.result, Failure) and ended.result.kind == "nondeterminism_detected":
+        return f"{ended.result.reason}\n{ended.result.detail or ''}"
+    return ended.bug or None
+
+
 def _chunk(records: Sequence[bytes], size: int | None = None) -> bytes:
     """A JSON array of the first records, which ends with the one that reaches the size."""
     taken, room = [], min(size or _CHUNK_BYTES, _CHUNK_BYTES)
@@ -134,7 +140,7 @@ class WorkflowLane:
             case messages.Yielded():
                 self._yield(report.commands, None)
             case messages.Ended():
-                self._yield(report.commands, report.result)
+                self._yield(report.commands, report.result, _bug(report))
             case messages.OutOfMemory():
                 self._end(OUT_OF_MEMORY)
 
@@ -148,14 +154,14 @@ class WorkflowLane:
             chunk = messages.Chunk(self._assignment.number, _chunk(records[wanted.first :], wanted.size))
             self._placement.reply(self._assignment, chunk)
 
-    def _yield(self, commands_json: bytes, result: Result | None) -> None:
+    def _yield(self, commands_json: bytes, result: Result | None, bug: str | None = None) -> None:
         try:
             commands = _decode_commands(commands_json)
         except MsgspecError as error:
             self._placement.stop(self._assignment)
             commands, result = (), _failure(f"the workflow asked for a malformed step: {error}")
         if result is not None:
-            self._end(Yield(commands, result))
+            self._end(Yield(commands, result, bug))
         elif self._last is None:
             self._yields.append(Yield(commands))
             self._on_news()

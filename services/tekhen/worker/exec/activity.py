@@ -16,6 +16,7 @@ from tekhen.sandbox.child.results import checked_result, names_permanent_case
 from tekhen.sandbox.jobs import ActivityJob
 from tekhen.worker.exec.output import Output
 from tekhen.worker.exec.process import SupervisorLost, run_script
+from tekhen.worker.facts import Facts
 
 _STRING_OR_ZERO_FRACTION = re.compile(r'("(?:[^"\\]++|\\.)*+")|\.0(?![0-9eE])')
 _START_HINTS = {
@@ -26,7 +27,9 @@ _START_HINTS = {
 }
 
 
-async def run_exec(job: ActivityJob, script: Script, on_lines: Callable[[Sequence[Logged]], None]) -> Ending:
+async def run_exec(
+    job: ActivityJob, facts: Facts, script: Script, on_lines: Callable[[Sequence[Logged]], None]
+) -> Ending:
     """Cancelling this kills the script, and completes once all its processes are gone."""
     if not script.is_allowed:  # It is retried, since another node may allow it.
         return Crashed(Failure("uncategorized", "allowed_exec_activities does not list this script here"))
@@ -38,11 +41,15 @@ async def run_exec(job: ActivityJob, script: Script, on_lines: Callable[[Sequenc
     stdout = Output(id_, "stdout", script.forward_stdout, scrubber, on_lines, keep_bytes)
     stderr = Output(id_, "stderr", script.forward_stderr, scrubber, on_lines)
     arguments, stdin = _inputs(job.params, component, script)
+    env = {
+        "TEKHEN_EXECUTION_ID": facts.execution_id,
+        "TEKHEN_ATTEMPT": str(facts.attempt),
+        "TEKHEN_STEP_KEY": facts.step_key,
+        **component.env,
+    }
     try:
         async with asyncio.timeout(job.time_limit_ms / 1000):
-            code = await run_script(
-                script.content, arguments, component.env, stdin, (stdout.take, stderr.take)
-            )
+            code = await run_script(script.content, arguments, env, stdin, (stdout.take, stderr.take))
     except TimeoutError:
         return TimedOut()
     except SupervisorLost:
