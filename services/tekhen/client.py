@@ -123,6 +123,9 @@ class Client(HttpClient):
         body = json.dumps({"from": start, "dry_run": True})
         return cast("RetryPreview", self.request("POST", f"{path_of(execution_id)}/retry", body))
 
+    def retry_now(self, activity_id: str) -> None:
+        self.request("PUT", f"{path_of(activity_id)}/retry-now")
+
     def pause(self, any_id: str) -> None:
         self.request("PUT", f"{path_of(any_id)}/pause")
 

@@ -229,6 +229,7 @@ EXECUTIONS = (
         errors=(409,),
         needs_body=False,
     ),
+    _action(f"{_ONE}/retry-now", "retryNow", "End an activity's wait for its next attempt", EXECUTION_ID),
     _action(f"{_ONE}/pause", "pause", "Pause an execution", EXECUTION_ID),
     _action(f"{_ONE}/unpause", "unpause", "Let a paused execution go on", EXECUTION_ID),
 )

@@ -77,6 +77,7 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("PUT", f"{_EXECUTION}/cancel", writes.cancel),
     ("PUT", f"{_EXECUTION}/terminate", writes.terminate),
     ("POST", f"{_EXECUTION}/retry", retries.retry),
+    ("PUT", f"{_EXECUTION}/retry-now", writes.retry_now),
     ("PUT", f"{_EXECUTION}/pause", writes.pause),
     ("PUT", f"{_EXECUTION}/unpause", writes.unpause),
     ("GET", f"{_EXECUTION}/export", replays.export),

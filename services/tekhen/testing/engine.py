@@ -21,11 +21,13 @@ from tekhen.deployment.verify import Options, load
 from tekhen.formats.catalog import Function
 from tekhen.formats.events import (
     CancelRequested,
+    RetryNowRequested,
     RetryRequested,
     StubAnswered,
     Submitted,
     TerminateRequested,
     TreeEvent,
+    UnpauseRequested,
     Verdict,
 )
 from tekhen.formats.history import RetryStart
@@ -190,6 +192,23 @@ class Engine:
     def cancel(self, execution_id: str) -> None:
         self._propose(CancelRequested(execution_id))
 
+    def paused(self, ffqn: str) -> tuple[str, str]:
+        """Waits until a failure has paused an execution of this function. Returns its id and the error."""
+
+        async def on_failure() -> tuple[str, str] | None:
+            query = ListExecutions(Page(), function=ffqn, states=frozenset({"paused"}), with_children=True)
+            return next(
+                ((row.id, row.error) for row in await self._owner.responder.ask(query) if row.error), None
+            )
+
+        return self._call(self._wait(on_failure, f"a pause of {ffqn}"))
+
+    def unpause(self, execution_id: str) -> None:
+        self._propose(UnpauseRequested(execution_id))
+
+    def retry_now(self, activity_id: str) -> None:
+        self._propose(RetryNowRequested(activity_id))
+
     def terminate(self, execution_id: str) -> None:
         self._propose(TerminateRequested(execution_id))
 
@@ -272,7 +291,10 @@ class Engine:
                 next_ms = self._clock.now_ms() + looked_ms - before_ms
             stops_ms = [each for each in (next_ms, end_ms) if each is not None]
             if not stops_ms:
-                raise Stuck(f"{what} cannot come: nothing runs and no timer is set. Is a stub unanswered?")
+                raise Stuck(
+                    f"{what} cannot come: nothing runs and no timer is set. "
+                    "Is a stub unanswered, or an execution paused?"
+                )
             self._clock.move_to(min(stops_ms))
             self._owner.timers.notice_clock()
             await asyncio.sleep(_LOOK_EVERY_S)

@@ -9,9 +9,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from tekhen.formats.catalog import Function
-from tekhen.formats.events import Attempt, Ending, Returned
+from tekhen.formats.events import Attempt, Ending, RetryWish, Returned
 from tekhen.formats.values import Arm, Failure
 from tekhen.sandbox.child.results import checked_result
+from tekhen.testing.activity import Permanent, RetryAfter, running_attempt
 from tekhen.testing.errors import Thrown
 
 
@@ -31,6 +32,8 @@ class StandIn:
 
     def _run(self, attempt: Attempt) -> Ending:
         arm: Arm
+        retry: RetryWish = None
+        running_attempt.set(attempt)
         try:
             try:
                 arm, value = "ok", self._python(*json.loads(attempt.params))
@@ -38,7 +41,10 @@ class StandIn:
                     value = asyncio.run(value)
             except Thrown as thrown:
                 arm, value = "err", thrown.value
-            return Returned(checked_result(self._signature, arm, json.dumps(value), "", attempt.value_limit))
+                if isinstance(thrown, Permanent | RetryAfter):
+                    retry = thrown.when if isinstance(thrown, RetryAfter) else "never"
+            result = checked_result(self._signature, arm, json.dumps(value), "", attempt.value_limit)
+            return Returned(result, retry)
         except BaseException as fault:  # pytest.fail raises no Exception
             self._faults.append(fault)
             return Returned(Failure("uncategorized", repr(fault)))

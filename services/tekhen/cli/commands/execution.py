@@ -222,3 +222,13 @@ def unpause(execution_id: str) -> None:
     with connect(execution_id) as client:
         client.request("PUT", f"{path_of(execution_id)}/unpause")
     say("Unpaused")
+
+
+@execution.command("retry-now")
+@id_argument
+@server_options
+def retry_now(execution_id: str) -> None:
+    """End an activity's wait for its next attempt."""
+    with connect(execution_id) as client:
+        client.retry_now(execution_id)
+    say("Due now")

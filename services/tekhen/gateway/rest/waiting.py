@@ -38,6 +38,8 @@ def _for(wait: Wait, now_us: int) -> str:
 
 def _for_one(bar: Bar, now_us: int) -> str:
     name = bar.ffqn.partition("/")[2] or "a delay"
+    if bar.is_paused_on_failure and bar.last_failure:
+        return f"someone to unpause {name} (it failed: {_first_line(bar.last_failure)})"
     if bar.state == "paused":
         return f"someone to unpause {name}"
     if bar.state == "cancelling":
@@ -52,9 +54,12 @@ def _for_one(bar: Bar, now_us: int) -> str:
     if bar.kind == "delay":
         return f"a delay that ends {when}"
     if bar.last_failure:
-        cause = bar.last_failure.partition("\n")[0][:_FAILURE_CHARS]
-        return f"{name} to retry {when} (last failure: {cause})"
+        return f"{name} to retry {when} (last failure: {_first_line(bar.last_failure)})"
     return f"{name} to start {when}"
+
+
+def _first_line(failure: str) -> str:
+    return failure.partition("\n")[0][:_FAILURE_CHARS]
 
 
 def _when(due_us: int, now_us: int) -> str:

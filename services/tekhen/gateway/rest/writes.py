@@ -11,6 +11,7 @@ from tekhen.formats import ids
 from tekhen.formats.events import (
     CancelRequested,
     PauseRequested,
+    RetryNowRequested,
     StubAnswered,
     Submitted,
     TerminateRequested,
@@ -183,6 +184,10 @@ async def cancel(request: web.Request) -> web.Response:
 async def terminate(request: web.Request) -> web.Response:
     event = TerminateRequested(parameters.execution_id(request))
     return await _act(request, event, _CANCEL, "termination requested")
+
+
+async def retry_now(request: web.Request) -> web.Response:
+    return await _act(request, RetryNowRequested(parameters.execution_id(request)), _CANCEL, "due now")
 
 
 async def pause(request: web.Request) -> web.Response:
