@@ -111,6 +111,8 @@ class Inheritance(Struct, array_like=True):
     # How many have been copied.
     entries: int = 0
     responses: int = 0
+    # For each entry that an operator's action put in between, the source's version that followed it.
+    insertions: list[int] = []
 
 
 class JoinSet(Struct, array_like=True):

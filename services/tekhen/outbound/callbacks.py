@@ -9,10 +9,12 @@ from typing import TypeVar
 import msgspec
 
 from tekhen.formats import ids
-from tekhen.formats.events import StubAnswered, VerdictCode
+from tekhen.formats.events import StubAnswered, Verdict, VerdictCode
 from tekhen.formats.values import Arm
 from tekhen.protocol import intake
+from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners
+from tekhen.protocol.queries import FindCurrentId
 from tekhen.protocol.retry import until_answered
 from tekhen.sandbox.jobs import HostError
 
@@ -60,7 +62,7 @@ class Callbacks:
             elif name == "execution_id_for":
                 ffqn, key = read_arguments(arguments, tuple[str, str])
                 checked_key = intake.checked_idempotency_key(key, "the idempotency key")
-                answer = ids.idempotent_id(intake.checked_ffqn(ffqn), checked_key)
+                answer = await self.current_id(ids.idempotent_id(intake.checked_ffqn(ffqn), checked_key))
             elif name == "fulfil":
                 stub_id, arm, value = read_arguments(arguments, tuple[str, Arm, str])
                 await self._fulfil(stub_id, arm, scrub_json(value))
@@ -69,6 +71,10 @@ class Callbacks:
         except intake.BadInput as error:
             raise HostError("type", str(error)) from None
         return msgspec.json.encode(answer).decode()
+
+    async def current_id(self, execution_id: str) -> str:
+        partition = ids.partition_of(execution_id, self._owners.partitions)
+        return await until_answered(lambda: self._owners.ask(partition, FindCurrentId(execution_id)))
 
     def stub_at(self, path: str) -> str | None:
         """The stub that a URL's path was signed for."""
@@ -97,9 +103,15 @@ class Callbacks:
         name = f"the {arm} value"
         value = intake.parse_value(msgspec.Raw(text.encode()), name, self._value_limit)
         event = StubAnswered(stub_id, arm, intake.stored_text(value, name, self._value_limit))
-        verdict = await until_answered(lambda: self._owners.propose(event))
+        verdict = await until_answered(lambda: self._propose(event))
         if not verdict.succeeded:
             raise HostError(_ERROR_KINDS.get(verdict.code, "type"), verdict.message)
+
+    async def _propose(self, event: StubAnswered) -> Verdict:
+        verdict = await self._owners.propose(event)
+        if verdict.code is VerdictCode.EARLY:
+            raise Unavailable(verdict.message)
+        return verdict
 
 
 def _require_stub_id(stub_id: str) -> None:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from time import perf_counter
 from typing import Any, cast
 
+from tekhen.formats import ids
 from tekhen.formats.events import (
     Advanced,
     AttemptStarted,
@@ -16,7 +17,7 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import attempts
+from tekhen.formats.fold import attempts, retries
 from tekhen.formats.rows import Execution
 from tekhen.processor.context import PartitionContext
 from tekhen.processor.duties.activations import Activations
@@ -33,6 +34,7 @@ from tekhen.protocol.queries import (
     AwaitExecution,
     CountByDeployment,
     ExecutionView,
+    FindCurrentId,
     HoldLease,
     ListExecutions,
     PlanRetry,
@@ -170,6 +172,9 @@ class Responder:
                 return await self._hold_lease(query)
             case AwaitActivation():
                 return True
+            case FindCurrentId():
+                follow = retries.newest_id if ids.is_top_level_id(query.id) else retries.current_id
+                return follow(store.state(), query.id)
             case PlanRetry():
                 execution = store.execution(query.id)
                 return execution and await self._planner.plan(execution, query.start)

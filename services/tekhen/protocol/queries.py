@@ -108,6 +108,12 @@ class PlanRetry(Query[RetryPlan | None], frozen=True):
     start: RetryStart = None
 
 
+class FindCurrentId(Query[str], frozen=True):
+    """Follows retries: to the newest run from a first one, or to what stands for a child's id."""
+
+    id: str
+
+
 class Progress(Struct, frozen=True):
     folded: int  # the offset of the next record to fold
     in_charge: bool
@@ -218,6 +224,7 @@ AnyQuery = (
     | ReadLogs
     | HoldLease
     | PlanRetry
+    | FindCurrentId
     | ReadProgress
     | ReadState
     | ReadTimeline

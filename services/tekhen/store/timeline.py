@@ -157,10 +157,11 @@ def _attempts(store: PartitionStore, activity: Execution) -> tuple[list[Stretch]
 
 def _own_answer(store: PartitionStore, stub: Execution) -> str | None:
     """A workflow that reports progress answers the stub right after making it."""
+    known_id = stub.known_as or stub.id
     if member := ids.membership(stub.id):
         for ahead in range(1, _STEPS_BEFORE_OWN_ANSWER + 1):
             entry = _entry(store, member.owner_id, stub.requested_at_version + ahead)
-            if isinstance(entry, history.StubAnswer) and entry.target_id == stub.id and not entry.refusal:
+            if isinstance(entry, history.StubAnswer) and entry.target_id == known_id and not entry.refusal:
                 return entry.value[:_TEXT_CHARS]
     return None
 
@@ -169,5 +170,12 @@ def _delay_bar(store: PartitionStore, delay: Delay) -> Bar:
     member = ids.membership(delay.id)
     asked = member and _entry(store, member.owner_id, delay.requested_at_version)
     start_us = asked.at_us if asked else delay.expires_us
-    version = delay.requested_at_version
-    return Bar(delay.id, "delay", delay.state, start_us, version, "", delay.ended_us, delay.expires_us)
+    version, due_us = delay.requested_at_version, delay.expires_us
+    if (
+        member
+        and (owner := store.execution(member.owner_id))
+        and start_us < owner.created_us
+        and owner.retry_of
+    ):
+        start_us, due_us = owner.created_us, max(due_us, owner.created_us)  # It began in an earlier run.
+    return Bar(delay.id, "delay", delay.state, start_us, version, "", delay.ended_us, due_us)

@@ -17,6 +17,7 @@ from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.tables import DELAYS, EXECUTIONS, JOIN_SETS
 from tekhen.formats.values import NOW, Ok, Run, When
 from tekhen.formats.wit.signature import Param, Signature
+from tests.formats.fold.retry_stories import RETRY_SEEDS, retry_story
 from tests.formats.fold.world import (
     ASK,
     FUNCTIONS,
@@ -102,7 +103,7 @@ def test_each_member_is_answered_once_and_none_outlives_its_workflow(world):
 
 
 def test_the_stories_reach_every_kind_of_event():
-    worlds = map(story, SEEDS)
+    worlds = [*map(story, SEEDS), *map(retry_story, RETRY_SEEDS)]
     accepted = {
         type(event)
         for world in worlds
@@ -111,12 +112,8 @@ def test_the_stories_reach_every_kind_of_event():
     }
     # These have tests of their own.
     assert set(get_args(events.TreeEvent)) - accepted <= {
-        events.CloseContinued,
         events.CronTakeoverRequested,
-        events.RetryContinued,
         events.RetryNowRequested,
-        events.RetryRequested,
-        events.TerminateRequested,
         events.TimerReset,
     }
 

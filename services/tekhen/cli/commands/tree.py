@@ -36,7 +36,7 @@ class Row(NamedTuple):
             if is_finished(execution)
             else time.time() - seconds_of(execution["created_at"])
         )
-        colour = _COLOURS.get(self.state.partition(":")[0], "yellow")
+        colour = _COLOURS.get(self.state.partition(":")[0].partition(",")[0], "yellow")
         return painted(self.branch, execution["ffqn"], (self.state, colour), (f"({duration(seconds)})", DIM))
 
 
@@ -90,7 +90,7 @@ def _rows(client: Client, top_id: str) -> Iterator[Row]:
         if read_reason and reasons_left:
             reasons_left -= 1
             state += read_reason(client, execution)
-        yield Row(execution, branch, state)
+        yield Row(execution, branch, state + _retry_note(execution))
         for index, child in enumerate(children[execution["execution_id"]]):
             name = child["execution_id"].rpartition(".")[2]
             stack.append(
@@ -120,6 +120,15 @@ def _state(execution: Shape) -> str:
         case {"status": "pending_at"}:
             return "waiting for its turn"
     return str(state["status"])
+
+
+def _retry_note(execution: Shape) -> str:
+    if execution.get("kept"):
+        return ", kept"
+    if "." in execution["execution_id"]:
+        return ""
+    links = (("retry_of", "a retry of"), ("retried_as", "retried as"))
+    return "".join(f", {words} {execution[key]}" for key, words in links if key in execution)
 
 
 def _reason_reader(execution: Shape) -> Callable[[Client, Shape], str] | None:

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import get_args
 
@@ -20,7 +21,7 @@ from tekhen.cli.terminal import counted, json_text, note, say
 from tekhen.client import Client
 from tekhen.deployment.model import Deployment
 from tekhen.formats.recordings import Recording
-from tekhen.http_client import Shape
+from tekhen.http_client import Refused, Shape
 from tekhen.sandbox.forecast import Fate, Forecast, forecast
 from tekhen.sandbox.replay import Fault
 from tekhen.sandbox.server.supervisor import Sandbox
@@ -94,8 +95,14 @@ async def _check(client: Client, sandbox: Sandbox, candidate: Deployment) -> _Ta
             if _is_plainly_unchanged(workflow, candidate):
                 tally.add(workflow, Forecast("unchanged"))
                 continue
-            async with connection:
-                recording = await asyncio.to_thread(history_files.fetch, client, workflow["execution_id"])
+            try:
+                async with connection:
+                    recording = await asyncio.to_thread(history_files.fetch, client, workflow["execution_id"])
+            except Refused as refusal:
+                if refusal.status != HTTPStatus.CONFLICT:
+                    raise
+                note(f"Not checked: {refusal}")
+                continue
             found = await forecast(sandbox, recording, candidate)
             tally.add(workflow, found, found.fault and _kind(found.fault, recording))
             if time.monotonic() - shown_at > _PROGRESS_EVERY_S:

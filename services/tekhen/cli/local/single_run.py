@@ -142,7 +142,10 @@ class _SingleRun:
     def _interrupted(self, client: Client) -> Shape | None:
         execution_id = self.bookmark.read_text() if self.bookmark.exists() else ""
         try:
-            return client.status(execution_id) if ids.is_top_level_id(execution_id) else None
+            status = client.status(execution_id) if ids.is_top_level_id(execution_id) else None
+            while status and "retried_as" in status:
+                status = client.status(status["retried_as"])
+            return status
         except Refused as refusal:
             if refusal.status != HTTPStatus.NOT_FOUND:
                 raise

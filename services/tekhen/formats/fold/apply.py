@@ -69,6 +69,15 @@ def _decide(tree: Tree, event: events.TreeEvent) -> Verdict:
     verdict = _apply(tree, event)
     if verdict.code is VerdictCode.ACCEPTED:
         _complete(tree)
+    elif (
+        verdict.code is VerdictCode.NOT_FOUND
+        and isinstance(event, _NamesIdFromCode)
+        and getattr(event, "delivery", None) is None
+        and retries.is_being_copied(tree.state, event.id)
+    ):
+        return Verdict(
+            VerdictCode.EARLY, f"the retry is still copying its history, and has no {event.id} yet"
+        )
     return verdict
 
 

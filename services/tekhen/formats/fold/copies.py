@@ -38,7 +38,7 @@ def decide_request(tree: Tree, request: Request, decide: Decide) -> Verdict:
 
 
 def decide_delivery(tree: Tree, target_id: str, delivery: Delivery, decide: Decide) -> Verdict:
-    if kept := _kept(tree.state, _delivery_key(target_id, delivery)):
+    if kept := _kept(tree.state, _delivery_key(tree.state, target_id, delivery)):
         return kept
     verdict = decide()
     if not verdict.succeeded:
@@ -48,11 +48,16 @@ def decide_delivery(tree: Tree, target_id: str, delivery: Delivery, decide: Deci
 
 def refuse_delivery(state: State, target_id: str, delivery: Delivery, verdict: Verdict) -> None:
     """The record of a public topic becomes one dead letter, however often it is delivered."""
-    state.put(VERDICTS, _delivery_key(target_id, delivery), verdict)
+    state.put(VERDICTS, _delivery_key(state, target_id, delivery), verdict)
     state.emit("dead-letters", DeadLetter(delivery, verdict.message, target_id))
 
 
-def _delivery_key(target_id: str, delivery: Delivery) -> bytes:
+def _delivery_key(state: State, target_id: str, delivery: Delivery) -> bytes:
+    """An answer that was passed on to a retry has the same key under either id."""
+    if "." in target_id and ids.is_execution_id(target_id):
+        root = state.execution(ids.root_id(target_id))
+        if root is not None and root.known_as is not None:
+            target_id = ids.in_tree(root.known_as, target_id)
     place = f"{delivery.topic} {delivery.partition} {delivery.offset} {delivery.time_ms}"
     return _key(target_id, f"delivery {target_id} {place}")
 

@@ -4,6 +4,8 @@ First come the entries, which rebuild the join sets. Then come the responses, ea
 as it ended if the code has seen that or it succeeded, and otherwise to run again.
 """
 
+from bisect import bisect_right
+
 from msgspec.structs import replace
 
 from tekhen.formats import history, ids
@@ -11,7 +13,7 @@ from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.fold import early_answers
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution
 from tekhen.formats.fold.tree import Tree
-from tekhen.formats.rows import Delay, Execution, JoinSet
+from tekhen.formats.rows import Delay, Execution, Inheritance, JoinSet
 from tekhen.formats.tables import DELAYS, ENTRIES, EXECUTIONS, INHERITANCES, JOIN_SETS, RESPONSES
 from tekhen.formats.values import Failure, Ok, Result
 
@@ -42,7 +44,7 @@ def create_again(
         known_as=None if is_fresh else old.known_as or old.id,
         format=None if is_fresh else old.format,
     )
-    new.is_kept, new.requested_at_version = is_kept, old.requested_at_version
+    new.is_kept = is_kept
     new.step_epoch = 0 if is_fresh else old.step_epoch
     return new
 
@@ -67,13 +69,14 @@ def step(tree: Tree, workflow: Execution) -> int:
         progress.entries += 1
         entry = state.require(ENTRIES, ENTRIES.numbered(source.id, progress.entries))
         tree.record_as_it_was(workflow, entry)
+        progress.insertions += [progress.entries] * (workflow.version - _moved(progress, progress.entries))
         if not (cut.waits_again and progress.entries + 1 == cut.version):
             _count(tree, workflow, entry)
         return _weight(getattr(entry, "params", "") or getattr(entry, "value", ""))
     if progress.responses < source.responses:
         progress.responses += 1
         response = state.require(RESPONSES, RESPONSES.numbered(source.id, progress.responses))
-        return _bring_member(tree, workflow, source, response)
+        return _bring_member(tree, workflow, progress, response)
     state.take(INHERITANCES, INHERITANCES.key(workflow.id))
     workflow.inheriting = False
     last = state.require(ENTRIES, ENTRIES.numbered(source.id, cut.version - 1))
@@ -82,6 +85,11 @@ def step(tree: Tree, workflow: Execution) -> int:
     elif cut.waits_again and isinstance(last, history.JoinNext):
         tree.consume_or_block(workflow, last.join_set, tree.join_set(workflow, last.join_set))
     return 1
+
+
+def _moved(progress: Inheritance, version: int) -> int:
+    """Where one of the source's entries is in the copy."""
+    return version + bisect_right(progress.insertions, version)
 
 
 def _weight(text: str) -> int:
@@ -111,26 +119,27 @@ def _count(tree: Tree, workflow: Execution, entry: history.Entry) -> None:
             workflow.unconsumed -= 1
 
 
-def _bring_member(tree: Tree, workflow: Execution, source: Execution, response: history.Response) -> int:
-    state = tree.state
+def _bring_member(tree: Tree, workflow: Execution, progress: Inheritance, response: history.Response) -> int:
+    state, source_id = tree.state, progress.cut.source_id
     join_set = state.get(JOIN_SETS, JOIN_SETS.named(workflow.id, response.join_set))
     is_delay = isinstance(response, history.DelayFinished)
     if join_set is None or response.number > (join_set.delays if is_delay else join_set.children):
         return 1  # It began after the cut.
     was_seen = join_set.answered < join_set.consumed
     if isinstance(response, history.DelayFinished):
-        old_id = ids.delay_id(source.id, response.join_set, response.number)
+        old_id = ids.delay_id(source_id, response.join_set, response.number)
         old_delay = state.require(DELAYS, DELAYS.key(old_id))
         delay: Delay = replace(
             old_delay, id=ids.in_tree(tree.root_id, old_id), state="waiting", ended_us=None
         )
+        delay.requested_at_version = _moved(progress, old_delay.requested_at_version)
         state.put(DELAYS, DELAYS.key(delay.id), delay)
         if was_seen or not response.cancelled:
             tree.finish_delay(delay, cancelled=response.cancelled)
         return 1
 
     old = state.require(
-        EXECUTIONS, EXECUTIONS.key(ids.child_id(source.id, response.join_set, response.number))
+        EXECUTIONS, EXECUTIONS.key(ids.child_id(source_id, response.join_set, response.number))
     )
     inheritance = state.take(INHERITANCES, key := INHERITANCES.key(ids.in_tree(tree.root_id, old.id)))
     if (
@@ -145,5 +154,6 @@ def _bring_member(tree: Tree, workflow: Execution, source: Execution, response: 
         child = repeat(tree, old)
         if inheritance is not None:
             state.put(INHERITANCES, key, inheritance)
+    child.requested_at_version = _moved(progress, old.requested_at_version)
     early_answers.deliver(tree, child.id)
     return _weight(tree.created(old).params) + _weight(getattr(response.result, "value", ""))

@@ -14,7 +14,7 @@ from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Chain, Execution, Inheritance
 from tekhen.formats.successor_ids import successor_id
-from tekhen.formats.tables import CHAINS, DELAYS, ENTRIES, INHERITANCES
+from tekhen.formats.tables import CHAINS, DELAYS, ENTRIES, EXECUTIONS, INHERITANCES
 
 
 def obstacle(state: State, old: Execution, start: history.RetryStart) -> Verdict | None:
@@ -98,10 +98,37 @@ def current_id(state: State, given_id: str) -> str:
     """The child or delay that stands for an id which code has handed out. Most stand for themselves."""
     if not (ids.is_delay_id(given_id) or ("." in given_id and ids.is_execution_id(given_id))):
         return given_id
-    chain = state.get(CHAINS, CHAINS.key(ids.root_id(given_id)))
-    if chain is None or chain.ids_lead_to is None:
+    root_id = ids.root_id(given_id)
+    if state.get(CHAINS, CHAINS.key(root_id)) is None:
         return given_id
-    new_id = ids.in_tree(chain.ids_lead_to, given_id)
-    if ids.is_delay_id(new_id):
-        return given_id if state.get(DELAYS, DELAYS.key(new_id)) is None else new_id
-    return new_id if state.execution(new_id) or early_answers.may_come(state, new_id) else given_id
+    # An id may also have been read off an earlier retry's tree.
+    known_as = state.require(EXECUTIONS, EXECUTIONS.key(root_id)).known_as or root_id
+    new_id = ids.in_tree(state.require(CHAINS, CHAINS.key(known_as)).ids_lead_to or root_id, given_id)
+    while not _exists(state, new_id):
+        owner = _nearest_ancestor(state, new_id)
+        if owner is None or not owner.is_kept:
+            return new_id if early_answers.may_come(state, new_id) else given_id
+        new_id = ids.in_tree(ids.root_id(owner.retry_of or ""), new_id)  # Its descendants are where it ran.
+    return new_id
+
+
+def is_being_copied(state: State, member_id: str) -> bool:
+    """Whether a child or a delay may be missing only because a retry has not got to it yet."""
+    if _exists(state, member_id):
+        return False
+    owner = _nearest_ancestor(state, member_id)
+    return owner is not None and owner.inheriting
+
+
+def _exists(state: State, member_id: str) -> bool:
+    if ids.is_delay_id(member_id):
+        return state.get(DELAYS, DELAYS.key(member_id)) is not None
+    return state.execution(member_id) is not None
+
+
+def _nearest_ancestor(state: State, member_id: str) -> Execution | None:
+    while member := ids.membership(member_id):
+        if owner := state.execution(member.owner_id):
+            return owner
+        member_id = member.owner_id
+    return None

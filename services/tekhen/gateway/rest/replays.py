@@ -44,7 +44,7 @@ from tekhen.gateway.rest.captured_writes import (
 )
 from tekhen.gateway.rest.spool import Spool
 from tekhen.protocol import intake
-from tekhen.protocol.queries import Page, ReadExecution
+from tekhen.protocol.queries import FindCurrentId, Page, ReadExecution
 from tekhen.sandbox.replay import Replay, try_upgrade
 
 if TYPE_CHECKING:
@@ -113,6 +113,13 @@ async def _page(gateway: Gateway, workflow_id: str, version: int, cursor: int) -
 def _require_workflow(execution: Execution) -> Execution:
     if execution.kind != "workflow":
         raise Refused(422, f"{execution.id} is not a workflow, and only workflows are replayed")
+    if execution.is_kept:
+        raise Refused(
+            422, f"{execution.id} only keeps the result of {execution.retry_of}, which has the history"
+        )
+    if execution.inheriting:
+        remedy = "unpause it" if execution.paused else "ask again"
+        raise Refused(409, f"{execution.id} is still copying the history of {execution.retry_of}; {remedy}")
     return execution
 
 
@@ -180,9 +187,12 @@ async def _answered_stubs(
     functions = {}
     for step in replayed.commands:
         if isinstance(step, history.ChildRequest) and step.refusal is None:
-            functions[ids.child_id(workflow.id, step.join_set, step.number)] = deployment.functions[step.ffqn]
+            functions[ids.child_id(workflow.known_as or workflow.id, step.join_set, step.number)] = (
+                deployment.functions[step.ffqn]
+            )
         elif isinstance(step, history.StubAnswer) and step.refusal is None:
-            found = await gateway.find(step.target_id, ReadExecution(step.target_id))
+            stub_id = await gateway.find(step.target_id, FindCurrentId(step.target_id))
+            found = await gateway.find(stub_id, ReadExecution(stub_id))
             if found is not None:
                 its_own = await gateway.deployments.load(found.execution.deployment_id)
                 functions[step.target_id] = its_own.functions[found.execution.ffqn]

@@ -68,13 +68,18 @@ class WebhookHost:
         if name == "call":
             return _json(await self._call(*read_arguments(arguments, tuple[str, str])))
         if name == "get":
-            return _json(await self._wait_for(_id_in(arguments)))
+            return _json(await self._wait_for(await self._target(arguments)))
         if name == "try_get":
-            return _json(await self._outcome(await self._read(ReadExecution(_id_in(arguments)))))
+            return _json(await self._outcome(await self._read(ReadExecution(await self._target(arguments)))))
         if name == "get_status":
-            return _json(_status((await self._read(ReadExecution(_id_in(arguments)))).execution))
+            return _json(_status((await self._read(ReadExecution(await self._target(arguments)))).execution))
         self.has_acted |= name == "fulfil"
         return await self._callbacks.call(name, arguments, self._session.scrubber.stub_answer)
+
+    async def _target(self, arguments: str) -> str:
+        """A retry's code hands out the first run's ids for its children. A top-level result never changes."""
+        given_id = _id_in(arguments)
+        return given_id if ids.is_top_level_id(given_id) else await self._callbacks.current_id(given_id)
 
     async def _call(self, ffqn: str, params: str) -> Outcome:
         checked = self._checked("call", history.ChildRequest("", 1, ffqn, params))

@@ -179,8 +179,11 @@ class _Planning:
 
         if not (1 <= version <= workflow.ended_version and history.is_step(entry_at(version))):
             return None
-        while _are_one_call(entry_at(version - 1), entry_at(version)):
-            version -= 1
+        for earlier in range(version - 1, 0, -1):
+            if history.is_step(entry := entry_at(earlier)):  # A pause can come between them.
+                if not _are_one_call(entry, entry_at(version)):
+                    break
+                version = earlier
         return Cut(workflow.id, version)
 
     def _same_ending(self, outline: Outline) -> RetryPlan:

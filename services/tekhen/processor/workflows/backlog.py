@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tekhen.formats import history
-from tekhen.formats.events import Submitted, TreeEvent, Verdict, VerdictCode, WebhookReported
+from tekhen.formats.events import RetryRequested, Submitted, TreeEvent, Verdict, VerdictCode, WebhookReported
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.rows import Execution
 from tekhen.processor.context import PartitionContext
@@ -59,6 +59,9 @@ class Backlog:
             return None
         if isinstance(event, Submitted) and self._store.execution(event.id) is None:
             return self._refusal
+        if isinstance(event, RetryRequested):
+            failed = self._store.execution(event.id)
+            return self._refusal if failed is not None and failed.retried_as is None else None
         if isinstance(event, WebhookReported) and event.ask is not None:
             webhook = self._store.execution(event.id)
             if webhook is None or webhook.version <= _WEBHOOK_START_VERSION:

@@ -1,4 +1,5 @@
 // One execution: what it waits for, its timeline, and the details of the selected step.
+import { get, pathOf } from "./api.js";
 import { Details } from "./details.js";
 import { addressOf, fill, h, link } from "./dom.js";
 import { runsOf } from "./executions.js";
@@ -29,12 +30,18 @@ function feedOf(bars) {
   );
 }
 
+const retryLinks = ({ retry_of, retried_as, kept }) => [
+  retry_of && link("executions", retry_of, `${kept ? "Kept from" : "Retry of"} ${retry_of}`),
+  retried_as && link("executions", retried_as, `Retried as ${retried_as}`),
+];
+
 export function executionPage(poller, query, id) {
   const [title, facts, feed] = [h("h1", id), h("p", { class: "facts" }), h("div")];
   const sentence = h("p", { class: "sentence", role: "status" });
   const body = h("div", { hidden: true });
   const [tree, details] = [new Tree(id), new Details(poller, id)];
   let selectedId = query.get("step") ?? id;
+  let status;
   const timeline = new Timeline(tree, selectedId, (bar) => {
     selectedId = bar.id;
     history.replaceState(null, "", addressOf("executions", id, { step: bar.id === id ? "" : bar.id }));
@@ -53,6 +60,7 @@ export function executionPage(poller, query, id) {
       h("a", { href: runsOf(top.ffqn) }, top.ffqn),
       h("span", `Created ${dayAndTime(top.start_us / 1000)}`),
       member && link("executions", member.parentId, "Parent"),
+      ...retryLinks(status),
       tree.hasMore && h("span", `${bars.size.toLocaleString()} steps so far…`),
       tree.isCut && h("span", { class: "bad" }, `Only ${bars.size.toLocaleString()} steps are shown.`),
     );
@@ -67,6 +75,7 @@ export function executionPage(poller, query, id) {
     let shownAt = -Infinity;
     do {
       await tree.readPage();
+      status ??= await get(`${pathOf(id)}/status`);
       if (poller.isOver) return true;
       if (!tree.hasMore || performance.now() - shownAt > REDRAW_MS) {
         show();
