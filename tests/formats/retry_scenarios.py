@@ -9,7 +9,7 @@ from tekhen.formats.events import Cut, RetryRequested, TerminateRequested
 from tekhen.formats.history import ChildRequest, CloseJoinSet, DelayRequest, JoinNext, JoinSetCreate
 from tekhen.formats.tables import EXECUTIONS
 from tekhen.formats.values import NOW, Err
-from tests.formats.fold.retry_stories import STEPS, next_retry_event, settle
+from tests.formats.fold.retry_stories import STEPS, last_step, next_retry_event, settle
 from tests.formats.fold.world import CANCELLABLE, CRONS, FLOW, HANDLER, WORK, activation
 from tests.formats.scenarios import (
     DONE,
@@ -36,7 +36,7 @@ def _stop(world, run):
 
 
 def _retry(world, run, *children, start=None, waits_again=False):
-    cuts = [Cut(each, world.execution(each).ended_version + 1, waits_again) for each in (run, *children)]
+    cuts = [Cut(each, last_step(world, each) + 1, waits_again) for each in (run, *children)]
     event = RetryRequested(run, start, tuple(cuts), action_id=str(len(world.inbox)))
     twice(world, event)
     return world.verdicts[-1].execution_id

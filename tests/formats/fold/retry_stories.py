@@ -26,8 +26,14 @@ def settle(world):
         world.apply(waiting[0])
 
 
+def last_step(world, run):
+    """The version of the last one that its code asked for."""
+    entries = world.entries(run)[: world.execution(run).ended_version + 1]
+    return max((version for version, entry in enumerate(entries) if history.is_step(entry)), default=0)
+
+
 def _cut(world, workflow, random):
-    version = random.choice([workflow.ended_version, random.randint(0, workflow.ended_version)]) + 1
+    version = random.choice([last_step(world, workflow.id), random.randint(0, workflow.ended_version)]) + 1
     last = world.entries(workflow.id)[version - 1]
     waits_again = isinstance(last, history.JoinNext) and not last.closing and random.random() < 0.7
     return events.Cut(workflow.id, version, waits_again)
