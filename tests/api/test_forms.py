@@ -156,6 +156,12 @@ EVENTS = [
     (history.TemporarilyTimedOut(AT_US), {"temporarily_timed_out": RETRY}, f"TemporarilyTimedOut(`{T}`)"),
     (history.Paused(), "paused", "Paused"),
     (history.Unpaused(), "unpaused", "Unpaused"),
+    (history.BackoffSkipped(), "backoff_skipped", "BackoffSkipped"),
+    (
+        history.PausedOnFailure("no"),
+        {"paused_on_failure": {"error": "no", "detail": None, "http_client_traces": None}},
+        "PausedOnFailure(no)",
+    ),
     (
         history.UpgradeFinished("sha256:1", "Dep_2", "forced"),
         {

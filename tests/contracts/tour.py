@@ -52,6 +52,13 @@ def app(outside_url, version):
     )
     built.activity("t:c/work.slow", forever, max_retries=1, exec={"lock_expiry": {"milliseconds": 100}})
     built.activity("t:c/work.hang", forever, exec={"lock_expiry": {"minutes": 10}})
+    built.activity(
+        "t:c/work.down",
+        "export default () => { throw 'down'; }",
+        max_retries=1,
+        retry_exp_backoff={"hours": 1},
+        on_failure="pause",
+    )
     built.workflow("t:c/flow.everything", EVERYTHING, {"other-stub": "string"})
     built.workflow("t:c/flow.ask", f"export default () => obelisk.call('t:c/person.reply', []) // {version}")
     built.workflow(
@@ -96,6 +103,11 @@ def take_tour(server, outside_url):
     put(stepped, "unpause")
     put(f"{stepped}.o:1-reply_1", "stub", {"err": "no"})
     assert engine.result(stepped) == {"err": "no"}
+
+    down = engine.submit("t:c/work.down")
+    eventually(lambda: "temporarily_failed" in engine.event_names(down), "a back-off")
+    put(down, "retry-now")
+    engine.wait_for(down, "paused")
 
     cancelled, paused, napping = (blocked("t:c/flow.nap-cancellable") for _ in range(3))
     put(cancelled, "cancel")

@@ -4,6 +4,7 @@ import re
 
 from tests.harness import manual
 from tests.harness.app import App
+from tests.harness.mock_http import MockHttp
 
 PAGE = manual.page("javascript.md").read_text()
 EXAMPLES = dict(re.findall(r"```js\n// (\S+)\n(.*?)```", PAGE, re.DOTALL))
@@ -20,6 +21,12 @@ RESERVE_ALL = APP.workflow(
 )
 APPROVE = APP.workflow("shop:store/flows.approve", EXAMPLES["approve.js"], {"amount": "u32"})
 CLASSIC = APP.workflow("shop:store/flows.classic", EXAMPLES["classic.js"], {"item": "string"})
+CHARGE = APP.activity(
+    "shop:store/cards.charge",
+    EXAMPLES["charge.js"],
+    {"url": "string"},
+    allowed_host=[{"pattern": "http://127.0.0.1:*", "methods": ["POST"]}],
+)
 
 
 def test_every_example_is_deployed():
@@ -45,3 +52,16 @@ def test_approve(engine):
 
 def test_classic(engine):
     assert engine.run(CLASSIC, "unicorn") == {"ok": "not reserved: sold out"}
+
+
+def test_charge(engine):
+    replies = [(429, {"Retry-After": "0.01"}, b""), (500, {}, b""), (402, {}, b"")]
+    keys = []
+
+    def respond(seen):
+        keys.append(seen.headers["Idempotency-Key"])
+        return replies.pop(0)
+
+    with MockHttp(respond) as provider:
+        assert engine.run(CHARGE, provider.url) == {"err": "declined"}
+    assert keys == keys[:1] * 3

@@ -1,6 +1,7 @@
 """Exec activities on a real server."""
 
 import base64
+import hashlib
 import json
 import os
 import subprocess
@@ -132,10 +133,12 @@ def test_parameters_arrive_as_json(engine):
     assert "params_via_stdin" in failure_of(engine.run(EVAL, "#" * 500_000))["reason"]
 
 
-def test_the_environment_holds_only_what_is_listed(engine):
+def test_the_environment_holds_only_what_is_listed_and_the_attempts_facts(engine):
     run, _ = finished(engine, ENVIRONMENT)
-    names = {line.partition("=")[0] for line in output(engine, run, "stderr").decode().splitlines()}
-    assert names - {"PWD", "SHLVL", "_"} == {"K"}
+    variables = dict(line.partition("=")[::2] for line in output(engine, run, "stderr").decode().splitlines())
+    facts = [variables.pop(f"TEKHEN_{name}") for name in ("EXECUTION_ID", "ATTEMPT", "STEP_KEY")]
+    assert facts == [run, "1", hashlib.sha256(f"{run} 0".encode()).hexdigest()[:32]]
+    assert variables.keys() - {"PWD", "SHLVL", "_"} == {"K"}
 
 
 def test_the_exit_code_selects_the_arm(engine):
