@@ -88,3 +88,14 @@ def test_the_refusals_benchmark_reports_every_figure():
         *(f"{field} of {size} bytes" for field in ("params", "metadata") for size in (30, 300)),
     ]
     assert done.returncode == ("OVER" in done.stdout)
+
+
+@pytest.mark.slow
+def test_the_jobs_benchmark_reports_every_figure():
+    done = run("jobs --count 20 --usual-seconds 0.1")
+    assert done.stderr == ""
+    assert re.findall(r"^(.+?): \d", done.stdout, re.MULTILINE) == [
+        "terminate of 20 sleeping workflows",
+        *(f"{probe}, p{number}" for probe in ("status", "submit to result") for number in (50, 90, 99)),
+    ]
+    assert done.returncode == ("OVER" in done.stdout)

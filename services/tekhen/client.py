@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from tekhen.api.shapes.deployments import ListedDeployment, WholeDeployment
     from tekhen.api.shapes.events import Event
     from tekhen.api.shapes.executions import ExecutionStatus, Log, Response
+    from tekhen.api.shapes.jobs import JobStatus
     from tekhen.api.shapes.retries import RetryPreview
+    from tekhen.formats.jobs import JobAction
 
 DEFAULT_URL = "http://127.0.0.1:5005"
 
@@ -132,6 +134,35 @@ class Client(HttpClient):
     def unpause(self, any_id: str) -> None:
         self.request("PUT", f"{path_of(any_id)}/unpause")
 
+    def count_job(self, action: JobAction, filter: Mapping[str, object]) -> int:
+        """How many executions such a job would match."""
+        body = json.dumps({"action": action, "filter": dict(filter), "dry_run": True})
+        return int(self.request("POST", "/jobs", body)["matched"])
+
+    def start_job(
+        self, action: JobAction, filter: Mapping[str, object], *, per_second: float | None = None
+    ) -> str:
+        """Returns the job's id. `filter` has the names that `executions` takes."""
+        body = json.dumps({"action": action, "filter": dict(filter), "per_second": per_second})
+        return str(self.request("POST", "/jobs", body)["id"])
+
+    def job(self, job_id: str) -> JobStatus:
+        return cast("JobStatus", self.get(_job_path(job_id)))
+
+    def jobs(self) -> Iterator[JobStatus]:
+        """Newest first."""
+        page = self.get("/jobs")
+        while page:
+            yield from page
+            page = self.get("/jobs", cursor=page[-1]["id"])
+
+    def follow_job(self, job_id: str) -> Iterator[JobStatus]:
+        """Its status now and as it changes, ending with the finished one."""
+        return cast("Iterator[JobStatus]", self._follow(_job_path(job_id), lambda job: job["finished"]))
+
+    def stop_job(self, job_id: str) -> None:
+        self.request("PUT", f"{_job_path(job_id)}/stop")
+
     def deployments(self) -> Iterator[ListedDeployment]:
         """Newest first."""
         listed = self.pages("/deployments", key="deployment_id", parameter="cursor_from")
@@ -187,3 +218,7 @@ class Client(HttpClient):
         body = {"apply": apply, "allow_unavailable_runtime_config": allow_unavailable_runtime_config}
         path = f"/deployments/{quote(deployment_id, safe='', errors='replace')}/switch"
         return bool(self.request("PUT", path, json.dumps(body))["ok"] == "switched")
+
+
+def _job_path(job_id: str) -> str:
+    return f"/jobs/{quote(job_id, safe='', errors='replace')}"

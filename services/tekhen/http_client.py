@@ -96,15 +96,17 @@ class HttpClient:
 
     def follow_status(self, execution_id: str) -> Iterator[Shape]:
         """The status now and after each change, ending with the finished one."""
-        path = f"{path_of(execution_id)}/status"
+        return self._follow(f"{path_of(execution_id)}/status", is_finished)
+
+    def _follow(self, path: str, is_last: Callable[[Shape], bool]) -> Iterator[Shape]:
         with self._exchange("GET", path, None, {"follow": True}, {"Accept": "text/event-stream"}) as response:
             if self._connection.sock is not None:
                 self._connection.sock.settimeout(None)  # An execution may sleep for months.
             for line in response:
                 if line.startswith(b"data:") and line.endswith(b"\n"):
-                    execution = self._parse(line.removeprefix(b"data:"))
-                    yield execution
-                    if is_finished(execution):
+                    status = self._parse(line.removeprefix(b"data:"))
+                    yield status
+                    if is_last(status):
                         self.close()
                         return
             raise ConnectionResetError("the server ended the stream")

@@ -28,7 +28,11 @@ def changed_declarations():
 
 def inboxes(format):
     """The name, records and smaller limits of each scenario that the format has."""
-    from tests.formats import outage_scenarios, retry_scenarios  # noqa: F401
+    from tests.formats import (  # noqa: F401
+        job_scenarios,
+        outage_scenarios,
+        retry_scenarios,
+    )
     from tests.formats.fold.world import World  # Only recording needs hypothesis, which is slow to import.
     from tests.formats.scenarios import SCENARIOS
 

@@ -21,7 +21,7 @@ from tekhen.formats.tables import TABLES, VERDICTS, parse_key
 
 # How a verdict is kept is up to the layout. That it is kept shows in the verdicts on copies.
 COMPARED_TABLES = sorted(table.name for table in TABLES.values() if table is not VERDICTS)
-_AS_THEY_ARE = (str, bool, type(None))
+_AS_THEY_ARE = (float, str, bool, type(None))
 
 
 def load(path):

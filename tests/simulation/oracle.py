@@ -15,6 +15,7 @@ from tekhen.sandbox.jobs import WorkflowJob
 from tekhen.store.partition import PartitionStore
 from tests.simulation.answer_oracle import AnswerOracle
 from tests.simulation.cron_oracle import CronOracle
+from tests.simulation.job_oracle import JobOracle
 from tests.simulation.lanes import Lane
 from tests.simulation.programs import DEPLOYMENTS, POISON
 from tests.simulation.promises import (
@@ -48,6 +49,7 @@ class Oracle:
         self.results = {}
         self.drivers = []
         self.crons = CronOracle()
+        self.jobs = JobOracle()
         self.answers = AnswerOracle(self.entries)
         self.seen = Counter()  # how often each kind of event met each verdict
         self._stores = [
@@ -76,6 +78,7 @@ class Oracle:
                 owner = parse_key(key).name
                 require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
                 (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
+        self.jobs.after(partition, event, verdict, state)
         self.answers.after(state.outputs, self._latest_us[partition] // 1000)
         if verdict.code is events.VerdictCode.ACCEPTED:
             self.crons.accepted(partition, event, self._latest_us[partition] // 1000)

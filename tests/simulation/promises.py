@@ -15,6 +15,7 @@ SOUND = "no node breaks"
 EARLY_ANSWER = "an early answer reaches its stub, or is one dead letter when that cannot come"
 CRON_WAITS = "a cron entry fires only when an occurrence has come"
 CRON_HELD = "a paused cron entry stays paused when it is edited"
+JOB_ONCE = "a job acts once on each execution that matched when it began"
 BLAMELESS = "only an attempt that brings its node down fails for it"
 
 

@@ -11,6 +11,7 @@ from tekhen.formats.fold import (
     crons,
     decisions,
     early_answers,
+    jobs,
     operator_actions,
     stubs,
 )
@@ -86,6 +87,24 @@ PLANTED = {
         "()",
         {promises.LIVE},
     ),
+    "a new owner forgets its jobs": (
+        owner.Owner._take_charge,
+        "self._jobs.follow_all()",
+        "pass",
+        {promises.LIVE},
+    ),
+    "a job's batch counts wherever it comes": (
+        jobs._act,
+        "event.position != part.tally.handled:\n        return _STALE",
+        "event.position != part.tally.handled:\n        return ACCEPTED",
+        {promises.JOB_ONCE},
+    ),
+    "half a listing counts as a whole one": (
+        jobs._begin_listing,
+        "part.listed = 0",
+        "part.tally.matched = part.listed or None",
+        {promises.JOB_ONCE},
+    ),
     "a restart forgets the sizes of the indexes": (
         indexes.Indexes.__init__,
         "rocks.scan(_GROUP_SIZES)",
@@ -129,6 +148,9 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
         ("CloseContinued", "accepted"),
         ("CancelRequested", "accepted"),
         ("PauseRequested", "accepted"),
+        ("JobActed", "accepted"),
+        ("JobActed", "stale"),
+        ("JobStopRequested", "accepted"),
         ("CronFired", "accepted"),
         ("CronTakeoverRequested", "accepted"),
         ("WebhookReported", "accepted"),

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 from tekhen.formats import events, history, ids, limits
+from tekhen.formats.jobs import JobFilter, JobSpec
 from tekhen.formats.outputs import Delivery
 from tekhen.formats.values import Ok, Run
 from tekhen.log.streams import Record
 from tekhen.protocol import bounds
 from tekhen.protocol.actions import identified
 from tekhen.protocol.errors import Unavailable
-from tekhen.protocol.queries import AwaitExecution
+from tekhen.protocol.queries import LISTED_STATES, AwaitExecution, ChangeJob
 from tekhen.protocol.retry import until_answered
 from tests.simulation import oracle, promises
 from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
@@ -129,6 +130,7 @@ class World:
         yield patch.object(time, "time_ns", wall_ns)
         yield patch.object(time, "monotonic", self._loop.time)
         yield patch.object(limits, "CLOSE_STEPS", self.chance.choice(self.close_steps))
+        yield patch.multiple(limits, JOB_PAGE_IDS=3, JOB_BATCH_IDS=2, JOB_PAGES_REMOVED=1)
         yield patch.object(time, "perf_counter", self._loop.time)
         yield patch.object(OnMemory, "find", open_rocks)
         yield patch("tekhen.store.cache.BufferedRocks", BufferedOnMemory)
@@ -171,6 +173,7 @@ class World:
             self._answer_on_topic: 2,
             self._cancel: 3,
             self._pause: 2,
+            self._run_job: 0.7,
             self._pause_cron: 0.5,
             self._deploy: 1.5,
             self._watch: 2,
@@ -214,11 +217,12 @@ class World:
         deadline = self._loop.time() + _CALM_S
         while left := [
             *self.oracle.unfinished,
+            *self.oracle.jobs.unfinished,
             *self.oracle.unpublished(),
             *self.oracle.answers.waiting_in_vain(),
         ]:
             promise = promises.PUBLISHED if self.oracle.unpublished() else promises.EARLY_ANSWER
-            promise = promises.LIVE if self.oracle.unfinished else promise
+            promise = promises.LIVE if self.oracle.unfinished or self.oracle.jobs.unfinished else promise
             promises.require(self._loop.time() < deadline, promise, left)
             await asyncio.sleep(1)
 
@@ -307,6 +311,22 @@ class World:
             await asyncio.sleep(self.weather.long_delay_s())
             if self.chance.random() < 0.7:
                 await self._ask(events.WebhookReported(root, 2, handler, result=Ok()))
+
+    async def _run_job(self):
+        job_id = f"Job_{ids.derived_id(self.chance.randbytes(8))[2:]}"
+        unfinished = JobFilter(
+            states=tuple(state for state in LISTED_STATES if not state.startswith("finished")),
+            kinds=("workflow", "activity", "stub", "webhook"),
+            with_children=True,
+        )
+        action, per_second = self.chance.choice(["cancel", "unpause"]), self.chance.choice([None, 5.0])
+        changes = [events.JobCreated(job_id, JobSpec(action, unfinished, per_second=per_second))]
+        if self.chance.random() < 0.2:
+            changes.append(events.JobStopRequested(job_id))
+        home = ids.partition_of(job_id, self.partitions)
+        for query in map(ChangeJob, changes):
+            await self._through_a_node(lambda node, query=query: node.router.ask(home, query))
+            await asyncio.sleep(self.weather.long_delay_s())
 
     async def _pause_cron(self):
         if self.oracle.drivers:

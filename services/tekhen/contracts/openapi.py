@@ -3,7 +3,13 @@
 from importlib.metadata import version
 
 from tekhen.api.shapes.executions import FinishedStatus
-from tekhen.contracts import cluster_endpoints, deployment_endpoints, execution_endpoints, node_endpoints
+from tekhen.contracts import (
+    cluster_endpoints,
+    deployment_endpoints,
+    execution_endpoints,
+    job_endpoints,
+    node_endpoints,
+)
 from tekhen.contracts.json_schema import Definitions, Schema
 from tekhen.contracts.operation import ERRORS, Answer, Error, response
 
@@ -11,6 +17,7 @@ OPERATIONS = {
     "executions": execution_endpoints.EXECUTIONS,
     "delays": execution_endpoints.DELAYS,
     "replays": execution_endpoints.REPLAYS,
+    "jobs": job_endpoints.JOBS,
     "deployments": deployment_endpoints.DEPLOYMENTS,
     "cluster": cluster_endpoints.CLUSTER,
     "node": node_endpoints.NODE,

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tekhen.formats import limits
 from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.history import ChildRequest, Command, RetryStart, Schedule
+from tekhen.formats.jobs import JobAction, JobSpec, Tally
 from tekhen.formats.outputs import Delivery, OutputTopic
 from tekhen.formats.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine, Refusal, Result, Run, When
 from tekhen.formats.versions import Format
@@ -314,60 +315,6 @@ class RequestAnswered(_Event, frozen=True, tag="request_answered"):
     refusal: Refusal | None = None
 
 
-TreeEvent = (
-    Submitted
-    | StubAnswered
-    | CancelRequested
-    | TerminateRequested
-    | RetryRequested
-    | PauseRequested
-    | UnpauseRequested
-    | RetryNowRequested
-    | TimerFired
-    | TimerReset
-    | Decided
-    | UpgradeTried
-    | UpgradeRequested
-    | Advanced
-    | CloseContinued
-    | RetryContinued
-    | AttemptStarted
-    | AttemptLogged
-    | AttemptEnded
-    | WebhookReported
-    | CronFired
-    | ScheduleRequested
-    | StubAnswerRequested
-    | CronTakeoverRequested
-    | RequestAnswered
-)
-Event = Activated | Published | ClockCorrected | TreeEvent
-# These come only from what a partition already holds, so none is ever its first.
-FollowUp = (
-    Published
-    | ClockCorrected
-    | TimerFired
-    | TimerReset
-    | Decided
-    | UpgradeTried
-    | CloseContinued
-    | RetryContinued
-    | AttemptStarted
-    | AttemptLogged
-    | AttemptEnded
-    | CronFired
-    | RequestAnswered
-)
-
-
-class Envelope(Struct, frozen=True, forbid_unknown_fields=True):
-    """One inbox record."""
-
-    format: Format
-    ticket: str  # lets the appender recognise its record and collect the verdict; the fold ignores it
-    event: Event
-
-
 class VerdictCode(StrEnum):
     ACCEPTED = "accepted"
     REPEATED = "repeated"  # the same was accepted before; for a cancelled delay too
@@ -416,3 +363,114 @@ class Verdict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
 ACCEPTED = Verdict(VerdictCode.ACCEPTED)
 REPEATED = Verdict(VerdictCode.REPEATED)
+
+
+class JobCreated(_Event, frozen=True, tag="job_created"):
+    """This, a stop and a report go to the job's home partition. The others go to each partition."""
+
+    job_id: str
+    spec: JobSpec
+
+
+class JobStopRequested(_Event, frozen=True, tag="job_stop_requested"):
+    job_id: str
+
+
+class JobReported(_Event, frozen=True, tag="job_reported"):
+    job_id: str
+    partition: int
+    tally: Tally
+
+
+class JobListingBegan(_Event, frozen=True, tag="job_listing_began"):
+    job_id: str
+    action: JobAction
+    listing: int
+
+
+class JobListed(_Event, frozen=True, tag="job_listed"):
+    """A page of the ids that match. One that is not full is the last."""
+
+    job_id: str
+    listing: int
+    position: int
+    ids: tuple[str, ...]
+
+
+class JobTarget(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    id: str
+    # For a retry: its cuts, or the refusal that came of looking for them.
+    cuts: tuple[Cut, ...] = ()
+    verdict: Verdict | None = None
+
+
+class JobActed(_Event, frozen=True, tag="job_acted"):
+    """The job's action, on the listed executions from `position` on."""
+
+    job_id: str
+    position: int
+    targets: tuple[JobTarget, ...]
+
+
+class JobClosed(_Event, frozen=True, tag="job_closed"):
+    """Ends a partition's part, and removes some pages. It is appended until none is left."""
+
+    job_id: str
+
+
+JobEvent = JobCreated | JobStopRequested | JobReported | JobListingBegan | JobListed | JobActed | JobClosed
+TreeEvent = (
+    Submitted
+    | StubAnswered
+    | CancelRequested
+    | TerminateRequested
+    | RetryRequested
+    | PauseRequested
+    | UnpauseRequested
+    | RetryNowRequested
+    | TimerFired
+    | TimerReset
+    | Decided
+    | UpgradeTried
+    | UpgradeRequested
+    | Advanced
+    | CloseContinued
+    | RetryContinued
+    | AttemptStarted
+    | AttemptLogged
+    | AttemptEnded
+    | WebhookReported
+    | CronFired
+    | ScheduleRequested
+    | StubAnswerRequested
+    | CronTakeoverRequested
+    | RequestAnswered
+)
+Event = Activated | Published | ClockCorrected | JobEvent | TreeEvent
+# These come only from what a partition already holds, so none is ever its first.
+FollowUp = (
+    Published
+    | JobReported
+    | JobListed
+    | JobActed
+    | ClockCorrected
+    | TimerFired
+    | TimerReset
+    | Decided
+    | UpgradeTried
+    | CloseContinued
+    | RetryContinued
+    | AttemptStarted
+    | AttemptLogged
+    | AttemptEnded
+    | CronFired
+    | RequestAnswered
+)
+
+
+class Envelope(Struct, frozen=True, forbid_unknown_fields=True):
+    """One inbox record."""
+
+    format: Format
+    ticket: str  # lets the appender recognise its record and collect the verdict; the fold ignores it
+    event: Event

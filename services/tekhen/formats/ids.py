@@ -16,6 +16,7 @@ _JOIN_SET_ID = re.compile(_JOIN_SET)
 TOP_LEVEL_ID_PATTERN = f"E_{_ULID}"
 EXECUTION_ID_PATTERN = f"E_{_ULID}(?:{_MEMBER})*"
 DELAY_ID_PATTERN = f"Delay_{_ULID}(?:{_MEMBER})+"
+JOB_ID_PATTERN = f"Job_{_ULID}"
 _EXECUTION_ID = re.compile(EXECUTION_ID_PATTERN)
 _DELAY_ID = re.compile(DELAY_ID_PATTERN)
 
@@ -36,6 +37,10 @@ def is_top_level_id(text: str) -> bool:
 
 def is_delay_id(text: str) -> bool:
     return _DELAY_ID.fullmatch(text) is not None
+
+
+def is_job_id(text: str) -> bool:
+    return re.fullmatch(JOB_ID_PATTERN, text) is not None
 
 
 def is_join_set_id(text: str) -> bool:

@@ -15,6 +15,13 @@ HTTP_TRACE_CHARS = 1024
 # Members and join sets that closing looks at in one event. The rest waits for the next.
 CLOSE_STEPS = 512
 
+# Of a bulk job: the ids that one event lists or acts on, and the pages of ids that one removes.
+JOB_PAGE_IDS = 128
+JOB_BATCH_IDS = 8
+JOB_PAGES_REMOVED = 16
+JOB_REASONS = 16  # Refusals for any further reason are counted together.
+JOB_REASON_CHARS = 600
+
 # Attempts of one activity whose node may vanish under them. Each further one counts as a failed attempt.
 LOST_ATTEMPTS = 30
 

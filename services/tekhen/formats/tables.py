@@ -1,6 +1,6 @@
 """Where each kind of row lives in a partition's key space, and how it is encoded.
 
-A key starts with a lower-case letter. The store's own keys start with an upper-case one.
+A key starts with a lower-case letter or a digit. The store's own keys start with an upper-case letter.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from msgspec import json, msgpack
 from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.events import Request, Verdict
 from tekhen.formats.history import Entry, Response
+from tekhen.formats.jobs import Job, JobPart
 from tekhen.formats.rows import (
     Chain,
     Delay,
@@ -93,6 +94,10 @@ ACTIVATIONS: Table[str] = _table(Table, "activations", "a", str, numbered=True)
 FUNCTIONS: Table[Function] = _table(Table, "functions", "f", Function)
 # The newest driver's id, by its entry's name.
 CRON_DRIVERS: Table[str] = _table(Table, "cron_drivers", "m", str)
+JOBS: Table[Job] = _table(Table, "jobs", "1", Job)
+JOB_PARTS: Table[JobPart] = _table(Table, "job_parts", "2", JobPart)
+# The ids that matched, by job and page number.
+JOB_PAGES: Table[tuple[str, ...]] = _table(Table, "job_pages", "3", tuple[str, ...], numbered=True)
 
 CLOCKS: Table[TreeClock] = _table(TreeTable, "clocks", "c", TreeClock)  # by root
 EXECUTIONS: Table[Execution] = _table(TreeTable, "executions", "x", Execution)

@@ -23,6 +23,8 @@ from tekhen.processor.duties.offering import Offering
 from tekhen.processor.duties.publisher import Publisher
 from tekhen.processor.duties.request_sender import RequestSender
 from tekhen.processor.duties.timers import Timers
+from tekhen.processor.jobs.coordinator import JobCoordinator
+from tekhen.processor.jobs.parts import JobParts
 from tekhen.processor.observer import Observer
 from tekhen.processor.proposals import Proposals
 from tekhen.processor.replica import Batch, Replica
@@ -81,8 +83,17 @@ class Owner:
             if log.outlet
         }
         planner = RetryPlanner(store, shared.registry, shared.lanes.sandbox)
+        self._jobs = JobCoordinator(context, owners)
+        job_parts = JobParts(context, planner, self._backlog)
         self.responder = Responder(
-            context, self._activations, self._backlog, self._leases, planner, shared.observer
+            context,
+            self._activations,
+            self._backlog,
+            self._leases,
+            planner,
+            self._jobs,
+            job_parts,
+            shared.observer,
         )
 
     async def serve(self) -> None:
@@ -118,6 +129,8 @@ class Owner:
             self.responder.watchers.notify(execution)
         for request in changes.requests:
             self._requests.send(request)
+        for job in changes.jobs:
+            self._jobs.follow(job)
         for topic in changes.output_topics:
             self._publishers[topic].wake()
         if changes.has_activation:
@@ -169,6 +182,7 @@ class Owner:
             tasks.create_task(publisher.serve())
         for duty in (self.timers, self._early_answers, ClockWatch(self._context)):
             self._scheduler.call_soon(duty.run)
+        self._jobs.follow_all()
         for request in store.unanswered_requests():
             self._requests.send(request)
         for count, execution_id in enumerate(store.ids_that_may_be_owed(), 1):

@@ -22,6 +22,8 @@ from tekhen.formats.rows import Execution
 from tekhen.processor.context import PartitionContext
 from tekhen.processor.duties.activations import Activations
 from tekhen.processor.duties.leases import HOLD_S, Leases
+from tekhen.processor.jobs.coordinator import JobCoordinator
+from tekhen.processor.jobs.parts import JobParts
 from tekhen.processor.observer import Observer
 from tekhen.processor.retrying.planner import RetryPlanner
 from tekhen.processor.watchers import Watchers
@@ -29,18 +31,23 @@ from tekhen.processor.workflows.backlog import Backlog
 from tekhen.protocol.errors import Moved, Unavailable
 from tekhen.protocol.local import OnOutcome
 from tekhen.protocol.queries import (
+    AdvanceJob,
     Answer,
     AwaitActivation,
     AwaitExecution,
+    ChangeJob,
     CountByDeployment,
+    CountMatches,
     ExecutionView,
     FindCurrentId,
     HoldLease,
     ListExecutions,
+    ListJobs,
     PlanRetry,
     Progress,
     Query,
     ReadExecution,
+    ReadJob,
     ReadLogs,
     ReadProgress,
     ReadState,
@@ -69,6 +76,8 @@ class Responder:
         backlog: Backlog,
         leases: Leases,
         planner: RetryPlanner,
+        jobs: JobCoordinator,
+        job_parts: JobParts,
         observer: Observer,
     ) -> None:
         self.is_in_charge = False  # It has caught up, and has not left.
@@ -80,6 +89,8 @@ class Responder:
         self._backlog = backlog
         self._leases = leases
         self._planner = planner
+        self._jobs = jobs
+        self._job_parts = job_parts
         self._observer = observer
 
     def take_charge(self) -> None:
@@ -178,12 +189,23 @@ class Responder:
             case PlanRetry():
                 execution = store.execution(query.id)
                 return execution and await self._planner.plan(execution, query.start)
+            case ChangeJob():
+                async with _in_time(_LOG_IS_SILENT):
+                    return await self._jobs.change(query.event)
+            case AdvanceJob():
+                return await self._job_parts.advance(query)
+            case ReadJob():
+                return self._jobs.read(query.job_id)
         store.flush()  # The rest scan many ranges, and each would have to search the write buffer.
         match query:
             case ListExecutions():
                 return lists.list_executions(store, query)
             case CountByDeployment():
                 return lists.count_executions(store, query)
+            case CountMatches():
+                return await self._job_parts.count(query.filter)
+            case ListJobs():
+                return self._jobs.newest(query)
             case ReadLogs():
                 return reads.log_lines(store, query)
             case ReadState():

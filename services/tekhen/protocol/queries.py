@@ -2,10 +2,13 @@
 
 from typing import Generic, Literal, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Struct, convert, to_builtins
+from msgspec.structs import asdict
 
 from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.events import JobCreated, JobStopRequested, Verdict
 from tekhen.formats.history import Entry, Response, RetryStart
+from tekhen.formats.jobs import Job, JobFilter, JobSpec, Tally
 from tekhen.formats.rows import Execution, StoredLine
 from tekhen.formats.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
 from tekhen.protocol.retry_plans import RetryPlan
@@ -215,8 +218,54 @@ class ReadTimeline(Query[TimelinePage | None], frozen=True):
     cursor: TimelineCursor | None = None
 
 
+def job_filter(query: ListExecutions) -> JobFilter:
+    fields = {name: getattr(query, name) for name in JobFilter.__struct_fields__}
+    sets = {name: sorted(value) for name, value in fields.items() if isinstance(value, frozenset)}
+    return convert(fields | sets, JobFilter)
+
+
+def job_listing(wanted: JobFilter) -> ListExecutions:
+    return convert(to_builtins(asdict(wanted) | {"page": Page()}), ListExecutions)
+
+
+class CountMatches(Query[int], frozen=True):
+    filter: JobFilter
+
+
+class ReadJob(Query[Job | None], frozen=True):
+    job_id: str
+
+
+class ListJobs(Query[list[Job]], frozen=True):
+    """Those whose home is this partition, newest first."""
+
+    length: int
+    before_id: str | None = None
+
+
+class ChangeJob(Query[Verdict], frozen=True):
+    """Has a job's home partition append the event."""
+
+    event: JobCreated | JobStopRequested
+
+
+class AdvanceJob(Query[Tally], frozen=True):
+    """Has a partition do some of its part of a job. Answers how far it is, also if the step still goes on."""
+
+    job_id: str
+    spec: JobSpec
+    created_us: int
+    step: Literal["list", "act", "close"]
+    count: int = 0  # how many it may act on
+
+
 AnyQuery = (
     AwaitActivation
+    | AdvanceJob
+    | ChangeJob
+    | CountMatches
+    | ListJobs
+    | ReadJob
     | CountByDeployment
     | ReadExecution
     | AwaitExecution

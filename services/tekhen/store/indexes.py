@@ -6,7 +6,7 @@ time. A list merges the groups that match, so its cost does not depend on how ma
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import lru_cache
 
 from msgspec import Struct, msgpack
@@ -136,7 +136,7 @@ class Indexes:
         *,
         backwards: bool = False,
         below_us: int | None = None,
-    ) -> Iterator[tuple[int, str]]:
+    ) -> Generator[tuple[int, str], None, None]:
         """The times and ids in one index, from `from_us` on."""
         self.catch_up()
         start = None if from_us is None else prefix + from_us.to_bytes(8) + (b"\xff" if backwards else b"")

@@ -1,13 +1,15 @@
 """Listing and counting a partition's executions."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack, closing
 from itertools import islice, takewhile
 
 from tekhen.formats import ids
+from tekhen.formats.jobs import JobFilter
 from tekhen.formats.rows import Execution
 from tekhen.formats.tables import EXECUTIONS
-from tekhen.protocol.queries import CountByDeployment, ListedState, ListExecutions, Page
+from tekhen.protocol.queries import CountByDeployment, ListedState, ListExecutions, Page, job_listing
 from tekhen.store import indexes
 from tekhen.store.partition import PartitionStore
 from tekhen.store.reads import first_number
@@ -91,6 +93,34 @@ def count_executions(store: PartitionStore, query: CountByDeployment) -> list[tu
     )
     sizes = store.indexes.sizes.items()
     return [(group.deployment_id, group.state, size) for group, size in sizes if _matches(group, listing)]
+
+
+def count_without_scanning(store: PartitionStore, wanted: JobFilter) -> int | None:
+    """None if the filter asks for ids or times."""
+    query = job_listing(wanted)
+    if _id_prefix(query) or query.created_from_us or query.created_to_us < JobFilter().created_to_us:
+        return None
+    return sum(size for group, size in store.indexes.sizes.items() if _matches(group, query))
+
+
+def scan_matches(store: PartitionStore, wanted: JobFilter) -> Generator[str | None, None, None]:
+    """The ids that match when the first is asked for, oldest first, whatever is written after that.
+
+    There is a None for each that is passed over, so that the caller can take breaks.
+    """
+    query = job_listing(wanted)
+    with ExitStack() as stack:
+        scans = []
+        for group, size in store.indexes.sizes.items():
+            if _matches(group, query):
+                scan = store.indexes.scan_timed(indexes.group_prefix(group), query.created_from_us)
+                stack.enter_context(closing(scan))  # An open scan keeps the folder locked.
+                scans.append(islice(scan, size))
+        # The merge begins every scan at once, and each keeps the view that it began with.
+        for created_us, execution_id in heapq.merge(*scans):
+            if created_us > query.created_to_us:
+                return
+            yield execution_id if _has_wanted_id(query, execution_id) else None
 
 
 def _candidates(

@@ -13,6 +13,7 @@ from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.events import Request
 from tekhen.formats.fold.effects import timer_us
 from tekhen.formats.fold.state import Catalog, CorruptState, State
+from tekhen.formats.jobs import Job
 from tekhen.formats.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.formats.rows import Execution, Partition
 from tekhen.formats.tables import (
@@ -20,6 +21,7 @@ from tekhen.formats.tables import (
     DELAYS,
     EARLY_ANSWERS,
     EXECUTIONS,
+    JOBS,
     PARTITION,
     REQUESTS,
     Row,
@@ -52,6 +54,7 @@ class Committed(Struct):
     time_ms: int = 0  # of the last record
     requests: list[Request] = []
     timers_us: list[int] = []
+    jobs: list[Job] = []
     output_topics: set[OutputTopic] = set()
     has_activation: bool = False
     has_early_answers: bool = False  # from this batch or before
@@ -103,6 +106,8 @@ class PartitionStore:
                 due_us = None if row is None else timer_us(row)
                 writes.extend(indexes.moved_in_time(indexes.TIMERS, stub_id, was_us, due_us))
                 committed.timers_us += [due_us] if due_us else []
+            elif table is JOBS:
+                committed.jobs.append(row)
             elif table is ACTIVATIONS:
                 committed.has_activation = True
             elif table is PARTITION and self._keeps_outputs:

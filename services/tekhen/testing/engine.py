@@ -16,11 +16,14 @@ import aiohttp
 from msgspec import structs
 from ulid import ULID
 
+from tekhen.api.job_views import job_view
+from tekhen.api.shapes.jobs import JobStatus
 from tekhen.config.loading import load_configuration
 from tekhen.deployment.verify import Options, load
 from tekhen.formats.catalog import Function
 from tekhen.formats.events import (
     CancelRequested,
+    JobCreated,
     RetryNowRequested,
     RetryRequested,
     StubAnswered,
@@ -31,10 +34,13 @@ from tekhen.formats.events import (
     Verdict,
 )
 from tekhen.formats.history import RetryStart
+from tekhen.formats.jobs import JobAction
 from tekhen.formats.values import Arm, Err, Failure, Result
+from tekhen.gateway.http import replies
+from tekhen.gateway.rest.job_filters import FilterValue, job_spec
 from tekhen.node.config import NodeConfig
 from tekhen.node.lifecycle import run_node
-from tekhen.protocol.queries import ListExecutions, Page, PlanRetry, ReadExecution
+from tekhen.protocol.queries import ChangeJob, ListExecutions, Page, PlanRetry, ReadExecution, ReadJob
 from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
 from tekhen.testing.idleness import is_idle, next_timer_ms, results_awaited
@@ -219,6 +225,20 @@ class Engine:
             raise Refused(f"there is no execution {execution_id}")
         verdict = plan.verdict or self._propose(RetryRequested(execution_id, start, tuple(plan.cuts)))
         return str(_unless_refused(verdict).execution_id)
+
+    def run_job(self, action: JobAction, **filters: FilterValue) -> JobStatus:
+        """Acts on all that match the filters of REST's list, and returns the finished job."""
+        try:
+            event = JobCreated(f"Job_{ULID()}", job_spec(action, filters))
+        except replies.Refused as refusal:
+            raise Refused(str(refusal)) from None
+        _unless_refused(self._call(self._owner.responder.ask(ChangeJob(event))))
+
+        async def finished() -> JobStatus | None:
+            job = await self._owner.responder.ask(ReadJob(event.job_id))
+            return job_view(job) if job and job.finished_us is not None else None
+
+        return self._call(self._wait(finished, f"the {action} job", may_skip=lambda: False))
 
     def request(
         self,

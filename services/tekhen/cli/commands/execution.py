@@ -6,6 +6,7 @@ from typing import Literal
 import click
 
 from tekhen.cli.commands import history
+from tekhen.cli.commands.jobs import id_or_all
 from tekhen.cli.commands.tree import tree
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs, follow_result, follow_status, show_result, status_text
@@ -125,7 +126,7 @@ def stub(execution_id: str, answer: str) -> None:
 
 
 @execution.command()
-@id_argument
+@id_or_all("cancel")
 @server_options
 def cancel(execution_id: str) -> None:
     """Cancel an activity, a stub, a delay or a -cancellable workflow."""
@@ -139,7 +140,7 @@ def cancel(execution_id: str) -> None:
 
 
 @execution.command()
-@id_argument
+@id_or_all("terminate")
 @server_options
 def terminate(execution_id: str) -> None:
     """End any execution and all its descendants as cancelled."""
@@ -166,7 +167,7 @@ def _read_start(_: click.Context, __: click.Parameter, text: str | None) -> Lite
 
 
 @execution.command()
-@id_argument
+@id_or_all("retry")
 @click.option(
     "--from",
     "start",
@@ -205,7 +206,7 @@ def retry(
 
 
 @execution.command()
-@id_argument
+@id_or_all("pause")
 @server_options
 def pause(execution_id: str) -> None:
     """Pause an execution or a delay."""
@@ -215,7 +216,7 @@ def pause(execution_id: str) -> None:
 
 
 @execution.command()
-@id_argument
+@id_or_all("unpause")
 @server_options
 def unpause(execution_id: str) -> None:
     """Let a paused execution or delay carry on."""

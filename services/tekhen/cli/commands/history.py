@@ -9,6 +9,7 @@ import click
 from tekhen.api import text_forms
 from tekhen.cli.connection import connect, server_options
 from tekhen.cli.follow import follow_logs
+from tekhen.cli.list_filters import filter_options, rest_filters
 from tekhen.cli.options import id_argument, json_option
 from tekhen.cli.terminal import note, say, say_json
 from tekhen.http_client import Shape, path_of
@@ -25,35 +26,15 @@ derived_option = click.option("--show-derived", is_flag=True, help="Include chil
 
 
 @click.command("list")
-@click.option(
-    "--ffqn", metavar="NAME", help="Only this function or, if none is so named, those that start so."
-)
-@click.option("-e", "--execution-id", metavar="PREFIX", help="Only ids that start with this.")
-@derived_option
-@click.option("--hide-finished", is_flag=True, help="Only unfinished executions.")
+@filter_options
 @limit_option
 @json_option
 @server_options
-def list_executions(
-    ffqn: str | None,
-    execution_id: str | None,
-    show_derived: bool,
-    hide_finished: bool,
-    limit: int,
-    as_json: bool,
-) -> None:
+def list_executions(limit: int, as_json: bool, **filters: Any) -> None:
     """List executions, newest first."""
     with connect() as client:
-        is_whole = ffqn is not None and client.is_function(ffqn)
         pages = client.pages(
-            "/executions",
-            limit=limit + 1,
-            key="execution_id",
-            function=ffqn if is_whole else None,
-            ffqn_prefix=ffqn,
-            execution_id_prefix=execution_id,
-            show_derived=show_derived,
-            hide_finished=hide_finished,
+            "/executions", limit=limit + 1, key="execution_id", **rest_filters(client, filters)
         )
         if as_json:
             say_json(list(islice(pages, limit)))

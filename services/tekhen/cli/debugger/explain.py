@@ -5,6 +5,7 @@ microseconds, which can decide whether a timer came early.
 """
 
 from collections.abc import Iterator
+from typing import TypeGuard
 
 import msgspec
 
@@ -37,14 +38,14 @@ def explain_tree(client: Client, any_id: str, at: int | None, *, as_json: bool) 
     with refolding(client, inbox, partition) as refold:
         for record, envelope in refold.envelopes(end if at is None else at + 1):
             event = envelope.event
-            if not isinstance(event, events.TreeEvent) or ids.root_id(event.id) != root_id:
+            if not _concerns(event, root_id):
                 refold.fold(record, envelope)
                 continue
             if not (explained or as_json):
                 say(f"{root_id}, on partition {partition}:")
             refold.commit()  # so that the changes are this event's alone
             verdict = refold.fold(record, envelope)
-            (say_json if as_json else _print)(_explanation(refold, record, event, verdict))
+            (say_json if as_json else _print)(_explanation(refold, record, event, verdict, root_id))
             explained += 1
         if not explained:
             raise Problem(f"the log has no event of {root_id}{'' if at is None else f' up to offset {at}'}")
@@ -53,29 +54,45 @@ def explain_tree(client: Client, any_id: str, at: int | None, *, as_json: bool) 
             _print_state(refold.store, root_id, at, as_json=as_json)
 
 
-def _explanation(refold: Refold, record: Record, event: events.TreeEvent, verdict: events.Verdict) -> Shape:
+def _concerns(event: events.Event, root_id: str) -> TypeGuard[events.TreeEvent | events.JobActed]:
+    if isinstance(event, events.JobActed):
+        return any(ids.root_id(target.id) == root_id for target in event.targets)
+    return isinstance(event, events.TreeEvent) and ids.root_id(event.id) == root_id
+
+
+def _explanation(
+    refold: Refold,
+    record: Record,
+    event: events.TreeEvent | events.JobActed,
+    verdict: events.Verdict,
+    root_id: str,
+) -> Shape:
+    is_shared = isinstance(event, events.JobActed)  # with other trees
+    description = (
+        f"{event.job_id} acts on it" if isinstance(event, events.JobActed) else words.event_text(event)
+    )
     return {
         "offset": record.offset,
         "time": format_time(record.time_ms * 1000),
         "event": msgspec.to_builtins(event),
-        "description": words.event_text(event),
+        "description": description,
         "verdict": verdict.code.value,
         "explanation": words.verdict_text(event, verdict),
-        "changes": list(_changes(refold.state)),
+        "changes": list(_changes(refold.state, root_id if is_shared else "")),
     }
 
 
-def _changes(state: State) -> Iterator[str]:
+def _changes(state: State, id_prefix: str) -> Iterator[str]:
     for topic, _, content in state.outputs:
         if not isinstance(content, EntryAt):
             yield "the record becomes a dead letter"
-        elif topic == "history":
+        elif topic == "history" and content.execution_id.startswith(id_prefix):
             entry = state.require(ENTRIES, ENTRIES.numbered(content.execution_id, content.version))
             yield f"{words.short(content.execution_id)} {words.entry_text(content.execution_id, entry)}"
     lines = 0
     for table, _, stored, _, row in state.changes():
         lines += table is LINES
-        if isinstance(row, Execution | Delay):
+        if isinstance(row, Execution | Delay) and ids.root_id(row.id).startswith(id_prefix):
             before, after = stored and words.state_text(table.decode(stored)), words.state_text(row)
             is_told = isinstance(row, Execution) and (row.phase in ("finished", "locked") or row.paused)
             if after != before and not is_told:

@@ -10,7 +10,7 @@ from tekhen.formats.events import Verdict, VerdictCode
 from tekhen.formats.rows import Delay, Execution
 from tekhen.formats.values import Failure, Ok, Result
 
-_REPEATS: dict[type[events.TreeEvent], str] = {
+_REPEATS: dict[type[events.Event], str] = {
     events.Submitted: "it already exists, with the same function and parameters",
     events.ScheduleRequested: "it already exists",
     events.StubAnswered: "the stub already has this answer",
@@ -31,7 +31,7 @@ def short(any_id: str) -> str:
     return path or "the root"
 
 
-def verdict_text(event: events.TreeEvent, verdict: Verdict) -> str:
+def verdict_text(event: events.Event, verdict: Verdict) -> str:
     match verdict.code:
         case VerdictCode.ACCEPTED:
             return f"accepted: {verdict.message}" if verdict.message else "accepted"

@@ -20,6 +20,7 @@ from tekhen.formats.fold import (
     crons,
     decisions,
     early_answers,
+    jobs,
     operator_actions,
     requests,
     retries,
@@ -48,6 +49,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return _mark(state, event)
     if isinstance(event, events.ClockCorrected):
         return clocks.correct(state, event, time_ms)
+    if isinstance(event, events.JobEvent):
+        return jobs.apply(state, event, time_ms, partial(_act_for_job, state, time_ms, envelope.format))
     if envelope.format >= 2 and (field := shapes.malformed_field(event)):
         return Verdict(VerdictCode.MALFORMED, f"the event's `{field}` is malformed")
     tree = Tree(state, event.id, time_ms, envelope.format)
@@ -66,6 +69,15 @@ def _decide(tree: Tree, event: events.TreeEvent) -> Verdict:
         and (current := retries.current_id(tree.state, event.id)) != event.id
     ):
         tree, event = tree.other(current), replace(event, id=current)
+    return _apply_and_complete(tree, event)
+
+
+def _act_for_job(state: State, time_ms: int, format: Format, event: events.TreeEvent) -> Verdict:
+    """A job means the very row that it listed, never the one that stands for it in a retry."""
+    return _apply_and_complete(Tree(state, event.id, time_ms, format), event)
+
+
+def _apply_and_complete(tree: Tree, event: events.TreeEvent) -> Verdict:
     verdict = _apply(tree, event)
     if verdict.code is VerdictCode.ACCEPTED:
         _complete(tree)

@@ -114,7 +114,7 @@ def current_id(state: State, given_id: str) -> str:
 
 def is_being_copied(state: State, member_id: str) -> bool:
     """Whether a child or a delay may be missing only because a retry has not got to it yet."""
-    if _exists(state, member_id):
+    if not (ids.is_execution_id(member_id) or ids.is_delay_id(member_id)) or _exists(state, member_id):
         return False
     owner = _nearest_ancestor(state, member_id)
     return owner is not None and owner.inheriting

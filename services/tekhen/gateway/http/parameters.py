@@ -1,8 +1,8 @@
 """Reads a request's path and query. What is malformed is refused by name."""
 
 import re
-from collections.abc import Collection
-from typing import TypeVar
+from collections.abc import Collection, Sequence
+from typing import Protocol, TypeVar
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -18,6 +18,19 @@ DEFAULT_PAGE_LENGTH = 20
 MAX_PAGE_LENGTH = 1000
 _MAX_POSITION = 2**62
 _WHOLE_NUMBER = re.compile("[0-9]{1,20}")
+
+
+class _Query(Protocol):
+    def get(self, name: str, /) -> str | None: ...
+
+    def getall(self, name: str, default: tuple[()], /) -> Sequence[str]: ...
+
+
+class HasQuery(Protocol):
+    """A request, or a job's filter."""
+
+    @property
+    def query(self) -> _Query: ...
 
 
 def execution_id(request: web.Request) -> str:
@@ -43,7 +56,7 @@ def malformed(name: str, value: str, expected: str) -> Refused:
     return Refused(400, f"query parameter `{name}` must be {expected}, not {quoted(value)}")
 
 
-def text(request: web.Request, name: str) -> str | None:
+def text(request: HasQuery, name: str) -> str | None:
     """An empty value counts as none, as from a form's blank field."""
     value = request.query.get(name)
     if value and not (value.isprintable() and len(value) <= limits.ID_CHARS):
@@ -51,19 +64,19 @@ def text(request: web.Request, name: str) -> str | None:
     return value or None
 
 
-def exact_filter(request: web.Request, name: str) -> str | None:
+def exact_filter(request: HasQuery, name: str) -> str | None:
     """An empty value, as from an unset variable, must not match everything."""
     if request.query.get(name) == "":
         raise Refused(400, f"query parameter `{name}` is empty; leave it out to match everything")
     return text(request, name)
 
 
-def flag(request: web.Request, name: str, *, default: bool = False) -> bool:
+def flag(request: HasQuery, name: str, *, default: bool = False) -> bool:
     value = request.query.get(name)
     return default if value is None else _one_of(name, value, ("true", "false")) == "true"
 
 
-def choices(request: web.Request, name: str, allowed: Collection[Choice]) -> frozenset[Choice]:
+def choices(request: HasQuery, name: str, allowed: Collection[Choice]) -> frozenset[Choice]:
     return frozenset(_one_of(name, value, allowed) for value in request.query.getall(name, ()))
 
 
@@ -83,7 +96,7 @@ def number(request: web.Request, name: str) -> int | None:
     return min(int(value), _MAX_POSITION)
 
 
-def time_ns(request: web.Request, name: str, expected: str = "an RFC 3339 time") -> int | None:
+def time_ns(request: HasQuery, name: str, expected: str = "an RFC 3339 time") -> int | None:
     value = text(request, name)
     if value is None:
         return None

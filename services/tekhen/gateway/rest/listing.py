@@ -21,6 +21,7 @@ from tekhen.protocol.queries import (
     CountByDeployment,
     ListedState,
     ListExecutions,
+    Page,
     ReadExecution,
 )
 from tekhen.store.lists import first_page
@@ -33,6 +34,22 @@ async def list_executions(request: web.Request) -> web.Response:
     page, by_id = parameters.page(request, newer=False), "execution_id" in order
     if not by_id:
         page = parameters.from_time(page, await _cursor_ns(request))
+    id_cursor = _whole_id("cursor", parameters.text(request, "cursor")) if by_id else None
+    query = replace(filtered(request, page), by_id=by_id, id_cursor=id_cursor)
+    owners = request.app[GATEWAY].owners
+    matches = await ask_all(owners, query)
+    key = attrgetter("id") if by_id else attrgetter("created_us", "id")
+    nearest_first = heapq.merge(*matches, key=key, reverse=not page.newer)
+    found = islice(nearest_first, page.length) if by_id else first_page(nearest_first, page.length)
+    shown = list(map(views.execution_view, found))
+    for view in shown if order else ():
+        view["cursor"] = view["execution_id"]
+    if page.newer:
+        shown.reverse()
+    return lines_reply(request, shown, map(text_forms.execution_line, shown))
+
+
+def filtered(request: parameters.HasQuery, page: Page) -> ListExecutions:
     query = ListExecutions(
         page,
         ffqn_prefix=parameters.text(request, "ffqn_prefix") or "",
@@ -47,22 +64,10 @@ async def list_executions(request: web.Request) -> web.Response:
         kinds=_kinds(request),
         created_from_us=-(-(parameters.time_ns(request, "created_from") or 0) // 1000),
         subtree=_whole_id("subtree", parameters.exact_filter(request, "subtree")),
-        by_id=by_id,
-        id_cursor=_whole_id("cursor", parameters.text(request, "cursor")) if by_id else None,
     )
     if (to_ns := parameters.time_ns(request, "created_to")) is not None:
         query = replace(query, created_to_us=to_ns // 1000)
-    owners = request.app[GATEWAY].owners
-    matches = await ask_all(owners, query)
-    key = attrgetter("id") if by_id else attrgetter("created_us", "id")
-    nearest_first = heapq.merge(*matches, key=key, reverse=not page.newer)
-    found = islice(nearest_first, page.length) if by_id else first_page(nearest_first, page.length)
-    shown = list(map(views.execution_view, found))
-    for view in shown if order else ():
-        view["cursor"] = view["execution_id"]
-    if page.newer:
-        shown.reverse()
-    return lines_reply(request, shown, map(text_forms.execution_line, shown))
+    return query
 
 
 async def count_executions(request: web.Request) -> web.Response:
@@ -82,12 +87,12 @@ def _whole_id(name: str, value: str | None) -> str | None:
     return value
 
 
-def _kinds(request: web.Request) -> frozenset[FunctionKind] | None:
+def _kinds(request: parameters.HasQuery) -> frozenset[FunctionKind] | None:
     named = parameters.choices(request, "component_type", dict.fromkeys(views.COMPONENT_TYPES.values()))
     return frozenset(kind for kind, name in views.COMPONENT_TYPES.items() if name in named) if named else None
 
 
-def _states(request: web.Request) -> frozenset[ListedState] | None:
+def _states(request: parameters.HasQuery) -> frozenset[ListedState] | None:
     named = parameters.choices(request, "state", (*LISTED_STATES, "finished"))
     states = frozenset(state for state in LISTED_STATES if not named or state in named)
     if "finished" in named:

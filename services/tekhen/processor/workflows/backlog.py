@@ -70,7 +70,7 @@ class Backlog:
 
     def hold(self, workflow: Execution, yielded: Yield) -> bool:
         """True if this decision has to wait. The workflow is then resumed from here."""
-        if not self._is_tight():
+        if not self.is_tight():
             return False
         additions = _additions(yielded)
         crowded = next(filter(self._is_crowded, additions), None)
@@ -96,7 +96,7 @@ class Backlog:
     def _sweep(self) -> None:
         self._owed_sweeps = max(0, self._owed_sweeps - 1)
         for ffqn, queue in list(self._queues.items()):
-            if not (self._is_tight(_RESUME_AT) and self._is_crowded(ffqn, _RESUME_AT)):
+            if not (self.is_tight(_RESUME_AT) and self._is_crowded(ffqn, _RESUME_AT)):
                 for _ in range(min(len(queue), _RESUMED_PER_SWEEP)):
                     self._release(next(iter(queue)))
             elif not self._owed_sweeps and self._store.indexes.backlog[ffqn] <= self._held_by_function[ffqn]:
@@ -111,7 +111,7 @@ class Backlog:
         if self._held:
             self._scheduler.call_within(_SWEEP_S, self._sweep)
 
-    def _is_tight(self, scale: float = 1) -> bool:
+    def is_tight(self, scale: float = 1) -> bool:
         return self._store.indexes.backlog_size >= self._limit / 2 * scale
 
     def _is_crowded(self, ffqn: str, scale: float = 1) -> bool:

@@ -1,0 +1,42 @@
+"""The options that choose executions, for `execution list` and for `--all`."""
+
+from typing import Any
+
+import click
+
+from tekhen.client import Client
+
+FILTER_OPTIONS = {
+    "ffqn": click.option(
+        "--ffqn", metavar="NAME", help="Only this function or, if none is so named, those that start so."
+    ),
+    "execution_id_prefix": click.option(
+        "-e", "--execution-id", "execution_id_prefix", metavar="PREFIX", help="Only ids that start with this."
+    ),
+    "state": click.option(
+        "--state", metavar="STATE", multiple=True, help="Only this state, such as finished_error. Repeatable."
+    ),
+    "deployment_id": click.option("--deployment-id", metavar="ID", help="Only those on this deployment."),
+    "created_from": click.option("--created-from", metavar="TIME", help="Only from this RFC 3339 time on."),
+    "created_to": click.option("--created-to", metavar="TIME", help="Only up to this time."),
+    "show_derived": click.option("--show-derived", is_flag=True, help="Include child executions."),
+    "hide_finished": click.option("--hide-finished", is_flag=True, help="Only unfinished executions."),
+}
+
+
+def filter_options(command: Any) -> Any:
+    for option in reversed(FILTER_OPTIONS.values()):
+        command = option(command)
+    return command
+
+
+def given_filters(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, False, ())}
+
+
+def rest_filters(client: Client, options: dict[str, Any]) -> dict[str, Any]:
+    """Under the API's names."""
+    filters = given_filters(options)
+    if (ffqn := filters.pop("ffqn", None)) is not None:
+        filters["function" if ffqn and client.is_function(ffqn) else "ffqn_prefix"] = ffqn
+    return filters
