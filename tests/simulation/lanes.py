@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from tekhen.formats import history, ids
 from tekhen.formats.events import Interrupted
 from tekhen.formats.tables import ENTRIES, RESPONSES
-from tekhen.formats.values import Failure, LogLine, Ok
+from tekhen.formats.values import Err, Failure, LogLine, Ok
 from tekhen.sandbox.jobs import Yield
 from tekhen.sandbox.server.workflow_lane import WorkflowLane
-from tests.simulation.programs import VERSIONS, Program
+from tests.simulation.programs import VERSIONS, GaveUp, Program
 
 _FILLED_BY_FOLD = {history.DelayRequest: {"expires_us": 0}, history.StubAnswer: {"refusal": None}}
 
@@ -46,10 +46,11 @@ class Lane:
         try:
             try:
                 next(self._code)
-            except StopIteration as end:
+            except (StopIteration, GaveUp) as end:
                 if any(not getattr(step, "closing", False) for step in self._recorded):
                     raise _Diverged(f"the code ended before {self._recorded[0]}") from None
-                result = Ok(str(end.value), "u32")
+                gave_up = isinstance(end, GaveUp)
+                result = Err('"gave up"', "string") if gave_up else Ok(str(end.value), "u32")
         except _Diverged as divergence:
             result = Failure("nondeterminism_detected", detail=str(divergence))
         commands, self._commands = tuple(self._commands), []
@@ -72,7 +73,9 @@ class Lane:
 
     def _consume(self, join_set):
         self._unconsumed[join_set] -= 1
-        return replace(self._responses[join_set].popleft(), at_us=0)
+        response = replace(self._responses[join_set].popleft(), at_us=0)
+        is_child = isinstance(response, history.ChildFinished)
+        return replace(response, finished_version=0) if is_child else response  # Code sees neither.
 
     def log(self, message):
         if self._recorded:

@@ -6,8 +6,10 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tekhen.formats import envelopes, events, history, ids, limits
-from tekhen.formats.fold import webhooks
+from tekhen.formats.fold import retries, webhooks
 from tekhen.formats.fold.apply import fold
 from tekhen.formats.tables import ENTRIES, RESPONSES, parse_key
 from tekhen.formats.values import Failure
@@ -32,6 +34,7 @@ from tests.simulation.promises import (
     REPLAYS,
     require,
 )
+from tests.simulation.retry_oracle import RetryOracle
 
 # Creation times and log lines are kept unique by running a tree's clock a few microseconds ahead.
 _STAMP_SLACK_US = 1000
@@ -51,6 +54,7 @@ class Oracle:
         self.crons = CronOracle()
         self.jobs = JobOracle()
         self.answers = AnswerOracle(self.entries)
+        self.retries = RetryOracle(self.entries, self.results)
         self.seen = Counter()  # how often each kind of event met each verdict
         self._stores = [
             PartitionStore(Path("oracle", str(n)), None, n, partitions, keeps_outputs=publishes)
@@ -70,9 +74,14 @@ class Oracle:
         store, event = self._stores[partition], envelopes.decode(record.payload).event
         self._latest_us[partition] = max(self._latest_us[partition], record.time_ms * 1000)
         state = store.state()
-        self.answers.before(event, record.time_ms)
+        if isinstance(event, events.StubAnswered):
+            self.answers.before(
+                replace(event, id=retries.current_id(store.state(), event.id)), record.time_ms
+            )
         verdict = fold(state, envelopes.decode(record.payload), record.time_ms)
         self.seen[type(event).__name__, verdict.code.value] += 1
+        if verdict.code is events.VerdictCode.ACCEPTED:
+            self.retries.accepted(event, verdict)
         for table, key, _, _, row in state.changes():
             if table in (ENTRIES, RESPONSES):
                 owner = parse_key(key).name
@@ -85,6 +94,7 @@ class Oracle:
             self._follow_clock(partition, event, record.time_ms * 1000)
         store.commit(state, record)
         store.flush()
+        self.retries.check_terminations(store, self.unfinished)
         self._digests[partition][record.offset + 1] = store.rocks.memory.digest
         return event, verdict
 
@@ -110,7 +120,11 @@ class Oracle:
         require(owner not in self.results, FINAL, f"{owner} had finished, and got {entry}")
         before = self.entries[owner]
         is_webhook = bool(before) and before[0].ffqn == webhooks.FFQN
+        is_copy = self.retries.is_copy(owner, entry)
+        self.retries.add_entry(owner, entry, is_copy)
         match entry:
+            case _ if is_copy and not history.is_step(entry):
+                pass
             case history.Created() if entry.ffqn.startswith("obelisk-cron-"):
                 self.drivers.append(owner)
             case _ if owner in self.drivers:
@@ -123,15 +137,15 @@ class Oracle:
             case history.CancellationRequested():
                 self._cancelled_s[owner] = time.monotonic()
             case history.Locked():
-                was_cancelled = any(isinstance(each, history.CancellationRequested) for each in before)
-                require(not was_cancelled, CANCELLED, owner)
+                require(owner not in self._cancelled_s, CANCELLED, owner)
                 self._require_due(owner, partition)
             case history.ChildRequest():
                 self._unanswered[owner].add(ids.child_id(owner, entry.join_set, entry.number))
             case history.DelayRequest():
                 delay = ids.delay_id(owner, entry.join_set, entry.number)
                 self._unanswered[owner].add(delay)
-                self._due_us[delay] = entry.at_us + entry.when.in_ms * 1000 if entry.when.in_ms else 0
+                is_timed = entry.when.in_ms and not is_copy
+                self._due_us[delay] = entry.at_us + entry.when.in_ms * 1000 if is_timed else 0
                 self._durations_us[delay] = entry.when.in_ms * 1000
             case history.Finished(result) if is_webhook or "node went down" in str(entry.result):
                 require(is_webhook or before[0].params == POISON, BLAMELESS, f"{owner} ended as {result}")
@@ -152,6 +166,7 @@ class Oracle:
         member = (ids.delay_id if is_delay else ids.child_id)(owner, response.join_set, response.number)
         require(member in self._unanswered[owner], ANSWERED, f"another for {member}")
         self._unanswered[owner].remove(member)
+        self.retries.add_response(owner, response)
         if not is_delay:
             require(
                 response.result == self.results.get(member), FINAL, f"{owner} heard otherwise of {member}"
@@ -192,10 +207,10 @@ class Oracle:
         for execution_id, result in self.results.items():
             store = self._stores[ids.partition_of(execution_id, len(self._stores))]
             row = store.execution(execution_id)
-            if row.kind != "workflow" or isinstance(result, Failure):
+            if row.kind != "workflow" or row.is_kept or isinstance(result, Failure):
                 continue
             job = WorkflowJob(
-                execution_id=row.id,
+                execution_id=row.known_as or row.id,
                 deployment=_BY_DIGEST[row.component_digest],
                 ffqn=row.ffqn,
                 params=self.entries[row.id][0].params,

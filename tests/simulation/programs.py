@@ -6,7 +6,7 @@ import zlib
 from tekhen.deployment.model import Package
 from tekhen.deployment.verify import Options, verify
 from tekhen.formats import ids
-from tekhen.formats.values import When
+from tekhen.formats.values import Ok, When
 
 FLOW, CANCELLABLE = "sim:app/flow.run", "sim:app/flow.run-cancellable"
 WORK, REPLY = "sim:app/work.do", "sim:app/person.reply"
@@ -50,6 +50,10 @@ DEPLOYMENTS = [
 VERSIONS = {deployment.package.digest: number for number, deployment in enumerate(DEPLOYMENTS)}
 
 
+class GaveUp(Exception):
+    """A workflow throws this when a call has failed."""
+
+
 class Program:
     """Its methods are generators, which `lane` drives."""
 
@@ -85,7 +89,9 @@ class Program:
     def _call(self):
         join_set = self._lane.create_set()
         self._submit(join_set)
-        self._see((yield from self._lane.join(join_set)))
+        self._see(response := (yield from self._lane.join(join_set)))
+        if not isinstance(response.result, Ok) and self._chance.random() < 0.7:
+            raise GaveUp
 
     def _sleep(self):
         join_set = self._lane.create_set()

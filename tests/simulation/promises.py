@@ -17,6 +17,9 @@ CRON_WAITS = "a cron entry fires only when an occurrence has come"
 CRON_HELD = "a paused cron entry stays paused when it is edited"
 JOB_ONCE = "a job acts once on each execution that matched when it began"
 BLAMELESS = "only an attempt that brings its node down fails for it"
+KEPT = "a retry runs no step again that had succeeded"
+SAME = "a retry's code sees what it saw before"
+TERMINATED = "a termination spares no descendant"
 
 
 class Violation(Exception):

@@ -11,11 +11,13 @@ from tekhen.formats.fold import (
     crons,
     decisions,
     early_answers,
+    inheriting,
     jobs,
     operator_actions,
     stubs,
 )
 from tekhen.processor import owner, proposals, responder
+from tekhen.processor.workflows import session
 from tekhen.store import cache, indexes
 from tekhen.worker import attempt
 from tests.simulation import promises
@@ -61,6 +63,30 @@ PLANTED = {
         "not may_come(tree.state, event.id)",
         "True",
         {promises.EARLY_ANSWER},
+    ),
+    "a retry repeats a success that its code had not seen": (
+        inheriting.can_run_again,
+        "not isinstance(result, Ok)",
+        "True",
+        {promises.KEPT},
+    ),
+    "a retry repeats a failure that its code had dealt with": (
+        inheriting._bring_member,
+        "join_set.answered < join_set.consumed",
+        "False",
+        {promises.SAME},
+    ),
+    "a retry's code sees its new id": (
+        session.WorkflowSession._job,
+        "workflow.known_as or workflow.id",
+        "workflow.id",
+        {promises.REPLAYS},
+    ),
+    "a termination respects names": (
+        closing._cancel_newest_member,
+        "workflow.terminating and not child.terminating",
+        "False",
+        {promises.TERMINATED},
     ),
     "a new cron entry fires at once": (crons._create, "first_ms is None", "True", {promises.CRON_WAITS}),
     "an edited cron entry is not paused": (
@@ -138,7 +164,7 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
     for seed in QUICK_SEEDS:
         world = World(seed).run()
         assert world.violation is None, world.report(seed)
-        seen += world.oracle.seen
+        seen += world.oracle.seen + world.oracle.retries.seen
     wanted = {
         ("Submitted", "repeated"),
         ("Decided", "stale"),
@@ -147,6 +173,11 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
         ("TimerFired", "early"),
         ("CloseContinued", "accepted"),
         ("CancelRequested", "accepted"),
+        ("TerminateRequested", "accepted"),
+        ("RetryRequested", "repeated"),
+        ("RetryContinued", "accepted"),
+        "retry of a retry",
+        "kept step",
         ("PauseRequested", "accepted"),
         ("JobActed", "accepted"),
         ("JobActed", "stale"),

@@ -15,7 +15,7 @@ from tekhen.log.streams import Record
 from tekhen.protocol import bounds
 from tekhen.protocol.actions import identified
 from tekhen.protocol.errors import Unavailable
-from tekhen.protocol.queries import LISTED_STATES, AwaitExecution, ChangeJob
+from tekhen.protocol.queries import LISTED_STATES, AwaitExecution, ChangeJob, PlanRetry
 from tekhen.protocol.retry import until_answered
 from tests.simulation import oracle, promises
 from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
@@ -172,6 +172,8 @@ class World:
             self._answer: 3,
             self._answer_on_topic: 2,
             self._cancel: 3,
+            self._terminate: 1,
+            self._retry: 2.5,
             self._pause: 2,
             self._run_job: 0.7,
             self._pause_cron: 0.5,
@@ -282,8 +284,9 @@ class World:
     async def _answer(self):
         stub, value = self._pick(REPLY), str(self.chance.randrange(2))
         if (await self._ask(events.StubAnswered(stub, "ok", value))).succeeded:
-            kept = getattr(self.oracle.results.get(stub), "value", None)
-            promises.require(kept == value, promises.FINAL, f"{stub} was answered {value}, and has {kept}")
+            results = map(self.oracle.results.get, self.oracle.retries.places_of(stub))
+            kept = [getattr(result, "value", None) for result in results]
+            promises.require(value in kept, promises.FINAL, f"{stub} was answered {value}, and has {kept}")
 
     async def _answer_on_topic(self):
         """It guesses at a stub of a run that is under way, or is the next to be submitted."""
@@ -338,11 +341,34 @@ class World:
         if snapshot := await self._through_a_node(lambda node: node.router.ask(partition, query)):
             self.oracle.check_seen(snapshot.execution)
 
-    async def _cancel(self):
-        await self._ask(events.CancelRequested(self._pick()))
+    async def _cancel(self, target=None):
+        await self._ask(events.CancelRequested(target or self._pick()))
 
-    async def _pause(self):
-        target = self._pick()
+    async def _terminate(self, target=None):
+        await self._ask(events.TerminateRequested(target or self._pick()))
+
+    async def _retry(self):
+        """It takes a failed run, or stops one. It may act on the retry while that is being copied."""
+        results, done = self.oracle.results, self.oracle.retries.successors
+        failed = [run for run, result in results.items() if not isinstance(result, Ok) and run not in done]
+        run = ids.root_id(self.chance.choice([*failed, self._pick(FLOW, CANCELLABLE)]))
+        if run not in results:
+            await self._terminate(run)
+            await asyncio.sleep(self.chance.choice([0.05, 1]))
+        if run not in results or self.oracle.entries[run][0].params == POISON:
+            return
+        start = self.chance.choice([None] * 4 + ["start", self.chance.randrange(12)])
+        query, partition = PlanRetry(run, start), ids.partition_of(run, self.partitions)
+        plan = await self._through_a_node(lambda node: node.router.ask(partition, query))
+        verdict = plan.verdict or await self._ask(events.RetryRequested(run, start, tuple(plan.cuts)))
+        promises.require(verdict.code is not events.VerdictCode.MALFORMED, promises.SOUND, plan)
+        if verdict.succeeded:
+            promises.require(self.oracle.entries.get(verdict.execution_id), promises.ONCE, verdict)
+            if meddle := self.chance.choice([None, None, None, self._pause, self._cancel, self._terminate]):
+                await meddle(verdict.execution_id)
+
+    async def _pause(self, target=None):
+        target = target or self._pick()
         await self._ask(events.PauseRequested(target))
         await asyncio.sleep(self.weather.long_delay_s())
         await self._ask(events.UnpauseRequested(target))
