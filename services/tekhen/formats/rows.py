@@ -77,6 +77,7 @@ class Execution(Struct, array_like=True):
     ended_version: int = 0  # the newest when its code ended
     terminating: bool = False  # Its close cancels every child, whatever its name.
     inheriting: bool = False  # It is a retry, and the kept history is still being copied.
+    inheriting_steps: int = 0  # Changes the row at each one, since only a changed row is dispatched.
 
     # Retries. The first two are as in `history.Created`.
     retry_of: str | None = None

@@ -156,3 +156,11 @@ def test_an_id_below_a_kept_child_leads_to_where_that_ran():
     retry(world, second)
     settle(world)
     assert world.apply(answer).code is VerdictCode.REPEATED
+
+
+def test_each_part_of_a_copy_changes_the_row_so_that_the_owner_asks_for_the_next():
+    terminated(world := World(), SET, *(replace(STUB, number=number) for number in range(1, 3 * STEPS)))
+    new = retry(world, A)
+    while (before := world.execution(new)).inheriting:
+        world.apply(events.RetryContinued(new))
+        assert world.execution(new) != before

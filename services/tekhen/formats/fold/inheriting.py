@@ -64,6 +64,7 @@ def step(tree: Tree, workflow: Execution) -> int:
     state = tree.state
     progress = state.require(INHERITANCES, INHERITANCES.key(workflow.id))
     cut = progress.cut
+    workflow.inheriting_steps += 1
     source = state.require(EXECUTIONS, EXECUTIONS.key(cut.source_id))
     if progress.entries + 1 < cut.version:
         progress.entries += 1
