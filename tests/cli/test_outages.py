@@ -37,3 +37,8 @@ def test_skipping_the_last_back_off_leads_to_a_pause_with_its_error_in_view(acco
         engine.wait_for(engine.submit(BUGGY), "paused")
         metrics = engine.request("GET", "/metrics").text
         assert f'tekhen_workflow_bugs_total{{function="{BUGGY}"}} 1' in metrics
+
+
+def test_run_says_why_it_waits_and_how_to_go_on(account, tmp_path):
+    run = account.start("run", "-d", APP.write(tmp_path / "app"), BUGGY)
+    run.expect(r"pause .*ReferenceError: missing is not defined.*\n.*execution unpause -a \S+ E_")

@@ -73,6 +73,10 @@ class StepPrinter:
             if step.member.ended_ns is None:
                 text += " waits for an answer. Give one from another terminal:"
                 advice = f"{' ' * _MARGIN}{self._styled(self._stub_command(step.member), bold=True)}\n"
+        if step.record.get("type") == "paused_on_failure":
+            text += "; to try again, run this in another terminal:"
+            command = printable(own_command("execution", "unpause", "-a", self._api_url, step.member.id))
+            advice = f"{' ' * _MARGIN}{self._styled(command, bold=True)}\n"
         elapsed = (
             f"{(step.at_ns - self._started_ns) / 1e9:.1f}s" if step.at_ns >= self._started_ns else "before"
         )
@@ -137,6 +141,8 @@ def _describe(step: Step, started_ns: int) -> tuple[str, str] | None:
             cause = _cut(record.get("detail") or record.get("reason") or "timed out", _VALUE_CHARS)
             wait = duration((time_ns(record["backoff_expires_at"]) - step.at_ns) / 1e9)
             return "retry", f"{call} → {cause}; trying again in {wait}"
+        case "paused_on_failure":
+            return "pause", f"{call} → {_cut(record['error'], _LOG_CHARS)}"
         case "schedule":
             return "detach", f"{record['execution_id']} is scheduled to run on its own{_refusal(record)}"
         case "stub":
