@@ -155,6 +155,8 @@ class _SlowLane(Lane):
 
     def _yield(self):
         self._outcome = Interrupted("its process died") if self._weather.strikes(0.01) else self.run()
+        if isinstance(self._outcome, Yield) and self._weather.strikes(0.02):
+            self._outcome = Yield(self._outcome.commands, Failure("uncategorized"), bug="out of memory")
         self._on_news()
 
     def poll(self):

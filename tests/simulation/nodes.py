@@ -12,7 +12,7 @@ from msgspec import msgpack
 from tekhen.cluster.router import Router
 from tekhen.deployment.verify import Options
 from tekhen.formats.events import Returned, TimedOut
-from tekhen.formats.values import Err, LogLine, Ok
+from tekhen.formats.values import Err, LogLine, Ok, When
 from tekhen.log.clock import Clock
 from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.log.local_offers import LocalOffers
@@ -190,7 +190,8 @@ class Node:
         on_lines([LogLine("info", "working")])
         await asyncio.sleep(self.world.chance.choice([0.001, 0.001, 0.001, 0.2, 1.5, 7]))
         endings = [Returned(Ok(str(number + 1), "u32")), Returned(Err('"no"', "string")), TimedOut()]
-        return self.world.chance.choices(endings, [8, 2, 1])[0]
+        endings += [Returned(Err('"no"', "string"), retry) for retry in ("never", When(in_ms=2000))]
+        return self.world.chance.choices(endings, [8, 2, 1, 0.3, 1])[0]
 
 
 class LoneNode(Node):

@@ -49,6 +49,7 @@ class Oracle:
     def __init__(self, partitions, *, publishes):
         self.entries = defaultdict(list)
         self.unfinished = {}  # FFQNs by id
+        self.paused_on_failure = set()
         self.results = {}
         self.drivers = []
         self.crons = CronOracle()
@@ -134,6 +135,12 @@ class Oracle:
                 self._due_us[owner] = entry.scheduled_us if entry.scheduled_by else 0
             case history.TemporarilyFailed() | history.TemporarilyTimedOut():
                 self._due_us[owner] = entry.retry_us
+            case history.BackoffSkipped():
+                self._due_us.pop(owner, None)
+            case history.PausedOnFailure():
+                self.paused_on_failure.add(owner)
+            case history.Unpaused():
+                self.paused_on_failure.discard(owner)
             case history.CancellationRequested():
                 self._cancelled_s[owner] = time.monotonic()
             case history.Locked():

@@ -24,6 +24,7 @@ params = [
   {{name = "stub", type = "string"}},
 ]
 return_type = "result<u32, string>"
+on_failure = "pause"
 """
 _OTHERS = f"""
 [[activity_js]]
@@ -32,6 +33,9 @@ content = "export default () => 0;"
 params = [{{name = "n", type = "u32"}}]
 return_type = "result<u32, string>"
 max_retries = 2
+retry_backoff_factor = 3
+retry_jitter = 0.5
+{{on_failure}}
 
 [[activity_stub]]
 ffqn = "{REPLY}"
@@ -39,10 +43,16 @@ return_type = "result<u32, string>"
 """
 _CRON = f'[[cron]]\nname = "tick"\nffqn = "{WORK}"\nparams = "[1]"\nschedule = "{{}}"\n'
 _CRONS = [*map(_CRON.format, CRON_PERIODS_S), ""]
+# In the last deployment an activity may fail, or one that brings its node down would never end.
+_ON_FAILURE = ["", 'on_failure = "pause"', ""]
 
 DEPLOYMENTS = [
     verify(
-        Package("".join(_WORKFLOW.format(ffqn=f, version=n) for f in (FLOW, CANCELLABLE)) + _OTHERS + cron),
+        Package(
+            "".join(_WORKFLOW.format(ffqn=f, version=n) for f in (FLOW, CANCELLABLE))
+            + _OTHERS.replace("{on_failure}", _ON_FAILURE[n])
+            + cron
+        ),
         Options(),
     )
     for n, cron in enumerate(_CRONS)

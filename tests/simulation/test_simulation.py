@@ -179,6 +179,7 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
         "retry of a retry",
         "kept step",
         ("PauseRequested", "accepted"),
+        ("RetryNowRequested", "accepted"),
         ("JobActed", "accepted"),
         ("JobActed", "stale"),
         ("JobStopRequested", "accepted"),

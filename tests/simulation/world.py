@@ -177,6 +177,8 @@ class World:
             self._pause: 2,
             self._run_job: 0.7,
             self._pause_cron: 0.5,
+            self._retry_now: 1.5,
+            self._unpause_failed: 1.5,
             self._deploy: 1.5,
             self._watch: 2,
             self._serve_webhook: 1,
@@ -226,6 +228,7 @@ class World:
             promise = promises.PUBLISHED if self.oracle.unpublished() else promises.EARLY_ANSWER
             promise = promises.LIVE if self.oracle.unfinished or self.oracle.jobs.unfinished else promise
             promises.require(self._loop.time() < deadline, promise, left)
+            await self._unpause_failed()
             await asyncio.sleep(1)
 
     def _some_node(self):
@@ -372,6 +375,13 @@ class World:
         await self._ask(events.PauseRequested(target))
         await asyncio.sleep(self.weather.long_delay_s())
         await self._ask(events.UnpauseRequested(target))
+
+    async def _retry_now(self):
+        await self._ask(events.RetryNowRequested(self._pick(WORK)))
+
+    async def _unpause_failed(self):
+        for target in sorted(self.oracle.paused_on_failure & self.oracle.unfinished.keys()):
+            await self._ask(events.UnpauseRequested(target))
 
     async def _deliver_late(self):
         """A producer's retry that was stuck: any earlier records are appended again."""
