@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from tekhen.formats import events
-from tekhen.formats.tables import EXECUTIONS, JOBS
+from tekhen.formats.tables import EXECUTIONS, JOB_PARTS, JOBS
 from tests.simulation.promises import JOB_ONCE, require
 
 
@@ -15,6 +15,7 @@ class JobOracle:
         self._open = defaultdict(set)  # by partition
         self._listed = {}
         self._whole = set()
+        self._began_us = {}
         self._created_us = {}
         self._acted = defaultdict(Counter)
 
@@ -37,7 +38,13 @@ class JobOracle:
                 self._created_us[event.job_id] = state.get(JOBS, JOBS.key(event.job_id)).created_us
             case events.JobListingBegan():
                 self._views[key], self._listed[key] = [frozenset(self._open[partition])], []
+                began_us = state.get(JOB_PARTS, JOB_PARTS.key(event.job_id)).listing_began_us
+                self._began_us[key] = began_us
             case events.JobListed():
+                created_us = self._created_us[event.job_id]
+                later = [each for each in event.ids if self._created_us[each] > created_us + 1000]
+                is_late = self._began_us[key] > created_us + 1_000_000
+                require(not (is_late and later), JOB_ONCE, f"{key} listed {later}, which came after it")
                 self._listed[key] += event.ids
             case events.JobActed():
                 self._note_action(key, event)

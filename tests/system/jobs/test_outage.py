@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -95,3 +96,16 @@ def test_one_command_restarts_failed_orders_while_a_node_is_killed(log, tmp_path
         seen = Counter(each.target for each in provider.requests)
         assert {seen[f"/reserve/{order}"] for order in range(ORDERS)} == {1}
         assert min(seen[f"/charge/{order}"] for order in range(ORDERS)) == 2
+
+
+@pytest.mark.slow
+def test_the_rate_holds_over_all_partitions(tmp_path, broker):
+    with Cluster(tmp_path, broker.address) as cluster:
+        node = cluster.node().start("-d", shop("http://127.0.0.1:1").write(tmp_path / "app"))
+        with Client(node.url, TOKEN) as client:
+            for order in range(12):
+                client.submit(ORDER, [order], paused=True)
+            began = time.monotonic()
+            *_, job = client.follow_job(client.start_job("terminate", {"function": ORDER}, per_second=4))
+            assert job["done"] == 12
+            assert time.monotonic() - began >= 11 / 4

@@ -9,6 +9,7 @@ from tekhen.formats import limits
 _REST_PER_WORK = 4
 _LONGEST_REST_S = 0.25  # Longer work was mostly waiting.
 _BATCHES_PER_SECOND = 20
+_BATCH = 4  # A request may have to wait for one batch to be folded.
 
 
 async def rest(began_s: float, sharers: int = 1) -> None:
@@ -22,8 +23,8 @@ class RateLimit:
 
     def __init__(self, per_second: float | None, *, is_resumed: bool) -> None:
         self._each_s = 0.0 if per_second is None else 1 / per_second
-        wanted = limits.JOB_BATCH_IDS if per_second is None else int(per_second / _BATCHES_PER_SECOND)
-        self._batch = max(1, min(wanted, limits.JOB_BATCH_IDS))
+        wanted = _BATCH if per_second is None else int(per_second / _BATCHES_PER_SECOND)
+        self._batch = max(1, min(wanted, _BATCH, limits.JOB_BATCH_IDS))
         self._next_s = time.monotonic() + is_resumed * self._batch * self._each_s
 
     @property

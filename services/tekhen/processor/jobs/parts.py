@@ -112,10 +112,12 @@ class JobParts:
                 await rest(began_s)
 
     async def _act(self, query: AdvanceJob) -> None:
-        part = self._part(query.job_id)
-        if part.action in ("retry", "unpause") and self._backlog.is_tight():
+        if query.spec.action in ("retry", "unpause") and self._backlog.is_tight():
             await asyncio.sleep(_BACKLOG_WAIT_S)  # A full backlog would refuse other clients' submissions.
             return
+        self._store.flush()  # A full write buffer would hold up other requests for many batches' time.
+        await asyncio.sleep(0)
+        part = self._part(query.job_id)
         targets, cuts = [], 0
         for execution_id in jobs.next_ids(self._store.state(), query.job_id, part, query.count):
             target = await self._plan(execution_id) if part.action == "retry" else JobTarget(execution_id)
