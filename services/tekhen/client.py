@@ -163,6 +163,18 @@ class Client(HttpClient):
     def stop_job(self, job_id: str) -> None:
         self.request("PUT", f"{_job_path(job_id)}/stop")
 
+    def pause_function(self, ffqn: str) -> None:
+        self.request("PUT", "/functions/pause", json.dumps({"ffqn": ffqn}))
+
+    def unpause_function(self, ffqn: str) -> None:
+        self.request("PUT", "/functions/unpause", json.dumps({"ffqn": ffqn}))
+
+    def pause_all_functions(self) -> None:
+        self.request("PUT", "/functions/pause", json.dumps({"all": True}))
+
+    def unpause_all_functions(self) -> None:
+        self.request("PUT", "/functions/unpause", json.dumps({"all": True}))
+
     def deployments(self) -> Iterator[ListedDeployment]:
         """Newest first."""
         listed = self.pages("/deployments", key="deployment_id", parameter="cursor_from")

@@ -586,3 +586,17 @@ def _at_random(seed, makers):
 
 SCENARIOS |= {f"story_{seed}": (_at_random(seed, [next_event]), 1, {}) for seed in range(4)}
 SCENARIOS["arbitrary_events"] = _at_random(0, [next_event, arbitrary_event]), 2, {}
+
+
+@scenario(since=2)
+def function_pauses(world):
+    begun, marked, new, work = start(world, FLOW), start(world, FLOW), start(world, FLOW), start(world, WORK)
+    world.decide(begun, SET)
+    world.apply(events.AttemptStarted(marked, 0, RUN))
+    pauses = [(5, True, ()), (4, False, ()), (6, True, (WORK,)), (7, False, (WORK,)), (8, False, ())]
+    for offset, by_default, exceptions in pauses:
+        twice(world, events.FunctionsPaused(offset, by_default, exceptions))
+        world.apply(events.AttemptStarted(new, 0, RUN))
+        for workflow in (begun, marked, new):
+            world.decide(workflow, LINE)
+        attempt(world, work, events.Interrupted("stopped"))

@@ -9,7 +9,7 @@ import pytest
 
 from tekhen.testing.activity import Permanent, RetryAfter, current
 from tekhen.testing.engine import Engine
-from tekhen.testing.errors import Failed, Thrown
+from tekhen.testing.errors import Failed, Stuck, Thrown
 from tests.harness.app import App
 
 FLOW, STEP, ASK = "t:o/flow.run", "t:o/work.step", "t:o/desk.ask"
@@ -159,3 +159,14 @@ def test_a_stand_in_gets_and_throws_the_same(deploy):
         engine.result(run)
     assert seen == [(run, attempt, seen[0].step_key) for attempt in (1, 2, 3)]
     assert timedelta(hours=5) < engine.now - began < timedelta(hours=6)
+
+
+def test_a_paused_function_stays_paused_through_a_restart_and_new_code(deploy):
+    engine = deploy()
+    engine.pause_function(STEP)
+    run = engine.submit(FLOW)
+    engine = deploy(step="return 'fixed';")
+    with pytest.raises(Stuck, match="a function paused"):
+        engine.result(run)
+    engine.unpause_function(STEP)
+    assert engine.result(run) == "fixed"

@@ -7,6 +7,7 @@ import click
 
 from tekhen.cli.commands import authoring, deployments, upgrades
 from tekhen.cli.commands.execution import execution
+from tekhen.cli.commands.function import function
 from tekhen.cli.commands.generate import generate
 from tekhen.cli.commands.jobs import job
 from tekhen.cli.commands.server import component, deployment, run, server
@@ -18,7 +19,7 @@ from tekhen.http_client import ClientError
 
 
 @click.group(
-    commands=[run, server, deployment, execution, job, stream, generate, topics, component],
+    commands=[run, server, deployment, execution, function, job, stream, generate, topics, component],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(None, "-v", "--version", package_name="tekhen", message="tekhen %(version)s")

@@ -5,6 +5,7 @@ from typing import Any
 from tekhen.api.shapes.values import ExecutionId
 from tekhen.contracts.operation import Answer, Operation, Parameter
 from tekhen.gateway.rest.about import ListedFunction
+from tekhen.gateway.rest.function_pauses import FunctionPauseBody
 
 _NO_BODY = {200: Answer("Yes.", None, has_text_form=False)}
 
@@ -50,5 +51,21 @@ NODE = (
         "List the active deployment's functions",
         {200: Answer("Sorted by name.", list[ListedFunction])},
         (Parameter("extensions", bool, "Include the functions that are derived from each."),),
+    ),
+    Operation(
+        "PUT /v1/functions/pause",
+        "pauseFunction",
+        "Keep a function, or all of them, from starting",
+        {200: Answer("No node starts it from now on.")},
+        body=FunctionPauseBody,
+        errors=(404,),
+    ),
+    Operation(
+        "PUT /v1/functions/unpause",
+        "unpauseFunction",
+        "Let a function, or all of them, start again",
+        {200: Answer("Done.")},
+        body=FunctionPauseBody,
+        errors=(404,),
     ),
 )

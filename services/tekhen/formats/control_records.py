@@ -42,6 +42,12 @@ class DeploymentEnqueued(_Record, frozen=True, tag="enqueued"):
     deployment_id: str
 
 
+class FunctionPauseSet(_Record, frozen=True, tag="function_pause"):
+    ffqn: str | None  # None for all functions, those of later deployments too
+    paused: bool
+    by_backup: bool = False
+
+
 class SourceStarted(_Record, frozen=True, tag="source"):
     """Where a source began. The first counts, and unlike a commit never expires."""
 
@@ -69,4 +75,5 @@ ControlRecord = (
     | DeploymentStored
     | DeploymentActivated
     | DeploymentEnqueued
+    | FunctionPauseSet
 )

@@ -41,6 +41,17 @@ class Activated(_Event, frozen=True, tag="activated"):
     first_occurrences_ms: dict[str, int] = {}  # after that, by name. A new entry without one fires at once.
 
 
+class FunctionsPaused(_Event, frozen=True, tag="functions_paused"):
+    """Which functions are paused as of an offset of the control stream. The newest is kept as a row."""
+
+    control_offset: int = -1
+    by_default: bool = False
+    exceptions: tuple[str, ...] = ()
+
+    def covers(self, ffqn: str) -> bool:
+        return self.by_default != (ffqn in self.exceptions)
+
+
 class Published(_Event, frozen=True, tag="published"):
     """An output topic has acknowledged this partition's outputs up to and including a number."""
 
@@ -446,7 +457,7 @@ TreeEvent = (
     | CronTakeoverRequested
     | RequestAnswered
 )
-Event = Activated | Published | ClockCorrected | JobEvent | TreeEvent
+Event = Activated | FunctionsPaused | Published | ClockCorrected | JobEvent | TreeEvent
 # These come only from what a partition already holds, so none is ever its first.
 FollowUp = (
     Published

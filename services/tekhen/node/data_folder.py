@@ -10,13 +10,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import json
+
 from tekhen.disk.files import make_folder_durably, sync_path, write_durably
 from tekhen.disk.rocks import storage_errors
-from tekhen.log.embedded.copying import copy_log
+from tekhen.formats.control_records import FunctionPauseSet
+from tekhen.formats.versions import FORMAT
+from tekhen.log.embedded.copying import append_control_record, copy_log
 from tekhen.log.embedded.recovery import holds_log
 from tekhen.protocol.errors import StorageError
 
 _KEY_BYTES = 32
+# The original goes on after the backup, and a restored copy would repeat that work within seconds.
+_PAUSE_ALL = json.encode(FunctionPauseSet(FORMAT, None, paused=True, by_backup=True))
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,7 @@ class DataFolder:
             draft = DataFolder(Path(tempfile.mkdtemp(".partial", f"{target.name}.", target.parent)))
         try:
             records = copy_log(self.log, draft.log, salvage=salvage)
+            append_control_record(draft.log, _PAUSE_ALL)
             # Read after the log, so that it is there for every callback URL in the copy.
             key = self.callback_key() if self._callback_key.exists() else None
             with storage_errors(target):

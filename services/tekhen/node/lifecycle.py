@@ -26,6 +26,7 @@ from tekhen.processor.service import Processor
 from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.deployer import Deployer
+from tekhen.registry.function_pauses import log_pauses
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.server.supervisor import Sandbox
 from tekhen.worker.activities import Activities
@@ -92,8 +93,10 @@ class Node:
         await until_answered(lambda: self._deploy(log, registry, sandbox))
         # Only now: what it writes stops the nodes of an earlier format, and this start might have failed.
         await backend.protect_log(registry)
+        log_pauses(registry)
 
         owners = await backend.connect(processor)
+        self.registry, self.owners = registry, owners
         callbacks = hooks.callbacks(folder, owners)
         outbound = await services.enter_async_context(Outbound())
         if "worker" in self._roles:

@@ -8,7 +8,7 @@ from tekhen.formats import envelopes, ids
 from tekhen.formats.events import Event, StubAnswered, Submitted
 from tekhen.formats.outputs import DeadLetter
 from tekhen.log.streams import Log, Outlet
-from tekhen.processor.duties.activations import activation_event
+from tekhen.processor.duties.control_copier import activation_event
 from tekhen.processor.duties.output_records import dead_letter_record
 from tekhen.protocol.intake import BadInput
 from tekhen.protocol.public_records import Incoming

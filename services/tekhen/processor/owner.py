@@ -14,8 +14,8 @@ from tekhen.formats.outputs import OUTPUT_TOPICS
 from tekhen.formats.rows import Execution
 from tekhen.log.streams import Log
 from tekhen.processor.context import PartitionContext
-from tekhen.processor.duties.activations import Activations
 from tekhen.processor.duties.clock_watch import ClockWatch
+from tekhen.processor.duties.control_copier import ControlCopier
 from tekhen.processor.duties.crons import Crons
 from tekhen.processor.duties.early_answers import EarlyAnswerSweep
 from tekhen.processor.duties.leases import Leases
@@ -69,7 +69,7 @@ class Owner:
         self._context = context = PartitionContext(
             store, self.proposals, self._scheduler, asyncio.TaskGroup(), log.clock, worker
         )
-        self._activations = Activations(context, shared.registry)
+        self._copier = ControlCopier(context, shared.registry)
         self._backlog = Backlog(context, shared.max_backlog, log.partitions, self._dispatch_execution)
         self.timers = Timers(context)
         self._offering = Offering(self._scheduler, log.offers)
@@ -87,7 +87,7 @@ class Owner:
         job_parts = JobParts(context, planner, self._backlog)
         self.responder = Responder(
             context,
-            self._activations,
+            self._copier,
             self._backlog,
             self._leases,
             planner,
@@ -124,6 +124,9 @@ class Owner:
     def _dispatch(self, batch: Batch) -> None:
         changes = batch.changes
         self._shared.observer.folded(self.store, batch)
+        if changes.has_function_pauses:
+            self._offering.withdraw_functions(self.store.function_pauses.covers)
+            self._context.tasks.create_task(self._dispatch_all(self.store.ids_waiting_for_a_turn()))
         for execution in changes.executions:
             self._dispatch_execution(execution)
             self.responder.watchers.notify(execution)
@@ -152,7 +155,7 @@ class Owner:
         elif execution.kind == "cron":
             self._crons.follow(execution)
         elif execution.kind in ("activity", "webhook"):
-            if effect is Effect.OFFER_ATTEMPT:
+            if effect is Effect.OFFER_ATTEMPT and not self.store.waits_for_its_function(execution):
                 self._offering.offer(execution)
             else:
                 self._offering.withdraw(execution)
@@ -167,7 +170,7 @@ class Owner:
         """While catching up nothing was sent, so all that is owed is now derived from the state."""
         store, tasks = self.store, self._context.tasks
         await until_answered(store.cache.catch_up)
-        await self._activations.copy_new()
+        await self._copier.copy_new()
         if self._shared.log.is_shared:
             number, offset = store.number, store.cache.next_offset
             logger.info("In charge of partition %d at offset %d", number, offset, extra={"partition": number})
@@ -176,7 +179,7 @@ class Owner:
             ended = [AttemptEnded(id_, run.run_id, lost) for id_, run in store.running_attempts()]
             await asyncio.gather(*map(self.proposals.append_with_retry, ended))
         self.responder.take_charge()
-        tasks.create_task(self._activations.serve())
+        tasks.create_task(self._copier.serve())
         tasks.create_task(self._requests.serve())
         for publisher in self._publishers.values():
             tasks.create_task(publisher.serve())
@@ -185,8 +188,11 @@ class Owner:
         self._jobs.follow_all()
         for request in store.unanswered_requests():
             self._requests.send(request)
-        for count, execution_id in enumerate(store.ids_that_may_be_owed(), 1):
-            if (execution := store.execution(execution_id)) is not None:
+        await self._dispatch_all(store.ids_that_may_be_owed())
+
+    async def _dispatch_all(self, execution_ids: list[str]) -> None:
+        for count, execution_id in enumerate(execution_ids, 1):
+            if (execution := self.store.execution(execution_id)) is not None:
                 self._dispatch_execution(execution)
             if count % _ROWS_BETWEEN_BREAKS == 0:
                 await asyncio.sleep(0)

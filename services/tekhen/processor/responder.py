@@ -20,7 +20,7 @@ from tekhen.formats.events import (
 from tekhen.formats.fold import attempts, retries
 from tekhen.formats.rows import Execution
 from tekhen.processor.context import PartitionContext
-from tekhen.processor.duties.activations import Activations
+from tekhen.processor.duties.control_copier import ControlCopier
 from tekhen.processor.duties.leases import HOLD_S, Leases
 from tekhen.processor.jobs.coordinator import JobCoordinator
 from tekhen.processor.jobs.parts import JobParts
@@ -33,7 +33,7 @@ from tekhen.protocol.local import OnOutcome
 from tekhen.protocol.queries import (
     AdvanceJob,
     Answer,
-    AwaitActivation,
+    AwaitControlRecord,
     AwaitExecution,
     ChangeJob,
     CountByDeployment,
@@ -72,7 +72,7 @@ class Responder:
     def __init__(
         self,
         context: PartitionContext,
-        activations: Activations,
+        copier: ControlCopier,
         backlog: Backlog,
         leases: Leases,
         planner: RetryPlanner,
@@ -85,7 +85,7 @@ class Responder:
         self.watchers = Watchers()
         self._store = context.store
         self._proposals = context.proposals
-        self._activations = activations
+        self._copier = copier
         self._backlog = backlog
         self._leases = leases
         self._planner = planner
@@ -107,7 +107,7 @@ class Responder:
         async with _in_time(_LOG_IS_SILENT):
             await self._wait_until_in_charge()
             if isinstance(event, Submitted | StubAnswered | UpgradeRequested | Advanced):
-                await self._activations.copy_new()
+                await self._copier.copy_new()
                 await self._wait_until_in_charge()
             self.propose_now(event, lambda given: None if outcome.done() else outcome.set_result(given))
             verdict = await outcome
@@ -167,8 +167,8 @@ class Responder:
         async with _in_time("the partition is still catching up with its log"):
             await self._wait_until_in_charge()
             await self._store.cache.catch_up()
-            if isinstance(query, AwaitActivation):
-                await self._activations.copy_through(query.control_offset)
+            if isinstance(query, AwaitControlRecord):
+                await self._copier.copy_through(query.control_offset)
         await self._wait_until_in_charge()
 
     async def _answer(self, query: Query[Any]) -> object:
@@ -181,7 +181,7 @@ class Responder:
                 return await self._await_execution(query)
             case HoldLease():
                 return await self._hold_lease(query)
-            case AwaitActivation():
+            case AwaitControlRecord():
                 return True
             case FindCurrentId():
                 follow = retries.newest_id if ids.is_top_level_id(query.id) else retries.current_id

@@ -21,3 +21,5 @@ DEPLOYMENT_BYTES = 256 << 20
 DEPLOYMENT_FILES = 10_000
 CATALOG_BYTES = 1536 << 10  # a deployment's functions, crons and file names, which must fit one record
 DESCRIPTION_CHARS = 4096
+
+FUNCTION_PAUSES = 1000  # set one by one. One record names them all.

@@ -138,8 +138,8 @@ class ReadState(Query[StatePage], frozen=True):
     start: bytes
 
 
-class AwaitActivation(Query[bool], frozen=True):
-    """Answers once the partition has folded the activation at this offset of the control stream."""
+class AwaitControlRecord(Query[bool], frozen=True):
+    """Answers once the partition has folded its copies of the control stream, up to this offset."""
 
     control_offset: int
 
@@ -260,7 +260,7 @@ class AdvanceJob(Query[Tally], frozen=True):
 
 
 AnyQuery = (
-    AwaitActivation
+    AwaitControlRecord
     | AdvanceJob
     | ChangeJob
     | CountMatches

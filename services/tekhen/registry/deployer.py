@@ -6,7 +6,7 @@ import dataclasses
 from tekhen.deployment.model import Deployment, Package
 from tekhen.deployment.verify import Options, verify
 from tekhen.protocol.owners import Owners, ask_all
-from tekhen.protocol.queries import AwaitActivation
+from tekhen.protocol.queries import AwaitControlRecord
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.server.supervisor import Sandbox
 
@@ -32,5 +32,5 @@ class Deployer:
     async def apply(self, deployment_id: str) -> None:
         """Returns once every partition has folded the activation, so all that follows runs on it."""
         await self._registry.activate(deployment_id)
-        query = AwaitActivation(self._registry.activations[-1].control_offset)
+        query = AwaitControlRecord(self._registry.activations[-1].control_offset)
         await ask_all(self._owners, query)

@@ -19,9 +19,11 @@ from tekhen.formats.control_records import (
     DeploymentStored,
     FilePartStored,
     FormatRaised,
+    FunctionPauseSet,
     InboxBegun,
     SourceStarted,
 )
+from tekhen.formats.events import FunctionsPaused
 from tekhen.formats.fold.code_choice import takes_over
 from tekhen.formats.versions import FORMAT
 from tekhen.log.streams import Log, Record
@@ -39,7 +41,13 @@ _FILE_PARTS = b"f"
 _RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
 
 _Kept = (
-    FormatRaised | InboxBegun | SourceStarted | DeploymentStored | DeploymentActivated | DeploymentEnqueued
+    FormatRaised
+    | InboxBegun
+    | SourceStarted
+    | DeploymentStored
+    | DeploymentActivated
+    | DeploymentEnqueued
+    | FunctionPauseSet
 )
 _decode = json.Decoder(ControlRecord).decode
 
@@ -54,6 +62,8 @@ class Registry:
     def __init__(self, folder: Path, log: Log, options: Options) -> None:
         self.activations: list[Activation] = []
         self.enqueued_id: str | None = None
+        self.function_pauses = FunctionsPaused()
+        self.is_paused_by_backup = False
         self.is_shared = log.is_shared
         # By deployment id: when it was stored, and when it was last activated.
         self.stored_ms: dict[str, int] = {}
@@ -121,6 +131,13 @@ class Registry:
                 self.stored[content.deployment_id], self.stored_ms[content.deployment_id] = content, time_ms
                 self._ids_by_digest.setdefault(content.digest, content.deployment_id)
                 self._file_digests |= {content.digest, *content.file_digests.values()}
+            case FunctionPauseSet(ffqn=None):
+                self.function_pauses = FunctionsPaused(offset, content.paused)
+                self.is_paused_by_backup = content.by_backup
+            case FunctionPauseSet(ffqn=str(ffqn)):
+                by_default, exceptions = self.function_pauses.by_default, {*self.function_pauses.exceptions}
+                exceptions = exceptions - {ffqn} if content.paused == by_default else exceptions | {ffqn}
+                self.function_pauses = FunctionsPaused(offset, by_default, tuple(sorted(exceptions)))
             case DeploymentEnqueued():
                 self.enqueued_id = None if content.deployment_id == self.active_id else content.deployment_id
             case DeploymentActivated():
@@ -158,8 +175,8 @@ class Registry:
     def active_id(self) -> str | None:
         return self.activations[-1].stored.deployment_id if self.activations else None
 
-    async def wait_for_activation(self, control_offset: int) -> None:
-        while not self.activations or self.activations[-1].control_offset < control_offset:
+    async def wait_for_record(self, control_offset: int) -> None:
+        while self._cache.next_offset <= control_offset:
             await self.wait_for_change()
 
     def id_of(self, package: Package) -> str | None:
@@ -300,6 +317,10 @@ class Registry:
 
     async def enqueue(self, deployment_id: str) -> None:
         await self._append(DeploymentEnqueued(FORMAT, deployment_id))
+        await self.catch_up()
+
+    async def set_function_pause(self, ffqn: str | None, *, paused: bool) -> None:
+        await self._append(FunctionPauseSet(FORMAT, ffqn, paused))
         await self.catch_up()
 
     async def start_source(self, start: SourceStarted) -> None:

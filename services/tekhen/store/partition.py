@@ -11,6 +11,7 @@ from msgspec import Struct, msgpack
 
 from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.events import Request
+from tekhen.formats.fold import function_pauses
 from tekhen.formats.fold.effects import timer_us
 from tekhen.formats.fold.state import Catalog, CorruptState, State
 from tekhen.formats.jobs import Job
@@ -21,6 +22,7 @@ from tekhen.formats.tables import (
     DELAYS,
     EARLY_ANSWERS,
     EXECUTIONS,
+    FUNCTION_PAUSES,
     JOBS,
     PARTITION,
     REQUESTS,
@@ -57,6 +59,7 @@ class Committed(Struct):
     jobs: list[Job] = []
     output_topics: set[OutputTopic] = set()
     has_activation: bool = False
+    has_function_pauses: bool = False
     has_early_answers: bool = False  # from this batch or before
 
 
@@ -72,6 +75,7 @@ class PartitionStore:
         self._functions: Catalog = {}
         self._partitions = partitions
         self._keeps_outputs = keeps_outputs
+        self.function_pauses = function_pauses.current(self.state())
 
     def state(self) -> State:
         """A view for folding or reading. It is out of date once another has been committed."""
@@ -110,6 +114,8 @@ class PartitionStore:
                 committed.jobs.append(row)
             elif table is ACTIVATIONS:
                 committed.has_activation = True
+            elif table is FUNCTION_PAUSES:
+                self.function_pauses, committed.has_function_pauses = row, True
             elif table is PARTITION and self._keeps_outputs:
                 writes.extend(_acknowledged_outputs(PARTITION.decode(stored) if stored else Partition(), row))
         self.cache.commit(writes, last)
@@ -165,6 +171,12 @@ class PartitionStore:
     def ids_that_may_be_owed(self) -> list[str]:
         """Whatever else is unfinished waits for a timer, a response or an operator."""
         return self._ids(("pending", "locked", "cancelling"), ("workflow", "activity", "webhook", "cron"))
+
+    def ids_waiting_for_a_turn(self) -> list[str]:
+        return self._ids(("pending",), ("workflow", "activity"))
+
+    def waits_for_its_function(self, execution: Execution) -> bool:
+        return function_pauses.holds(self.function_pauses, execution)
 
     def due_cron_drivers(self) -> list[str]:
         return self._ids(("pending",), ("cron",))

@@ -40,7 +40,9 @@ from tekhen.gateway.http import replies
 from tekhen.gateway.rest.job_filters import FilterValue, job_spec
 from tekhen.node.config import NodeConfig
 from tekhen.node.lifecycle import run_node
+from tekhen.protocol.intake import BadInput
 from tekhen.protocol.queries import ChangeJob, ListExecutions, Page, PlanRetry, ReadExecution, ReadJob
+from tekhen.registry.function_pauses import set_pause
 from tekhen.testing.clock import ManualClock
 from tekhen.testing.errors import Failed, Refused, Stuck, Thrown
 from tekhen.testing.idleness import is_idle, next_timer_ms, results_awaited
@@ -125,7 +127,7 @@ class Engine:
         except BaseException:
             self.__exit__()
             raise
-        self._owner = node.owned[0]
+        self._node, self._owner = node, node.owned[0]
         self.webhook_url = node.webhook_url
         return self
 
@@ -211,6 +213,18 @@ class Engine:
 
     def unpause(self, execution_id: str) -> None:
         self._propose(UnpauseRequested(execution_id))
+
+    def pause_function(self, ffqn: str) -> None:
+        self._set_function_pause(ffqn, paused=True)
+
+    def unpause_function(self, ffqn: str) -> None:
+        self._set_function_pause(ffqn, paused=False)
+
+    def _set_function_pause(self, ffqn: str, *, paused: bool) -> None:
+        try:
+            self._call(set_pause(self._node.registry, self._node.owners, ffqn, paused=paused))
+        except BadInput as error:
+            raise Refused(str(error)) from None
 
     def retry_now(self, activity_id: str) -> None:
         self._propose(RetryNowRequested(activity_id))
@@ -313,7 +327,7 @@ class Engine:
             if not stops_ms:
                 raise Stuck(
                     f"{what} cannot come: nothing runs and no timer is set. "
-                    "Is a stub unanswered, or an execution paused?"
+                    "Is a stub unanswered, or an execution or a function paused?"
                 )
             self._clock.move_to(min(stops_ms))
             self._owner.timers.notice_clock()

@@ -8,7 +8,11 @@ def is_idle(owner: Owner) -> bool:
     """Whether only a timer or somebody outside can make anything happen."""
     store = owner.store
     rows = map(store.execution, store.ids_that_may_be_owed())
-    busy = [row.kind for row in rows if row and row.kind != "cron" and owed(row)]
+    busy = [
+        row.kind
+        for row in rows
+        if row and row.kind != "cron" and owed(row) and not store.waits_for_its_function(row)
+    ]
     if owner.proposals.is_busy or store.unanswered_requests():
         return False
     return all(kind == "webhook" for kind in busy) and len(busy) <= results_awaited(owner)

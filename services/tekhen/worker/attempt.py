@@ -31,6 +31,7 @@ _LONGEST_TURN_WAIT_S = 1.0
 # Renewing the lease is also how a cancellation arrives, unless the owner is in this process.
 _FIRST_RENEWAL_S, _FIRST_LOCAL_RENEWAL_S = 0.05, 1.0
 NO_ROOM = Interrupted("its worker had no room for it")
+_PAUSED = Interrupted("its function was paused before it began")
 
 
 class _Phase(Enum):
@@ -177,8 +178,8 @@ class AttemptRun:
             self._scheduler.call_soon(self._begin_code)
 
     def _begin_code(self) -> None:
-        if self._is_stopped:
-            self._report(STOPPED)
+        if self._is_stopped or self._context.registry.function_pauses.covers(self._attempt.ffqn):
+            self._report(STOPPED if self._is_stopped else _PAUSED)
             return
         self._phase = _Phase.RUNNING
         self._stop_code = self._context.activities.start(

@@ -28,7 +28,7 @@ def write_log(data_dir, offsets):
 
 @pytest.mark.slow
 def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(account, tmp_path):
-    back_up, restore, _ = shell_blocks(manual.page("backup.md"))
+    back_up, restore, unpause, _ = shell_blocks(manual.page("backup.md"))
     with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app")) as server:
         with Workload([server.start().url], seed=1) as load:
             load.wait_for_progress(20)
@@ -44,7 +44,14 @@ def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(accoun
     shutil.rmtree(server.data_dir)
 
     restored = account.start("-c", f"exec {restore}", program="bash", env={"OBELISK_API_TOKEN": TOKEN})
-    engine = RetryingEngine([restored.expect(r"is ready at (\S+)")[1]])
+    restored.expect("All functions are paused, because this is a restored backup")
+    url = restored.expect(r"is ready at (\S+)")[1]
+    engine = RetryingEngine([url])
+    waiting = engine.submit(CHAIN, 1)
+    assert "unpause the function" in engine.get(f"/v1/executions/{waiting}/timeline")["summary"]
+    assert engine.event_names(waiting) == ["created"]
+    account.shell(unpause, env={"OBELISK_API_URL": url, "OBELISK_API_TOKEN": TOKEN})
+    assert "ok" in engine.result(waiting)
     assert {job.ffqn for job in acknowledged} == {ASK, CHAIN, DELEGATE, FAN_OUT}
     for job in acknowledged:
         if job.ffqn == ASK:

@@ -70,7 +70,7 @@ def test_the_manuals_salvage_keeps_what_precedes_the_damage(server, engine, earl
     ):
         assert f"{server.data_dir}/log is damaged" in output
         assert "Restore a backup" in output
-    account.shell(shell_blocks(manual.page("backup.md"))[2], env=env)
+    account.shell(shell_blocks(manual.page("backup.md"))[3], env=env)
     server.data_dir = account.home / "salvaged"
     server.start()
     assert (engine.result(early), engine.state(late)) == ({"ok": "early"}, None)

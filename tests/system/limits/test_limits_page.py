@@ -34,6 +34,7 @@ FIXED = {
     "Nesting of a value": [bounds.VALUE_DEPTH],
     "Metadata": [bounds.METADATA_BYTES],
     "Idempotency key": [bounds.IDEMPOTENCY_KEY_CHARS],
+    "Functions paused or unpaused one by one": [bounds.FUNCTION_PAUSES],
     "Function name": [bounds.FFQN_CHARS],
     "Execution id": [limits.ID_CHARS],
     "Join set or sleep name": [bounds.JOIN_SET_NAME_CHARS],

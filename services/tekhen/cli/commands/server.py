@@ -109,7 +109,8 @@ def verify_server(skip_db: bool, **local: Any) -> None:
 def back_up_server(dest: Path, salvage: bool, **local: Any) -> None:
     """Copy the history into the new data folder DEST.
 
-    The server may be running. To restore, run a server with `--data-dir DEST`.
+    The server may be running. To restore, run a server with `--data-dir DEST`. It starts with all
+    functions paused.
     """
     from tekhen.cli.local import engine
 

@@ -20,6 +20,7 @@ from tekhen.formats.fold import (
     crons,
     decisions,
     early_answers,
+    function_pauses,
     jobs,
     operator_actions,
     requests,
@@ -45,6 +46,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
     event = envelope.event
     if isinstance(event, events.Activated):
         return _activate(state, event, time_ms, envelope.format)
+    if isinstance(event, events.FunctionsPaused):
+        return function_pauses.replace_all(state, event)
     if isinstance(event, events.Published):
         return _mark(state, event)
     if isinstance(event, events.ClockCorrected):

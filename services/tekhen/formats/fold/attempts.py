@@ -20,7 +20,7 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import backoffs, closing, failure_pauses, reported
+from tekhen.formats.fold import backoffs, closing, failure_pauses, function_pauses, reported
 from tekhen.formats.fold.code_choice import for_next_run
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.tree import Tree
@@ -46,6 +46,8 @@ def start(tree: Tree, activity: Execution, event: AttemptStarted) -> Verdict:
     if activity.kind == "activity" and holds_lock(activity, event.run.run_id) and not activity.cancelling:
         code = VerdictCode.REPEATED  # The worker did not hear the first verdict.
     elif can_start(activity, event.version):
+        if function_pauses.holds(function_pauses.current(tree.state), activity):
+            return function_pauses.REFUSAL
         code = VerdictCode.ACCEPTED
         activity.lines_logged = 0
         tree.lock(activity, event.run, for_next_run(tree.state, activity))

@@ -14,7 +14,15 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import closing, early_answers, failure_pauses, requests, shapes, stubs
+from tekhen.formats.fold import (
+    closing,
+    early_answers,
+    failure_pauses,
+    function_pauses,
+    requests,
+    shapes,
+    stubs,
+)
 from tekhen.formats.fold.checks import checked_params
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution, for_next_run
 from tekhen.formats.fold.effects import Effect, owed
@@ -34,6 +42,8 @@ def mark_running(tree: Tree, workflow: Execution, event: AttemptStarted) -> Verd
         return Verdict(VerdictCode.STALE, "the workflow has moved on")
     if owed(workflow) is not Effect.RUN_WORKFLOW:
         return Verdict(VerdictCode.STALE, "the workflow may not run now")
+    if function_pauses.holds(function_pauses.current(tree.state), workflow):
+        return function_pauses.REFUSAL
     tree.lock(workflow, event.run, for_next_run(tree.state, workflow))
     return ACCEPTED
 
@@ -45,6 +55,8 @@ def apply(tree: Tree, workflow: Execution, decision: Decided) -> Verdict:
         return Verdict(VerdictCode.STALE, "another decision was accepted first")
     if owed(workflow) is not Effect.RUN_WORKFLOW:
         return Verdict(VerdictCode.STALE, "the workflow may not run now")
+    if function_pauses.holds(function_pauses.current(tree.state), workflow):
+        return function_pauses.REFUSAL
     deployed = for_next_run(tree.state, workflow)
     if deployed.deployment_id != decision.deployment_id:
         return Verdict(VerdictCode.STALE, f"the workflow now runs on {deployed.deployment_id}")

@@ -16,6 +16,7 @@ from tekhen.gateway.rest.writes import new_execution_id
 class ListedFunction(TypedDict):
     ffqn: str
     extension: NotRequired[str]
+    paused: NotRequired[bool]  # only if it is
 
 
 async def health(request: web.Request) -> web.Response:
@@ -52,9 +53,11 @@ async def functions(request: web.Request) -> web.Response:
     with_extensions = parameters.flag(request, "extensions")
     await request.app[GATEWAY].deployments.catch_up()
     deployment = await request.app[GATEWAY].deployments.active()
+    pauses = request.app[GATEWAY].deployments.function_pauses
     shown: list[ListedFunction] = []
     for ffqn, function in sorted(deployment.functions.items() if deployment else ()):
-        shown.append({"ffqn": ffqn})
+        is_paused = function.kind in ("workflow", "activity") and pauses.covers(ffqn)
+        shown.append({"ffqn": ffqn, "paused": True} if is_paused else {"ffqn": ffqn})
         if with_extensions:
             shown += [{"ffqn": each, "extension": name} for name, each in extensions_of(function).items()]
     return lines_reply(request, shown, (each["ffqn"] for each in shown))

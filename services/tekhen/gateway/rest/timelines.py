@@ -32,7 +32,7 @@ async def timeline(request: web.Request) -> web.Response:
     page = await request.app[GATEWAY].read(top_id, query)
     now_us, cursor = time.time_ns() // 1000, page.cursor
     view = Timeline(
-        summary=waiting.sentence(page.top, now_us),
+        summary=waiting.sentence(page.top, now_us, request.app[GATEWAY].deployments.function_pauses),
         now_us=now_us,
         top=page.top.bar,
         bars=page.bars,

@@ -1,6 +1,7 @@
 """One plain sentence on what an execution waits for, or how it ended."""
 
 from tekhen.api.times import format_time
+from tekhen.formats.events import FunctionsPaused
 from tekhen.protocol.queries import Bar, Wait
 
 _ENDINGS = {
@@ -13,22 +14,21 @@ _FAILURE_CHARS = 200
 _DISTANT_US = 30 * 86_400 * 10**6
 
 
-def sentence(wait: Wait, now_us: int) -> str:
+def sentence(wait: Wait, now_us: int, pauses: FunctionsPaused) -> str:
     top = wait.bar
     if top.end_us is not None:
         ending = _ENDINGS.get(top.outcome or "") or f"Failed ({top.outcome})".replace("_", " ")
         return f"{ending} after {duration(max(0, top.end_us - (top.due_us or top.start_us)))}."
     if top.state == "locked":
         return "Running."
-    return (
-        f"{'Cancelling, and waiting' if top.state == 'cancelling' else 'Waiting'} for {_for(wait, now_us)}."
-    )
+    waiting = "Cancelling, and waiting" if top.state == "cancelling" else "Waiting"
+    return f"{waiting} for {_for(wait, now_us, pauses)}."
 
 
-def _for(wait: Wait, now_us: int) -> str:
+def _for(wait: Wait, now_us: int, pauses: FunctionsPaused) -> str:
     if not wait.members:
-        return _for_one(wait.bar, now_us)
-    named = [_for(member, now_us) for member in wait.members]
+        return _for_one(wait.bar, now_us, pauses)
+    named = [_for(member, now_us, pauses) for member in wait.members]
     if wait.others:
         join_set = wait.join_set.removeprefix("n:").removeprefix("g:")
         link = "and for" if wait.needs_all else "or for any of"
@@ -36,7 +36,7 @@ def _for(wait: Wait, now_us: int) -> str:
     return (", and for " if wait.needs_all else ", or for ").join(named)
 
 
-def _for_one(bar: Bar, now_us: int) -> str:
+def _for_one(bar: Bar, now_us: int, pauses: FunctionsPaused) -> str:
     name = bar.ffqn.partition("/")[2] or "a delay"
     if bar.is_paused_on_failure and bar.last_failure:
         return f"someone to unpause {name} (it failed: {_first_line(bar.last_failure)})"
@@ -48,6 +48,8 @@ def _for_one(bar: Bar, now_us: int) -> str:
         return f"{name}, which is running"
     if bar.kind == "stub":
         return f"someone to answer {name}"
+    if bar.due_us is None and bar.kind in ("workflow", "activity") and pauses.covers(bar.ffqn):
+        return f"someone to unpause the function {name}"
     if bar.due_us is None:
         return f"a worker to take {name}" if bar.kind == "activity" else f"{name} to get its turn"
     when = _when(bar.due_us, now_us)

@@ -1,5 +1,6 @@
 """Copies an embedded log, which a server may be writing meanwhile."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from tekhen.log.embedded.recovery import (
     open_to_read,
     read_acknowledged,
 )
+from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError
 
 _BATCH_BYTES = 1 << 20
@@ -48,6 +50,13 @@ def copy_log(source: Path, target: Path, *, salvage: bool = False) -> int:
                 copy.sync()
                 return _length(copy)
     raise StorageError(f"{source} changed each time that it was opened. Try again when the server is calmer")
+
+
+def append_control_record(copy_folder: Path, payload: bytes) -> None:
+    with closing(LogRocks(copy_folder)) as copy:
+        record = Record(layout.end_of(copy, layout.CONTROL), time.time_ns() // 1_000_000, payload)
+        copy.write([layout.row_of(layout.CONTROL, record)])
+        copy.sync()
 
 
 def _length(rocks: Rocks) -> int:

@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tekhen.formats.rows import Execution
@@ -55,6 +56,9 @@ class Offering:
                 self._withdraw(versions, deployment_id, activity.id)
             if not versions:
                 del self._functions[activity.ffqn]
+
+    def withdraw_functions(self, is_affected: Callable[[str], bool]) -> None:
+        self._functions = {ffqn: each for ffqn, each in self._functions.items() if not is_affected(ffqn)}
 
     def _withdraw(self, versions: dict[str, _Function], deployment_id: str, activity_id: str) -> None:
         function = versions[deployment_id]

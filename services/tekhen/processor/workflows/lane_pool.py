@@ -72,7 +72,7 @@ class LanePool:
                 self.evict(session)
             elif session.is_runnable:
                 self._evictable_at.pop(workflow.id, None)
-        elif owed(workflow) is not Effect.RUN_WORKFLOW:
+        elif owed(workflow) is not Effect.RUN_WORKFLOW or context.store.waits_for_its_function(workflow):
             self._set_aside.pop(workflow.id, None)
         elif workflow.id not in self._set_aside:
             self._enqueue(_Runnable(workflow.id, workflow.ffqn, context, backlog))
@@ -136,8 +136,13 @@ class LanePool:
         """Any partition's loop may run this. Each session then runs in its own partition's."""
         began_s = time.monotonic()
         while runnable := self._queued.take(self._make_room):
-            workflow = runnable.context.store.execution(runnable.id)
-            if workflow is None or owed(workflow) is not Effect.RUN_WORKFLOW:
+            store = runnable.context.store
+            workflow = store.execution(runnable.id)
+            if (
+                workflow is None
+                or owed(workflow) is not Effect.RUN_WORKFLOW
+                or store.waits_for_its_function(workflow)
+            ):
                 self._end_computing(runnable.id)
                 continue
             session = WorkflowSession(self, runnable.context, runnable.backlog, workflow, next(self._runs))

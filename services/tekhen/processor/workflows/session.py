@@ -215,14 +215,14 @@ class WorkflowSession:
 
     def _start_activities(self, yielded: Yield) -> None:
         """A worker in this process appends their starts right behind the decision that creates them."""
-        worker = self.context.worker
+        worker, pauses = self.context.worker, self.context.store.function_pauses
         may_cancel_them = yielded.result is not None or any(
             isinstance(command, history.CloseJoinSet) for command in yielded.commands
         )
         for step in () if may_cancel_them else yielded.commands:
             if worker is not None and isinstance(step, history.ChildRequest) and step.refusal is None:
                 function = self._deployment.functions.get(step.ffqn)
-                if function is not None and function.kind == "activity":
+                if function is not None and function.kind == "activity" and not pauses.covers(step.ffqn):
                     child_id = ids.child_id(self.workflow.id, step.join_set, step.number)
                     worker.start_early(Offer(child_id, 0, step.ffqn, self._deployment_id))
 

@@ -1,4 +1,4 @@
-"""Copies activations from the control stream into a partition's inbox, since the fold reads nothing else."""
+"""Copies activations and function pauses into a partition's inbox, since the fold reads nothing else."""
 
 from tekhen.deployment.schedules import next_occurrence_ms
 from tekhen.formats.events import Activated
@@ -21,7 +21,7 @@ def activation_event(activation: Activation) -> Activated:
     )
 
 
-class Activations:
+class ControlCopier:
     def __init__(self, context: PartitionContext, registry: Registry) -> None:
         self._context = context
         self._registry = registry
@@ -33,10 +33,19 @@ class Activations:
             await self._registry.wait_for_change()
 
     async def copy_through(self, control_offset: int) -> None:
-        await self._registry.wait_for_activation(control_offset)
+        await self._registry.wait_for_record(control_offset)
         await self.copy_new()
 
     async def copy_new(self) -> None:
+        await self._copy_activations()
+        store = self._context.store
+        while (
+            pauses := self._registry.function_pauses
+        ).control_offset > store.function_pauses.control_offset:
+            await self._context.proposals.append_with_retry(pauses)
+            await self._copy_activations()
+
+    async def _copy_activations(self) -> None:
         while (count := self._copied) < len(self._registry.activations):
             activation = self._registry.activations[count]
             key = ACTIVATIONS.numbered("", activation.control_offset)

@@ -1,0 +1,29 @@
+"""Pausing a function keeps its executions from starting. What has started goes on."""
+
+from tekhen.formats.events import ACCEPTED, FunctionsPaused, Verdict, VerdictCode
+from tekhen.formats.fold.state import State
+from tekhen.formats.rows import Execution
+from tekhen.formats.tables import FUNCTION_PAUSES, FUNCTION_PAUSES_KEY
+
+NONE = FunctionsPaused()
+REFUSAL = Verdict(VerdictCode.STALE, "its function is paused")
+
+
+def current(state: State) -> FunctionsPaused:
+    return state.get(FUNCTION_PAUSES, FUNCTION_PAUSES_KEY) or NONE
+
+
+def replace_all(state: State, event: FunctionsPaused) -> Verdict:
+    if event.control_offset <= current(state).control_offset:
+        return Verdict(VerdictCode.STALE, "the partition has these pauses, or later ones")
+    state.put(FUNCTION_PAUSES, FUNCTION_PAUSES_KEY, event)
+    return ACCEPTED
+
+
+def holds(pauses: FunctionsPaused, execution: Execution) -> bool:
+    """Each attempt of an activity is a start. A workflow has only one."""
+    return (
+        pauses.covers(execution.ffqn)
+        and execution.phase == "pending"
+        and (execution.kind == "activity" or (execution.kind == "workflow" and not execution.head))
+    )
