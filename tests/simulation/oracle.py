@@ -19,7 +19,7 @@ from tests.simulation.answer_oracle import AnswerOracle
 from tests.simulation.cron_oracle import CronOracle
 from tests.simulation.job_oracle import JobOracle
 from tests.simulation.lanes import Lane
-from tests.simulation.programs import DEPLOYMENTS, POISON
+from tests.simulation.programs import DEPLOYMENTS, POISON, WORK
 from tests.simulation.promises import (
     AGREED,
     ANSWERED,
@@ -27,6 +27,7 @@ from tests.simulation.promises import (
     CANCELLED,
     DURABLE,
     FINAL,
+    HELD,
     NESTED,
     ONCE,
     PUBLISHED,
@@ -50,6 +51,7 @@ class Oracle:
         self.entries = defaultdict(list)
         self.unfinished = {}  # FFQNs by id
         self.paused_on_failure = set()
+        self.function_pauses = [events.FunctionsPaused()] * partitions
         self.results = {}
         self.drivers = []
         self.crons = CronOracle()
@@ -81,6 +83,10 @@ class Oracle:
             )
         verdict = fold(state, envelopes.decode(record.payload), record.time_ms)
         self.seen[type(event).__name__, verdict.code.value] += 1
+        if isinstance(event, events.FunctionsPaused):
+            self.function_pauses[partition] = max(
+                self.function_pauses[partition], event, key=lambda each: each.control_offset
+            )
         if verdict.code is events.VerdictCode.ACCEPTED:
             self.retries.accepted(event, verdict)
         for table, key, _, _, row in state.changes():
@@ -145,6 +151,8 @@ class Oracle:
                 self._cancelled_s[owner] = time.monotonic()
             case history.Locked():
                 require(owner not in self._cancelled_s, CANCELLED, owner)
+                is_held = before[0].ffqn == WORK and self.function_pauses[partition].covers(WORK)
+                require(not is_held, HELD, owner)
                 self._require_due(owner, partition)
             case history.ChildRequest():
                 self._unanswered[owner].add(ids.child_id(owner, entry.join_set, entry.number))

@@ -88,6 +88,18 @@ PLANTED = {
         "False",
         {promises.TERMINATED},
     ),
+    "a start that was under way outruns a function's pause": (
+        attempts.start,
+        "function_pauses.holds(function_pauses.current(tree.state), activity)",
+        "False",
+        {promises.HELD},
+    ),
+    "an unpaused function's executions go on waiting": (
+        owner.Owner._dispatch,
+        "self.store.ids_waiting_for_a_turn()",
+        "[]",
+        {promises.LIVE},
+    ),
     "a new cron entry fires at once": (crons._create, "first_ms is None", "True", {promises.CRON_WAITS}),
     "an edited cron entry is not paused": (
         crons.finish_takeover,
@@ -179,6 +191,7 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_and_meets_every_race():
         "retry of a retry",
         "kept step",
         ("PauseRequested", "accepted"),
+        ("FunctionsPaused", "accepted"),
         ("RetryNowRequested", "accepted"),
         ("JobActed", "accepted"),
         ("JobActed", "stale"),

@@ -17,6 +17,7 @@ from tekhen.protocol.actions import identified
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import LISTED_STATES, AwaitExecution, ChangeJob, PlanRetry
 from tekhen.protocol.retry import until_answered
+from tekhen.registry.function_pauses import set_pause
 from tests.simulation import oracle, promises
 from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
 from tests.simulation.loop import VirtualLoop
@@ -177,6 +178,7 @@ class World:
             self._pause: 2,
             self._run_job: 0.7,
             self._pause_cron: 0.5,
+            self._pause_function: 0.7,
             self._retry_now: 1.5,
             self._unpause_failed: 1.5,
             self._deploy: 1.5,
@@ -229,6 +231,8 @@ class World:
             promise = promises.LIVE if self.oracle.unfinished or self.oracle.jobs.unfinished else promise
             promises.require(self._loop.time() < deadline, promise, left)
             await self._unpause_failed()
+            if any(each.by_default or each.exceptions for each in self.oracle.function_pauses):
+                await self._set_function_pause(None, paused=False)  # A pause that had timed out came late.
             await asyncio.sleep(1)
 
     def _some_node(self):
@@ -337,6 +341,18 @@ class World:
     async def _pause_cron(self):
         if self.oracle.drivers:
             await self._ask(events.PauseRequested(self.chance.choice(self.oracle.drivers)))
+
+    async def _pause_function(self):
+        ffqn = self.chance.choice([WORK, WORK, FLOW, None])
+        await self._set_function_pause(ffqn, paused=True)
+        await asyncio.sleep(self.weather.long_delay_s())
+        await self._set_function_pause(ffqn, paused=False)
+
+    async def _set_function_pause(self, ffqn, paused):
+        before = len(self.control.records)
+        await self._through_a_node(lambda node: set_pause(node.registry, node.router, ffqn, paused=paused))
+        offsets = [each.control_offset for each in self.oracle.function_pauses]
+        promises.require(min(offsets) >= before, promises.HELD, f"it was acknowledged at {offsets}")
 
     async def _watch(self):
         target = self._pick()
