@@ -37,7 +37,7 @@ PLANTED = {
         operator_actions.fire_timer,
         "due_us > tree.now_us",
         "False",
-        {promises.PUNCTUAL},
+        {promises.PUNCTUAL, promises.CRON_WAITS},
     ),
     "a workflow finishes without closing its sets": (
         closing._close_next_set_or_finish,
