@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tekhen.formats import limits
+from tekhen.formats.events import PauseRequested, TimerFired
 from tekhen.testing.engine import Engine
 from tekhen.testing.errors import Failed, Refused, Thrown
 from tests.harness.app import App
@@ -213,3 +214,26 @@ def test_an_activity_is_retried_and_what_has_not_failed_is_not(shop):
     for each, cause in ((retried, "ended ok"), (waiting, "not finished"), (engine.stub(ASK), "is a child")):
         with pytest.raises(Refused, match=cause):
             engine.retry(each)
+
+
+def test_a_call_is_repeated_whole_even_if_a_pause_came_into_its_copy(shop, monkeypatch):
+    engine = shop.deploy('return step("reserve") + ask();')
+    first = engine.submit(FLOW)
+    engine.stub(ASK)
+    engine.terminate(first)
+    with pytest.raises(Failed):
+        engine.result(first)
+
+    # Two entries are copied at first: the lock, and the join set of the first call.
+    monkeypatch.setattr(limits, "CLOSE_STEPS", 2)
+    with monkeypatch.context() as stalled:
+        stalled.setattr("tekhen.processor.owner.RetryContinued", TimerFired)
+        second = engine.retry(first)
+        engine._propose(PauseRequested(second))
+    engine.terminate(second)
+    with pytest.raises(Failed):
+        engine.result(second)
+
+    third = engine.retry(second, 5)
+    engine.answer(engine.stub(ASK), "!")
+    assert engine.result(third) == "reserve#2!"
