@@ -15,7 +15,7 @@ from tekhen.gateway.http import bodies, context, parameters
 from tekhen.gateway.rest import dead_letters, reads
 from tekhen.gateway.webhooks import service as webhooks
 from tekhen.outbound import responses
-from tekhen.protocol import bounds
+from tekhen.protocol import bounds, retry_plans
 from tekhen.sandbox import http
 from tekhen.store import reads as stored_reads
 from tekhen.worker.exec import output
@@ -40,6 +40,8 @@ FIXED = {
     "Join set or sleep name": [bounds.JOIN_SET_NAME_CHARS],
     "Depth of an execution tree": [limits.TREE_DEPTH],
     "A workflow's children and delays not yet joined": [limits.UNCONSUMED_MEMBERS],
+    "Workflows in one tree that a retry goes on inside": [retry_plans.MOST_CUTS],
+    "Steps in each list of a retry's dry run": [retry_plans.LISTED_STEPS],
     "Latest year": [datetime.fromtimestamp(limits.LATEST_TIME_MS // 1000, UTC).year],
     "REST requests with a body, in flight on a node": [
         context.WRITES_IN_FLIGHT,

@@ -117,6 +117,7 @@ def test_a_full_backlog_refuses_only_new_work(engine, server):
         assert engine.result(answered) == {"ok": "yes"}
         assert engine.cancel(cancelled).status == 200
         assert failure_of(engine.result(cancelled))["kind"] == "cancelled"
+        assert engine.request("POST", f"/v1/executions/{cancelled}/retry").status == 503
         assert engine.pause(replies[0].json["ok"]).status == 200
         assert engine.unpause(replies[0].json["ok"]).status == 200
 
