@@ -12,6 +12,7 @@ from jsonschema import Draft7Validator
 
 from tekhen.gateway.app import Gateway, create_app
 from tekhen.node.metrics import Metrics
+from tekhen.node.metrics_endpoint import add_metrics
 from tests.contracts.schemas import REPO, SCHEMAS, published
 
 MANIFEST = Draft7Validator(published("deployment.schema.json"))
@@ -43,7 +44,7 @@ def test_a_node_does_not_load_the_types_that_only_describe():
 def test_openapi_describes_exactly_the_routes_of_the_app():
     gateway = Gateway(SimpleNamespace(), SimpleNamespace(), None, 1, 1, lambda: None)
     app = create_app(gateway)
-    Metrics(None, None, None, None).attach(app)
+    add_metrics(app, Metrics(None, None, None, None))
     routes = {(route.method, route.resource.canonical) for route in app.router.routes()}
     routes = {route for route in routes if not route[1].startswith("/ui")}
     assert routes == set(OPERATIONS), "describe each route in tekhen.contracts, then run `make schemas`"
