@@ -13,6 +13,7 @@ from jsonschema import Draft7Validator
 from tekhen.gateway.app import Gateway, create_app
 from tekhen.node.metrics import Metrics
 from tekhen.node.metrics_endpoint import add_metrics
+from tekhen.node.metrics_endpoint import add_metrics
 from tests.contracts.schemas import REPO, SCHEMAS, published
 
 MANIFEST = Draft7Validator(published("deployment.schema.json"))
@@ -38,7 +39,7 @@ def test_a_node_does_not_load_the_types_that_only_describe():
     script = "import sys, tekhen.node.lifecycle, tekhen.cli.program; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert "tekhen.api.views" in loaded.split()
-    assert not re.findall(r"tekhen\.(?:contracts|store\.shapes)\S*", loaded)
+    assert not re.findall(r"tekhen\.(?:contracts|api\.shapes)\S*", loaded)
 
 
 def test_openapi_describes_exactly_the_routes_of_the_app():
