@@ -80,6 +80,12 @@ def test_the_schemas_and_the_node_refuse_the_same_input(traffic):
     assert [each["value_base64"] for each in letters.values() if each["value_base64"]] == ["//4="]
 
 
+def test_a_retrys_records_name_the_run_that_it_follows(traffic):
+    result = next(each for each in traffic["results"] if "retry_of" in each)
+    own = (each for each in traffic["history"] if each["execution_id"] == result["execution_id"])
+    assert next(own)["event"]["created"]["retry_of"] == result["retry_of"] == result["known_as"]
+
+
 def choices(topic, union):
     """The definitions that a union consists of, or for a choice of words the `enum`."""
     named = published(f"records/{topic}.schema.json")["definitions"]

@@ -112,6 +112,9 @@ def take_tour(server, outside_url):
     cancelled, paused, napping = (blocked("t:c/flow.nap-cancellable") for _ in range(3))
     put(cancelled, "cancel")
     engine.result(cancelled)
+    retried = engine.request("POST", path_of(cancelled, "retry")).json["ok"]
+    put(retried, "terminate")
+    engine.result(retried)
     put(paused, "pause")
     engine.submit("t:c/flow.everything", f"{is_upgraded}.o:1-reply_1", paused=True)
     assert Hooks(server).get("/hello").text == "hello"
