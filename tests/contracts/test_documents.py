@@ -13,7 +13,6 @@ from jsonschema import Draft7Validator
 from tekhen.gateway.app import Gateway, create_app
 from tekhen.node.metrics import Metrics
 from tekhen.node.metrics_endpoint import add_metrics
-from tekhen.node.metrics_endpoint import add_metrics
 from tests.contracts.schemas import REPO, SCHEMAS, published
 
 MANIFEST = Draft7Validator(published("deployment.schema.json"))
