@@ -74,7 +74,7 @@ PLANTED = {
         inheriting._bring_member,
         "join_set.answered < join_set.consumed",
         "False",
-        {promises.SAME},
+        {promises.SAME, promises.NESTED},
     ),
     "a retry's code sees its new id": (
         session.WorkflowSession._job,
