@@ -14,7 +14,8 @@ class Scene:
 
     def __init__(self):
         self.rows, self.running = {}, {}
-        self.context = SimpleNamespace(store=SimpleNamespace(execution=self.rows.get), scheduler=Scheduler())
+        store = SimpleNamespace(execution=self.rows.get, waits_for_its_function=lambda _: False)
+        self.context = SimpleNamespace(store=store, scheduler=Scheduler())
         registry = SimpleNamespace(instance_limit=lambda _: None)
         self.pool = lane_pool.LanePool(None, registry, "executor", lanes=2, keep_parked=True)
 
