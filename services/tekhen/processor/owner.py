@@ -100,26 +100,32 @@ class Owner:
         try:
             async with self._replica.following(), self._context.tasks as tasks:
                 tasks.create_task(self._take_charge())
-                while True:
-                    await self._scheduler.wait()
-                    # 1. Append what lanes have asked for, and what has fallen due.
-                    self._scheduler.run_pending()
-                    # 2. Take records from the log, fold them, and write the rows that changed.
-                    batch = self._replica.fold_next()
-                    if batch is not None:
-                        self.proposals.take_verdicts(batch.verdicts, self.store.cache.next_offset)
-                    # 3. Give clients and workers the verdicts that are durable by now.
-                    self.proposals.release_durable()
-                    # 4. Do what the changed rows are owed. While catching up, this is a replica alone.
-                    if batch is not None and self.responder.is_in_charge:
-                        self._dispatch(batch)
-                    self._scheduler.run_pending()
-                    await self._replica.flush_if_full()
+                try:
+                    await self._loop()
+                finally:
+                    self.responder.leave()  # Stopping takes a while, and no task can be started meanwhile.
         finally:
             self.responder.leave()
             self.proposals.abandon()
             self._shared.lanes.leave(self._context)
             self._scheduler.close()
+
+    async def _loop(self) -> None:
+        while True:
+            await self._scheduler.wait()
+            # 1. Append what lanes have asked for, and what has fallen due.
+            self._scheduler.run_pending()
+            # 2. Take records from the log, fold them, and write the rows that changed.
+            batch = self._replica.fold_next()
+            if batch is not None:
+                self.proposals.take_verdicts(batch.verdicts, self.store.cache.next_offset)
+            # 3. Give clients and workers the verdicts that are durable by now.
+            self.proposals.release_durable()
+            # 4. Do what the changed rows are owed. While catching up, this is a replica alone.
+            if batch is not None and self.responder.is_in_charge:
+                self._dispatch(batch)
+            self._scheduler.run_pending()
+            await self._replica.flush_if_full()
 
     def _dispatch(self, batch: Batch) -> None:
         changes = batch.changes
@@ -160,7 +166,7 @@ class Owner:
             else:
                 self._offering.withdraw(execution)
             if effect is Effect.WATCH_LEASE and execution.run is not None:
-                self._leases.renew(execution.id, execution.run.run_id)  # Log lines are a sign of life too.
+                self._leases.renew(execution.id, execution.run.run_id)  # Log lines renew it too.
                 if execution.cancelling and self._context.worker is not None:
                     self._context.worker.stop_attempt(execution.run.run_id)
             else:

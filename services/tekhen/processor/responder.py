@@ -1,8 +1,9 @@
 """Answers the clients and workers that ask one partition's owner. No answer shows what a crash could undo."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any, cast
 
@@ -85,6 +86,7 @@ class Responder:
         self.watchers = Watchers()
         self._store = context.store
         self._proposals = context.proposals
+        self._tasks = context.tasks
         self._copier = copier
         self._backlog = backlog
         self._leases = leases
@@ -188,7 +190,9 @@ class Responder:
                 return follow(store.state(), query.id)
             case PlanRetry():
                 execution = store.execution(query.id)
-                return execution and await self._planner.plan(execution, query.start)
+                return execution and await self._while_owner(
+                    partial(self._planner.plan, execution, query.start)
+                )
             case ChangeJob():
                 async with _in_time(_LOG_IS_SILENT):
                     return await self._jobs.change(query.event)
@@ -203,7 +207,7 @@ class Responder:
             case CountByDeployment():
                 return lists.count_executions(store, query)
             case CountMatches():
-                return await self._job_parts.count(query.filter)
+                return await self._while_owner(partial(self._job_parts.count, query.filter))
             case ListJobs():
                 return self._jobs.newest(query)
             case ReadLogs():
@@ -213,6 +217,26 @@ class Responder:
             case ReadTimeline():
                 return timeline.page(store, query)
         raise TypeError(f"no such query: {query}")
+
+    async def _while_owner(self, read: Callable[[], Awaitable[object]]) -> object:
+        """For a read that takes breaks. As a task of the owner, it is ended before the store is closed."""
+
+        async def outcome() -> object:
+            try:
+                return await read()
+            except Exception as error:  # It is the caller's, and must not end the partition.
+                return error
+
+        task = self._tasks.create_task(outcome())
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise Moved("this node no longer owns the partition", maybe_appended=False)
+        if isinstance(answer := task.result(), Exception):
+            raise answer
+        return answer
 
     async def _await_execution(self, query: AwaitExecution) -> ExecutionView | None:
         def is_news(execution: Execution) -> bool:
