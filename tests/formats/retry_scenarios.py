@@ -125,3 +125,13 @@ def _at_random(seed):
 
 
 SCENARIOS |= {f"retry_story_{seed}": (_at_random(seed), 2, {"CLOSE_STEPS": STEPS}) for seed in range(2)}
+
+
+@scenario(since=2)
+def retries_that_are_stopped_before_they_begin(world):
+    run = _stop(world, start(world, FLOW, when=HOUR))
+    retry = _retry(world, run)
+    answer = events.StubAnswered(f"{run}.g:1_1", "ok", "1", delivery(0))
+    world.apply(answer)
+    _stop(world, retry)
+    twice(world, answer, events.TimerFired(f"{retry}.g:1_1"))

@@ -30,6 +30,8 @@ class AnswerOracle:
             require(letter.delivery not in self._lettered, EARLY_ANSWER, f"a second letter: {letter}")
             self._lettered.add(letter.delivery)
             _, arrived_ms = self._waiting.pop((letter.execution_id, letter.delivery), (None, None))
+            # The same answer may also wait under its id in a retry.
+            self._waiting = {key: each for key, each in self._waiting.items() if key[1] != letter.delivery}
             if arrived_ms is not None and latest_ms - arrived_ms < limits.EARLY_ANSWER_MS:
                 self._given_up.add(letter.execution_id)
         came = [stub for stub in self._given_up if self._entries.get(stub)]

@@ -10,10 +10,10 @@ from tekhen.formats import events, history, ids, limits
 from tekhen.formats.events import Cut, RetryRequested, TerminateRequested, VerdictCode
 from tekhen.formats.history import ChildRequest, JoinNext, JoinSetCreate
 from tekhen.formats.outputs import Delivery
-from tekhen.formats.tables import DELAYS, EXECUTIONS, INHERITANCES, JOIN_SETS
-from tekhen.formats.values import Ok
+from tekhen.formats.tables import DELAYS, EXECUTIONS, INHERITANCES, JOIN_SETS, PARTITION
+from tekhen.formats.values import Ok, When
 from tests.formats.fold.retry_stories import RETRY_SEEDS, STEPS, retry_story, settle
-from tests.formats.fold.world import ASK, FLOW, ROOTS, World, commit
+from tests.formats.fold.world import ASK, DAY_MS, FLOW, ROOTS, WORK, World, commit
 
 A = ROOTS[0]
 SET, STUB = JoinSetCreate("g:1"), ChildRequest("g:1", 1, ASK, "[]")
@@ -164,3 +164,28 @@ def test_each_part_of_a_copy_changes_the_row_so_that_the_owner_asks_for_the_next
     while (before := world.execution(new)).inheriting:
         world.apply(events.RetryContinued(new))
         assert world.execution(new) != before
+
+
+@pytest.mark.parametrize("ffqn", [FLOW, WORK])
+def test_the_retry_of_a_scheduled_run_follows_a_corrected_clock(ffqn):
+    world = World()
+    world.now_ms += DAY_MS
+    world.apply(events.Submitted(A, ffqn, "[]", when=When(in_ms=60_000)))
+    set_us = world.execution(A).timer_set_us
+    world.apply(TerminateRequested(A))
+    retry = world.apply(RetryRequested(A, "start")).execution_id
+    world.now_ms -= DAY_MS
+    world.apply(events.ClockCorrected())
+    assert world.apply(events.TimerReset(retry, set_us)).succeeded
+    assert world.execution(retry).scheduled_us < (world.now_ms + 120_000) * 1000
+
+
+def test_an_answer_that_waits_in_a_stopped_retry_is_one_dead_letter():
+    world = World(A)
+    world.apply(TerminateRequested(A))
+    retry = world.apply(RetryRequested(A, None, (Cut(A, 1),))).execution_id
+    answer = events.StubAnswered(f"{A}.g:1_1", "ok", "1", Delivery("topic", 0, 0, 0, b""))
+    for event in (answer, TerminateRequested(retry), answer, events.TimerFired(f"{retry}.g:1_1")):
+        world.apply(event)
+    partition = world.rows(PARTITION)[0]
+    assert (partition.outputs["dead-letters"], partition.awaited_stubs) == (1, 0)

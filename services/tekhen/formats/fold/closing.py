@@ -42,7 +42,7 @@ def end(tree: Tree, workflow: Execution, result: Result) -> None:
     if not workflow.ending:
         workflow.ending, workflow.ended_version = True, workflow.version
     if workflow.closing is None and workflow.phase != "locked":
-        tree.make_pending(workflow)
+        tree.make_pending(workflow, set_us=workflow.timer_set_us)  # A retry takes over the first timer.
     tree.may_continue.append(workflow)
 
 

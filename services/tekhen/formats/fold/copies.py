@@ -48,8 +48,10 @@ def decide_delivery(tree: Tree, target_id: str, delivery: Delivery, decide: Deci
 
 def refuse_delivery(state: State, target_id: str, delivery: Delivery, verdict: Verdict) -> None:
     """The record of a public topic becomes one dead letter, however often it is delivered."""
-    state.put(VERDICTS, _delivery_key(state, target_id, delivery), verdict)
-    state.emit("dead-letters", DeadLetter(delivery, verdict.message, target_id))
+    key = _delivery_key(state, target_id, delivery)
+    if state.get(VERDICTS, key) is None:  # A copy can be refused while the answer still waits in a retry.
+        state.put(VERDICTS, key, verdict)
+        state.emit("dead-letters", DeadLetter(delivery, verdict.message, target_id))
 
 
 def _delivery_key(state: State, target_id: str, delivery: Delivery) -> bytes:

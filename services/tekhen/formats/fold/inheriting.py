@@ -37,6 +37,7 @@ def create_again(
         created.params,
         old.value_limit,
         scheduled_us=old.first_scheduled_us if is_scheduled else None,
+        set_us=old.timer_set_us if is_scheduled else 0,
         metadata=created.metadata,
         scheduled_by=created.scheduled_by,
         idempotency_key=created.idempotency_key,
