@@ -1,5 +1,7 @@
 """Copies activations and function pauses into a partition's inbox, since the fold reads nothing else."""
 
+import asyncio
+
 from tekhen.deployment.schedules import next_occurrence_ms
 from tekhen.formats.events import Activated
 from tekhen.formats.tables import ACTIVATIONS
@@ -26,6 +28,7 @@ class ControlCopier:
         self._context = context
         self._registry = registry
         self._copied = 0
+        self._copying = asyncio.Lock()  # Otherwise each waiting submission would append a copy.
 
     async def serve(self) -> None:
         while True:
@@ -37,18 +40,20 @@ class ControlCopier:
         await self.copy_new()
 
     async def copy_new(self) -> None:
-        await self._copy_activations()
-        store = self._context.store
-        while (
-            pauses := self._registry.function_pauses
-        ).control_offset > store.function_pauses.control_offset:
-            await self._context.proposals.append_with_retry(pauses)
-            await self._copy_activations()
+        while self._copied < len(self._registry.activations) or self._has_new_pauses():
+            async with self._copying:
+                await self._copy_activations()
+                if self._has_new_pauses():
+                    await self._context.proposals.append_with_retry(self._registry.function_pauses)
+
+    def _has_new_pauses(self) -> bool:
+        copied = self._context.store.function_pauses
+        return self._registry.function_pauses.control_offset > copied.control_offset
 
     async def _copy_activations(self) -> None:
-        while (count := self._copied) < len(self._registry.activations):
-            activation = self._registry.activations[count]
+        while self._copied < len(self._registry.activations):
+            activation = self._registry.activations[self._copied]
             key = ACTIVATIONS.numbered("", activation.control_offset)
             if self._context.store.get(ACTIVATIONS, key) is None:
                 await self._context.proposals.append_with_retry(activation_event(activation))
-            self._copied = max(self._copied, count + 1)
+            self._copied += 1
