@@ -133,7 +133,7 @@ class RetryNowRequested(Action, frozen=True, tag="retry_now_requested"):
 class TimerFired(_Event, frozen=True, tag="timer_fired"):
     """A delay has expired, or a scheduled or backing-off execution has fallen due.
 
-    For the id of a stub that does not exist, its early answers have waited in vain.
+    For the id of a stub that does not exist, its early answers are given up.
     """
 
     id: str
@@ -377,7 +377,7 @@ REPEATED = Verdict(VerdictCode.REPEATED)
 
 
 class JobCreated(_Event, frozen=True, tag="job_created"):
-    """This, a stop and a report go to the job's home partition. The others go to each partition."""
+    """This, a stop and a report go to the coordinating partition. The others go to each partition."""
 
     job_id: str
     spec: JobSpec

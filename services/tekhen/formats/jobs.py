@@ -1,7 +1,7 @@
 """What a bulk job is, and its rows.
 
-A job's id names its *home* partition, which has its `Job` row. Every partition has a `JobPart`, and the ids
-that it has yet to act on.
+A job's id names its coordinating partition, which has its `Job` row. Every partition has a `JobPart`, and the
+ids that it has yet to act on.
 """
 
 from typing import Literal

@@ -237,14 +237,14 @@ class ReadJob(Query[Job | None], frozen=True):
 
 
 class ListJobs(Query[list[Job]], frozen=True):
-    """Those whose home is this partition, newest first."""
+    """Those that this partition coordinates, newest first."""
 
     length: int
     before_id: str | None = None
 
 
 class ChangeJob(Query[Verdict], frozen=True):
-    """Has a job's home partition append the event."""
+    """Has a job's coordinating partition append the event."""
 
     event: JobCreated | JobStopRequested
 

@@ -21,7 +21,7 @@ from tekhen.store.buffered import BufferedRocks
 _LAYOUT = b"7"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
-# How far a cache in another layout had come. It still vouches for the stream.
+# How far a cache in another layout had come. The stream is still checked against it.
 _FORMER_POSITION_KEY = b"Position before"
 _LAST_CONFIRMATION_WITHIN_S = 0.5
 

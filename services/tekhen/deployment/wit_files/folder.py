@@ -44,7 +44,7 @@ class WitFolder:
     def __init__(self, files: Mapping[str, str], root: str = "") -> None:
         self.errors: list[WitError] = []  # With any of these, the folder gives no signatures.
         self._root_package: str | None = None
-        self._homes: dict[_Key, Block] = {}
+        self._blocks_by_item: dict[_Key, Block] = {}
         self._types: dict[tuple[_Key, str], Type] = {}
         for group, paths in _groups(files, root).items():
             parsed = []
@@ -62,7 +62,7 @@ class WitFolder:
         package = next((own.package for own, *_ in files if own.package), None)
         if is_root:
             self._root_package = package
-        homes: dict[_Key, Block] = {}
+        blocks_by_item: dict[_Key, Block] = {}
         for own, *nested in files:
             if own.package not in (None, package):
                 self.errors.append(WitError(f"another file in this folder declares {package}", own.place))
@@ -70,10 +70,13 @@ class WitFolder:
                 self.errors.append(WitError("declare a package first: package namespace:name;", own.place))
             for block in (own, *nested):
                 for name, item in block.items.items():
-                    if homes.setdefault(_Key(block.package or package or "", name), block) is not block:
+                    if (
+                        blocks_by_item.setdefault(_Key(block.package or package or "", name), block)
+                        is not block
+                    ):
                         self.errors.append(WitError(f"{name} is defined twice", item.place))
         # Deps often hold a second copy of a package.
-        self._homes = homes | self._homes
+        self._blocks_by_item = blocks_by_item | self._blocks_by_item
 
     def signature(self, ffqn: Ffqn) -> Signature:
         """Raises WitError."""
@@ -93,11 +96,11 @@ class WitFolder:
             raise WitError(f"{ffqn.function}: {error}", func.place) from None
 
     def _item(self, key: _Key) -> Interface | World | None:
-        return self._homes[key].items[key.name] if key in self._homes else None
+        return self._blocks_by_item[key].items[key.name] if key in self._blocks_by_item else None
 
     def _key(self, path: ItemPath, mentioned_in: _Key) -> _Key:
         if path.package is None:
-            path = self._homes[mentioned_in].aliases.get(path.name, path)
+            path = self._blocks_by_item[mentioned_in].aliases.get(path.name, path)
         return _Key(path.package or mentioned_in.package, path.name)
 
     def _interface(self, key: _Key, place: Place) -> Interface:
@@ -106,7 +109,7 @@ class WitFolder:
         return interface
 
     def _default_world(self) -> tuple[_Key, World]:
-        items = ((key, self._item(key)) for key in self._homes if key.package == self._root_package)
+        items = ((key, self._item(key)) for key in self._blocks_by_item if key.package == self._root_package)
         worlds = [(key, item) for key, item in items if isinstance(item, World)]
         if not worlds:
             raise WitError(f"the package {self._root_package} has no world to export its interfaces")
@@ -121,13 +124,13 @@ class WitFolder:
         offered: list[str] = []
         missing_include: WitError | None = None
         while pending:
-            home, world = pending.pop()
+            mentioned_in, world = pending.pop()
             for path in world.exports:
-                if str(key := self._key(path, home)) == wanted:
+                if str(key := self._key(path, mentioned_in)) == wanted:
                     return key, self._interface(key, path.place)
                 offered.append(str(key))
             for path in world.includes:
-                if not isinstance(included := self._item(key := self._key(path, home)), World):
+                if not isinstance(included := self._item(key := self._key(path, mentioned_in)), World):
                     message = f"the world {key} is not defined in the folder or under its deps/"
                     missing_include = WitError(message, path.place)
                 elif key not in seen:
@@ -136,14 +139,14 @@ class WitFolder:
         message = f"the world {default.name} does not export {wanted}"
         raise missing_include or NotExported(message, default_world.place, wanted, offered)
 
-    def _resolve(self, node: TypeNode, home: _Key, trail: tuple[TypeNode, ...]) -> Type:
+    def _resolve(self, node: TypeNode, mentioned_in: _Key, trail: tuple[TypeNode, ...]) -> Type:
         if any(node is passed for passed in trail):
             raise WitError("a type cannot contain itself", node.place)
         if len(trail) > _RESOLUTION_STEPS:
             raise WitError(f"the type is nested more than {TYPE_DEPTH} levels deep", node.place)
         trail = (*trail, node)
         if isinstance(node, Named):
-            key = self._key(node.interface, home) if node.interface else home
+            key = self._key(node.interface, mentioned_in) if node.interface else mentioned_in
             if (key, node.name) not in self._types:
                 definition = self._interface(key, node.place).types.get(node.name)
                 if definition is None:
@@ -152,7 +155,7 @@ class WitFolder:
             return self._types[key, node.name]
         if node.kind not in PRIMITIVES | GENERICS | LABELLED:
             raise WitError(f"{node.kind} types are not supported", node.place)
-        members = [self._resolve(member, home, trail) if member else None for member in node.members]
+        members = [self._resolve(member, mentioned_in, trail) if member else None for member in node.members]
         try:
             return Type(node.kind, tuple(members), node.labels)
         except InvalidType as error:

@@ -273,9 +273,9 @@ def _advanced(run: _DryRun, given: list[dict[str, Any]]) -> Advanced:
         for command in write.commands
     )
     unique = ULID()
-    stay = Run(f"Exr_{unique}", f"Run_{unique}")
+    session_run = Run(f"Exr_{unique}", f"Run_{unique}")
     decision = Decided(
-        workflow.id, workflow.head, str(unique), stay, run.deployment_id, commands, writes[-1].result
+        workflow.id, workflow.head, str(unique), session_run, run.deployment_id, commands, writes[-1].result
     )
     return Advanced(workflow.id, workflow.version, decision, paused_ids)
 

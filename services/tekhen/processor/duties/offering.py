@@ -19,7 +19,7 @@ _SWEEP_S = 0.5
 class _Out:
     offer: Offer
     sent_at: float
-    patience_s: float = _FIRST_REPEAT_S
+    interval_s: float = _FIRST_REPEAT_S
     repeats: int = 0
 
 
@@ -80,8 +80,8 @@ class Offering:
         now = time.monotonic()
         for function in (each for versions in self._functions.values() for each in versions.values()):
             for out in function.out.values():
-                if now - out.sent_at >= out.patience_s:
-                    out.sent_at, out.patience_s = now, min(out.patience_s * 2, _LONGEST_REPEAT_S)
+                if now - out.sent_at >= out.interval_s:
+                    out.sent_at, out.interval_s = now, min(out.interval_s * 2, _LONGEST_REPEAT_S)
                     out.repeats += 1
                     self._offers.put(out.offer, repeat=out.repeats)
         if self._functions:

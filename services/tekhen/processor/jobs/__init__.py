@@ -1,1 +1,1 @@
-"""Bulk jobs: the home partition coordinates, and each partition lists and acts on its own executions."""
+"""Bulk jobs: one partition coordinates, and each partition lists and acts on its own executions."""

@@ -1,4 +1,4 @@
-"""Drives the jobs whose home is this partition.
+"""Drives the jobs that this partition coordinates.
 
 One record creates a job, and all else follows from its row. No partition acts before all have listed, so a
 job never meets its own effects.

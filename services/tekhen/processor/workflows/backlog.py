@@ -50,7 +50,7 @@ class Backlog:
         self._held: dict[str, _Held] = {}
         self._held_by_function: Counter[str] = Counter()
         self._queues: dict[str, OrderedDict[str, None]] = {}  # by the crowded function, oldest first
-        self._excused: set[str] = set()
+        self._exempt: set[str] = set()
         self._owed_sweeps = 0
 
     def refusal(self, event: TreeEvent) -> Verdict | None:
@@ -76,8 +76,8 @@ class Backlog:
         crowded = next(filter(self._is_crowded, additions), None)
         if crowded is None or owed(workflow) is not Effect.RUN_WORKFLOW:
             return False
-        if workflow.id in self._excused:
-            self._excused.remove(workflow.id)
+        if workflow.id in self._exempt:
+            self._exempt.remove(workflow.id)
             return False
         self._held[workflow.id] = _Held(workflow.ffqn, crowded, len(additions))
         self._held_by_function[workflow.ffqn] += 1
@@ -88,7 +88,7 @@ class Backlog:
     def keeps(self, workflow: Execution) -> bool:
         """Takes note of a committed change. True if the workflow is still held."""
         if owed(workflow) is not Effect.RUN_WORKFLOW:
-            self._excused.discard(workflow.id)
+            self._exempt.discard(workflow.id)
             if workflow.id in self._held:
                 self._forget(workflow.id)
         return workflow.id in self._held
@@ -104,7 +104,7 @@ class Backlog:
                 # execution a sweep, newest first, since that reaches the leaves soonest.
                 newest = next(reversed(queue))
                 self._owed_sweeps = self._held[newest].additions
-                self._excused.add(newest)
+                self._exempt.add(newest)
                 self._release(newest)
                 if ffqn in self._queues:  # The next turn is another function's.
                     self._queues[ffqn] = self._queues.pop(ffqn)

@@ -234,7 +234,7 @@ class WorkflowSession:
         self._phase, self._head = _Phase.WAITING, self._proposed_head
         if not verdict.succeeded or self._yielded.result is not None or not self._pool.keeps_lane(self):
             self._evict()
-        elif _only_polled_in_vain(self._yielded):
+        elif _has_only_empty_polls(self._yielded):
             self._is_pausing = True
             self._scheduler.call_within(self._polling_pause_s, self._end_pause)
             self._polling_pause_s = min(
@@ -268,5 +268,5 @@ class WorkflowSession:
         self._pool.evict(self)
 
 
-def _only_polled_in_vain(yielded: Yield) -> bool:
+def _has_only_empty_polls(yielded: Yield) -> bool:
     return all(isinstance(step, history.JoinNextTry) and step.outcome != "found" for step in yielded.commands)
