@@ -144,7 +144,32 @@ def test_an_operator_can_choose_the_step(shop):
         engine.retry(failed, 0)
     version = int(str(refusal.value).rpartition('"from": ')[2].partition("}")[0])
     assert engine.result(engine.retry(failed, version)) == "pay#2"
-    assert shop.calls["reserve"] == 1
+    assert shop.calls["reserve"] == 2  # The refusal's example keeps no step that was undone.
+
+    pay_version = version + 3  # A call makes three entries.
+    assert engine.result(engine.retry(shop.fail("pay"), pay_version)) == "pay#4"
+    assert shop.calls["reserve"] == 3
+
+
+def test_a_child_answers_again_a_stub_that_the_failure_had_cancelled(shop):
+    engine = shop.deploy(
+        """
+        const set = obelisk.createJoinSet({ name: "both" });
+        askSubmit(set);
+        innerSubmit(set);
+        step("pay");
+        return [set.joinNext(), set.joinNext()].join();
+        """,
+        inner="""
+        const checked = step("check");
+        obelisk.sleep({ hours: 1 });
+        obelisk.stub(`${obelisk.executionIdCurrent().split(".")[0]}.n:both_1`, { ok: checked });
+        return "told";
+        """,
+    )
+    second = engine.retry(shop.fail("pay"))
+    assert engine.result(second) == "check#1,told"
+    assert shop.calls == {"check": 1, "pay": 2}
 
 
 @pytest.mark.parametrize("cleanup", ["", "set.close();"])
@@ -163,6 +188,26 @@ def test_a_fixed_bug_goes_on_from_the_end_with_its_stub_open_again(shop, cleanup
     retried = engine.retry(failed)
     engine.answer(f"{failed}.n:approval_1", " approved")
     assert engine.result(retried) == "reserve#1 approved"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "bug",
+    [
+        "stepSubmit(set, 7)",
+        "stepSchedule(null, 7)",
+        "set.joinNext()",
+        'obelisk.stub(`${obelisk.executionIdCurrent()}.n:none_1`, { ok: "" })',
+    ],
+)
+def test_a_fixed_request_takes_the_place_of_one_that_was_refused(shop, bug):
+    engine = shop.deploy(f'const set = obelisk.createJoinSet(); return step("reserve") + {bug};')
+    failed = shop.fail()
+    with pytest.raises(Refused, match="same way"):
+        engine.retry(failed)
+
+    engine = shop.deploy('obelisk.createJoinSet(); return step("reserve") + step("pay");')
+    assert engine.result(engine.retry(failed)) == "reserve#1pay#1"
 
 
 def test_it_stays_on_its_own_code_if_the_active_code_does_not_replay_it(shop):

@@ -37,11 +37,16 @@ class Join(NamedTuple):
 class Outline:
     workflow: Execution
     started: list[PlannedStep] = field(default_factory=list)  # by version
+    refused: dict[int, history.Entry] = field(default_factory=dict)  # by version
     joins: list[Join] = field(default_factory=list)  # by version
     members: defaultdict[str, list[Member]] = field(default_factory=lambda: defaultdict(list))  # as answered
     requested_at: dict[str, int] = field(default_factory=dict)  # versions, by member
     last_step: int = 0  # the version of the last one that its code asked for
     last_step_but_closes: int = 0
+
+    @property
+    def last_start(self) -> int:
+        return self.started[-1].version if self.started else 0
 
     def member_of(self, join: Join) -> Member:
         return self.members[join.join_set][join.place]
@@ -78,6 +83,8 @@ async def read_outline(store: PartitionStore, workflow: Execution) -> Outline:
                 isinstance(entry, history.DelayRequest) and entry.when == NOW
             ):  # That only reads the clock.
                 outline.started.append(step)
+        elif is_refused(entry):
+            outline.refused[version] = entry
     async for cursor, response in _rows(store, RESPONSES, workflow.id, workflow.responses):
         if isinstance(response, history.DelayFinished):
             member = Member(
@@ -88,6 +95,10 @@ async def read_outline(store: PartitionStore, workflow: Execution) -> Outline:
             member = Member(child_id, cursor - 1, not isinstance(response.result, Ok))
         outline.members[response.join_set].append(member)
     return outline
+
+
+def is_refused(request: history.Entry | history.Command) -> bool:
+    return isinstance(request, history.JoinNextTooMany) or getattr(request, "refusal", None) is not None
 
 
 def _started(workflow_id: str, version: int, entry: history.Entry) -> PlannedStep | None:

@@ -15,7 +15,7 @@ from tekhen.formats.fold.upgrades import Change
 from tekhen.formats.rows import Execution
 from tekhen.formats.tables import ENTRIES, EXECUTIONS, RESPONSES
 from tekhen.formats.values import Failure, LogLine, Result
-from tekhen.processor.retrying.outline import Member, Outline, read_outline
+from tekhen.processor.retrying.outline import Member, Outline, is_refused, read_outline
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.retry_plans import MOST_CUTS, PlannedStep, RetryPlan, StepList
 from tekhen.protocol.sequences import mapped, selected
@@ -58,6 +58,7 @@ class _Planning:
         self._registry = registry
         self._sandbox = sandbox
         self._choices: dict[str, _Choice] = {}
+        self._unseen_failures: dict[str, set[str]] = {}  # by workflow
 
     async def plan(self, old: Execution, version: int | None) -> RetryPlan:
         if version is None:
@@ -96,18 +97,48 @@ class _Planning:
     async def _choose(self, workflow: Execution) -> _Choice:
         if workflow.id not in self._choices:
             outline = await read_outline(self._store, workflow)
-            cut = await self._cut_at_failure(outline) or await self._cut_at_end(outline)
+            cuts = (await self._cut_at_failure(outline), await self._cut_at_conflict(outline))
+            first = min(filter(None, cuts), key=lambda each: each.version, default=None)
+            cut = first or await self._cut_at_end(outline) or await self._cut_at_refusal(outline)
             self._choices[workflow.id] = _Choice(outline, cut)
         return self._choices[workflow.id]
 
     async def _cut_at_failure(self, outline: Outline) -> Cut | None:
-        last_start = outline.started[-1].version if outline.started else 0
         for join in outline.failures():
-            if join.version > last_start and await self._runs_again(outline.member_of(join)):
+            if join.version > outline.last_start and await self._runs_again(outline.member_of(join)):
                 # A wait stays, since a direct call replays only as a whole. A poll is made anew.
                 waits_again = join.kind == "wait"
                 return Cut(outline.workflow.id, join.version + waits_again, waits_again)
         return None
+
+    async def _cut_at_conflict(self, outline: Outline) -> Cut | None:
+        """An answer came too late for a stub of this tree, which the retry opens again."""
+        workflow = outline.workflow
+        known_root_id = ids.root_id(workflow.known_as or workflow.id)
+        for version, entry in outline.refused.items():
+            if (
+                version > outline.last_start
+                and isinstance(entry, history.StubAnswer)
+                and entry.refusal is not None
+                and entry.refusal.kind == "conflict"
+                and ids.root_id(entry.target_id) == known_root_id
+                and await self._opens_again(ids.in_tree(ids.root_id(workflow.id), entry.target_id))
+            ):
+                return Cut(workflow.id, version)
+        return None
+
+    async def _opens_again(self, stub_id: str) -> bool:
+        state = self._store.state()
+        stub, member = state.execution(stub_id), ids.membership(stub_id)
+        if stub is None or member is None or stub.outcome != "cancelled":
+            return False
+        if member.owner_id not in self._unseen_failures:
+            owner = await read_outline(
+                self._store, state.require(EXECUTIONS, EXECUTIONS.key(member.owner_id))
+            )
+            unseen = owner.unseen(owner.last_step_but_closes + 1, False)
+            self._unseen_failures[member.owner_id] = {each.id for each in unseen if each.has_failed}
+        return stub_id in self._unseen_failures[member.owner_id]
 
     async def _runs_again(self, member: Member) -> bool:
         if not member.has_failed or ids.is_delay_id(member.id):
@@ -145,6 +176,22 @@ class _Planning:
             elif commands or _summary(replayed.result) != _summary(self._result(workflow)):
                 return cut
         return None
+
+    async def _cut_at_refusal(self, outline: Outline) -> Cut | None:
+        """A refused request started nothing, so fixed code may make another in its place."""
+        workflow = outline.workflow
+        version = next((each for each in outline.refused if each > outline.last_start), None)
+        if version is None or (cut := self._cut_before(workflow, version)) is None:
+            return None
+        replayed = await self._replay(outline, cut)
+        if any(
+            is_refused(each) or _is_same_answer(each, outline.refused[version]) for each in replayed.commands
+        ):
+            return None
+        is_mismatch = (
+            isinstance(replayed.result, Failure) and replayed.result.kind == "nondeterminism_detected"
+        )
+        return None if is_mismatch else cut
 
     async def _replay(self, outline: Outline, cut: Cut) -> Replay:
         """On the code that the retry would run on."""
@@ -189,18 +236,20 @@ class _Planning:
     def _same_ending(self, outline: Outline) -> RetryPlan:
         later = StepList()
         self._add_later_steps(later, outline)
-        old_id, failures = outline.workflow.id, outline.failures()
+        old_id = outline.workflow.id
         named = "; ".join(_describe(step, old_id) for step in later.steps[:_NAMED_STEPS])
         more = f" and {later.count - _NAMED_STEPS} more" if later.count > _NAMED_STEPS else ""
         if later.count:
             cause = f"after a failure it went on with steps that may have undone earlier ones: {named}{more}"
         else:
             cause = "it has no failed step that can run again, and its code still ends where it did"
-        example = outline.requested_at[outline.member_of(failures[0]).id] if failures else "VERSION"
+        # Only the first step is safe to suggest, since nothing tells which of them were undone.
+        example = outline.started[0].version if outline.started else "VERSION"
         message = (
             f"a retry of {old_id} would only end the same way: {cause}. Deploy code that goes on from there, "
             'or choose {"from": "start"} for a fresh run with its own ids, '
-            f'or {{"from": {example}}} to repeat its history from the step with that version'
+            f'or {{"from": {example}}} to repeat its history from the step with that version. '
+            "A later version keeps the steps before it, even those that were undone"
         )
         return RetryPlan(Verdict(VerdictCode.FORBIDDEN, message), later=later)
 
@@ -222,6 +271,15 @@ def _refused(message: str) -> RetryPlan:
 def _summary(result: Result) -> object:
     """A failure's detail names lines, which move with any edit."""
     return (result.kind, result.reason) if isinstance(result, Failure) else result
+
+
+def _is_same_answer(asked: history.Command, refused: history.Entry) -> bool:
+    """A replay does not show that an answer would be refused again, since the fold decides that."""
+    return (
+        isinstance(asked, history.StubAnswer)
+        and isinstance(refused, history.StubAnswer)
+        and (asked.target_id, asked.arm, asked.value) == (refused.target_id, refused.arm, refused.value)
+    )
 
 
 def _are_one_call(before: history.Entry, entry: history.Entry) -> bool:
