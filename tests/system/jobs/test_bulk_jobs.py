@@ -17,11 +17,16 @@ from tests.cli.harness import Account, copy_trip, shell_blocks
 from tests.harness import manual
 from tests.harness.app import App
 from tests.harness.server import TOKEN
+from tests.harness.waiting import eventually
 
 APP = App()
 NAP = "export default () => { obelisk.sleep({days: 1}); return 'woke'; }"
 FLOWS = [APP.workflow(f"t:j/flow.{name}", NAP) for name in "abcde"]
 FAIL = APP.activity("t:j/work.fail", "export default () => { throw 'no'; }", max_retries=0)
+STUCK = APP.activity(
+    "t:j/work.stuck", "export default () => { throw 'no'; }", max_retries=0, on_failure="pause"
+)
+CALLER = APP.workflow("t:j/flow.caller", f"export default () => obelisk.call('{STUCK}', []);")
 UNKNOWN = "Job_01ARZ3NDEKTSV4RRFFQ69G5FAV"
 
 
@@ -141,6 +146,13 @@ def test_the_commands_refuse_a_mix_of_one_and_all(user):
         assert "--all" in user.run("execution", *arguments, code=2).stderr
     assert "--from" in user.run("execution", "retry", "--all", "--from", "start", code=2).stderr
     assert "is empty" in user.run("execution", "unpause", "--all", "--ffqn", "", "-y", code=1).stderr
+
+
+@pytest.mark.slow
+def test_unpausing_all_reaches_children_that_a_failure_paused(user):
+    user.client.submit(CALLER)
+    eventually(lambda: list(user.client.executions(function=STUCK, state="paused", show_derived=True)))
+    assert "Finished: 1 done" in user.run("execution", "unpause", "--all", "--ffqn", STUCK, "-y").stdout
 
 
 def test_a_retry_job_never_meets_its_own_retries(tmp_path):

@@ -79,6 +79,8 @@ def _act_on_all(
     tell = note if as_json else say
     if "state" not in filters:
         filters |= _USUAL_FILTERS.get(action, {"hide_finished": True})
+    if action == "unpause":  # A failure mostly pauses a child, and unpausing its parent would not reach it.
+        filters["show_derived"] = True
     filters["all"] = True
     count = client.count_job(action, filters)
     tell(f"{counted(count, 'execution')} to {action}.")
