@@ -21,10 +21,15 @@ class AnswerOracle:
     def after(self, outputs, latest_ms):
         letters = [content for _, _, content in outputs if isinstance(content, DeadLetter)]
         for stub in {stub for stub, _ in self._waiting if self._entries.get(stub)}:
-            value, _ = next(answer for key, answer in self._waiting.items() if key[0] == stub)
+            (_, delivery), (value, _) = next(item for item in self._waiting.items() if item[0][0] == stub)
             created, *later = self._entries[stub]
-            results = [entry.result.value for entry in later if isinstance(entry, history.Finished)]
-            require(created.ffqn != REPLY or results == [value], EARLY_ANSWER, f"{stub} has {results}")
+            results = [
+                getattr(each.result, "value", None) for each in later if isinstance(each, history.Finished)
+            ]
+            # A retry keeps the result that the stub had, and another answer is then a dead letter.
+            is_too_late = created.retry_of and results and delivery in [each.delivery for each in letters]
+            is_right = created.ffqn != REPLY or results == [value] or is_too_late
+            require(is_right, EARLY_ANSWER, f"{stub} has {results}")
             self._waiting = {key: answer for key, answer in self._waiting.items() if key[0] != stub}
         for letter in letters:
             require(letter.delivery not in self._lettered, EARLY_ANSWER, f"a second letter: {letter}")
