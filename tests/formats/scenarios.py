@@ -600,3 +600,11 @@ def function_pauses(world):
         for workflow in (begun, marked, new):
             world.decide(workflow, LINE)
         attempt(world, work, events.Interrupted("stopped"))
+
+
+@scenario(since=2)
+def upgrade_under_a_function_pause(world):
+    run = start(world)
+    world.apply(events.FunctionsPaused(5, True, ()))
+    world.apply(events.UpgradeRequested(run, "", deploy(world)))
+    world.decide(run, LINE)

@@ -25,5 +25,10 @@ def holds(pauses: FunctionsPaused, execution: Execution) -> bool:
     return (
         pauses.covers(execution.ffqn)
         and execution.phase == "pending"
-        and (execution.kind == "activity" or (execution.kind == "workflow" and not execution.head))
+        and (execution.kind == "activity" or (execution.kind == "workflow" and not _has_begun(execution)))
     )
+
+
+def _has_begun(workflow: Execution) -> bool:
+    """An upgrade gives it a head too, without running it."""
+    return bool(workflow.head) and workflow.run is not None
