@@ -6,7 +6,6 @@ Whoever is given partition N of `submissions` owns partition N of the inbox.
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -88,8 +87,8 @@ class Group:
             done.pop().result()
         finally:
             # Leave the group, so the others need not wait for the session timeout.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._app.stop(), _LEAVE_WITHIN_S)
+            # `wait_for` would be no limit, since Faust ignores a cancellation while it stops.
+            await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_LEAVE_WITHIN_S)
             running.cancel()
             acknowledging.cancel()
             while not self._in_flight.empty():

@@ -1,10 +1,9 @@
-"""Hosts the engine in this process: its settings, logging, signals and expected errors."""
+"""Hosts the engine in this process: its settings, logging and expected errors."""
 
 import asyncio
 import gc
 import logging
 import os
-import signal
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,6 +19,7 @@ import uvloop
 from tekhen.cli.local import token_notice
 from tekhen.cli.local.environment import forget_secrets
 from tekhen.cli.local.json_logs import JsonFormatter
+from tekhen.cli.local.stopping import StopLimit, on_stop_signal
 from tekhen.cli.terminal import Problem, counted, note, printable_lines, say
 from tekhen.config import tokens
 from tekhen.config.loading import load_configuration
@@ -34,7 +34,6 @@ from tekhen.toml.mistakes import Mistakes
 
 Value = TypeVar("Value")
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LEVELS = {
     "trace": logging.DEBUG,
     "debug": logging.DEBUG,
@@ -44,9 +43,9 @@ _LEVELS = {
     "off": logging.CRITICAL,
 }
 
-# People and scripts wait for these lines, so no log setting hides them.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
+# People and scripts wait for these lines, so no log setting hides them.
 _lifecycle = logging.getLogger("tekhen.server")
 
 
@@ -223,10 +222,11 @@ def host(
 ) -> Value:
     """Runs a node until `work`, given its API URL and deployment id, returns. A signal raises `Stopped`."""
     forget_secrets(config)
+    limit = StopLimit()
 
     async def run() -> Value:
         stoppable: asyncio.Task[Any] | None = asyncio.current_task()
-        _on_stop_signal(lambda: stoppable and stoppable.cancel())
+        on_stop_signal(lambda: stoppable and stoppable.cancel(), limit)
         async with run_node(config) as running:
             with ExitStack() as stack:
                 if start_token and running.api_url:
@@ -236,11 +236,14 @@ def host(
                 stoppable = job
                 failure = asyncio.ensure_future(running.failure())
                 await asyncio.wait([job, failure], return_when=asyncio.FIRST_COMPLETED)
+                if failure.done():
+                    limit.start()
                 failure.cancel()
                 job.cancel()
                 await asyncio.gather(job, failure, return_exceptions=True)
         if not failure.cancelled():
             failure.result()
+        limit.has_node_stopped = True
         return job.result()
 
     try:
@@ -255,19 +258,6 @@ def _publish(stack: ExitStack, token: str, address: str, api_url: str) -> None:
         stack.enter_context(tokens.published(token, address, urlsplit(api_url).port or 80))
     except OSError as error:
         _lifecycle.warning("Local clients will need --api-token: cannot save the token for them (%s)", error)
-
-
-def _on_stop_signal(stop: Callable[[], object]) -> None:
-    loop = asyncio.get_running_loop()
-
-    def handle(*_: object) -> None:
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(stop)
-
-    for number in _STOP_SIGNALS:
-        signal.signal(number, handle)
 
 
 class _Formatter(logging.Formatter):
