@@ -135,3 +135,12 @@ def retries_that_are_stopped_before_they_begin(world):
     world.apply(answer)
     _stop(world, retry)
     twice(world, answer, events.TimerFired(f"{retry}.g:1_1"))
+
+
+@scenario(since=2, CLOSE_STEPS=2)
+def an_answer_for_a_retry_that_is_stopped_while_it_copies(world):
+    run = _stopped_tree(world)
+    retry = _retry(world, run)
+    world.apply(events.StubAnswered(f"{run}.g:1_4", "ok", "1", delivery(0)))
+    twice(world, TerminateRequested(retry), events.TimerFired(f"{retry}.g:1_4"))
+    settle(world)

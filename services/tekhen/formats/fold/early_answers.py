@@ -19,10 +19,10 @@ def may_come(state: State, stub_id: str) -> bool:
     while member is not None:
         owner = state.execution(member.owner_id)
         if owner is not None:
+            if owner.inheriting:  # Even a retry that has been stopped finishes its copy.
+                return True
             if owner.kind not in ("workflow", "webhook") or owner.ending or owner.phase == "finished":
                 return False
-            if owner.inheriting:
-                return True
             join_set = state.get(JOIN_SETS, JOIN_SETS.named(owner.id, member.join_set))
             return join_set is None or (not join_set.closed and join_set.children < member.number)
         member = ids.membership(member.owner_id)
