@@ -10,7 +10,7 @@ from tekhen.formats.history import ChildRequest, CloseJoinSet, DelayRequest, Joi
 from tekhen.formats.tables import EXECUTIONS
 from tekhen.formats.values import NOW, Err
 from tests.formats.fold.retry_stories import STEPS, last_step, next_retry_event, settle
-from tests.formats.fold.world import CANCELLABLE, CRONS, FLOW, HANDLER, WORK, activation
+from tests.formats.fold.world import CANCELLABLE, CRONS, DAY_MS, FLOW, HANDLER, WORK, activation
 from tests.formats.scenarios import (
     DONE,
     HOUR,
@@ -144,3 +144,11 @@ def an_answer_for_a_retry_that_is_stopped_while_it_copies(world):
     world.apply(events.StubAnswered(f"{run}.g:1_4", "ok", "1", delivery(0)))
     twice(world, TerminateRequested(retry), events.TimerFired(f"{retry}.g:1_4"))
     settle(world)
+
+
+@scenario(since=2)
+def the_retry_of_a_run_whose_clock_was_ahead(world):
+    world.now_ms += DAY_MS
+    run = _stop(world, start(world, FLOW))
+    world.now_ms -= DAY_MS
+    _retry(world, run)

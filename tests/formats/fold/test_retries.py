@@ -189,3 +189,12 @@ def test_an_answer_that_waits_in_a_stopped_retry_is_one_dead_letter():
         world.apply(event)
     partition = world.rows(PARTITION)[0]
     assert (partition.outputs["dead-letters"], partition.awaited_stubs) == (1, 0)
+
+
+def test_the_retry_of_a_run_that_was_due_by_a_wrong_clock_does_not_wait():
+    world = World()
+    world.now_ms += DAY_MS
+    world.apply(events.Submitted(A, WORK, "[]"))
+    world.apply(TerminateRequested(A))
+    world.now_ms -= DAY_MS
+    assert world.execution(world.apply(RetryRequested(A, "start")).execution_id).due

@@ -30,7 +30,8 @@ def create_again(
     tree: Tree, old: Execution, deployed: Deployed, *, is_fresh: bool = False, is_kept: bool = False
 ) -> Execution:
     created = tree.created(old)
-    is_scheduled = old.first_scheduled_us > tree.now_us and "." not in old.id
+    # By its own clock too, which may have been ahead.
+    is_scheduled = old.first_scheduled_us > max(tree.now_us, old.finished_us or 0) and "." not in old.id
     new = tree.create(
         ids.in_tree(tree.root_id, old.id),
         deployed,
