@@ -1,5 +1,7 @@
 """Tries the active code on a workflow that is about to run, and tells the fold how that went."""
 
+import asyncio
+
 from tekhen.formats import recordings
 from tekhen.formats.events import UpgradeTried
 from tekhen.formats.fold.code_choice import Deployed
@@ -10,6 +12,8 @@ from tekhen.protocol.sequences import mapped
 from tekhen.registry.registry import Registry
 from tekhen.sandbox.replay import try_upgrade
 from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable
+
+_PAUSE_WITHOUT_SANDBOX_S = 0.05
 
 
 async def try_active_code(
@@ -23,6 +27,7 @@ async def try_active_code(
     try:
         fault = (await try_upgrade(sandbox, recording, offered)).fault
     except SandboxUnavailable:
+        await asyncio.sleep(_PAUSE_WITHOUT_SANDBOX_S)
         return  # That says nothing about the code, so it is tried again.
     failure = None if fault is None else str(fault)
     await context.proposals.append_with_retry(
