@@ -36,7 +36,7 @@ def inboxes(format):
     from tests.formats.fold.world import World  # Only recording needs hypothesis, which is slow to import.
     from tests.formats.scenarios import SCENARIOS
 
-    for name, (fill, since, smaller_limits) in SCENARIOS.items():
+    for name, (fill, since, smaller_limits) in sorted(SCENARIOS.items()):  # Imports come in any order.
         if since <= format:
             with patch.dict(vars(limits), smaller_limits):
                 fill(world := World(format=format))

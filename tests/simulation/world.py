@@ -352,7 +352,7 @@ class World:
         before = len(self.control.records)
         await self._through_a_node(lambda node: set_pause(node.registry, node.router, ffqn, paused=paused))
         offsets = [each.control_offset for each in self.oracle.function_pauses]
-        promises.require(min(offsets) >= before, promises.HELD, f"it was acknowledged at {offsets}")
+        promises.require(min(offsets) >= before, promises.DURABLE, f"a pause was answered at {offsets}")
 
     async def _watch(self):
         target = self._pick()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from tekhen.formats import envelopes, ids
-from tekhen.formats.events import Attempt, TimedOut, Verdict, VerdictCode
+from tekhen.formats.events import Attempt, FunctionsPaused, TimedOut, Verdict, VerdictCode
 from tekhen.log.local_offers import LocalOffers
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.queries import ReadExecution
@@ -34,10 +34,11 @@ class WorkerHarness:
         self.cancelled, self.began, self.endings, self.reads = set(), [], {}, 0
         self._durations_s, self._runs = {}, {}
         self._ids = (f"E_{number:026}" for number in itertools.count())
-        registry = SimpleNamespace(
+        self.registry = registry = SimpleNamespace(
             active=lambda: asyncio.sleep(0),
             can_take=lambda _offer: True,
             loaded=bool,
+            function_pauses=FunctionsPaused(),
             load=lambda _: asyncio.sleep(0),
         )
         self.worker = Worker(self, registry, self, self, "Exr_1", slots=Slots(v8=slots, process=None))

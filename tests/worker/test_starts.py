@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tekhen.formats.events import Interrupted
+from tekhen.formats.events import FunctionsPaused, Interrupted
 from tekhen.worker.attempt import NO_ROOM
 from tests.worker.harness import play
 
@@ -60,5 +60,16 @@ def test_a_start_that_is_accepted_after_its_slot_went_to_another_is_handed_back(
         harness.reachable[0].set()
         await asyncio.sleep(0.1)
         assert (harness.began, harness.endings) == ([other], {late: NO_ROOM})
+
+    play(story)
+
+
+def test_an_attempt_that_waited_is_handed_back_if_its_function_was_paused():
+    async def story(harness):
+        waiting = await harness.queue_behind_another()
+        harness.registry.function_pauses = FunctionsPaused(0, by_default=True)
+        await asyncio.sleep(0.1)
+        assert waiting not in harness.began
+        assert "paused" in harness.endings[waiting].reason
 
     play(story)

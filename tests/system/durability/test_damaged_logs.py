@@ -50,6 +50,7 @@ def test_a_page_that_a_power_cut_zeroed_costs_nothing_that_was_acknowledged(serv
     for server.data_dir in (server.data_dir, account.home / "copy"):  # noqa: B020
         server.start()
         assert engine.result(early) == {"ok": "early"}
+        engine.request("PUT", "/v1/functions/unpause", {"all": True})
         assert engine.run(ECHO, "more") == {"ok": "more"}
         server.stop()
 
@@ -116,6 +117,7 @@ def test_more_tables_than_the_process_may_open(server, engine, early, account):
     engines = [Engine(limited.expect(r"is ready at (\S+)")[1]), engine]
     server.data_dir = account.home / "copy"
     server.start()
+    engine.request("PUT", "/v1/functions/unpause", {"all": True})
     for each in engines:
         assert {run: each.result(run)["ok"] for run in runs} == runs
         assert each.run(ECHO, "more") == {"ok": "more"}
