@@ -162,6 +162,7 @@ class Partition(Struct, array_like=True):
     latest_us: int = 0  # the highest time of any tree, since the clock was last corrected
     clock_corrections: int = 0
     awaited_stubs: int = 0  # how many have early answers
+    has_function_pauses: bool = False  # saves each start a read
     # By output topic: how many outputs there have been, and how many of them it has acknowledged.
     outputs: dict[OutputTopic, int] = {}
     marks: dict[OutputTopic, int] = {}

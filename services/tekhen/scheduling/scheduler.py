@@ -14,16 +14,23 @@ class Scheduler:
     def __init__(self) -> None:
         self._pending: OrderedDict[Callback, None] = OrderedDict()
         self._deadlines = Deadlines(self.call_soon)
-        self._is_awake = asyncio.Event()
+        self._is_woken = False
+        self._sleep: asyncio.Future[None] | None = None
         self.call_within = self._deadlines.call_within
 
     def wake(self) -> None:
-        self._is_awake.set()
+        """Asks for another turn of the loop."""
+        self._is_woken = True
+        self._end_sleep()
 
     def call_soon(self, callback: Callback) -> None:
-        """A callback that is already pending runs once."""
+        """A callback that is already pending runs once. If this turn runs it, no other turn follows."""
         self._pending[callback] = None
-        self._is_awake.set()
+        self._end_sleep()
+
+    def _end_sleep(self) -> None:
+        if self._sleep is not None and not self._sleep.done():
+            self._sleep.set_result(None)
 
     def cancel(self, callback: Callback) -> None:
         self._pending.pop(callback, None)
@@ -31,11 +38,12 @@ class Scheduler:
 
     async def wait(self) -> None:
         """Always lets other tasks run, so that a busy loop starves nothing."""
-        if self._is_awake.is_set():
+        if self._is_woken or self._pending:
             await asyncio.sleep(0)
         else:
-            await self._is_awake.wait()
-        self._is_awake.clear()
+            self._sleep = asyncio.Future()
+            await self._sleep
+        self._is_woken = False
 
     def run_pending(self) -> None:
         """Also those that are asked for meanwhile."""

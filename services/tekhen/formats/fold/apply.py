@@ -35,15 +35,22 @@ from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.outputs import Delivery
+from tekhen.formats.rows import Execution
 from tekhen.formats.tables import ACTIVATIONS, DELAYS, EARLY_ANSWERS
 from tekhen.formats.versions import Format
 
 # After a retry, these may name a child or a delay by the id that the code knows it by.
 _NamesIdFromCode = events.StubAnswered | events.StubAnswerRequested | events.CancelRequested
+# Nearly all events are these, so they are told apart first.
+_Step = events.Decided | events.AttemptStarted | events.AttemptEnded
 
 
 def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
     event = envelope.event
+    if isinstance(event, _Step):
+        return _malformed(event, envelope.format) or _apply_and_complete(
+            Tree(state, event.id, time_ms, envelope.format), event
+        )
     if isinstance(event, events.Activated):
         return _activate(state, event, time_ms, envelope.format)
     if isinstance(event, events.FunctionsPaused):
@@ -54,8 +61,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return clocks.correct(state, event, time_ms)
     if isinstance(event, events.JobEvent):
         return jobs.apply(state, event, time_ms, partial(_act_for_job, state, time_ms, envelope.format))
-    if envelope.format >= 2 and (field := shapes.malformed_field(event)):
-        return Verdict(VerdictCode.MALFORMED, f"the event's `{field}` is malformed")
+    if refusal := _malformed(event, envelope.format):
+        return refusal
     tree = Tree(state, event.id, time_ms, envelope.format)
     if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
         return copies.decide_delivery(tree, event.id, event.delivery, partial(_decide, tree, event))
@@ -64,6 +71,12 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
     if isinstance(event, events.StubAnswerRequested | events.CronTakeoverRequested):
         return copies.decide_request(tree, event, partial(_decide, tree, event))
     return _decide(tree, event)
+
+
+def _malformed(event: events.TreeEvent, format: Format) -> Verdict | None:
+    if format >= 2 and (field := shapes.malformed_field(event)):
+        return Verdict(VerdictCode.MALFORMED, f"the event's `{field}` is malformed")
+    return None
 
 
 def _decide(tree: Tree, event: events.TreeEvent) -> Verdict:
@@ -123,7 +136,18 @@ def _mark(state: State, event: events.Published) -> Verdict:
     return ACCEPTED
 
 
+def _apply_step(tree: Tree, execution: Execution, event: _Step) -> Verdict:
+    if isinstance(event, events.Decided):
+        return decisions.apply(tree, execution, event)
+    if isinstance(event, events.AttemptStarted):
+        start = decisions.mark_running if execution.kind == "workflow" else attempts.start
+        return start(tree, execution, event)
+    return (webhooks.abandon if execution.kind == "webhook" else attempts.end)(tree, execution, event)
+
+
 def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
+    if isinstance(event, _Step) and (execution := tree.state.execution(event.id)):
+        return _apply_step(tree, execution, event)
     match event:
         case events.Submitted():
             return submissions.submit(tree, event)
@@ -158,25 +182,15 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
         case events.UnpauseRequested():
             return operator_actions.unpause(tree, target)
 
-    if execution is None:
+    if execution is None or isinstance(event, _Step):
         return Verdict(VerdictCode.INVALID_ID, f"{event.id} is a delay")
     match event:
-        case events.Decided():
-            return decisions.apply(tree, execution, event)
         case events.UpgradeTried():
             return upgrades.conclude(tree, execution, event)
         case events.UpgradeRequested():
             return upgrades.request(tree, execution, event)
         case events.Advanced():
             return advances.apply(tree, execution, event)
-        case events.AttemptStarted() if execution.kind == "workflow":
-            return decisions.mark_running(tree, execution, event)
-        case events.AttemptStarted():
-            return attempts.start(tree, execution, event)
-        case events.AttemptEnded() if execution.kind == "webhook":
-            return webhooks.abandon(tree, execution, event)
-        case events.AttemptEnded():
-            return attempts.end(tree, execution, event)
         case events.AttemptLogged():
             return attempts.log(tree, execution, event)
         case events.CronFired():

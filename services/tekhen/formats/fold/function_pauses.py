@@ -10,13 +10,16 @@ REFUSAL = Verdict(VerdictCode.STALE, "its function is paused")
 
 
 def current(state: State) -> FunctionsPaused:
-    return state.get(FUNCTION_PAUSES, FUNCTION_PAUSES_KEY) or NONE
+    return (
+        state.require(FUNCTION_PAUSES, FUNCTION_PAUSES_KEY) if state.partition.has_function_pauses else NONE
+    )
 
 
 def replace_all(state: State, event: FunctionsPaused) -> Verdict:
     if event.control_offset <= current(state).control_offset:
         return Verdict(VerdictCode.STALE, "the partition has these pauses, or later ones")
     state.put(FUNCTION_PAUSES, FUNCTION_PAUSES_KEY, event)
+    state.partition.has_function_pauses = True
     return ACCEPTED
 
 
