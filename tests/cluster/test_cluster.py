@@ -192,7 +192,8 @@ def test_owners_are_called_at_what_they_advertise_and_a_list_that_lacks_one_is_5
             lambda: (reply := engine.request("GET", "/v1/executions")).status != 200 and reply
         )
         assert refusal.status == 503
-        assert f"the owner at {nowhere} does not answer" in refusal.text
+        assert "the owner " in refusal.text  # Its wording depends on whether a probe has failed yet.
+        assert f" at {nowhere}" in refusal.text
         hidden.stop()
         assert engine.get("/v1/executions") == []
 

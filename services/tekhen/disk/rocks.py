@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -24,6 +25,7 @@ from rocksdict import (
 
 from tekhen.protocol.errors import StorageError
 
+_NEARLY_FULL_BYTES = 16 << 20
 _BLOCK_CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 8 << 20
 # A node opens a folder for each partition, and needs most of its descriptors for connections.
@@ -54,7 +56,9 @@ def _open_files() -> int:
 
 
 def _explained(error: Exception, folder: Path) -> StorageError:
-    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+    # After a failed write in the background, RocksDB no longer names the cause.
+    was_full = "has previous error" in str(error) and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
+    if was_full or any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
         return StorageError(
             f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
             f"free some space and start again ({error})"
