@@ -195,6 +195,7 @@ def test_owners_are_called_at_what_they_advertise_and_a_list_that_lacks_one_is_5
         assert "the owner " in refusal.text  # Its wording depends on whether a probe has failed yet.
         assert f" at {nowhere}" in refusal.text
         hidden.stop()
+        eventually(lambda: engine.request("GET", "/v1/executions").status == 200)  # once it has rebalanced
         assert engine.get("/v1/executions") == []
 
 
