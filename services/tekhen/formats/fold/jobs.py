@@ -96,13 +96,13 @@ def _note(state: State, job: Job, event: events.JobReported, time_ms: int) -> Ve
     if job.finished_us is not None or progress(tally) <= progress(job.parts.get(event.partition, Tally())):
         return _STALE
     job.parts[event.partition] = tally
-    job.total = _sum(job.parts.get(number, Tally()) for number in range(state.partitions))
+    job.total = sum_of(job.parts.get(number, Tally()) for number in range(state.partitions))
     if job.total.is_closed:
         job.parts, job.finished_us = {}, max(job.created_us, time_ms * 1000)
     return ACCEPTED
 
 
-def _sum(tallies: Iterable[Tally]) -> Tally:
+def sum_of(tallies: Iterable[Tally]) -> Tally:
     total = Tally(matched=0, is_closed=True)
     for tally in tallies:
         if total.matched is not None:
