@@ -3,14 +3,14 @@
 from contextlib import closing
 from pathlib import Path
 
-from tekhen.disk.rocks import Rocks
+from tekhen.store.sharing import SharingRocks
 
 
 def dump_state(data_dir: Path):
     """Every row under `state/`, by store and key."""
     rows = {}
     for folder in sorted((data_dir / "state").iterdir()):
-        with closing(Rocks(folder, is_truth=False)) as rocks:
+        with closing(SharingRocks(folder, is_truth=False)) as rocks:
             rows |= {(folder.name, key): value for key, value in rocks.scan(b"")}
     return rows
 

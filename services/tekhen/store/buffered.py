@@ -8,13 +8,14 @@ import heapq
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tekhen.disk.rocks import Rocks, storage_errors
+from tekhen.disk.rocks import storage_errors
+from tekhen.store.sharing import SharingRocks
 
 _BUFFER_KEYS = 2000
 _BUFFER_BYTES = 4 << 20
 
 
-class BufferedRocks(Rocks):
+class BufferedRocks(SharingRocks):
     def __init__(self, folder: Path) -> None:
         # A power cut can take one journal's end and spare the next, which RocksDB would apply regardless.
         with storage_errors(folder):
