@@ -14,6 +14,7 @@ from tekhen.config.tokens import find_token
 from tekhen.http_client import ClientError, HttpClient, Refused, path_of
 
 if TYPE_CHECKING:
+    from tekhen.api.shapes.admin import Storage
     from tekhen.api.shapes.deployments import ListedDeployment, WholeDeployment
     from tekhen.api.shapes.events import Event
     from tekhen.api.shapes.executions import ExecutionStatus, Log, Response
@@ -133,6 +134,14 @@ class Client(HttpClient):
 
     def unpause(self, any_id: str) -> None:
         self.request("PUT", f"{path_of(any_id)}/unpause")
+
+    def delete(self, execution_id: str, *, force: bool = False) -> bool:
+        """Deletes a tree and its retries. False if it was already deleted."""
+        path = f"/admin{path_of(execution_id)}"
+        return bool(self.request("DELETE", path, force_non_terminal=force)["deleted"])
+
+    def storage(self) -> Storage:
+        return cast("Storage", self.get("/admin/storage"))
 
     def count_job(self, action: JobAction, filter: Mapping[str, object]) -> int:
         """How many executions such a job would match."""

@@ -80,19 +80,36 @@ def test_obelisks_other_keys_are_accepted():
 def test_all_mistakes_come_at_once():
     text = """api.listening_addr = "localhost:65536"
         api.enable = false
-        maintenance.gc.retention.deployments.enabled = true
+        maintenance.gc.retention.deployments = { enabled = true, max_age.hours = 0 }
         http_server = [{ name = "external", listening_addr = "a:1" }]
         secrets.KEY = true
     """
     assert mistakes(text, OBELISK__API__ENABLED="yes", OBELISK__LIMIT__X="1") == [
         "server.toml:1: api.listening_addr: expected host:port, like 127.0.0.1:5005, found another string",
         "server.toml:2: api.enable: unknown key; did you mean enabled?",
-        "server.toml:3: maintenance.gc.retention.deployments.enabled: "
-        "retention is not supported yet: Tekhen deletes nothing",
+        "server.toml:3: maintenance.gc.retention.deployments: max_age must not be zero",
         "server.toml:4: http_server.name: another listener is named external",
         "server.toml:5: secrets.KEY: expected a table, found a boolean",
         "OBELISK__API__ENABLED: api.enabled: expected a boolean, found a string",
         "OBELISK__LIMIT__X: limit: unknown key; did you mean limits?",
+    ]
+
+
+def test_retention_is_in_force_only_where_it_is_switched_on():
+    assert (
+        read("maintenance.gc.retention.executions.max_count = 5").maintenance.gc.in_force("executions")
+        is None
+    )
+    text = "maintenance.gc.retention.executions.enabled = true"
+    gc = read(text).maintenance.gc
+    assert (gc.in_force("executions").max_count, gc.in_force("deployments")) == (0, None)
+    assert read(text, OBELISK__MAINTENANCE__GC__ENABLED="false").maintenance.gc.in_force("executions") is None
+
+
+def test_a_sweep_needs_an_interval_and_a_tombstone_an_age():
+    assert mistakes("[maintenance.gc]\ninterval.seconds = 0\ntombstone_max_age.hours = 0") == [
+        "server.toml:2: maintenance.gc.interval: must not be zero",
+        "server.toml:3: maintenance.gc.tombstone_max_age: must not be zero",
     ]
 
 

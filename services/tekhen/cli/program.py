@@ -6,6 +6,7 @@ import sys
 import click
 
 from tekhen.cli.commands import authoring, deployments, upgrades
+from tekhen.cli.commands.admin import admin
 from tekhen.cli.commands.execution import execution
 from tekhen.cli.commands.function import function
 from tekhen.cli.commands.generate import generate
@@ -19,7 +20,7 @@ from tekhen.http_client import ClientError
 
 
 @click.group(
-    commands=[run, server, deployment, execution, function, job, stream, generate, topics, component],
+    commands=[run, server, deployment, execution, function, job, admin, stream, generate, topics, component],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(None, "-v", "--version", package_name="tekhen", message="tekhen %(version)s")

@@ -160,6 +160,10 @@ class Workflows(Table, frozen=True, forbid_unknown_fields=False):
 class Retention(Table, frozen=True):
     enabled: bool = False
     max_age: Duration = Duration(hours=720)
+    max_count: U32 = 0  # 0: no limit
+
+    def problem(self) -> str | None:
+        return "max_age must not be zero" if self.enabled and not self.max_age.total_ms else None
 
 
 class Retentions(Table, frozen=True):
@@ -171,9 +175,14 @@ class Retentions(Table, frozen=True):
 class Gc(Table, frozen=True):
     enabled: bool = True
     interval: Duration = Duration(seconds=30)
-    batch_size: U32 = 1000
+    batch_size: Count = 1000
     batch_delay: Duration = Duration(milliseconds=25)
+    tombstone_max_age: Duration = Duration(hours=720)
     retention: Retentions = Retentions()
+
+    def in_force(self, name: Literal["executions", "deployments"]) -> Retention | None:
+        retention: Retention = getattr(self.retention, name)
+        return retention if self.enabled and retention.enabled else None
 
 
 class Maintenance(Table, frozen=True):
@@ -381,10 +390,9 @@ def _check(document: Document, settings: Settings) -> None:
         document.report(("cluster", "roles"), f"name at least one of {', '.join(ROLES)}")
     if not 1000 <= settings.kafka.session_timeout.total_ms <= 1_800_000:
         document.report(("kafka", "session_timeout"), "expected 1 second to 30 minutes")
-    for name, retention in structs.asdict(settings.maintenance.gc.retention).items():
-        if retention.enabled:
-            path = ("maintenance", "gc", "retention", name, "enabled")
-            document.report(path, "retention is not supported yet: Tekhen deletes nothing")
+    for name in ("interval", "tombstone_max_age"):
+        if not getattr(settings.maintenance.gc, name).total_ms:
+            document.report(("maintenance", "gc", name), "must not be zero")
     readings = [(source.topic, source.ffqn) for source in settings.kafka.source]
     for index, (topic, ffqn) in enumerate(readings):
         if (topic, ffqn) in readings[:index]:

@@ -166,6 +166,9 @@ class Partition(Struct, array_like=True):
     # By output topic: how many outputs there have been, and how many of them it has acknowledged.
     outputs: dict[OutputTopic, int] = {}
     marks: dict[OutputTopic, int] = {}
+    # How often an operator has had data removed, and when that first happened since the last erasure.
+    erasures_requested: int = 0
+    erasure_due_since_us: int = 0
 
 
 class StoredLine(Struct, frozen=True, array_like=True):

@@ -1,0 +1,33 @@
+"""The answers of `/v1/admin`."""
+
+from typing import NotRequired, TypedDict
+
+
+class Deletion(TypedDict):
+    deleted: bool
+    already_deleted: bool
+
+
+class ExecutionCursor(TypedDict):
+    created_us: int
+    passed: int
+
+
+class RetainCounts(TypedDict):
+    deleted_execution_trees: int
+    deleted_deployments: int
+    retained: int
+    blocked_non_terminal: int
+    blocked_by_execution_reference: int
+    has_more: bool
+
+
+class RetainedExecutions(RetainCounts):
+    next_execution_cursor: NotRequired[ExecutionCursor]
+
+
+class Storage(TypedDict):
+    database_bytes: int
+    execution_count: int
+    deployment_count: int
+    system_event_count: int
