@@ -17,7 +17,9 @@ async def test_submissions_that_arrive_together_share_one_copy():
 
     context = SimpleNamespace(store=store, proposals=SimpleNamespace(append_with_retry=append))
     pauses = FunctionsPaused(control_offset=3)
-    copier = ControlCopier(context, SimpleNamespace(activations=[], function_pauses=pauses))
+    copier = ControlCopier(
+        context, SimpleNamespace(activations=[], deletion_steps=[], function_pauses=pauses)
+    )
 
     async def submit():
         await copier.copy_new()

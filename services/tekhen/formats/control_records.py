@@ -1,5 +1,7 @@
 """The records of the control stream, which every node reads in full. They are a stored format."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from tekhen.formats.catalog import Cron, Function
@@ -19,7 +21,7 @@ class FilePartStored(_Record, frozen=True, tag="file_part"):
 
 
 class DeploymentStored(_Record, frozen=True, tag="deployment"):
-    """Follows all parts of its files. It is ignored if its id is taken."""
+    """Follows all parts of its files. It is ignored if its id is taken, or a deletion has freed a file."""
 
     deployment_id: str
     digest: str  # of the manifest, which is stored as a file
@@ -40,6 +42,17 @@ class DeploymentEnqueued(_Record, frozen=True, tag="enqueued"):
     """For the next start without a deployment of its own. Naming the active one clears the queue."""
 
     deployment_id: str
+
+
+DeletionStep = Literal["begun", "abandoned", "done"]
+
+
+class DeploymentDeletion(_Record, frozen=True, tag="deployment_deletion"):
+    """Only an inactive deployment's can begin. Activating or enqueuing the deployment abandons it."""
+
+    deployment_id: str
+    attempt: str  # unique to one beginning, so that a late copy of any step is ignored
+    step: DeletionStep
 
 
 class FunctionPauseSet(_Record, frozen=True, tag="function_pause"):
@@ -75,5 +88,6 @@ ControlRecord = (
     | DeploymentStored
     | DeploymentActivated
     | DeploymentEnqueued
+    | DeploymentDeletion
     | FunctionPauseSet
 )

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from tekhen.formats import limits
 from tekhen.formats.catalog import Cron, Function
+from tekhen.formats.control_records import DeletionStep
 from tekhen.formats.history import ChildRequest, Command, RetryStart, Schedule
 from tekhen.formats.jobs import JobAction, JobSpec, Tally
 from tekhen.formats.outputs import Delivery, OutputTopic
@@ -50,6 +51,15 @@ class FunctionsPaused(_Event, frozen=True, tag="functions_paused"):
 
     def covers(self, ffqn: str) -> bool:
         return self.by_default != (ffqn in self.exceptions)
+
+
+class DeploymentDeletionCopied(_Event, frozen=True, tag="deployment_deletion"):
+    """A step of a deletion in the control stream. The newest is kept as a row."""
+
+    control_offset: int
+    deployment_id: str
+    step: DeletionStep
+    ffqns: tuple[str, ...] = ()  # of the functions to remove
 
 
 class Published(_Event, frozen=True, tag="published"):
@@ -457,7 +467,9 @@ TreeEvent = (
     | CronTakeoverRequested
     | RequestAnswered
 )
-Event = Activated | FunctionsPaused | Published | ClockCorrected | JobEvent | TreeEvent
+Event = (
+    Activated | DeploymentDeletionCopied | FunctionsPaused | Published | ClockCorrected | JobEvent | TreeEvent
+)
 # These come only from what a partition already holds, so none is ever its first.
 FollowUp = (
     Published

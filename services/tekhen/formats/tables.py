@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import json, msgpack
 
 from tekhen.formats.catalog import Cron, Function
-from tekhen.formats.events import FunctionsPaused, Request, Verdict
+from tekhen.formats.events import DeploymentDeletionCopied, FunctionsPaused, Request, Verdict
 from tekhen.formats.history import Entry, Response
 from tekhen.formats.jobs import Job, JobPart
 from tekhen.formats.rows import (
@@ -92,6 +92,9 @@ PARTITION_KEY = PARTITION.key("")
 ACTIVATIONS: Table[str] = _table(Table, "activations", "a", str, numbered=True)
 # By deployment and FFQN.
 FUNCTIONS: Table[Function] = _table(Table, "functions", "f", Function)
+DEPLOYMENT_DELETIONS: Table[DeploymentDeletionCopied] = _table(
+    Table, "deployment_deletions", "8", DeploymentDeletionCopied
+)
 FUNCTION_PAUSES: Table[FunctionsPaused] = _table(Table, "function_pauses", "z", FunctionsPaused)
 FUNCTION_PAUSES_KEY = FUNCTION_PAUSES.key("")
 # The newest driver's id, by its entry's name.

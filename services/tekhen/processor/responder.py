@@ -42,6 +42,7 @@ from tekhen.protocol.queries import (
     ExecutionView,
     FindCurrentId,
     HoldLease,
+    ListDeploymentsInUse,
     ListExecutions,
     ListJobs,
     PlanRetry,
@@ -206,6 +207,8 @@ class Responder:
                 return lists.list_executions(store, query)
             case CountByDeployment():
                 return lists.count_executions(store, query)
+            case ListDeploymentsInUse():
+                return lists.deployments_in_use(store)
             case CountMatches():
                 return await self._while_owner(partial(self._job_parts.count, query.filter))
             case ListJobs():

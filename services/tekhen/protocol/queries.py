@@ -153,6 +153,10 @@ class CountByDeployment(Query[list[tuple[str, ListedState, int]]], frozen=True):
     function: str | None = None
 
 
+class ListDeploymentsInUse(Query[dict[str, bool]], frozen=True):
+    """Those whose code a stored execution needs, and whether one of these is unfinished."""
+
+
 StretchKind = Literal["attempt", "failed", "stopped", "back-off"]
 
 
@@ -267,6 +271,7 @@ AnyQuery = (
     | ListJobs
     | ReadJob
     | CountByDeployment
+    | ListDeploymentsInUse
     | ReadExecution
     | AwaitExecution
     | ListExecutions

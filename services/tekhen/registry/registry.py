@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import secrets
 from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import DecodeError, json
+from msgspec.structs import replace
 from ulid import ULID
 
 from tekhen.deployment.model import Deployment, Package, digest_of
@@ -14,7 +16,9 @@ from tekhen.deployment.verify import Options, verify
 from tekhen.formats.catalog import Function
 from tekhen.formats.control_records import (
     ControlRecord,
+    DeletionStep,
     DeploymentActivated,
+    DeploymentDeletion,
     DeploymentEnqueued,
     DeploymentStored,
     FilePartStored,
@@ -23,21 +27,21 @@ from tekhen.formats.control_records import (
     InboxBegun,
     SourceStarted,
 )
-from tekhen.formats.events import FunctionsPaused
+from tekhen.formats.events import DeploymentDeletionCopied, FunctionsPaused
 from tekhen.formats.fold.code_choice import takes_over
 from tekhen.formats.versions import FORMAT
 from tekhen.log.streams import Log, Record
 from tekhen.protocol import bounds
-from tekhen.protocol.errors import StorageError
+from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.retry import until_answered
+from tekhen.registry.files import Files
 from tekhen.store.cache import FoldCache
 from tekhen.toml.mistakes import InvalidDeployment, Mistake
 
 log = logging.getLogger(__name__)
 
 _FILE_PART_BYTES = 512 << 10
-_FILE_PARTS = b"f"
 _RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
 
 _Kept = (
@@ -47,14 +51,22 @@ _Kept = (
     | DeploymentStored
     | DeploymentActivated
     | DeploymentEnqueued
+    | DeploymentDeletion
     | FunctionPauseSet
 )
 _decode = json.Decoder(ControlRecord).decode
 
 
+class DeploymentDeleted(Unavailable):
+    """It happened while the caller was at work. Starting over shows what is true now."""
+
+    def __init__(self, deployment_id: str) -> None:
+        super().__init__(f"{deployment_id} has been deleted")
+
+
 class Activation(NamedTuple):
     control_offset: int
-    stored: DeploymentStored
+    stored: DeploymentStored  # without functions, crons and files once it is deleted
     time_ms: int
 
 
@@ -68,8 +80,13 @@ class Registry:
         # By deployment id: when it was stored, and when it was last activated.
         self.stored_ms: dict[str, int] = {}
         self.activated_ms: dict[str, int] = {}
-        self._file_digests: set[str] = set()  # of the files that are known to be whole
+        self.inactive_since_ms: dict[str, int] = {}  # when it was stored, or last replaced
+        self.deleted: set[str] = set()
+        self.begun_deletions: dict[str, str] = {}  # attempts, by deployment id
+        self.deletion_steps: list[DeploymentDeletionCopied] = []  # for the inboxes
+        self._deletion_attempts: set[str] = set()
         self._cache = FoldCache(folder, log.control)
+        self._files = Files(self._cache.rocks)
         self._partitions = log.partitions
         # What was verified once must keep loading, or the runs that started on it could not finish.
         self._options = options.lenient()
@@ -111,9 +128,15 @@ class Registry:
                 "It was written by a later version of Tekhen, or by something else"
             ) from error
         if isinstance(content, FilePartStored):
-            return _FILE_PARTS + content.digest.encode() + content.number.to_bytes(4), content.content
+            self._files.write(content)
+            return None
+        if isinstance(content, DeploymentStored) and self.deleted and not self._files.are_whole(content):
+            return None
+        doomed = self.stored.get(content.deployment_id) if isinstance(content, DeploymentDeletion) else None
         if not self._accept(record.offset, record.time_ms, content):
             return None
+        if doomed is not None:
+            self._files.free_unused(doomed)
         return _RECORDS + record.offset.to_bytes(8), record.time_ms.to_bytes(8) + record.payload
 
     def _accept(self, offset: int, time_ms: int, content: _Kept) -> bool:
@@ -126,11 +149,12 @@ class Registry:
                 self.source_starts[content.group] = content
             case DeploymentStored():
                 is_known = content.only_new_content and content.digest in self._ids_by_digest
-                if is_known or content.deployment_id in self.stored:
+                if is_known or content.deployment_id in self.stored or content.deployment_id in self.deleted:
                     return False
+                self.inactive_since_ms[content.deployment_id] = time_ms
                 self.stored[content.deployment_id], self.stored_ms[content.deployment_id] = content, time_ms
                 self._ids_by_digest.setdefault(content.digest, content.deployment_id)
-                self._file_digests |= {content.digest, *content.file_digests.values()}
+                self._files.add_user(content)
             case FunctionPauseSet(ffqn=None):
                 self.function_pauses = FunctionsPaused(offset, content.paused)
                 self.is_paused_by_backup = content.by_backup
@@ -138,17 +162,68 @@ class Registry:
                 by_default, exceptions = self.function_pauses.by_default, {*self.function_pauses.exceptions}
                 exceptions = exceptions - {ffqn} if content.paused == by_default else exceptions | {ffqn}
                 self.function_pauses = FunctionsPaused(offset, by_default, tuple(sorted(exceptions)))
+            case DeploymentDeletion():
+                if not self._accept_deletion(offset, content):
+                    return False
+            case DeploymentEnqueued() | DeploymentActivated() if content.deployment_id in self.deleted:
+                return False
             case DeploymentEnqueued():
+                self._end_deletion(offset, content.deployment_id, "abandoned")
                 self.enqueued_id = None if content.deployment_id == self.active_id else content.deployment_id
             case DeploymentActivated():
                 if self._changes_nothing(content):
                     return False
+                self._end_deletion(offset, content.deployment_id, "abandoned")
+                if self.active_id is not None:
+                    self.inactive_since_ms[self.active_id] = time_ms
                 stored = self.stored[content.deployment_id]
                 self.activations.append(Activation(offset, stored, time_ms))
                 self.activated_ms[stored.deployment_id], self.enqueued_id = time_ms, None
                 self._ids_by_digest[stored.digest] = stored.deployment_id
         self._newest_format = max(self._newest_format, content.format)
         return True
+
+    def _accept_deletion(self, offset: int, record: DeploymentDeletion) -> bool:
+        deployment_id = record.deployment_id
+        if record.step != "begun":
+            is_current = self.begun_deletions.get(deployment_id) == record.attempt
+            if is_current:
+                self._end_deletion(offset, deployment_id, record.step)
+            return is_current
+        if record.attempt not in self._deletion_attempts and self._may_begin_deletion(deployment_id):
+            self.begun_deletions[deployment_id] = record.attempt
+            self.deletion_steps.append(DeploymentDeletionCopied(offset, deployment_id, "begun"))
+        self._deletion_attempts.add(record.attempt)
+        return True
+
+    def _may_begin_deletion(self, deployment_id: str) -> bool:
+        is_inactive = deployment_id in self.stored and deployment_id not in (self.active_id, self.enqueued_id)
+        return is_inactive and deployment_id not in self.begun_deletions
+
+    def _end_deletion(self, offset: int, deployment_id: str, step: DeletionStep) -> None:
+        if self.begun_deletions.pop(deployment_id, None) is not None:
+            functions = self._forget(deployment_id).functions if step == "done" else ()
+            ffqns = tuple(function.ffqn for function in functions)
+            self.deletion_steps.append(DeploymentDeletionCopied(offset, deployment_id, step, ffqns))
+
+    def _forget(self, deployment_id: str) -> DeploymentStored:
+        stored = self.stored.pop(deployment_id)
+        self.deleted.add(deployment_id)
+        self._files.remove_user(stored)
+        for by_id in (self.stored_ms, self.activated_ms, self.inactive_since_ms, self._loaded):
+            by_id.pop(deployment_id, None)
+        del self._ids_by_digest[stored.digest]
+        if twins := [each for each, other in self.stored.items() if other.digest == stored.digest]:
+            self._ids_by_digest[stored.digest] = max(twins, key=lambda each: self.activated_ms.get(each, 0))
+        emptied = replace(stored, file_digests={}, functions=(), crons=(), description=None)
+        for index, activation in enumerate(self.activations):
+            if activation.stored is stored:
+                self.activations[index] = activation._replace(stored=emptied)
+        return stored
+
+    def _require_kept(self, deployment_id: str) -> None:
+        if deployment_id in self.deleted:
+            raise DeploymentDeleted(deployment_id)
 
     def _changes_nothing(self, activation: DeploymentActivated) -> bool:
         digest = self.stored[activation.deployment_id].digest
@@ -231,9 +306,11 @@ class Registry:
     async def load(self, deployment_id: str) -> Deployment:
         """Waits if this node has not yet read that far in the control stream."""
         while deployment_id not in self.stored:
+            self._require_kept(deployment_id)
             await self.wait_for_change()
         if deployment_id not in self._loaded:
             deployment = await asyncio.to_thread(verify, self.package(deployment_id), self._options)
+            self._require_kept(deployment_id)
             if self._loaded.setdefault(deployment_id, deployment) is deployment:
                 for warning in deployment.warnings:
                     log.warning("%s: %s", deployment_id, warning)
@@ -244,19 +321,17 @@ class Registry:
         self._loaded[deployment_id] = verified
 
     def package(self, deployment_id: str) -> Package:
+        self._require_kept(deployment_id)
         stored = self.stored[deployment_id]
-        files = {path: self._file(digest) for path, digest in stored.file_digests.items()}
-        return Package(self._file(stored.digest).decode(), files)
+        files = {path: self._files.read(digest) for path, digest in stored.file_digests.items()}
+        return Package(self._files.read(stored.digest).decode(), files)
 
     def file(self, digest: str) -> bytes | None:
-        return self._file(digest) if digest in self._file_digests else None
-
-    def _file(self, digest: str) -> bytes:
-        return b"".join(part for _, part in self._cache.rocks.scan(_FILE_PARTS + digest.encode()))
+        return self._files.read(digest) if digest in self._files else None
 
     async def store(self, deployment: Deployment, description: str | None) -> str:
         """Returns the id under which this content is stored, now or from before."""
-        if self.id_of(deployment.package) is None:
+        while self.id_of(deployment.package) is None:
             await self.store_as(f"Dep_{ULID()}", deployment, description, only_new_content=True)
         deployment_id = self._ids_by_digest[deployment.package.digest]
         self.remember(deployment_id, deployment)
@@ -294,14 +369,19 @@ class Registry:
             if size > limit:
                 message = f"the deployment has {size} {what}, over the limit of {limit}"
                 raise InvalidDeployment([Mistake("deployment.toml", None, None, message)])
-        for content in contents:
-            await self._store_file(content)
-        await self._append(stored)
-        await self.catch_up()
+        while True:
+            deleted_before = len(self.deleted)
+            for content in contents:
+                await self._store_file(content)
+            await self._append(stored)
+            await self.catch_up()
+            # A deletion in between may have freed one of its files.
+            if deployment_id in self.stored or len(self.deleted) == deleted_before:
+                return
 
     async def _store_file(self, content: bytes) -> None:
         digest = digest_of(content)
-        if digest not in self._file_digests:
+        if digest not in self._files:
             for number, start in enumerate(range(0, len(content), _FILE_PART_BYTES)):
                 await self._append(
                     FilePartStored(FORMAT, digest, number, content[start : start + _FILE_PART_BYTES])
@@ -309,14 +389,27 @@ class Registry:
 
     async def activate(self, deployment_id: str, *, only_first_time: bool = False) -> None:
         activation = DeploymentActivated(FORMAT, deployment_id, only_first_time)
+        self._require_kept(deployment_id)
         if not self._changes_nothing(activation):
             await self._append(activation)
             await self.catch_up()
+            self._require_kept(deployment_id)
         elif self.enqueued_id is not None:
             await self.enqueue(deployment_id)
 
     async def enqueue(self, deployment_id: str) -> None:
         await self._append(DeploymentEnqueued(FORMAT, deployment_id))
+        await self.catch_up()
+        self._require_kept(deployment_id)
+
+    async def begin_deletion(self, deployment_id: str) -> None:
+        if self._may_begin_deletion(deployment_id):
+            await self._append(DeploymentDeletion(FORMAT, deployment_id, secrets.token_hex(8), "begun"))
+            await self.catch_up()
+
+    async def end_deletion(self, deployment_id: str, attempt: str, *, is_used: bool) -> None:
+        step: DeletionStep = "abandoned" if is_used else "done"
+        await self._append(DeploymentDeletion(FORMAT, deployment_id, attempt, step))
         await self.catch_up()
 
     async def set_function_pause(self, ffqn: str | None, *, paused: bool) -> None:

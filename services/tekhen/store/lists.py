@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from itertools import islice, takewhile
 
 from tekhen.formats import ids
+from tekhen.formats.events import ScheduleRequested
 from tekhen.formats.jobs import JobFilter
 from tekhen.formats.rows import Execution
 from tekhen.formats.tables import EXECUTIONS
@@ -81,6 +82,19 @@ def first_page(nearest_first: Iterable[Execution], length: int) -> list[Executio
             break
         page.append(execution)
     return page
+
+
+def deployments_in_use(store: PartitionStore) -> dict[str, bool]:
+    """A cron driver needs no code: it fires into the active deployment."""
+    used: dict[str, bool] = {}
+    for group in store.indexes.sizes:
+        if group.kind != "cron":
+            is_unfinished = not group.state.startswith("finished")
+            used[group.deployment_id] = used.get(group.deployment_id) or is_unfinished
+    for request in store.unanswered_requests():  # Its caller may have been upgraded since.
+        if isinstance(request, ScheduleRequested):
+            used[request.deployment_id] = True
+    return used
 
 
 def count_executions(store: PartitionStore, query: CountByDeployment) -> list[tuple[str, ListedState, int]]:

@@ -17,6 +17,7 @@ from tekhen.formats.values import HttpTrace, Run
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import HoldLease, ReadExecution
 from tekhen.protocol.retry import until_answered
+from tekhen.registry.registry import DeploymentDeleted
 from tekhen.sandbox.jobs import STOPPED
 from tekhen.worker.context import WorkerContext
 from tekhen.worker.reports import Reports
@@ -154,7 +155,10 @@ class AttemptRun:
             self._stop_code = checking.cancel
 
     async def _load_and_renew(self) -> Interrupted | None:
-        await self._context.registry.load(self._attempt.deployment_id)
+        try:
+            await self._context.registry.load(self._attempt.deployment_id)
+        except DeploymentDeleted:  # So its activity has ended, or has moved on.
+            return STOPPED
         return await self.renew() if time.monotonic() > self.expires_s else None
 
     async def renew(self) -> Interrupted | None:
@@ -178,6 +182,7 @@ class AttemptRun:
             self._scheduler.call_soon(self._begin_code)
 
     def _begin_code(self) -> None:
+        self._is_stopped |= not self._context.registry.loaded(self._attempt.deployment_id)  # It was deleted.
         if self._is_stopped or self._context.registry.function_pauses.covers(self._attempt.ffqn):
             self._report(STOPPED if self._is_stopped else _PAUSED)
             return

@@ -19,6 +19,7 @@ from tekhen.formats.fold import (
     copies,
     crons,
     decisions,
+    deployment_deletions,
     early_answers,
     function_pauses,
     jobs,
@@ -53,6 +54,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         )
     if isinstance(event, events.Activated):
         return _activate(state, event, time_ms, envelope.format)
+    if isinstance(event, events.DeploymentDeletionCopied):
+        return deployment_deletions.apply(state, event)
     if isinstance(event, events.FunctionsPaused):
         return function_pauses.replace_all(state, event)
     if isinstance(event, events.Published):

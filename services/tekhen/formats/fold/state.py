@@ -104,6 +104,11 @@ class State:
             raise CorruptState(f"the function of {execution.id} is missing")
         return function
 
+    def remove_functions(self, deployment_id: str, ffqns: Iterable[str]) -> None:
+        for ffqn in ffqns:
+            self._known.pop((deployment_id, ffqn), None)
+            self.take(FUNCTIONS, FUNCTIONS.named(deployment_id, ffqn))
+
     def put_functions(self, deployment_id: str, functions: Iterable[Function]) -> None:
         self._known.clear()
         for function in functions:

@@ -2,7 +2,7 @@
 
 from tekhen.formats import history, ids
 from tekhen.formats.events import ACCEPTED, REPEATED, ScheduleRequested, Submitted, Verdict, VerdictCode
-from tekhen.formats.fold import retries
+from tekhen.formats.fold import deployment_deletions, retries
 from tekhen.formats.fold.checks import checked_params
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution
 from tekhen.formats.fold.tree import Tree
@@ -64,6 +64,8 @@ def _asks_the_same(tree: Tree, existing: Execution, event: Submitted) -> bool:
 def schedule(tree: Tree, request: ScheduleRequested) -> Verdict:
     if tree.state.execution(request.id) is not None:
         return REPEATED
+    if refusal := deployment_deletions.refusal(tree.state, request.deployment_id):
+        return refusal
     function = tree.state.function(request.deployment_id, request.ffqn)
     if function is None:
         return Verdict(VerdictCode.EARLY, f"this partition has yet to learn of {request.deployment_id}")

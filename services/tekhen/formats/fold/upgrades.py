@@ -6,6 +6,7 @@ from enum import Enum, auto
 from tekhen.formats import history, limits
 from tekhen.formats.catalog import Function
 from tekhen.formats.events import ACCEPTED, REPEATED, UpgradeRequested, UpgradeTried, Verdict, VerdictCode
+from tekhen.formats.fold import deployment_deletions
 from tekhen.formats.fold.code_choice import Deployed
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.state import State
@@ -83,6 +84,9 @@ def operators_target(state: State, workflow: Execution, deployment_id: str) -> D
     """The workflow's code in a deployment, if it can run there at all."""
     if workflow.kind != "workflow" or workflow.ending:
         return Verdict(VerdictCode.FORBIDDEN, f"{workflow.id} is not a workflow whose code will run again")
+    is_moving = deployment_id != workflow.deployment_id
+    if is_moving and (refusal := deployment_deletions.refusal(state, deployment_id)):
+        return refusal
     function = state.function(deployment_id, workflow.ffqn)
     if function is None:
         return Verdict(VerdictCode.EARLY, f"its partition has yet to learn of {deployment_id}")

@@ -6,7 +6,7 @@ The row stays locked from the first report to the last. Nothing closes its join 
 from tekhen.formats import history, ids
 from tekhen.formats.catalog import Function
 from tekhen.formats.events import ACCEPTED, REPEATED, AttemptEnded, Verdict, VerdictCode, WebhookReported
-from tekhen.formats.fold import attempts, early_answers, requests
+from tekhen.formats.fold import attempts, deployment_deletions, early_answers, requests
 from tekhen.formats.fold.checks import checked_params
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution
 from tekhen.formats.fold.tree import Tree
@@ -48,6 +48,8 @@ def report(tree: Tree, event: WebhookReported) -> Verdict:
         return REPEATED
     if event.number > reports + 1 or (webhook is not None and webhook.phase == "finished"):
         return _ENDED
+    if webhook is None and (refusal := deployment_deletions.refusal(tree.state, event.handler.deployment_id)):
+        return refusal
     target = None if event.ask is None else _target(tree, event, event.ask)
     if isinstance(target, Verdict):
         return target

@@ -1,10 +1,10 @@
-"""Copies activations and function pauses into a partition's inbox, since the fold reads nothing else."""
+"""Copies activations, deletions and function pauses into an inbox, since the fold reads nothing else."""
 
 import asyncio
 
 from tekhen.deployment.schedules import next_occurrence_ms
 from tekhen.formats.events import Activated
-from tekhen.formats.tables import ACTIVATIONS
+from tekhen.formats.tables import ACTIVATIONS, DEPLOYMENT_DELETIONS
 from tekhen.processor.context import PartitionContext
 from tekhen.registry.registry import Activation, Registry
 
@@ -28,6 +28,7 @@ class ControlCopier:
         self._context = context
         self._registry = registry
         self._copied = 0
+        self._copied_deletion_steps = 0
         self._copying = asyncio.Lock()  # Otherwise each waiting submission would append a copy.
 
     async def serve(self) -> None:
@@ -40,9 +41,14 @@ class ControlCopier:
         await self.copy_new()
 
     async def copy_new(self) -> None:
-        while self._copied < len(self._registry.activations) or self._has_new_pauses():
+        while (
+            self._copied < len(self._registry.activations)
+            or self._copied_deletion_steps < len(self._registry.deletion_steps)
+            or self._has_new_pauses()
+        ):
             async with self._copying:
                 await self._copy_activations()
+                await self._copy_deletion_steps()
                 if self._has_new_pauses():
                     await self._context.proposals.append_with_retry(self._registry.function_pauses)
 
@@ -57,3 +63,14 @@ class ControlCopier:
             if self._context.store.get(ACTIVATIONS, key) is None:
                 await self._context.proposals.append_with_retry(activation_event(activation))
             self._copied += 1
+
+    async def _copy_deletion_steps(self) -> None:
+        steps = self._registry.deletion_steps
+        while self._copied_deletion_steps < len(steps):
+            step = steps[self._copied_deletion_steps]
+            copied = self._context.store.get(
+                DEPLOYMENT_DELETIONS, DEPLOYMENT_DELETIONS.key(step.deployment_id)
+            )
+            if copied is None or copied.control_offset < step.control_offset:
+                await self._context.proposals.append_with_retry(step)
+            self._copied_deletion_steps += 1

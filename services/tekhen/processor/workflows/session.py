@@ -27,7 +27,8 @@ from tekhen.processor.context import PartitionContext
 from tekhen.processor.workflows.backlog import Backlog
 from tekhen.processor.workflows.upgrading import try_active_code
 from tekhen.protocol.offers import Offer
-from tekhen.registry.registry import Registry
+from tekhen.protocol.retry import until_answered
+from tekhen.registry.registry import DeploymentDeleted, Registry
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.server.supervisor import Sandbox, WorkflowLane
 
@@ -141,14 +142,17 @@ class WorkflowSession:
         self._begin_running()
 
     async def _load_or_upgrade(self) -> None:
-        await self._pool.registry.load(self._deployment_id)
-        if target := upgrades.due(self.context.store.state(), self.workflow):
+        try:
+            await self._pool.registry.load(self._deployment_id)
+            if not (target := upgrades.due(self.context.store.state(), self.workflow)):
+                self._wake()
+                return
             await try_active_code(
                 self.context, self.workflow, target, self._pool.sandbox, self._pool.registry
             )
-            self._evict()  # whatever came of it
-        else:
-            self._wake()
+        except DeploymentDeleted:  # This node's rows are behind those that the deletion was decided on.
+            await until_answered(self.context.store.cache.catch_up)
+        self._evict()  # whatever came of it
 
     def _wake(self) -> None:
         self._scheduler.call_soon(self._advance)
