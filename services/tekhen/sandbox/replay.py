@@ -207,7 +207,8 @@ async def _run(sandbox: Sandbox, job: WorkflowJob) -> Replay:
             if not (await asyncio.wait([preview], timeout=limit_s))[0]:
                 more_s = _TIME_S_PER_BYTE * sum(map(len, chain(job.history, job.responses)))
                 limit_s += more_s
-                await asyncio.wait_for(preview, more_s)
+                async with asyncio.timeout(more_s):
+                    await preview
             outcome = preview.result()
         except TimeoutError:
             message = f"the code took more than {limit_s:.0f} s to replay and reach its next step"

@@ -8,6 +8,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import create_conn
 from aiokafka.consumer import fetcher
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
@@ -43,7 +44,15 @@ def assigned_partitions(assignment: bytes) -> dict[str, list[int]]:
     return dict(ConsumerProtocolMemberAssignment.decode(assignment).assignment)
 
 
+async def _close(client: AIOKafkaClient | AIOKafkaAdminClient) -> None:
+    """In a task of its own, since `close` swallows a cancellation of the task that calls it."""
+    await asyncio.shield(client.close())
+
+
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def close(self) -> None:
+        await _close(super())
+
     async def metadata(self, topics: list[str]) -> Any:
         """`describe_topics` would have a broker with auto-creation make them, with unsafe settings."""
         request = MetadataRequest(topics, allow_auto_topic_creation=False)
@@ -100,7 +109,7 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
                 await asyncio.wait([sending])  # Its last requests need the client until they have failed.
         finally:
             self._closed = True
-            await self.client.close()
+            await _close(self.client)
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
@@ -111,7 +120,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         stopping = asyncio.ensure_future(super().stop())
         await asyncio.wait([stopping], timeout=_STOP_WITHIN_S)
         if stopping.cancel() or stopping.cancelled() or stopping.exception():
-            await self._client.close()
+            await _close(self._client)
 
     @property
     def group_id(self) -> str:

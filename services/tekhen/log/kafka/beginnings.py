@@ -43,12 +43,14 @@ async def read_beginnings(
         fetch_max_wait_ms=_FETCH_WAIT_MS,
     )
     try:
-        await asyncio.wait_for(consumer.start(), _ANSWER_WITHIN_S)
+        async with asyncio.timeout(_ANSWER_WITHIN_S):
+            await consumer.start()
         consumer.assign(list(unread))
         for place in unread:
             consumer.seek(place, 0)
         while unread:
-            message = await asyncio.wait_for(consumer.getone(), _ANSWER_WITHIN_S)
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
+                message = await consumer.getone()
             place, event = TopicPartition(message.topic, message.partition), _event_of(message.value)
             beginning = found.setdefault(place.partition, Beginning(message.timestamp, event))
             if isinstance(event, Activated):

@@ -116,7 +116,8 @@ class Process(asyncio.SubprocessProtocol):
     async def _supervise(self, settings: messages.Settings, delay_s: float) -> None:
         if delay_s:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._killed.wait(), delay_s)
+                async with asyncio.timeout(delay_s):
+                    await self._killed.wait()
         try:
             status = None if self.is_dying else await self._run(settings)
         except OSError as error:
