@@ -32,6 +32,7 @@ def inboxes(format):
         job_scenarios,
         outage_scenarios,
         retry_scenarios,
+        snapshot_scenarios,
     )
     from tests.formats.fold.world import World  # Only recording needs hypothesis, which is slow to import.
     from tests.formats.scenarios import SCENARIOS

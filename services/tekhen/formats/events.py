@@ -14,6 +14,7 @@ from tekhen.formats.control_records import DeletionStep
 from tekhen.formats.history import ChildRequest, Command, RetryStart, Schedule
 from tekhen.formats.jobs import JobAction, JobSpec, Tally
 from tekhen.formats.outputs import Delivery, OutputTopic
+from tekhen.formats.snapshots import Snapshot
 from tekhen.formats.values import NOW, Arm, Failure, HttpTrace, Logged, LogLine, Refusal, Result, Run, When
 from tekhen.formats.versions import Format
 
@@ -67,6 +68,18 @@ class Published(_Event, frozen=True, tag="published"):
 
     topic: OutputTopic
     through: int
+
+
+class SnapshotTaken(_Event, frozen=True, tag="snapshot_taken"):
+    """It has been written, and read back."""
+
+    snapshot: Snapshot
+    follows: str | None = None  # the digest of the newest recorded one when it was begun
+    inbox_first: int = 0  # The inbox has been trimmed below this offset.
+
+
+class Seeded(_Event, frozen=True, tag="seeded"):
+    """The first record of a partition that was restored from a backup. A snapshot has its rows."""
 
 
 class ClockCorrected(_Event, frozen=True, tag="clock_corrected"):
@@ -468,11 +481,21 @@ TreeEvent = (
     | RequestAnswered
 )
 Event = (
-    Activated | DeploymentDeletionCopied | FunctionsPaused | Published | ClockCorrected | JobEvent | TreeEvent
+    Activated
+    | DeploymentDeletionCopied
+    | FunctionsPaused
+    | Published
+    | SnapshotTaken
+    | Seeded
+    | ClockCorrected
+    | JobEvent
+    | TreeEvent
 )
 # These come only from what a partition already holds, so none is ever its first.
 FollowUp = (
     Published
+    | SnapshotTaken
+    | Seeded
     | JobReported
     | JobListed
     | JobActed

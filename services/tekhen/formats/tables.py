@@ -13,6 +13,7 @@ from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.events import DeploymentDeletionCopied, FunctionsPaused, Request, Verdict
 from tekhen.formats.history import Entry, Response
 from tekhen.formats.jobs import Job, JobPart
+from tekhen.formats.outputs import DeadLetter, EntryAt
 from tekhen.formats.rows import (
     Chain,
     Delay,
@@ -24,6 +25,7 @@ from tekhen.formats.rows import (
     StoredLine,
     TreeClock,
 )
+from tekhen.formats.snapshots import RecordedSnapshot
 from tekhen.formats.values import Result
 
 Row = TypeVar("Row")
@@ -37,6 +39,7 @@ class Table(Generic[Row]):
     letter: str
     encode: Callable[[Row], bytes]
     decode: Callable[[bytes], Row]
+    row_type: Any
     is_numbered: bool = False
 
     def key(self, name: str) -> bytes:
@@ -82,7 +85,9 @@ TABLES: dict[str, Table[Any]] = {}  # by letter
 def _table(
     kind: type[Table[Any]], name: str, letter: str, row: Any, codec: Any = msgpack, *, numbered: bool = False
 ) -> Table[Any]:
-    TABLES[letter] = kind(name, letter, codec.Encoder().encode, codec.Decoder(row).decode, numbered)
+    if letter in TABLES:
+        raise ValueError(f"the tables {name} and {TABLES[letter].name} have the same letter")
+    TABLES[letter] = kind(name, letter, codec.Encoder().encode, codec.Decoder(row).decode, row, numbered)
     return TABLES[letter]
 
 
@@ -99,6 +104,8 @@ FUNCTION_PAUSES: Table[FunctionsPaused] = _table(Table, "function_pauses", "z", 
 FUNCTION_PAUSES_KEY = FUNCTION_PAUSES.key("")
 # The newest driver's id, by its entry's name.
 CRON_DRIVERS: Table[str] = _table(Table, "cron_drivers", "m", str)
+SNAPSHOTS: Table[list[RecordedSnapshot]] = _table(Table, "snapshots", "0", list[RecordedSnapshot])
+SNAPSHOTS_KEY = SNAPSHOTS.key("")
 JOBS: Table[Job] = _table(Table, "jobs", "1", Job)
 JOB_PARTS: Table[JobPart] = _table(Table, "job_parts", "2", JobPart)
 # The ids that matched, by job and page number.
@@ -132,6 +139,16 @@ EARLY_ANSWERS: Table[EarlyAnswers] = _table(TreeTable, "early_answers", "w", Ear
 REQUESTS: Table[Request] = _table(TreeTable, "requests", "q", Request, numbered=True)
 # Kept for copies of an event, by its target's root and what identifies the event.
 VERDICTS: Table[Verdict] = _table(TreeTable, "verdicts", "v", Verdict)
+
+# Those that their topic has yet to acknowledge, by topic and number. The store keeps them, not the fold.
+OUTPUTS: Table[EntryAt | DeadLetter] = Table(
+    "outputs", "O", msgpack.encode, msgpack.Decoder(EntryAt | DeadLetter).decode, EntryAt | DeadLetter
+)
+
+
+def letter_index(key: bytes) -> int:
+    """Where a key has its table's letter."""
+    return 29 if key.startswith(b"t") else 0
 
 
 class ParsedKey(NamedTuple):

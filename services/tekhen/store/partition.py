@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.events import Request
@@ -24,6 +24,7 @@ from tekhen.formats.tables import (
     EXECUTIONS,
     FUNCTION_PAUSES,
     JOBS,
+    OUTPUTS,
     PARTITION,
     REQUESTS,
     Row,
@@ -39,10 +40,6 @@ from tekhen.store.changes import Changes
 
 _FEW_ROWS = 64
 
-# Those that their topic has yet to acknowledge, by topic and number.
-_OUTPUTS: Table[EntryAt | DeadLetter] = Table(
-    "outputs", "O", msgpack.encode, msgpack.Decoder(EntryAt | DeadLetter).decode
-)
 # These rows lie in their trees' key ranges, so an owner that takes over finds them through an index.
 _REQUEST_KEYS = b"Q"
 _AWAITED_STUBS = b"A"
@@ -86,7 +83,7 @@ class PartitionStore:
         writes: list[indexes.Write] = []
         if self._keeps_outputs:
             for topic, number, content in state.outputs:
-                writes.append((_OUTPUTS.numbered(topic, number), _OUTPUTS.encode(content)))
+                writes.append((OUTPUTS.numbered(topic, number), OUTPUTS.encode(content)))
                 committed.output_topics.add(topic)
         for table, key, stored, encoded, row in list(state.changes()):  # First what can fail.
             writes.append((key, encoded))
@@ -153,7 +150,7 @@ class PartitionStore:
             yield self._require(key(number))
 
     def output(self, topic: OutputTopic, number: int) -> EntryAt | DeadLetter:
-        return self.require(_OUTPUTS, _OUTPUTS.numbered(topic, number))
+        return self.require(OUTPUTS, OUTPUTS.numbered(topic, number))
 
     def timers(self, from_us: int, below_us: int) -> Iterator[tuple[int, str]]:
         return self.indexes.scan_timed(indexes.TIMERS, from_us, below_us=below_us)
@@ -209,4 +206,4 @@ class PartitionStore:
 def _acknowledged_outputs(before: Partition, after: Partition) -> Iterator[indexes.Write]:
     for topic, mark in after.marks.items():
         for number in range(before.marks.get(topic, 0) + 1, mark + 1):
-            yield _OUTPUTS.numbered(topic, number), None
+            yield OUTPUTS.numbered(topic, number), None

@@ -27,6 +27,7 @@ from tekhen.formats.fold import (
     requests,
     retries,
     shapes,
+    snapshots,
     stubs,
     submissions,
     upgrades,
@@ -60,6 +61,10 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return function_pauses.replace_all(state, event)
     if isinstance(event, events.Published):
         return _mark(state, event)
+    if isinstance(event, events.SnapshotTaken):
+        return snapshots.record(state, event, time_ms)
+    if isinstance(event, events.Seeded):
+        return REPEATED  # The first is never folded.
     if isinstance(event, events.ClockCorrected):
         return clocks.correct(state, event, time_ms)
     if isinstance(event, events.JobEvent):
