@@ -66,6 +66,9 @@ class OnMemory(Rocks):
     def get(self, key):
         return self.memory.get(key)
 
+    def pinned_get(self):
+        return dict(self.memory.scan(b"")).get
+
     def scan(self, *arguments, **options):
         return self.memory.scan(*arguments, **options)
 

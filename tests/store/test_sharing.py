@@ -136,6 +136,14 @@ def test_values_go_with_the_last_history_row_of_their_tree(rocks):
     assert stored(rocks) == before
 
 
+def test_a_scan_of_all_trees_is_not_changed_by_later_writes(rocks):
+    rocks.write(rows := rows_of(noise(5000)) + rows_of(noise(5000, 1), ROOTS[1]))
+    scan = rocks.scan(b"")
+    first = next(scan)
+    rocks.write([*((key, None) for key, _ in rows), *rows_of(noise(5000, 2), ROOTS[1], 4)])
+    assert [first, *scan] == rows
+
+
 def test_a_missing_value_is_reported_as_damage(rocks):
     rocks.write(rows := rows_of(noise(5000)))
     Rocks.write(rocks, [(key, None) for key in stored(rocks).keys() - dict(rows).keys()])
@@ -173,6 +181,9 @@ def test_readers_see_the_rows_that_were_written_and_the_disk_holds_nothing_else(
         rocks.flush()
         assert list(rocks.scan(b"", backwards=True)) == sorted(rows.items(), reverse=True)
         assert {key: rocks.get(key) for key in rows} == rows
+        for tree in map(tree_prefix, ROOTS):
+            of_tree = [row for row in sorted(rows.items()) if row[0].startswith(tree)]
+            assert list(rocks.scan(tree)) == of_tree == list(rocks.scan(tree, backwards=True))[::-1]
         for prefix in (ENTRIES.prefix(root) for root in ROOTS):
             entries = [row for row in sorted(rows.items()) if row[0].startswith(prefix)]
             assert list(rocks.scan(prefix, backwards=True)) == entries[::-1]

@@ -3,8 +3,8 @@
 import errno
 import os
 import resource
-import shutil
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
@@ -25,7 +25,6 @@ from rocksdict import (
 
 from tekhen.protocol.errors import StorageError
 
-_NEARLY_FULL_BYTES = 16 << 20
 _BLOCK_CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 8 << 20
 # A node opens a folder for each partition, and needs most of its descriptors for connections.
@@ -56,9 +55,7 @@ def _open_files() -> int:
 
 
 def _explained(error: Exception, folder: Path) -> StorageError:
-    # After a failed write in the background, RocksDB no longer names the cause.
-    was_full = "has previous error" in str(error) and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
-    if was_full or any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
         return StorageError(
             f"the disk that holds {folder} is full. Nothing that was acknowledged is lost: "
             f"free some space and start again ({error})"
@@ -77,19 +74,24 @@ def storage_errors(folder: Path) -> Iterator[None]:
 
 
 class Rocks:
-    def __init__(self, folder: Path, *, is_truth: bool, read_only: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, is_truth: bool, read_only: bool = False, is_log: bool = False
+    ) -> None:
         """With `is_truth`, damage to the journal is an error. Otherwise it opens as it was before that.
 
         With `read_only` it stays as it was when opened, while another process may go on writing.
+        With `is_log` it is compressed harder, since it is read seldom and in order.
         """
         self.folder = folder
+        self._first_fault: Exception | None = None
+        self._writing = threading.Lock()
         table = BlockBasedOptions()
         table.set_block_cache(_shared_block_cache())
         table.set_bloom_filter(10, False)
         options = Options(raw_mode=True)
         options.set_block_based_table_factory(table)
         options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
-        options.set_compression_type(DBCompressionType.lz4())
+        options.set_compression_type(DBCompressionType.zstd() if is_log else DBCompressionType.lz4())
         options.set_max_open_files(_open_files())
         options.set_table_cache_num_shard_bits(0)  # Each shard would keep a table open, whatever the limit.
         options.set_keep_log_file_num(2)
@@ -108,6 +110,18 @@ class Rocks:
         except Exception as error:
             raise _explained(error, self.folder) from error
         return value
+
+    def pinned_get(self) -> Callable[[bytes], bytes | None]:
+        """Gives the stored bytes as they are now, whatever is written later."""
+        cursor = self._db.iter()
+
+        def get(key: bytes) -> bytes | None:
+            cursor.seek(key)
+            with storage_errors(self.folder):
+                cursor.status()
+            return cursor.value() if cursor.valid() and cursor.key() == key else None
+
+        return get
 
     def scan(
         self,
@@ -156,14 +170,27 @@ class Rocks:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        with storage_errors(self.folder):
-            self._db.write(batch)
+        with self._writing:
+            try:
+                self._db.write(batch)
+            except Exception as error:
+                raise self._fault(error) from error
 
     def sync(self) -> None:
         """Blocks, without the GIL."""
-        with storage_errors(self.folder):
+        try:
             self._db.flush_wal(True)
+        except Exception as error:
+            with self._writing:  # A write on another thread may have failed, and not have said why yet.
+                raise self._fault(error) from error
+
+    def _fault(self, error: Exception) -> StorageError:
+        """After the first, RocksDB may only say that there was a previous error."""
+        self._first_fault = self._first_fault or error
+        return _explained(self._first_fault, self.folder)
 
     def close(self) -> None:
-        with storage_errors(self.folder):
+        try:
             self._db.close()
+        except Exception as error:
+            raise self._fault(error) from error

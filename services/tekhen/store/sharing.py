@@ -5,7 +5,7 @@ tree, so nothing counts references: the values go in the batch that removes the 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from tekhen.disk.rocks import Damaged, Rocks
@@ -23,6 +23,8 @@ _VALUES_LETTER = b"V"
 _BEFORE_VALUES, _AFTER_VALUES = b"U", b"W"
 # Starts a row that has been cut. Neither JSON nor MessagePack starts with it.
 _CUT = b"\xc1"
+
+Rows = Iterator[tuple[bytes, bytes]]
 
 
 def _letter(key: bytes) -> bytes:
@@ -42,39 +44,40 @@ class SharingRocks(Rocks):
         *,
         backwards: bool = False,
         below: bytes | None = None,
-    ) -> Iterator[tuple[bytes, bytes]]:
+    ) -> Rows:
         scan = partial(super().scan, prefix, backwards=backwards, below=below)
         if not _TREES.startswith(prefix[:1]) or _letter(prefix) not in (b"", *_HISTORY_LETTERS):
             return scan(start)
+        if len(prefix) < _LETTER_AT:
+            return self._across_trees(scan(start))
+        return self._in_one_tree(scan, start, _BEFORE_VALUES if backwards else _AFTER_VALUES)
 
-        def whole_rows(stored: Iterator[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
-            while True:
-                for key, row in stored:
-                    if _letter(key) == _VALUES_LETTER:  # A seek, since they may be very many.
-                        stored = scan(key[:_LETTER_AT] + (_BEFORE_VALUES if backwards else _AFTER_VALUES))
-                        break
-                    yield key, self._whole(key, row) if row[:1] == _CUT else row
-                else:
-                    return
+    def _across_trees(self, stored: Rows) -> Rows:
+        """As of the first row that is taken. A snapshot reads on while trees are removed."""
+        get = self.pinned_get()
+        for key, row in stored:
+            if _letter(key) != _VALUES_LETTER:
+                yield key, self._whole(key, row, get) if row[:1] == _CUT else row
 
-        return whole_rows(scan(start))
+    def _in_one_tree(self, scan: Callable[[bytes | None], Rows], start: bytes | None, past: bytes) -> Rows:
+        for key, row in scan(start):
+            if key[_LETTER_AT : _LETTER_AT + 1] == _VALUES_LETTER:  # A seek, since they may be very many.
+                yield from self._in_one_tree(scan, key[:_LETTER_AT] + past, past)
+                return
+            yield key, self._whole(key, row) if row[:1] == _CUT else row
 
     def values(self, prefix: bytes, start: bytes, count: int) -> Iterator[bytes]:
         stored = super().values(prefix, start, count)
         return (self._whole(prefix, row) if row[:1] == _CUT else row for row in stored)
 
-    def _whole(self, key: bytes, row: bytes) -> bytes:
-        if _letter(key) not in _HISTORY_LETTERS:
-            return row
-        get = super().get
-
+    def _whole(self, key: bytes, row: bytes, get: Callable[[bytes], bytes | None] | None = None) -> bytes:
         def read(digest: bytes) -> bytes:
-            value = get(key[:_LETTER_AT] + _VALUES_LETTER + digest)
+            value = (get or self.get)(key[:_LETTER_AT] + _VALUES_LETTER + digest)
             if value is None:
                 raise Damaged(self.folder, f"a large value of the row {key!r} is missing")
             return value
 
-        return large_values.joined(row[1:], read)
+        return large_values.joined(row[1:], read) if _letter(key) in _HISTORY_LETTERS else row
 
     def write(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         batch = dict(rows)

@@ -109,7 +109,7 @@ class LogRocks(Rocks):
             acknowledged = read_acknowledged(folder)
             with advising(folder), closing(open_to_read(folder, acknowledged)) as rocks:
                 self._ends = intact_ends(rocks, acknowledged)
-        super().__init__(folder, is_truth=False)
+        super().__init__(folder, is_truth=False, is_log=True)
         with ExitStack() as on_failure:
             on_failure.callback(super().close)
             self._drop_torn_tail()
