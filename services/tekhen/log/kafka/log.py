@@ -41,7 +41,7 @@ class KafkaLog:
         self.is_reachable = True
         self.reader = Reader(connection)
         self.ends = Ends(connection)
-        self.sender = Sender(connection, layout.max_record_bytes)
+        self.sender = Sender(connection, layout.max_record_bytes, compresses=True)
         self.outlet = _Outlet(connection, layout)
         self.offers = TopicOffers(connection, layout.partitions, settings.kafka.session_timeout.total_ms)
         self.control = _Stream(self, TopicPartition(connection.topic("control"), 0))

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _DEADLINE_S = 7.0
 _CLOSE_WITHIN_S = 0.5
 _BATCH_OVERHEAD_BYTES = 100
+_BYTES_PER_ADDED_BYTE = 100  # Snappy makes a value longer if it cannot compress it.
 
 
 class Outgoing(NamedTuple):
@@ -34,12 +35,16 @@ class Outgoing(NamedTuple):
 
 
 class Sender:
-    def __init__(self, connection: Connection, max_record_bytes: int, *, durable: bool = True) -> None:
+    def __init__(
+        self, connection: Connection, max_record_bytes: int, *, durable: bool = True, compresses: bool = False
+    ) -> None:
         self._options: dict[str, Any] = connection.options() | {
             "acks": "all" if durable else 1,
             "enable_idempotence": durable,
             "max_request_size": max_record_bytes,
             "max_batch_size": 256 << 10,
+            # With zstd, one fetch of a megabyte could unpack to gigabytes. With this it is at most 22 MB.
+            "compression_type": "snappy" if compresses else None,
         }
         self.retries = 0  # how often a batch has been sent again
         self._producer: Producer | None = None
@@ -47,7 +52,8 @@ class Sender:
         self._stopping: dict[Producer, asyncio.Task[None]] = {}
 
     def require_fitting(self, topic: str, value: bytes) -> None:
-        if len(value) + _BATCH_OVERHEAD_BYTES > self._options["max_request_size"]:
+        growth = len(value) // _BYTES_PER_ADDED_BYTE if self._options["compression_type"] else 0
+        if len(value) + growth + _BATCH_OVERHEAD_BYTES > self._options["max_request_size"]:
             raise _explained(MessageSizeTooLargeError(), topic)
 
     async def send(self, topic: str, records: Sequence[Outgoing]) -> list[RecordMetadata]:
