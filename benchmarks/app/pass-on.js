@@ -1,0 +1,3 @@
+import { echo } from "bench:scaling/work";
+
+export default (text) => echo(echo(echo(text)));
