@@ -1,5 +1,6 @@
 """A RocksDB folder of raw keys and values, whose faults come out as messages for an operator."""
 
+import asyncio
 import errno
 import os
 import resource
@@ -14,7 +15,9 @@ from typing import cast
 from rocksdict import (
     AccessType,
     BlockBasedOptions,
+    BottommostLevelCompaction,
     Cache,
+    CompactOptions,
     DBCompressionType,
     DBRecoveryMode,
     Options,
@@ -23,13 +26,16 @@ from rocksdict import (
     WriteBatch,
 )
 
-from tekhen.protocol.errors import StorageError
+from tekhen.disk.files import write_durably
+from tekhen.protocol.errors import StorageError, Unavailable
 
 _BLOCK_CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 8 << 20
 # A node opens a folder for each partition, and needs most of its descriptors for connections.
 _SHARE_OF_OPEN_FILES = 32
 _FEWEST_OPEN_FILES, _MOST_OPEN_FILES = 20, 4096
+_PURGED_FILE = "PURGED"
+_READERS_POLL_S = 0.05
 
 
 class Damaged(StorageError):
@@ -85,6 +91,8 @@ class Rocks:
         self.folder = folder
         self._first_fault: Exception | None = None
         self._writing = threading.Lock()
+        self._rewriting = threading.Lock()
+        self._is_closed = False
         table = BlockBasedOptions()
         table.set_block_cache(_shared_block_cache())
         table.set_bloom_filter(10, False)
@@ -97,6 +105,8 @@ class Rocks:
         options.set_keep_log_file_num(2)
         options.set_stats_dump_period_sec(0)
         options.set_stats_persist_period_sec(0)
+        if not is_log:  # The MANIFEST would otherwise keep the first and last key of every former table.
+            options.set_max_manifest_file_size(1)
         if is_truth:
             options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
         access = AccessType.read_only(False) if read_only else AccessType.read_write()
@@ -184,13 +194,78 @@ class Rocks:
             with self._writing:  # A write on another thread may have failed, and not have said why yet.
                 raise self._fault(error) from error
 
+    @property
+    def purge_number(self) -> int:
+        """What the last `purge` that was completed was given, or 0."""
+        with storage_errors(self.folder):
+            file = self.folder / _PURGED_FILE
+            return int(file.read_bytes()) if file.exists() else 0
+
+    async def purge(self, number: int = 0) -> None:
+        """Returns once no file has anything of the rows that were deleted or overwritten before.
+
+        It rewrites every table while reads and writes go on. Raises Unavailable if `close` comes first.
+        """
+        await asyncio.to_thread(self._rewrite)
+        self._require_open()
+        # An iterator keeps the tables that it began with.
+        unused = self._tables_on_disk() - self._live_tables()
+        while unused := (unused & self._tables_on_disk()) - self._live_tables():
+            await asyncio.sleep(_READERS_POLL_S)
+            self._require_open()
+        with storage_errors(self.folder):
+            # RocksDB's own log names the keys at which it has split a compaction.
+            for former in self.folder.glob("LOG.old.*"):
+                former.unlink(missing_ok=True)
+            os.truncate(self.folder / "LOG", 0)
+            if number:
+                write_durably(self.folder / _PURGED_FILE, b"%d" % number)
+
+    def _rewrite(self) -> None:
+        options = CompactOptions()
+        options.set_bottommost_level_compaction(BottommostLevelCompaction.force_optimized())
+        with self._rewriting:
+            self._require_open()
+            self._flush_memtable()
+            before = self._live_tables()
+            self._db.compact_range(None, None, options)  # It reports no error.
+            self._flush_memtable()  # This starts a MANIFEST that does not name the former tables.
+            if before & self._live_tables():
+                raise StorageError(f"cannot compact {self.folder}: RocksDB's LOG file there has the cause")
+
+    def _flush_memtable(self) -> None:
+        try:
+            with self._writing:
+                self._db.delete(b"")  # An empty one would not be flushed.
+            self._db.flush(True)
+        except Exception as error:
+            self._require_open()
+            raise _explained(error, self.folder) from error
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise Unavailable(f"{self.folder} has been closed")
+
+    def _live_tables(self) -> set[str]:
+        return {table["name"].lstrip("/") for table in self._db.live_files()}
+
+    def _tables_on_disk(self) -> set[str]:
+        return {table.name for table in self.folder.glob("*.sst")}
+
     def _fault(self, error: Exception) -> StorageError:
         """After the first, RocksDB may only say that there was a previous error."""
         self._first_fault = self._first_fault or error
         return _explained(self._first_fault, self.folder)
 
     def close(self) -> None:
+        self._is_closed = True
+        if is_interrupting := self._rewriting.locked():
+            self._db.flush_wal(True)
+            self._db.cancel_all_background(False)
         try:
-            self._db.close()
+            with self._rewriting:
+                self._db.close()
         except Exception as error:
-            raise self._fault(error) from error
+            # rocksdict tries to flush the memtable, which is refused by now. The journal has its rows.
+            if not (is_interrupting and "Shutdown in progress" in str(error)):
+                raise self._fault(error) from error

@@ -51,6 +51,9 @@ class BufferedRocks(SharingRocks):
         )
         return heapq.merge(present, (row for row in stored if row[0] not in newer), reverse=backwards)
 
+    def get_flushed(self, key: bytes) -> bytes | None:
+        return super().get(key)
+
     def is_buffered(self, key: bytes) -> bool:
         """`values` reads only what is not."""
         return key in self._buffer
