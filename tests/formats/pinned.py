@@ -31,6 +31,7 @@ def inboxes(format):
     from tests.formats import (  # noqa: F401
         job_scenarios,
         outage_scenarios,
+        ownership_scenarios,
         retry_scenarios,
         snapshot_scenarios,
     )

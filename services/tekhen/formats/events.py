@@ -88,6 +88,23 @@ class ClockCorrected(_Event, frozen=True, tag="clock_corrected"):
     corrections: int = 0  # how many the partition has had, so that a copy corrects nothing
 
 
+class OwnerChanged(_Event, frozen=True, tag="owner_changed"):
+    """A node takes the partition, or keeps it when questioned. Without a node, the owner gives it up."""
+
+    epoch: int  # the one that this ends
+    node: str = ""
+    url: str = ""
+
+
+class OwnerQuestioned(_Event, frozen=True, tag="owner_questioned"):
+    """Another node does not hear the owner, and will take over unless that answers."""
+
+    epoch: int
+
+
+OwnershipEvent = OwnerChanged | OwnerQuestioned
+
+
 class Submitted(Action, frozen=True, tag="submitted"):
     id: str
     ffqn: str
@@ -488,12 +505,14 @@ Event = (
     | SnapshotTaken
     | Seeded
     | ClockCorrected
+    | OwnershipEvent
     | JobEvent
     | TreeEvent
 )
 # These come only from what a partition already holds, so none is ever its first.
 FollowUp = (
     Published
+    | OwnerQuestioned
     | SnapshotTaken
     | Seeded
     | JobReported

@@ -171,6 +171,14 @@ class Partition(Struct, array_like=True):
     erasure_due_since_us: int = 0
 
 
+class Ownership(Struct, frozen=True, array_like=True):
+    epoch: int = 0
+    node: str = ""  # one start of a process, or none
+    url: str = ""
+    was_forced: bool = False  # It was taken from an owner that did not answer.
+    is_questioned: bool = False
+
+
 class StoredLine(Struct, frozen=True, array_like=True):
     at_us: int  # unique in the tree, so it can serve as a paging cursor
     execution_id: str

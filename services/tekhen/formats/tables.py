@@ -21,6 +21,7 @@ from tekhen.formats.rows import (
     Execution,
     Inheritance,
     JoinSet,
+    Ownership,
     Partition,
     StoredLine,
     TreeClock,
@@ -106,6 +107,8 @@ FUNCTION_PAUSES_KEY = FUNCTION_PAUSES.key("")
 CRON_DRIVERS: Table[str] = _table(Table, "cron_drivers", "m", str)
 SNAPSHOTS: Table[list[RecordedSnapshot]] = _table(Table, "snapshots", "0", list[RecordedSnapshot])
 SNAPSHOTS_KEY = SNAPSHOTS.key("")
+OWNERSHIP: Table[Ownership] = _table(Table, "ownership", "9", Ownership)
+OWNERSHIP_KEY = OWNERSHIP.key("")
 JOBS: Table[Job] = _table(Table, "jobs", "1", Job)
 JOB_PARTS: Table[JobPart] = _table(Table, "job_parts", "2", JobPart)
 # The ids that matched, by job and page number.

@@ -24,6 +24,7 @@ from tekhen.formats.fold import (
     function_pauses,
     jobs,
     operator_actions,
+    ownership,
     requests,
     retries,
     shapes,
@@ -67,6 +68,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return REPEATED  # The first is never folded.
     if isinstance(event, events.ClockCorrected):
         return clocks.correct(state, event, time_ms)
+    if isinstance(event, events.OwnershipEvent):
+        return ownership.apply(state, event)
     if isinstance(event, events.JobEvent):
         return jobs.apply(state, event, time_ms, partial(_act_for_job, state, time_ms, envelope.format))
     if refusal := _malformed(event, envelope.format):
