@@ -5,6 +5,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
@@ -29,37 +30,41 @@ _IDLE_MS = 2000
 _DENIED = (GroupAuthorizationFailedError, TopicAuthorizationFailedError)
 
 
-class SourceReader:
-    def __init__(self, connection: Connection, source: Source, session_timeout_ms: int) -> None:
-        self._topic = source.topic
-        self._skips_old = source.start == "latest"
-        function = hashlib.sha256(source.ffqn.encode()).hexdigest()[:8]
-        self.group = f"{connection.app}.sources.{source.topic}.{function}"
-        self._options = connection.options() | {
-            "isolation_level": "read_committed",
-            "fetch_max_wait_ms": FETCH_WAIT_MS,
-        }
-        self._session_timeout_ms = session_timeout_ms
+def group_prefix(app: str) -> str:
+    return f"{app}.sources."
+
+
+def _options(connection: Connection) -> dict[str, Any]:
+    return connection.options() | {"isolation_level": "read_committed", "fetch_max_wait_ms": FETCH_WAIT_MS}
+
+
+class SourceTopic:
+    """Looks at the topic that a source's group reads."""
+
+    def __init__(self, connection: Connection, group: str) -> None:
+        self.name = group.removeprefix(group_prefix(connection.app)).rpartition(".")[0]
+        self.group = group
+        self._options = _options(connection)
 
     async def bounds(self) -> tuple[dict[int, int], dict[int, int]]:
         """Where each partition begins and ends. Raises StorageError if the topic is missing."""
         try:
             async with Consumer(**self._options) as consumer:
-                numbers = await consumer.existing_partitions(self._topic)
+                numbers = await consumer.existing_partitions(self.name)
                 if not numbers:
                     raise StorageError(
-                        f"the source topic {self._topic} does not exist, or this node may not read it"
+                        f"the source topic {self.name} does not exist, or this node may not read it"
                     )
-                places = [TopicPartition(self._topic, number) for number in numbers]
+                places = [TopicPartition(self.name, number) for number in numbers]
                 beginnings = await consumer.beginning_offsets(places)
                 ends = await consumer.end_offsets(places)
         except KafkaError as error:
-            raise Unavailable(f"cannot look at {self._topic}: {error}") from error
+            raise Unavailable(f"cannot look at {self.name}: {error}") from error
         return _by_number(beginnings), _by_number(ends)
 
     async def start_at(self, ends: dict[int, int]) -> SourceStarted:
         oldest = {number: (end, 0) for number, end in ends.items() if end}
-        unread = {TopicPartition(self._topic, number) for number in oldest}
+        unread = {TopicPartition(self.name, number) for number in oldest}
         try:
             async with OutsideConsumer(**self._options, auto_offset_reset="earliest") as consumer:
                 consumer.assign(list(unread))
@@ -73,17 +78,27 @@ class SourceReader:
                             unread.remove(place)
                             consumer.pause(place)
         except _DENIED:
-            raise self._denied() from None
+            raise _denied(self.name, self.group) from None
         except KafkaError as error:
-            raise Unavailable(f"cannot read {self._topic}: {error}") from error
+            raise Unavailable(f"cannot read {self.name}: {error}") from error
         return SourceStarted(FORMAT, self.group, ends, oldest)
+
+
+class SourceReader:
+    def __init__(self, connection: Connection, source: Source, session_timeout_ms: int) -> None:
+        self._skips_old = source.start == "latest"
+        function = hashlib.sha256(source.ffqn.encode()).hexdigest()[:8]
+        self.group = f"{group_prefix(connection.app)}{source.topic}.{function}"
+        self.topic = SourceTopic(connection, self.group)
+        self._options = _options(connection)
+        self._session_timeout_ms = session_timeout_ms
 
     async def serve(self, start: SourceStarted, handle: Handler, expired: Counter[str]) -> None:
         """Commits only what `handle` has returned for. Without a commit, it begins at `start`."""
         progress = Progress(expired, dict(start.first_offsets))
-        first_offsets = progress.first_offsets if self._skips_old else {}
+        first_offsets = progress.first_offsets if self._skips_old or start.by_backup else {}
         consumer = CommittingConsumer(
-            self._topic,
+            self.topic.name,
             progress=progress,
             **self._options,
             group_id=self.group,
@@ -99,18 +114,19 @@ class SourceReader:
                 except _DENIED:
                     raise
                 except KafkaError as error:
-                    log.debug("reading %s failed", self._topic, exc_info=error)
+                    log.debug("reading %s failed", self.topic.name, exc_info=error)
                     await asyncio.sleep(_PAUSE_S)
         except _DENIED:
-            raise self._denied() from None
+            raise _denied(self.topic.name, self.group) from None
         finally:
             await consumer.stop()
 
-    def _denied(self) -> StorageError:
-        return StorageError(
-            f"this node may not read {self._topic} in the group {self.group}."
-            " Grant the ACLs that `tekhen topics show` lists for the role source"
-        )
+
+def _denied(topic: str, group: str) -> StorageError:
+    return StorageError(
+        f"this node may not read {topic} in the group {group}."
+        " Grant the ACLs that `tekhen topics show` lists for the role source"
+    )
 
 
 def _by_number(offsets: Mapping[TopicPartition, int]) -> dict[int, int]:

@@ -68,6 +68,7 @@ class SourceStarted(_Record, frozen=True, tag="source"):
     first_offsets: dict[int, int]  # by partition
     # The offset and time of each partition's oldest record then, which a recreated topic does not have.
     oldest_records: dict[int, tuple[int, int]] = {}
+    by_backup: bool = False  # A former app has read what lies before, so the source's `start` does not count.
 
 
 class InboxBegun(_Record, frozen=True, tag="inbox"):
@@ -80,8 +81,37 @@ class FormatRaised(_Record, frozen=True, tag="format"):
     """Stops a server of an earlier format before it writes, since every server reads this stream first."""
 
 
+class AppendsHeld(_Record, frozen=True, tag="hold"):
+    """Asks the running nodes to put off their appends to the inbox for a moment, or to go on."""
+
+    held: bool
+
+
+class RestoreBegun(_Record, frozen=True, tag="restore_begun"):
+    """Counts only at offset 0. From there until `RestoreFinished`, no node runs."""
+
+    backup_digest: str
+    partitions: int
+
+
+class Copied(_Record, frozen=True, tag="copied"):
+    """A record of the app that was backed up. It keeps its offset, which rows name, and its time."""
+
+    offset: int  # It is ignored unless this is the next.
+    time_ms: int
+    record: str | None  # None for one that concerned only that app's topics
+
+
+class RestoreFinished(_Record, frozen=True, tag="restore_finished"):
+    sealed_callback_keys: tuple[bytes, ...] = ()  # of the former apps
+
+
 ControlRecord = (
     FormatRaised
+    | AppendsHeld
+    | RestoreBegun
+    | Copied
+    | RestoreFinished
     | InboxBegun
     | SourceStarted
     | FilePartStored

@@ -21,6 +21,7 @@ from tekhen.node import listeners
 from tekhen.node.config import StartError
 from tekhen.node.continuity import Continuity
 from tekhen.node.data_folder import DataFolder
+from tekhen.node.holding import follow_holds
 from tekhen.node.services import Services
 from tekhen.processor.ingress import Ingress
 from tekhen.processor.service import Processor
@@ -71,6 +72,7 @@ class Cluster:
         for number in range(self.log.partitions):
             self.log.inbox(number).appender.on_first_record = continuity.protect
         await self._services.start(continuity.serve())
+        await self._services.start(follow_holds(registry, self.log))
 
     async def connect(self, processor: Processor | None) -> Owners:
         await self._services.start(self._reachability.serve())
@@ -120,11 +122,11 @@ class Cluster:
                     f" {source.ffqn} takes ({', '.join(types)})"
                 )
         reader = SourceReader(self.log.connection, source, self._settings.kafka.session_timeout.total_ms)
-        beginnings, ends = await until_answered(reader.bounds)
+        beginnings, ends = await until_answered(reader.topic.bounds)
         if reader.group not in registry.source_starts:
             now = SourceStarted(FORMAT, reader.group, beginnings)
             if source.start == "latest":
-                now = await until_answered(partial(reader.start_at, ends))
+                now = await until_answered(partial(reader.topic.start_at, ends))
             await until_answered(partial(registry.start_source, now))
         take = partial(ingress.take, partial(read_source_record, source.ffqn, source.idempotency_key))
         await self._services.start(

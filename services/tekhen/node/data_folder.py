@@ -20,6 +20,8 @@ from tekhen.log.embedded.copying import append_control_record, copy_log
 from tekhen.log.embedded.recovery import holds_log
 from tekhen.protocol.errors import StorageError
 
+BACKUP_MANIFEST = "backup.json"  # Only the backup of a cluster has it.
+
 _KEY_BYTES = 32
 # The original goes on after the backup, and a restored copy would repeat that work within seconds.
 _PAUSE_ALL = json.encode(FunctionPauseSet(FORMAT, None, paused=True, by_backup=True))
@@ -57,11 +59,29 @@ class DataFolder:
             )
         return key
 
+    def existing_callback_key(self) -> bytes | None:
+        return self.callback_key() if self._callback_key.exists() else None
+
+    def is_in_use(self) -> bool:
+        """Unlike `locked`, it changes nothing."""
+        with storage_errors(self.path):
+            try:
+                with (self.path / "lock").open() as lock:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except (FileNotFoundError, BlockingIOError) as error:
+                return isinstance(error, BlockingIOError)
+        return False
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other servers out. The system drops the lock when the process ends, however it ends."""
         if self.path.is_file():
             raise StorageError(f"the data folder {self.path} is a file. Choose a folder with --data-dir")
+        if (self.path / BACKUP_MANIFEST).exists():
+            raise StorageError(
+                f"{self.path} is the backup of a cluster, which a server cannot run on. "
+                "Load it into a new app with `tekhen server restore`"
+            )
         with storage_errors(self.path):
             make_folder_durably(self.path, 0o700)
             lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -98,28 +118,18 @@ class DataFolder:
         """Needs no lock. After a crash `target` is whole or absent. Returns the number of records."""
         if not holds_log(self.log):
             raise StorageError(
-                f"{self.path} holds no embedded log. Name the server's folder with --data-dir; "
-                "on Kafka, the history is in the topics"
+                f"{self.path} holds no embedded log. Name the server's folder with --data-dir, "
+                "or a cluster's brokers with --kafka"
             )
-        if os.path.lexists(target):
-            raise StorageError(f"{target} already exists. Name a new folder for the backup")
-        with storage_errors(target):
-            make_folder_durably(target.parent)
-            draft = DataFolder(Path(tempfile.mkdtemp(".partial", f"{target.name}.", target.parent)))
-        try:
+        with new_backup(target) as path:
+            draft = DataFolder(path)
             records = copy_log(self.log, draft.log, salvage=salvage)
             append_control_record(draft.log, _PAUSE_ALL)
             # Read after the log, so that it is there for every callback URL in the copy.
-            key = self.callback_key() if self._callback_key.exists() else None
+            key = self.existing_callback_key()
             with storage_errors(target):
                 if key is not None:
                     write_durably(draft._callback_key, key)
-                for path in (*draft.log.iterdir(), draft.log, draft.path):
-                    sync_path(path)
-                draft.path.rename(target)
-                sync_path(target.parent)
-        finally:
-            shutil.rmtree(draft.path, ignore_errors=True)
         return records
 
     def erase(self) -> None:
@@ -128,3 +138,22 @@ class DataFolder:
             shutil.rmtree(self.state)
             shutil.rmtree(self.log)
             self._callback_key.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_backup(target: Path) -> Iterator[Path]:
+    """A folder to fill, which only its owner can read. It gets its name once it is complete and on disk."""
+    if os.path.lexists(target):
+        raise StorageError(f"{target} already exists. Name a new folder for the backup")
+    with storage_errors(target):
+        make_folder_durably(target.parent)
+        draft = Path(tempfile.mkdtemp(".partial", f"{target.name}.", target.parent))
+    try:
+        yield draft
+        with storage_errors(target):
+            for path in (*draft.rglob("*"), draft):
+                sync_path(path)
+            draft.rename(target)
+            sync_path(target.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

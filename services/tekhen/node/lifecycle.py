@@ -97,7 +97,7 @@ class Node:
 
         owners = await backend.connect(processor)
         self.registry, self.owners = registry, owners
-        callbacks = hooks.callbacks(folder, owners)
+        callbacks = hooks.callbacks(folder, owners, registry.restore)
         outbound = await services.enter_async_context(Outbound())
         if "worker" in self._roles:
             slots = Slots(v8=cells.activities.v8.slots, process=cells.activities.process.slots)

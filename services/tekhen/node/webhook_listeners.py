@@ -14,7 +14,9 @@ from tekhen.node.config import StartError
 from tekhen.node.data_folder import DataFolder
 from tekhen.node.services import Services
 from tekhen.outbound.callbacks import Callbacks, cluster_key
+from tekhen.outbound.former_keys import unseal_all
 from tekhen.protocol.owners import Owners
+from tekhen.registry.restores import Restore
 
 logger = logging.getLogger(__name__)
 
@@ -52,16 +54,16 @@ class WebhookListeners:
     def external_url(self) -> str | None:
         return listeners.url_of(self._bound[EXTERNAL].socket) if EXTERNAL in self._bound else None
 
-    def callbacks(self, folder: DataFolder, owners: Owners) -> Callbacks:
+    def callbacks(self, folder: DataFolder, owners: Owners, restore: Restore) -> Callbacks:
         settings = self._settings
         secret = settings.cluster.secret if settings.kafka.brokers else None
-        key = folder.callback_key() if secret is None else cluster_key(settings.app_name, secret)
+        keys = [folder.callback_key()] if secret is None else cluster_keys(settings.app_name, secret, restore)
         public_url = settings.webhooks.public_url
         if public_url is None and EXTERNAL in self._bound:
             # Without an address, only `callbackUrl` has to fail.
             with suppress(StartError):
                 public_url = listeners.url_for_others(self._bound[EXTERNAL].socket)
-        return Callbacks(owners, key, public_url, settings.limits.max_persisted_value_size_bytes)
+        return Callbacks(owners, keys, public_url, settings.limits.max_persisted_value_size_bytes)
 
     async def answer(self, webhooks: Webhooks) -> None:
         await self._services.start(webhooks.serve())
@@ -70,6 +72,11 @@ class WebhookListeners:
             app = create_app(webhooks, name, bound.max_in_flight)
             await self._services.enter_async_context(listeners.answering(app, bound.socket))
             logger.info("The webhook listener %s is at %s", name, listeners.url_of(bound.socket))
+
+
+def cluster_keys(app_name: str, secret: str, restore: Restore) -> list[bytes]:
+    sealed = restore.finished.sealed_callback_keys if restore.finished else ()
+    return [cluster_key(app_name, secret), *unseal_all(sealed, secret)]
 
 
 def _allow_open_files() -> None:

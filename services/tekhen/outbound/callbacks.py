@@ -3,7 +3,7 @@
 import base64
 import hmac
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -47,9 +47,12 @@ def read_arguments(arguments: str, shape: type[Arguments]) -> Arguments:
 
 
 class Callbacks:
-    def __init__(self, owners: Owners, key: bytes, public_url: str | None, value_limit: int) -> None:
+    def __init__(
+        self, owners: Owners, keys: Sequence[bytes], public_url: str | None, value_limit: int
+    ) -> None:
+        """The first key signs. The others are from the apps that this one was restored from."""
         self._owners = owners
-        self._key = key
+        self._keys = keys
         self._public_url = public_url
         self._value_limit = value_limit
 
@@ -84,19 +87,15 @@ class Callbacks:
             ).decode()
         except ValueError:
             return None
-        return stub_id if hmac.compare_digest(path.encode(), self._path(stub_id).encode()) else None
-
-    def _path(self, stub_id: str) -> str:
-        """The id is encoded whole, since proxies rewrite the `/` and `%2F` that it could hold."""
-        signature = hmac.digest(self._key, stub_id.encode(), "sha256")
-        return f"{PATH_PREFIX}{_url_safe(stub_id.encode())}/{signature.hex()}"
+        signed = (_path(stub_id, key).encode() for key in self._keys)
+        return stub_id if any(hmac.compare_digest(path.encode(), each) for each in signed) else None
 
     def _url(self, stub_id: str) -> str:
         _require_stub_id(stub_id)
         if self._public_url is None:
             logger.error(_NO_PUBLIC_URL)  # The code may swallow the error, and only the operator can fix it.
             raise HostError("refused", _NO_PUBLIC_URL)
-        return self._public_url.rstrip("/") + self._path(stub_id)
+        return self._public_url.rstrip("/") + _path(stub_id, self._keys[0])
 
     async def _fulfil(self, stub_id: str, arm: Arm, text: str) -> None:
         _require_stub_id(stub_id)
@@ -118,6 +117,12 @@ def _require_stub_id(stub_id: str) -> None:
     if not ids.is_execution_id(stub_id) or ids.is_top_level_id(stub_id):
         shown = stub_id[: intake.CAUSE_CHARS]
         raise HostError("type", f"{shown!r} is not a stub's id, which looks like E_….n:name_1")
+
+
+def _path(stub_id: str, key: bytes) -> str:
+    """The id is encoded whole, since proxies rewrite the `/` and `%2F` that it could hold."""
+    signature = hmac.digest(key, stub_id.encode(), "sha256")
+    return f"{PATH_PREFIX}{_url_safe(stub_id.encode())}/{signature.hex()}"
 
 
 def _url_safe(content: bytes) -> str:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError, json, msgpack
 from msgspec.structs import replace
 from ulid import ULID
 
@@ -15,6 +15,7 @@ from tekhen.deployment.model import Deployment, Package, digest_of
 from tekhen.deployment.verify import Options, verify
 from tekhen.formats.catalog import Function
 from tekhen.formats.control_records import (
+    AppendsHeld,
     ControlRecord,
     DeletionStep,
     DeploymentActivated,
@@ -36,6 +37,7 @@ from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.files import Files
+from tekhen.registry.restores import Restore, RestoreRecord
 from tekhen.store.cache import FoldCache
 from tekhen.toml.mistakes import InvalidDeployment, Mistake
 
@@ -43,6 +45,7 @@ log = logging.getLogger(__name__)
 
 _FILE_PART_BYTES = 512 << 10
 _RECORDS = b"r"  # the accepted records other than file parts, each after its time, by offset
+_RESTORE = b"s"
 
 _Kept = (
     FormatRaised
@@ -71,7 +74,7 @@ class Activation(NamedTuple):
 
 
 class Registry:
-    def __init__(self, folder: Path, log: Log, options: Options) -> None:
+    def __init__(self, folder: Path, log: Log, options: Options, *, is_restoring: bool = False) -> None:
         self.activations: list[Activation] = []
         self.enqueued_id: str | None = None
         self.function_pauses = FunctionsPaused()
@@ -98,6 +101,11 @@ class Registry:
         self.inbox_began_ms: dict[int, int] = {}  # by partition
         self._newest_format = 0  # of the records that were accepted
         self._changed = asyncio.Event()
+        self.hold_offset: int | None = None  # of the request to hold appends that has not been ended
+        restore = self._cache.rocks.get(_RESTORE)
+        self.restore = Restore() if restore is None else msgpack.decode(restore, type=Restore)
+        self._is_restoring = is_restoring
+        self._is_in_use = False
         for key, kept in self._cache.rocks.scan(_RECORDS):
             self._accept(int.from_bytes(key[1:]), int.from_bytes(kept[:8]), json.decode(kept[8:], type=_Kept))
 
@@ -127,6 +135,15 @@ class Registry:
                 f"offset {record.offset} of {self._cache.stream.name} cannot be read ({error}). "
                 "It was written by a later version of Tekhen, or by something else"
             ) from error
+        if isinstance(content, AppendsHeld):
+            self.hold_offset = record.offset if content.held else None
+            return None
+        if isinstance(content, RestoreRecord):
+            copied = self.restore.take(record.offset, content)
+            if self._is_in_use:  # A node that was already running must not write to the empty inbox.
+                self.restore.require_whole()
+            self._cache.rocks.write([(_RESTORE, msgpack.encode(self.restore))])
+            return None if copied is None else self._fold(copied)
         if isinstance(content, FilePartStored):
             self._files.write(content)
             return None
@@ -234,6 +251,9 @@ class Registry:
 
     async def catch_up(self) -> None:
         await self._cache.catch_up()
+        if not self._is_restoring:
+            self.restore.require_whole()
+            self._is_in_use = True
         first = next(iter(self.stored.values()), None)
         if first is not None and first.partitions != self._partitions:
             raise StorageError(

@@ -19,6 +19,8 @@ class Appender:
     def __init__(self, place: TopicPartition, sender: Sender, reader: Reader) -> None:
         # Awaited before the append of the partition's first record resolves. It may fail that append.
         self.on_first_record: Callable[[], Awaitable[None]] | None = None
+        self.may_send = asyncio.Event()
+        self.may_send.set()
         self._place = place
         self._sender = sender
         self._reader = reader
@@ -61,6 +63,7 @@ class Appender:
             send.cancel()
 
     async def _send(self) -> None:
+        await self.may_send.wait()
         batch, self._unsent, retries = self._unsent, [], self._sender.retries
         outgoing = [Outgoing(payload, self._place.partition) for payload, _ in batch]
         try:
