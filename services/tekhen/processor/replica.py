@@ -40,6 +40,7 @@ class Replica:
 
     def fold_next(self) -> Batch | None:
         """Takes records, folds them, and writes the rows that changed. None if there are no records."""
+        self._scheduler.clear_wake()
         has_left_over = bool(self._records)
         if not has_left_over:
             self._records = self._store.cache.take()

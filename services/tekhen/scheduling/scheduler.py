@@ -21,16 +21,23 @@ class Scheduler:
     def wake(self) -> None:
         """Asks for another turn of the loop."""
         self._is_woken = True
-        self._end_sleep()
+        if self._sleep is not None:
+            self._end_sleep(self._sleep)
+
+    def clear_wake(self) -> None:
+        """This turn is about to do what the wakes so far have asked for."""
+        self._is_woken = False
 
     def call_soon(self, callback: Callback) -> None:
         """A callback that is already pending runs once. If this turn runs it, no other turn follows."""
         self._pending[callback] = None
-        self._end_sleep()
+        if self._sleep is not None:
+            self._end_sleep(self._sleep)
 
-    def _end_sleep(self) -> None:
-        if self._sleep is not None and not self._sleep.done():
-            self._sleep.set_result(None)
+    def _end_sleep(self, sleep: asyncio.Future[None]) -> None:
+        self._sleep = None
+        if not sleep.cancelled():
+            sleep.set_result(None)
 
     def cancel(self, callback: Callback) -> None:
         self._pending.pop(callback, None)

@@ -4,6 +4,7 @@ A key is a stream's name and an offset. A value is the append time and the paylo
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 from tekhen.disk.rocks import Rocks
 from tekhen.log.streams import Record
@@ -15,6 +16,7 @@ INBOXES = tuple(f"inbox-{number}" for number in range(PARTITIONS))
 STREAMS = (CONTROL, *INBOXES)
 
 
+@cache
 def _prefix(stream: str) -> bytes:
     return stream.encode() + b"\0"
 

@@ -78,6 +78,7 @@ class WorkflowSession:
         self.context = context
         self.backlog = backlog
         self.workflow = workflow  # as last committed
+        self.is_runnable = owed(workflow) is Effect.RUN_WORKFLOW
         self.began_s = time.monotonic()
         self._pool = pool
         self._scheduler = context.scheduler
@@ -93,13 +94,9 @@ class WorkflowSession:
         self._is_pausing = False
         self._scheduler.call_soon(self._advance)
 
-    @property
-    def is_runnable(self) -> bool:
-        return owed(self.workflow) is Effect.RUN_WORKFLOW
-
     def follow(self, workflow: Execution) -> bool:
         """Takes note of a committed change. False if the lane is of no more use."""
-        self.workflow = workflow
+        self.workflow, self.is_runnable = workflow, owed(workflow) is Effect.RUN_WORKFLOW
         if workflow.paused or workflow.ending or workflow.head not in (self._head, self._proposed_head):
             return False
         if self._phase is _Phase.WAITING:
@@ -220,11 +217,11 @@ class WorkflowSession:
     def _start_activities(self, yielded: Yield) -> None:
         """A worker in this process appends their starts right behind the decision that creates them."""
         worker, pauses = self.context.worker, self.context.store.function_pauses
-        may_cancel_them = yielded.result is not None or any(
-            isinstance(command, history.CloseJoinSet) for command in yielded.commands
-        )
-        for step in () if may_cancel_them else yielded.commands:
-            if worker is not None and isinstance(step, history.ChildRequest) and step.refusal is None:
+        may_cancel_them = yielded.result is not None or history.CloseJoinSet in map(type, yielded.commands)
+        if worker is None or may_cancel_them:
+            return
+        for step in yielded.commands:
+            if isinstance(step, history.ChildRequest) and step.refusal is None:
                 function = self._deployment.functions.get(step.ffqn)
                 if function is not None and function.kind == "activity" and not pauses.covers(step.ffqn):
                     child_id = ids.child_id(self.workflow.id, step.join_set, step.number)
