@@ -105,6 +105,22 @@ class OwnerQuestioned(_Event, frozen=True, tag="owner_questioned"):
 OwnershipEvent = OwnerChanged | OwnerQuestioned
 
 
+class DeadLettersDismissed(_Event, frozen=True, tag="dead_letters_dismissed"):
+    """Those with these ids, and all that were published before a time."""
+
+    letter_ids: tuple[str, ...] = ()
+    before_ms: int = 0
+
+
+class DeadLetterRedriven(_Event, frozen=True, tag="dead_letter_redriven"):
+    """Its record has been accepted after all."""
+
+    letter_id: str
+
+
+LetterEvent = DeadLettersDismissed | DeadLetterRedriven
+
+
 class Submitted(Action, frozen=True, tag="submitted"):
     id: str
     ffqn: str
@@ -506,6 +522,7 @@ Event = (
     | Seeded
     | ClockCorrected
     | OwnershipEvent
+    | LetterEvent
     | JobEvent
     | TreeEvent
 )

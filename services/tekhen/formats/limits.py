@@ -33,6 +33,10 @@ POSTPONEMENT_MS = 24 * 60 * 60 * 1000
 EARLY_ANSWERS = 16
 EARLY_ANSWER_MS = 24 * 60 * 60 * 1000
 
+# The dead letters whose marks are kept, and those that one event dismisses by id.
+LETTER_MARKS = 100_000
+LETTERS_AT_ONCE = 100
+
 # A time that is further ahead of the clock than this came from a clock that has since been set back.
 CLOCK_SLACK_MS = 20_000
 

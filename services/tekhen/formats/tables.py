@@ -13,6 +13,7 @@ from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.events import DeploymentDeletionCopied, FunctionsPaused, Request, Verdict
 from tekhen.formats.history import Entry, Response
 from tekhen.formats.jobs import Job, JobPart
+from tekhen.formats.letters import LetterMark, LetterTotals
 from tekhen.formats.outputs import DeadLetter, EntryAt
 from tekhen.formats.rows import (
     Chain,
@@ -113,6 +114,11 @@ JOBS: Table[Job] = _table(Table, "jobs", "1", Job)
 JOB_PARTS: Table[JobPart] = _table(Table, "job_parts", "2", JobPart)
 # The ids that matched, by job and page number.
 JOB_PAGES: Table[tuple[str, ...]] = _table(Table, "job_pages", "3", tuple[str, ...], numbered=True)
+LETTER_MARKS: Table[LetterMark] = _table(Table, "letter_marks", "4", LetterMark)  # by the dead letter's id
+# Those ids, by the order of their marking. The numbers wrap around.
+LETTER_ORDER: Table[str] = _table(Table, "letter_order", "5", str, numbered=True)
+LETTER_TOTALS: Table[LetterTotals] = _table(Table, "letter_totals", "6", LetterTotals)
+LETTER_TOTALS_KEY = LETTER_TOTALS.key("")
 
 CLOCKS: Table[TreeClock] = _table(TreeTable, "clocks", "c", TreeClock)  # by root
 EXECUTIONS: Table[Execution] = _table(TreeTable, "executions", "x", Execution)

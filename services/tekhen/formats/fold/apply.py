@@ -23,6 +23,7 @@ from tekhen.formats.fold import (
     early_answers,
     function_pauses,
     jobs,
+    letter_marks,
     operator_actions,
     ownership,
     requests,
@@ -70,6 +71,8 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return clocks.correct(state, event, time_ms)
     if isinstance(event, events.OwnershipEvent):
         return ownership.apply(state, event)
+    if isinstance(event, events.LetterEvent):
+        return letter_marks.apply(state, event, time_ms)
     if isinstance(event, events.JobEvent):
         return jobs.apply(state, event, time_ms, partial(_act_for_job, state, time_ms, envelope.format))
     if refusal := _malformed(event, envelope.format):
