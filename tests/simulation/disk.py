@@ -78,6 +78,12 @@ class OnMemory(Rocks):
     def write(self, rows):
         self.memory.write(rows)
 
+    def delete_range(self, start, below, rows):
+        self.memory.write([*((key, None) for key, _ in self.memory.scan(b"", start, below=below)), *rows])
+
+    async def compact(self, start, below):
+        pass
+
     def sync(self):
         self.memory.sync()
 

@@ -180,11 +180,32 @@ class Rocks:
                 batch.delete(key)
             else:
                 batch.put(key, value)
+        self._apply(batch)
+
+    def _apply(self, batch: WriteBatch) -> None:
         with self._writing:
             try:
                 self._db.write(batch)
             except Exception as error:
                 raise self._fault(error) from error
+
+    def delete_range(self, start: bytes, below: bytes, rows: Iterable[tuple[bytes, bytes]]) -> None:
+        """Then puts `rows`, in the same batch."""
+        batch = WriteBatch(raw_mode=True)
+        batch.delete_range(start, below)
+        for key, value in rows:
+            batch.put(key, value)
+        self._apply(batch)
+
+    async def compact(self, start: bytes, below: bytes) -> None:
+        """Frees the space of the deleted rows in that range. `close` cuts it short."""
+
+        def compact() -> None:
+            with self._rewriting:
+                if not self._is_closed:
+                    self._db.compact_range(start, below)
+
+        await asyncio.to_thread(compact)
 
     def sync(self) -> None:
         """Blocks, without the GIL."""

@@ -3,22 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import closing
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from tekhen.formats.outputs import OutputTopic
 from tekhen.log.clock import Clock
+from tekhen.log.records import Record as Record
+from tekhen.log.snapshots import SnapshotStorage
 from tekhen.protocol.offers import Offers
-
-
-class Record(NamedTuple):
-    offset: int
-    time_ms: int  # when it was appended
-    payload: bytes
 
 
 class Subscription(Protocol):
     def take(self) -> list[Record]:
-        """The next records, or none. It never waits, and wakes the subscriber again if there are more."""
+        """The next records, or none. It never waits, and wakes the subscriber again if there are more.
+
+        Raises Trimmed if they are gone.
+        """
 
     def close(self) -> None: ...
 
@@ -90,6 +89,8 @@ class Log(Protocol):
     def control(self) -> Stream: ...
 
     def inbox(self, partition: int) -> Stream: ...
+
+    def snapshots(self, partition: int) -> SnapshotStorage: ...
 
     @property
     def offers(self) -> Offers: ...

@@ -2,6 +2,7 @@
 
 Each checks the other. A control record has the append time of each inbox partition's first record.
 Until it does, that partition's first activation must be one that `control` holds.
+A partition that was trimmed, or restored from a backup, has a snapshot instead, which names both.
 """
 
 import asyncio
@@ -12,14 +13,16 @@ from aiokafka.errors import TopicAuthorizationFailedError
 from msgspec import json
 
 from tekhen.formats.control_records import InboxBegun
-from tekhen.formats.events import FollowUp
+from tekhen.formats.events import FollowUp, Seeded
 from tekhen.formats.versions import FORMAT
 from tekhen.log.kafka.beginnings import Beginning, read_beginnings
 from tekhen.log.kafka.log import KafkaLog
+from tekhen.log.kafka.reading import lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
-from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.errors import NotAllowed, StorageError, Unavailable
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
+from tekhen.store import snapshots
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ class Continuity:
         self._registry = registry
         self._inboxes = [log.inbox(number).place for number in range(log.partitions)]
         self._may_record = True
+        self._verified_firsts: dict[int, int] = {}
         self._turn = asyncio.Lock()
         self._rounds_begun = self._last_round_done = 0
 
@@ -42,19 +46,29 @@ class Continuity:
         await self._registry.catch_up()
         recorded = dict(self._registry.inbox_began_ms)
         unrecorded = set(range(self._log.partitions)) - recorded.keys()
-        ends = await self._log.ends.of_all(self._inboxes)
+        spans = await self._log.ends.spans(self._inboxes)
+        trimmed = {place.partition: span.first for place, span in spans.items() if span.first}
+        ends = {place: span.end for place, span in spans.items() if not span.first}
         beginnings = await read_beginnings(self._log.connection, ends, unrecorded)
         await self._registry.catch_up()
 
+        seeded = {number: 0 for number, each in beginnings.items() if isinstance(each.event, Seeded)}
+        for number, first in sorted((trimmed | seeded).items()):
+            if self._verified_firsts.get(number) != first:
+                await self._verify_snapshot(number)
+                self._verified_firsts[number] = first
         for number, time_ms in sorted(recorded.items()):
+            if number in trimmed:
+                continue
             if number not in beginnings:
                 raise self._replaced("inbox", f"its partition {number} had records and is empty")
             if beginnings[number].time_ms != time_ms:
                 raise self._replaced("inbox", f"its partition {number} begins with another record")
         new = {number: beginnings[number] for number in sorted(unrecorded & beginnings.keys())}
         for number, beginning in new.items():
-            self._verify_unrecorded(number, beginning)
-        for name, content in (("inbox", beginnings), ("control", self._registry.activations)):
+            if number not in seeded:
+                self._verify_unrecorded(number, beginning)
+        for name, content in (("inbox", beginnings or trimmed), ("control", self._registry.activations)):
             if has_run and not content:
                 raise self._replaced(name, "it has nothing of the executions in the topic history")
         return {number: beginning.time_ms for number, beginning in new.items()}
@@ -62,10 +76,31 @@ class Continuity:
     def _verify_unrecorded(self, number: int, beginning: Beginning) -> None:
         if isinstance(beginning.event, FollowUp):
             raise self._replaced("inbox", f"its partition {number} begins in the middle of an execution")
+        if first := beginning.activated:
+            self._verify_activation(first.control_offset, first.deployment_id)
+
+    def _verify_activation(self, control_offset: int, deployment_id: str) -> None:
         known = {(each.control_offset, each.stored.deployment_id) for each in self._registry.activations}
-        if (first := beginning.activated) and (first.control_offset, first.deployment_id) not in known:
-            cause = f"it lacks the activation of {first.deployment_id}, which the inbox has"
-            raise self._replaced("control", cause)
+        if (control_offset, deployment_id) not in known:
+            raise self._replaced(
+                "control", f"it lacks the activation of {deployment_id}, which the inbox has"
+            )
+
+    async def _verify_snapshot(self, number: int) -> None:
+        source = self._log.snapshots(number)
+        try:
+            span = await source.span()
+            async for found in snapshots.newest_first(source):
+                if found.manifest.activation:
+                    await self._registry.catch_up()
+                    self._verify_activation(*found.manifest.activation)
+                return
+        except NotAllowed as error:
+            logger.warning("This node cannot tell a trimmed inbox from a truncated one, since %s", error)
+            return
+        if await source.span() != span:
+            raise Unavailable("the snapshots changed while they were read")
+        raise lost_records([self._inboxes[number]], f"and no snapshot in {source.name} stands in for them")
 
     def _replaced(self, name: str, cause: str) -> StorageError:
         return StorageError(

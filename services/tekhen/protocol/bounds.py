@@ -23,3 +23,6 @@ CATALOG_BYTES = 1536 << 10  # a deployment's functions, crons and file names, wh
 DESCRIPTION_CHARS = 4096
 
 FUNCTION_PAUSES = 1000  # set one by one. One record names them all.
+
+DEFAULT_SNAPSHOT_LOG_BYTES = 16 << 20
+DEFAULT_SPARED_LOG_HOURS = 7 * 24

@@ -19,3 +19,11 @@ class StorageError(Exception):
 
 class Misread(StorageError):
     """A record that was read is not the one that the log holds."""
+
+
+class Trimmed(StorageError):
+    """The log does not have the record that was to be read next. A snapshot may stand in for it."""
+
+
+class NotAllowed(StorageError):
+    """The cluster's ACLs or topics do not allow it. The message says what to add."""

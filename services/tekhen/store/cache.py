@@ -17,7 +17,7 @@ from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.retry import until_answered
 from tekhen.store.buffered import BufferedRocks
 
-# Raise this with any change to rows or indexes. A cache in another layout is folded anew.
+# Raise this with any change to rows or indexes. A cache in another layout is rebuilt.
 _LAYOUT = b"9"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
@@ -26,13 +26,15 @@ _FORMER_POSITION_KEY = b"Position before"
 _LAST_CONFIRMATION_WITHIN_S = 0.5
 
 
-class _Position(Struct):
+class Position(Struct):
     next_offset: int = 0
     last_record_hash: bytes = b""
 
 
-def _hash(record: Record) -> bytes:
-    return hashlib.blake2b(record.time_ms.to_bytes(8) + record.payload, digest_size=16).digest()
+def position_after(record: Record) -> Position:
+    """Snapshots hold its hash, so that is a stored format."""
+    content = record.time_ms.to_bytes(8) + record.payload
+    return Position(record.offset + 1, hashlib.blake2b(content, digest_size=16).digest())
 
 
 class FoldCache:
@@ -41,7 +43,7 @@ class FoldCache:
         self.rocks = BufferedRocks(folder)
         if (layout := self.rocks.get(_LAYOUT_KEY)) not in (None, _LAYOUT):
             # The first release wrote "void" here once it had misread a record.
-            former = self._furthest_stored() if layout.isdigit() else _Position()
+            former = self._furthest_stored() if layout.isdigit() else Position()
             self.rocks.close()
             shutil.rmtree(folder)
             self.rocks = BufferedRocks(folder)
@@ -55,22 +57,29 @@ class FoldCache:
         self._is_closed = False
         self._subscription: Subscription | None = None
         self._taken_end = 0
+        self._is_verified = False
+        self.records_taken = self.bytes_taken = 0
 
-    def _stored(self, key: bytes) -> _Position:
+    def _stored(self, key: bytes) -> Position:
         stored = self.rocks.get(key)
-        return msgpack.decode(stored, type=_Position) if stored else _Position()
+        return msgpack.decode(stored, type=Position) if stored else Position()
 
-    def _furthest_stored(self) -> _Position:
+    def _furthest_stored(self) -> Position:
         return max(map(self._stored, (_POSITION_KEY, _FORMER_POSITION_KEY)), key=attrgetter("next_offset"))
 
     @property
     def next_offset(self) -> int:
         return self._position.next_offset
 
+    @property
+    def position(self) -> Position:
+        return self._position
+
     @asynccontextmanager
     async def following(self, wake: Callable[[], None]) -> AsyncIterator[None]:
         """Inside, `take` gives the records after the stored position, and `wake` says when there are any."""
-        await self.verify()
+        if not self._is_verified:
+            await self.verify()
         self._matches_stream.set()
         self._taken_end = self.next_offset
         with closing(self.stream.subscribe(self.next_offset, wake)) as self._subscription:
@@ -88,6 +97,9 @@ class FoldCache:
         if records and (records[0].offset, records[-1].offset) != (first, first + len(records) - 1):
             raise StorageError(f"{self.stream.name} has lost records at or after offset {first}")
         self._taken_end += len(records)
+        self.records_taken += len(records)
+        for record in records:
+            self.bytes_taken += len(record.payload)
         return records
 
     async def unfolded(self) -> AsyncGenerator[list[Record]]:
@@ -117,7 +129,10 @@ class FoldCache:
             self.rocks.flush()
 
     async def verify(self) -> None:
-        """Raises StorageError unless the stream still holds the record that was folded last."""
+        """Raises StorageError unless the stream still holds the record that was folded last.
+
+        The error is Trimmed if the stream now begins after that record.
+        """
         known = self._furthest_stored()
         if not known.next_offset:
             return
@@ -126,8 +141,9 @@ class FoldCache:
         # A replaced stream may have grown past our offset.
         async with aclosing(read(self.stream, known.next_offset - 1)) as batches:
             last = (await anext(batches))[0]
-        if _Position(last.offset + 1, _hash(last)) != known:
+        if position_after(last) != known:
             raise self._mismatch(f"it has another record at offset {known.next_offset - 1}")
+        self._is_verified = True
 
     def _mismatch(self, cause: str) -> StorageError:
         return StorageError(
@@ -136,9 +152,24 @@ class FoldCache:
             f"If the log is the right one, delete {self.rocks.folder.parent} to rebuild it from the log"
         )
 
+    async def clear(self) -> None:
+        """Removes every row, from the files too. Call it before `following`."""
+        self._position, self._is_verified = Position(), True
+        if any(key not in (_LAYOUT_KEY, _FORMER_POSITION_KEY) for key, _ in self.rocks.scan(b"")):
+            self.rocks.flush()
+            self.rocks.delete_range(b"", b"\xff", [(_LAYOUT_KEY, _LAYOUT)])
+            await self.rocks.compact(b"", b"\xff")
+
     def commit(self, rows: Iterable[tuple[bytes, bytes | None]], last: Record) -> None:
+        self._commit(rows, position_after(last))
+
+    def commit_loaded(self, position: Position) -> None:
+        """The rows are now those of a snapshot."""
+        self._commit([(_FORMER_POSITION_KEY, None)], position)
+
+    def _commit(self, rows: Iterable[tuple[bytes, bytes | None]], position: Position) -> None:
         """One batch holds the rows and the position, so a crash keeps both or neither."""
-        self._position = position = _Position(last.offset + 1, _hash(last))
+        self._position = position
         self.rocks.write([*rows, (_POSITION_KEY, msgpack.encode(position))])
         while self._waiting and self._waiting[0][0] <= position.next_offset:
             reached = heapq.heappop(self._waiting)[2]

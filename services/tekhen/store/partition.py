@@ -1,9 +1,9 @@
 """One partition's state in RocksDB."""
 
 from bisect import bisect_left
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,29 +13,38 @@ from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.events import Request
 from tekhen.formats.fold import function_pauses
 from tekhen.formats.fold.effects import timer_us
-from tekhen.formats.fold.state import Catalog, CorruptState, State
+from tekhen.formats.fold.state import Catalog, Change, CorruptState, State
 from tekhen.formats.jobs import Job
 from tekhen.formats.outputs import DeadLetter, EntryAt, OutputTopic
+from tekhen.formats.row_schemas import StoredRow
 from tekhen.formats.rows import Execution, Partition
 from tekhen.formats.tables import (
     ACTIVATIONS,
+    CLOCKS,
     DELAYS,
     EARLY_ANSWERS,
+    ENTRIES,
     EXECUTIONS,
     FUNCTION_PAUSES,
     JOBS,
+    JOIN_SETS,
+    LINES,
     OUTPUTS,
+    OWN_LINES,
     PARTITION,
     REQUESTS,
+    RESPONSES,
+    TABLES,
     Row,
     Table,
+    letter_index,
 )
 from tekhen.formats.values import Run
 from tekhen.log.streams import Record, Stream
 from tekhen.protocol.queries import ListedState
 from tekhen.protocol.sequences import Lazy
 from tekhen.store import indexes
-from tekhen.store.cache import FoldCache
+from tekhen.store.cache import FoldCache, Position
 from tekhen.store.changes import Changes
 
 _FEW_ROWS = 64
@@ -43,6 +52,11 @@ _FEW_ROWS = 64
 # These rows lie in their trees' key ranges, so an owner that takes over finds them through an index.
 _REQUEST_KEYS = b"Q"
 _AWAITED_STUBS = b"A"
+# Most rows are of these tables. No index follows from them, so those of a snapshot are stored unread.
+_UNINDEXED = {
+    ord(table.letter)
+    for table in (ENTRIES, RESPONSES, LINES, OWN_LINES, JOIN_SETS, CLOCKS, PARTITION, OUTPUTS)
+}
 
 
 class Committed(Struct):
@@ -67,11 +81,15 @@ class PartitionStore:
         self.number = number
         self.cache = FoldCache(folder, inbox)
         self.rocks = self.cache.rocks
+        self.damaged_snapshots = 0  # how many this node has come across
+        self._partitions = partitions
+        self._keeps_outputs = keeps_outputs
+        self._read_rows_kept_in_memory()
+
+    def _read_rows_kept_in_memory(self) -> None:
         self.indexes = indexes.Indexes(self.rocks)
         self.changes = Changes()
         self._functions: Catalog = {}
-        self._partitions = partitions
-        self._keeps_outputs = keeps_outputs
         self.function_pauses = function_pauses.current(self.state())
 
     def state(self) -> State:
@@ -85,7 +103,14 @@ class PartitionStore:
             for topic, number, content in state.outputs:
                 writes.append((OUTPUTS.numbered(topic, number), OUTPUTS.encode(content)))
                 committed.output_topics.add(topic)
-        for table, key, stored, encoded, row in list(state.changes()):  # First what can fail.
+        writes += self._writes(list(state.changes()), committed)  # First what can fail.
+        self.cache.commit(writes, last)
+        return committed
+
+    def _writes(self, changes: Iterable[Change], committed: Committed) -> list[indexes.Write]:
+        """The rows, and the store's own that follow from them."""
+        writes: list[indexes.Write] = []
+        for table, key, stored, encoded, row in changes:
             writes.append((key, encoded))
             if table is EXECUTIONS or table is DELAYS:
                 before = None if stored is None else self.indexes.changed.get(row.id) or table.decode(stored)
@@ -115,8 +140,36 @@ class PartitionStore:
                 self.function_pauses, committed.has_function_pauses = row, True
             elif table is PARTITION and self._keeps_outputs:
                 writes.extend(_acknowledged_outputs(PARTITION.decode(stored) if stored else Partition(), row))
-        self.cache.commit(writes, last)
-        return committed
+        return writes
+
+    def pinned_rows(self) -> Generator[StoredRow, None, None]:
+        """The fold's rows and the unpublished outputs, as they are now. A thread may read them later."""
+        outputs = OUTPUTS.key("")
+        ranges = [(b"", b"A"), (outputs, outputs + b"\xff"), (b"a", b"\xff")]
+        scans = [self.rocks.scan(b"", start, below=below) for start, below in ranges]
+        begun = [chain(list(islice(scan, 1)), scan) for scan in scans]  # The first row fixes a scan's view.
+        return (row for row in chain(*begun))
+
+    async def clear(self) -> None:
+        await self.cache.clear()
+        self._read_rows_kept_in_memory()
+
+    def load(self, rows: list[StoredRow]) -> None:
+        """Adds rows of a snapshot, and their index entries."""
+        indexed = [
+            (table := TABLES[chr(letter)], key, None, value, table.decode(value))
+            for key, value in rows
+            if (letter := key[letter_index(key)]) not in _UNINDEXED
+        ]
+        self.rocks.write(rows)
+        self.rocks.write(self._writes(indexed, Committed()))
+        self.indexes.catch_up()
+        self.rocks.flush()
+
+    def finish_loading(self, position: Position) -> None:
+        self.cache.commit_loaded(position)
+        self.rocks.flush()
+        self._read_rows_kept_in_memory()
 
     def get(self, table: Table[Row], key: bytes) -> Row | None:
         stored = self.rocks.get(key)

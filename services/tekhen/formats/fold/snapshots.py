@@ -13,7 +13,7 @@ def recorded(state: State) -> list[RecordedSnapshot]:
 
 
 def record(state: State, event: SnapshotTaken, time_ms: int) -> Verdict:
-    """Each was begun after the one before was recorded, so removing what lies below one spares all later ones."""
+    """Each was begun after the one before was recorded, so its pieces lie after that one's."""
     earlier = recorded(state)
     if event.follows != (earlier[-1].snapshot.digest if earlier else None):
         return Verdict(VerdictCode.STALE, "another snapshot has been recorded since this one was begun")

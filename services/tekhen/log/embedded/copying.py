@@ -1,8 +1,9 @@
 """Copies an embedded log, which a server may be writing meanwhile."""
 
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ from tekhen.log.embedded.recovery import (
     open_to_read,
     read_acknowledged,
 )
+from tekhen.log.embedded.snapshots import PieceFiles, pieces_folder
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError
 
@@ -27,12 +29,29 @@ class _Changed(Exception):
     """The server deleted a file that was needed."""
 
 
+class _Trimmed(Exception):
+    """The server may have removed records or snapshots that were needed."""
+
+
 def copy_log(source: Path, target: Path, *, salvage: bool = False) -> int:
     """Returns the number of records, once they are durable. `salvage` accepts a damaged journal.
 
     All streams end as of one moment, so the copy has every deployment that its inbox names. Records never
     change, so when the server merges the tables that are being read, a later opening gives the rest.
     """
+    for _ in range(_TRIES):
+        with suppress(_Trimmed):
+            return _copy_untrimmed(source, target, salvage=salvage)
+        with storage_errors(target):
+            shutil.rmtree(target)
+    raise _too_busy(source)
+
+
+def _too_busy(source: Path) -> StorageError:
+    return StorageError(f"{source} changed each time that it was opened. Try again when the server is calmer")
+
+
+def _copy_untrimmed(source: Path, target: Path, *, salvage: bool) -> int:
     acknowledged = {} if salvage else read_acknowledged(source)
     ends: Ends | None = None
     with advising(source, offers_salvage=not salvage), closing(LogRocks(target)) as copy:
@@ -40,8 +59,10 @@ def copy_log(source: Path, target: Path, *, salvage: bool = False) -> int:
         while tries < _TRIES:
             before = _length(copy)
             try:
-                with _snapshot(source, acknowledged) as original:
-                    ends = ends or intact_ends(original, acknowledged)
+                with _opened(source, acknowledged) as original:
+                    if ends is None:
+                        ends = intact_ends(original, acknowledged)
+                        _copy_beginnings(source, original, copy)
                     for stream, end in ends.items():
                         _copy_stream(original, copy, stream, end)
             except _Changed:
@@ -49,7 +70,28 @@ def copy_log(source: Path, target: Path, *, salvage: bool = False) -> int:
             else:
                 copy.sync()
                 return _length(copy)
-    raise StorageError(f"{source} changed each time that it was opened. Try again when the server is calmer")
+    raise _too_busy(source)
+
+
+def _copy_beginnings(source: Path, original: Rocks, copy: LogRocks) -> None:
+    """Where each inbox begins, and its snapshots. The server removes those only after it has trimmed."""
+    for inbox in layout.INBOXES:
+        first = layout.first_of(original, inbox)
+        if first:
+            layout.trim(copy, inbox, first)
+        pieces, copies = (PieceFiles(pieces_folder(folder, inbox)) for folder in (source, copy.folder))
+        if not (positions := pieces.positions()):
+            continue
+        for position in positions:
+            if (piece := pieces.read(position)) is None:
+                raise _Trimmed
+            copies.write(position, piece)
+        try:
+            with _opened(source, {}) as later:
+                if layout.first_of(later, inbox) != first:
+                    raise _Trimmed
+        except _Changed:
+            raise _Trimmed from None
 
 
 def append_control_record(copy_folder: Path, payload: bytes) -> None:
@@ -60,11 +102,13 @@ def append_control_record(copy_folder: Path, payload: bytes) -> None:
 
 
 def _length(rocks: Rocks) -> int:
-    return sum(layout.end_of(rocks, stream) for stream in layout.STREAMS)
+    return sum(layout.end_of(rocks, stream) - layout.first_of(rocks, stream) for stream in layout.STREAMS)
 
 
 def _copy_stream(original: Rocks, copy: Rocks, stream: str, end: int) -> None:
     offset = layout.end_of(copy, stream)
+    if layout.first_of(original, stream) > offset:
+        raise _Trimmed
     batch, size = [], 0
     for record in layout.records_from(original, stream, offset):
         if record.offset != offset or offset >= end:
@@ -81,7 +125,7 @@ def _copy_stream(original: Rocks, copy: Rocks, stream: str, end: int) -> None:
 
 
 @contextmanager
-def _snapshot(folder: Path, acknowledged: Ends | None) -> Iterator[Rocks]:
+def _opened(folder: Path, acknowledged: Ends | None) -> Iterator[Rocks]:
     """RocksDB reads its list of tables before its journals, and misses a journal that is flushed in between.
 
     That deletes the journal, so an opening counts only if no file went away during it.

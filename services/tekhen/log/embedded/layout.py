@@ -25,6 +25,20 @@ def key_of(stream: str, offset: int) -> bytes:
     return _prefix(stream) + offset.to_bytes(8)
 
 
+def _first_key(stream: str) -> bytes:
+    """Its value is the offset below which the stream has been trimmed."""
+    return b"first\0" + stream.encode()
+
+
+def first_of(rocks: Rocks, stream: str) -> int:
+    return int.from_bytes(rocks.get(_first_key(stream)) or b"")
+
+
+def trim(rocks: Rocks, stream: str, first: int) -> None:
+    """One batch notes where the stream now begins, so a trimmed one is never taken for a damaged one."""
+    rocks.delete_range(key_of(stream, 0), key_of(stream, first), [(_first_key(stream), first.to_bytes(8))])
+
+
 def place_of(key: bytes) -> tuple[str, int]:
     return key[:-9].decode(), int.from_bytes(key[-8:])
 
@@ -45,4 +59,4 @@ def sizes_backwards(rocks: Rocks, stream: str) -> Iterator[tuple[int, int]]:
 
 
 def end_of(rocks: Rocks, stream: str) -> int:
-    return next((offset + 1 for offset, _ in sizes_backwards(rocks, stream)), 0)
+    return next((offset + 1 for offset, _ in sizes_backwards(rocks, stream)), first_of(rocks, stream))

@@ -8,15 +8,17 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from tekhen.disk.rocks import Rocks
 from tekhen.log.clock import Clock
 from tekhen.log.embedded import layout
 from tekhen.log.embedded.recovery import LogRocks
+from tekhen.log.embedded.snapshots import EmbeddedSnapshots, PieceFiles, pieces_folder
 from tekhen.log.local_offers import LocalOffers
 from tekhen.log.streams import Record
-from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.errors import StorageError, Trimmed, Unavailable
 from tekhen.scheduling.deadlines import Deadlines
 
 _READ_BYTES = 1 << 20
@@ -50,9 +52,25 @@ class EmbeddedLog:
         self.control = _Stream(self, self._rocks, layout.CONTROL)
         self._inboxes = [_Stream(self, self._rocks, name) for name in layout.INBOXES]
         self._streams = (self.control, *self._inboxes)
+        self._snapshots = [
+            EmbeddedSnapshots(
+                PieceFiles(pieces_folder(folder, name)), inbox, partial(self._trim, name, inbox)
+            )
+            for name, inbox in zip(layout.INBOXES, self._inboxes, strict=True)
+        ]
 
     def inbox(self, partition: int) -> "_Stream":
         return self._inboxes[partition]
+
+    def snapshots(self, partition: int) -> EmbeddedSnapshots:
+        return self._snapshots[partition]
+
+    async def _trim(self, name: str, stream: "_Stream", first: int) -> None:
+        if first > stream.first_offset:
+            self._attempt(layout.trim, self._rocks, name, first)
+            stream.first_offset = first
+        # Keys only ever rise, so RocksDB would not come back to those files by itself.
+        await self._rocks.compact(layout.key_of(name, 0), layout.key_of(name, first))
 
     def add(self, key: bytes, value: bytes) -> None:
         self._require_open()
@@ -153,6 +171,7 @@ class _Stream:
         self._rocks = rocks
         self._stream = name
         self.durable_end = self.next_offset = layout.end_of(rocks, name)
+        self.first_offset = layout.first_of(rocks, name)
         self.readable_end = self.durable_end
         self.subscriptions: list[_Subscription] = []
         self._newest: list[Record] = []  # what a reader that keeps up will ask for next
@@ -204,6 +223,8 @@ class _Stream:
     def records_from(self, offset: int) -> list[Record]:
         records = self._take_newest()
         if not records or records[0].offset != offset:
+            if offset < self.first_offset:
+                raise Trimmed(f"{self.name} has been trimmed below offset {self.first_offset}")
             self._log.write()
             records = self._stored(offset, self.readable_end)
         return records

@@ -73,7 +73,7 @@ def _first_missing(rocks: Rocks, stream: str, required: int, journal_bytes: int)
 
     So this looks at every record that may have come from a journal. The tables have checksums.
     """
-    missing = following = 0
+    first = missing = following = layout.first_of(rocks, stream)
     for offset, size in layout.sizes_backwards(rocks, stream):
         if offset + 1 != following:
             missing = offset + 1
@@ -81,7 +81,7 @@ def _first_missing(rocks: Rocks, stream: str, required: int, journal_bytes: int)
         journal_bytes -= size
         if journal_bytes < 0 and offset < required:
             return missing
-    return 0 if following else missing
+    return first if following > first else missing
 
 
 @contextmanager

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import TopicPartition, errors
-from aiokafka.admin import NewPartitions, NewTopic
+from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tekhen.log.kafka.aiokafka_private import AdminClient, Consumer, probe_broker
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.topology import Found
-from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.protocol.errors import NotAllowed, StorageError, Unavailable
 
 _CONNECT_MS = 10_000
 _TIMEOUT_S = 60
@@ -150,6 +150,12 @@ class Admin:
             if not (isinstance(error, errors.InvalidRequestError) and await self._grows_to(name, partitions)):
                 _raise_for(error.errno, "Alter", topic, str(error))
 
+    async def delete_records(self, place: TopicPartition, below: int) -> None:
+        try:
+            await self._client.delete_records({place: RecordsToDelete(below)})
+        except errors.BrokerResponseError as error:
+            _raise_for(error.errno, "Delete", place.topic)
+
     async def _grows_to(self, name: str, partitions: int) -> bool:
         """The broker that answers may learn of a change later than the controller."""
         deadline = time.monotonic() + _METADATA_WITHIN_S
@@ -164,16 +170,20 @@ class Admin:
 _UNKNOWN = errors.UnknownTopicOrPartitionError.errno
 
 
+def lacks_acl(operation: str, topic: str) -> NotAllowed:
+    advice = "; or have an operator run `tekhen topics apply`" if operation == "Create" else ""
+    return NotAllowed(
+        f"this Kafka user lacks the ACL {operation} on the topic {topic}."
+        f" Grant those that `tekhen topics show` lists{advice}"
+    )
+
+
 def _raise_for(code: int, operation: str, topic: str, message: str | None = None) -> None:
     if code == 0:
         return
     error = errors.for_code(code)
     if error in _DENIED:
-        advice = "; or have an operator run `tekhen topics apply`" if operation == "Create" else ""
-        raise StorageError(
-            f"this Kafka user lacks the ACL {operation} on the topic {topic}."
-            f" Grant those that `tekhen topics show` lists{advice}"
-        )
+        raise lacks_acl(operation, topic)
     if error is errors.InvalidReplicationFactorError:
         raise ReplicasRefused(
             f"Kafka refused {operation} on the topic {topic}: {(message or error.message).rstrip('.')}."

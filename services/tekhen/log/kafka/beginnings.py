@@ -13,7 +13,6 @@ from tekhen.formats import envelopes
 from tekhen.formats.events import Activated, Event
 from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.reading import lost_records
 from tekhen.protocol.errors import StorageError, Unavailable
 
 _ANSWER_WITHIN_S = 10.0
@@ -59,8 +58,8 @@ async def read_beginnings(
                 continue
             unread.remove(place)
             consumer.pause(place)
-    except OffsetOutOfRangeError as error:
-        raise lost_records(error.args[0]) from None
+    except OffsetOutOfRangeError:
+        raise Unavailable("the inbox no longer begins where it did") from None
     except TopicAuthorizationFailedError as error:
         raise StorageError(f"this node may not read a topic that it needs: {error}") from None
     except (TimeoutError, KafkaError):

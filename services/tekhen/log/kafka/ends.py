@@ -7,9 +7,9 @@ from typing import TypeVar
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
+from tekhen.log.inspection import Span
 from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
-from tekhen.log.kafka.reading import lost_records
 from tekhen.protocol.errors import Unavailable
 
 T = TypeVar("T")
@@ -48,10 +48,12 @@ class Ends:
                 if not answer.done():
                     answer.set_result(ends.get(place))
 
-    async def require_whole(self, places: list[TopicPartition]) -> None:
-        beginnings = await _answered(self.consumer.beginning_offsets(places))
-        if truncated := [place for place, first in beginnings.items() if first]:
-            raise lost_records(truncated)
+    async def firsts(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+        return dict(await _answered(self.consumer.beginning_offsets(places)))
+
+    async def spans(self, places: list[TopicPartition]) -> dict[TopicPartition, Span]:
+        firsts, ends = await self.firsts(places), await self.of_all(places)
+        return {place: Span(firsts[place], ends[place]) for place in places}
 
     async def of_all(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
         return dict(await _answered(self.consumer.end_offsets(places)))

@@ -19,6 +19,7 @@ from tekhen.log.kafka.ends import Ends
 from tekhen.log.kafka.offers import TopicOffers
 from tekhen.log.kafka.reading import Reader, lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
+from tekhen.log.kafka.snapshots import KafkaSnapshots, SnapshotsTopic
 from tekhen.log.streams import Subscription
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.retry import until_answered
@@ -49,10 +50,15 @@ class KafkaLog:
             _Stream(self, TopicPartition(connection.topic("inbox"), number))
             for number in range(self.partitions)
         ]
+        self.snapshots_topic = SnapshotsTopic(connection, settings, layout, self.ends)
+        self._snapshots = [KafkaSnapshots(self.snapshots_topic, number) for number in range(self.partitions)]
         self._settings = settings
 
     def inbox(self, partition: int) -> "_Stream":
         return self._inboxes[partition]
+
+    def snapshots(self, partition: int) -> KafkaSnapshots:
+        return self._snapshots[partition]
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -70,8 +76,9 @@ class KafkaLog:
                 log.error("activities cannot be offered: %s", error)
 
     async def require_whole(self) -> None:
+        """Whether snapshots stand in for what an inbox lacks is checked in node/continuity.py."""
         try:
-            await self.ends.require_whole([stream.place for stream in (self.control, *self._inboxes)])
+            firsts = await self.ends.firsts([stream.place for stream in (self.control, *self._inboxes)])
         except Unavailable:
             # To a consumer, a deleted topic looks like an outage.
             async with administer(self.connection) as admin:
@@ -79,6 +86,8 @@ class KafkaLog:
             if gone := [self.connection.topic(name) for name in ("inbox", "control") if name not in found]:
                 raise lost_records(TopicPartition(topic, 0) for topic in gone) from None
             raise
+        if firsts[self.control.place]:
+            raise lost_records([self.control.place])
 
     async def has_history(self) -> bool:
         """Whether any execution's events were ever published. Expiry does not lower an end offset."""
@@ -173,6 +182,7 @@ async def open_kafka(settings: Settings) -> AsyncIterator[KafkaLog]:
                 raise StorageError(f"lost Kafka while starting: {error}") from None
         stack.push_async_callback(kafka.sender.close)
         stack.push_async_callback(kafka.outlet.sender.close)
+        stack.push_async_callback(kafka.snapshots_topic.close)
         for stream in (kafka.control, *map(kafka.inbox, range(kafka.partitions))):
             stack.callback(stream.appender.close)
         await until_answered(kafka.require_whole)

@@ -19,7 +19,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizatio
 from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.streams import Record
-from tekhen.protocol.errors import Misread, StorageError
+from tekhen.protocol.errors import Misread, StorageError, Trimmed
 
 # A partition that was busy while a fetch went out waits this long for the next one.
 FETCH_WAIT_MS = 100
@@ -41,6 +41,7 @@ class _Subscription:
     buffered_bytes: int = 0
     acknowledged_ms: dict[int, int] = field(default_factory=dict)  # by offset, until fetched
     misread_offset: int | None = None
+    is_out_of_range: bool = False
     has_fetched: asyncio.Event = field(default_factory=asyncio.Event)
 
     def add(self, record: Record) -> None:
@@ -50,9 +51,14 @@ class _Subscription:
             self.buffered_bytes += len(record.payload)
             self.wake()
 
-    def take(self) -> list[Record]:
+    def require_sound(self) -> None:
         if self.misread_offset is not None:
             raise _misread(self.place, self.misread_offset)
+        if self.is_out_of_range:
+            raise lost_records([self.place])
+
+    def take(self) -> list[Record]:
+        self.require_sound()
         if self.buffered_bytes >= _BUFFER_BYTES:
             self.reader.consumer.resume(self.place)
         records, self.buffered, self.buffered_bytes = self.buffered, [], 0
@@ -116,8 +122,7 @@ class Reader:
         """Call it while reading."""
         while not self.is_confirmed(place, end):
             subscription = self._subscriptions[place]
-            if subscription.misread_offset is not None:
-                raise _misread(place, subscription.misread_offset)
+            subscription.require_sound()
             self._is_behind.set()
             self.consumer.resume(place)  # A full buffer is not emptied meanwhile.
             subscription.has_fetched.clear()
@@ -125,8 +130,9 @@ class Reader:
 
     def _reassign(self) -> None:
         """An assignment forgets every position."""
-        self.consumer.assign(list(self._subscriptions))
-        for place, subscription in self._subscriptions.items():
+        readable = {place: each for place, each in self._subscriptions.items() if not each.is_out_of_range}
+        self.consumer.assign(list(readable))
+        for place, subscription in readable.items():
             self.consumer.seek(place, min([subscription.next_offset, *subscription.acknowledged_ms]))
         self._has_subscriptions.set()
 
@@ -136,7 +142,8 @@ class Reader:
             try:
                 fetched = await self.consumer.getmany(timeout_ms=10_000)
             except OffsetOutOfRangeError as error:
-                raise lost_records(error.args[0]) from None
+                self._give_up(error.args[0])
+                continue
             except TopicAuthorizationFailedError as error:
                 raise StorageError(f"this node may not read a topic that it needs: {error}") from None
             except KafkaError:
@@ -150,6 +157,15 @@ class Reader:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_FETCH_PAUSE_S):
                         await self._is_behind.wait()
+
+    def _give_up(self, places: Iterable[TopicPartition]) -> None:
+        """Their subscribers find out whether a snapshot stands in for the records."""
+        for place in places:
+            if subscription := self._subscriptions.get(place):
+                subscription.is_out_of_range = True
+                subscription.has_fetched.set()
+                subscription.wake()
+        self._reassign()
 
     def _take_fetched(
         self, place: TopicPartition, subscription: _Subscription, messages: list[ConsumerRecord]
@@ -180,9 +196,10 @@ def _misread(place: TopicPartition, offset: int) -> Misread:
     )
 
 
-def lost_records(places: Iterable[TopicPartition]) -> StorageError:
+def lost_records(places: Iterable[TopicPartition], detail: str = "") -> Trimmed:
     names = ", ".join(f"partition {place.partition} of {place.topic}" for place in sorted(places))
-    return StorageError(
-        f"records are missing from {names}: the topic was deleted, truncated or recreated. "
+    return Trimmed(
+        f"records are missing from {names}: the topic was deleted, truncated or recreated"
+        f"{detail and ', '}{detail}. "
         "It holds the only copy of the executions' history, so restore it before starting a node"
     )

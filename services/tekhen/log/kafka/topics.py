@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tekhen.config.settings import Settings
@@ -10,7 +10,7 @@ from tekhen.log.kafka import topology
 from tekhen.log.kafka.admin import Admin, ReplicasRefused, administer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.topology import Fault, Found
-from tekhen.protocol.errors import StorageError
+from tekhen.protocol.errors import NotAllowed, StorageError
 
 log = logging.getLogger(__name__)
 
@@ -20,20 +20,46 @@ _POLL_S = 0.05
 class Layout(NamedTuple):
     partitions: int
     max_record_bytes: int  # the inbox's max.message.bytes
+    has_snapshots: bool = False  # whether that topic was found fit for use
 
 
 async def ensure(connection: Connection, settings: Settings) -> Layout:
     """Creates what is missing and checks all. Raises StorageError, or Unavailable if no broker answers."""
     async with administer(connection) as admin:
-        found = await _survey(admin)
+        essential = [name for name in topology.topics() if name != "snapshots"]
+        found = await _survey(admin, essential)
         if settings.kafka.create_topics:
-            found = await _create_missing(admin, settings, found)
-            if "processor" in settings.cluster.roles and not _faults(admin, settings, found):
+            found = await _create_missing(admin, settings, found, essential)
+            if "processor" in settings.cluster.roles and not _faults(admin, settings, found, essential):
                 await _enlarge(admin, "activities", found)
-    _raise_for_faults(connection, _faults(admin, settings, found))
+        _raise_for_faults(connection, _faults(admin, settings, found, essential))
+        try:
+            found["snapshots"] = await _ensure_snapshots(admin, settings)
+        except NotAllowed as error:
+            if "processor" in settings.cluster.roles:
+                log.warning("No snapshots are taken, and the inbox is not trimmed, since %s", error)
     for warning in _warnings(admin, settings, found):
         log.warning("%s", warning)
-    return Layout(found["inbox"].partitions, int(found["inbox"].settings["max.message.bytes"]))
+    inbox = found["inbox"]
+    return Layout(inbox.partitions, int(inbox.settings["max.message.bytes"]), "snapshots" in found)
+
+
+async def ensure_snapshots(connection: Connection, settings: Settings) -> None:
+    """As `ensure`, for the one topic that a cluster can run without. Raises NotAllowed if it has to."""
+    async with administer(connection) as admin:
+        await _ensure_snapshots(admin, settings)
+
+
+async def _ensure_snapshots(admin: Admin, settings: Settings) -> Found:
+    try:
+        found = await admin.describe(["inbox", "snapshots"])
+        if "snapshots" not in found and settings.kafka.create_topics:
+            found |= await _create(admin, settings, ["snapshots"], found)
+    except StorageError as error:
+        raise NotAllowed(str(error)) from None
+    if faults := [each for each in _faults(admin, settings, found) if each.topic == "snapshots"]:
+        raise NotAllowed(" ".join(explain(admin.connection, fault) for fault in faults))
+    return found["snapshots"]
 
 
 async def restore_activities(connection: Connection, settings: Settings) -> None:
@@ -84,9 +110,9 @@ def explain(connection: Connection, fault: Fault) -> str:
     return f"{connection.topic(fault.topic)} {fault.message}{fix}."
 
 
-async def _survey(admin: Admin) -> dict[str, Found]:
+async def _survey(admin: Admin, names: Sequence[str] = ()) -> dict[str, Found]:
     """The topics that exist. Raises StorageError if one that held history is gone."""
-    found = await admin.describe(topology.topics())
+    found = await admin.describe(names or topology.topics())
     for lost, kept in (
         ("inbox", "control"),
         ("control", "inbox"),
@@ -95,7 +121,7 @@ async def _survey(admin: Admin) -> dict[str, Found]:
     ):
         if lost not in found and kept in found and await admin.has_records(kept, found[kept].partitions):
             # Since the first look, another node may have created both and begun to write.
-            found = await admin.describe(topology.topics())
+            found = await admin.describe(names or topology.topics())
             if lost not in found:
                 raise StorageError(
                     f"the topic {admin.connection.topic(lost)} is missing while"
@@ -105,12 +131,15 @@ async def _survey(admin: Admin) -> dict[str, Found]:
     return found
 
 
-async def _create_missing(admin: Admin, settings: Settings, found: dict[str, Found]) -> dict[str, Found]:
+async def _create_missing(
+    admin: Admin, settings: Settings, found: dict[str, Found], wanted: Sequence[str] = ()
+) -> dict[str, Found]:
+    wanted = wanted or list(topology.topics())
     # The inbox comes first and alone: if nodes that disagree on the count race, its winner decides for all.
-    for names in (["inbox"], list(topology.topics())):
+    for names in (["inbox"], wanted):
         if missing := [name for name in names if name not in found]:
             found = found | await _create(admin, settings, missing, found)
-    return {name: found[name] for name in topology.topics()}
+    return {name: found[name] for name in wanted}
 
 
 async def _create(
@@ -159,8 +188,10 @@ async def _wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Fo
         await asyncio.sleep(_POLL_S)
 
 
-def _faults(admin: Admin, settings: Settings, found: Mapping[str, Found]) -> list[Fault]:
-    missing = [_missing(name) for name in topology.topics() if name not in found]
+def _faults(
+    admin: Admin, settings: Settings, found: Mapping[str, Found], names: Sequence[str] = ()
+) -> list[Fault]:
+    missing = [_missing(name) for name in names or topology.topics() if name not in found]
     return missing + topology.faults(found, settings, redpanda=admin.is_redpanda)
 
 

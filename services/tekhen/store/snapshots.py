@@ -1,0 +1,173 @@
+"""Writes snapshots, finds them, and reads them back."""
+
+import hashlib
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import ValidationError, json
+
+from tekhen.formats.row_schemas import StoredRow, UnknownSchema, current_schema
+from tekhen.formats.rows import Partition
+from tekhen.formats.snapshots import CHUNK_PIECE, MANIFEST_PIECE, Chunk, Manifest, Snapshot
+from tekhen.log.snapshots import PIECE_BYTES, SnapshotSource, SnapshotStorage
+from tekhen.protocol.errors import StorageError
+from tekhen.protocol.retry import until_answered
+from tekhen.scheduling.threads import in_thread
+from tekhen.store import snapshot_chunks
+from tekhen.store.cache import Position, position_after
+
+logger = logging.getLogger(__name__)
+
+_CHUNK, _MANIFEST = CHUNK_PIECE.encode(), MANIFEST_PIECE.encode()
+_MANIFEST_JSON_AT = 65
+
+
+class DamagedSnapshot(StorageError):
+    def __init__(self, source: SnapshotSource, which: str, cause: str) -> None:
+        super().__init__(f"the snapshot {which} in {source.name} is damaged: {cause}")
+
+
+class Found(NamedTuple):
+    snapshot: Snapshot
+    manifest: Manifest
+
+    @property
+    def position(self) -> Position:
+        return Position(self.manifest.offset, self.manifest.last_record_hash)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _found(manifest: Manifest, digest: str, position: int) -> Found:
+    first = manifest.chunks[0].positions[0] if manifest.chunks else position
+    return Found(Snapshot(manifest.offset, digest, first, position, manifest.size_bytes), manifest)
+
+
+async def write(
+    storage: SnapshotStorage,
+    rows: Iterable[StoredRow],
+    position: Position,
+    partition: Partition,
+    *,
+    gives_way: bool = False,
+) -> Snapshot:
+    """`rows` are read in a thread. `partition` is the one among them."""
+    chunks, size = [], 0
+    packing = snapshot_chunks.pack(rows, gives_way=gives_way)
+    while (packed := await in_thread(lambda: next(packing, None))) is not None:
+        positions = [
+            await until_answered(partial(storage.append, _CHUNK + packed.frame[at : at + PIECE_BYTES]))
+            for at in range(0, len(packed.frame), PIECE_BYTES)
+        ]
+        chunks.append(Chunk(positions, await in_thread(partial(_digest, packed.frame)), packed.rows))
+        size += packed.size_bytes
+    activation = partition.active_control_offset, partition.active_deployment_id
+    manifest = Manifest(
+        version=1,
+        offset=position.next_offset,
+        last_record_hash=position.last_record_hash,
+        activation=activation if partition.active_deployment_id else None,
+        schema=current_schema(),
+        size_bytes=size,
+        chunks=chunks,
+    )
+    text = json.encode(manifest)
+    digest = _digest(text)
+    manifest_position = await until_answered(partial(storage.append, _MANIFEST + digest.encode() + text))
+    return _found(manifest, digest, manifest_position).snapshot
+
+
+async def check(source: SnapshotSource, snapshot: Snapshot) -> None:
+    """Reads all of it, as a node that starts from it would. Raises DamagedSnapshot."""
+    found = await open_recorded(source, snapshot)
+    for chunk in found.manifest.chunks:
+        frame = await _frame(source, found, chunk)
+        if await in_thread(partial(snapshot_chunks.count_rows, frame)) != chunk.rows:
+            raise _damaged(source, snapshot, f"the chunk at piece {chunk.positions[0]} lacks rows")
+
+
+async def open_recorded(source: SnapshotSource, snapshot: Snapshot) -> Found:
+    """Raises DamagedSnapshot unless its manifest is whole, and fits the inbox."""
+    found = await _manifest_at(source, snapshot.manifest_position)
+    if found is None or found.snapshot != snapshot:
+        raise _damaged(source, snapshot, f"its manifest, piece {snapshot.manifest_position}, is missing")
+    await _require_fitting(source, found)
+    return found
+
+
+def report(error: DamagedSnapshot) -> None:
+    logger.error("%s. Falling back to the one before", error)
+
+
+async def newest_first(
+    source: SnapshotSource, at_most: int | None = None, on_damage: Callable[[DamagedSnapshot], None] = report
+) -> AsyncIterator[Found]:
+    """Those from which the inbox can be folded on, up to the offset `at_most`. Chunks are not checked."""
+    first, end = await until_answered(source.span)
+    for position in reversed(range(first, end)):
+        try:
+            found = await _manifest_at(source, position)
+            if found is None or (at_most is not None and found.snapshot.offset > at_most):
+                continue
+            if found.snapshot.offset > (await until_answered(source.inbox_span)).first:
+                await _require_fitting(source, found)
+                yield found
+        except DamagedSnapshot as error:
+            on_damage(error)
+
+
+async def read_rows(source: SnapshotSource, found: Found) -> AsyncIterator[list[StoredRow]]:
+    """Raises DamagedSnapshot, perhaps after some rows."""
+    for chunk in found.manifest.chunks:
+        frame = await _frame(source, found, chunk)
+        try:
+            yield snapshot_chunks.unpack(frame, found.manifest.schema)
+        except UnknownSchema as error:
+            raise _from_later_version(source, f"it has {error}") from None
+
+
+async def _manifest_at(source: SnapshotSource, position: int) -> Found | None:
+    piece = await until_answered(partial(source.read, position))
+    if not piece or piece.startswith(_CHUNK):
+        return None
+    text = piece[_MANIFEST_JSON_AT:]
+    digest = _digest(text)
+    if piece[:_MANIFEST_JSON_AT] != _MANIFEST + digest.encode():
+        raise DamagedSnapshot(source, f"with piece {position}", "that is no chunk, and no whole manifest")
+    try:
+        return _found(json.decode(text, type=Manifest), digest, position)
+    except ValidationError as error:
+        raise _from_later_version(source, str(error)) from None
+
+
+async def _require_fitting(source: SnapshotSource, found: Found) -> None:
+    offset = found.snapshot.offset - 1
+    record = await until_answered(partial(source.inbox_record, offset))
+    if record is None or position_after(record) != found.position:
+        has = "no" if record is None else "another"
+        raise _damaged(source, found.snapshot, f"the inbox has {has} record at offset {offset}")
+
+
+async def _frame(source: SnapshotSource, found: Found, chunk: Chunk) -> bytes:
+    parts = []
+    for position in chunk.positions:
+        piece = await until_answered(partial(source.read, position))
+        if piece is None:
+            raise _damaged(source, found.snapshot, f"piece {position} is missing")
+        parts.append(piece[len(_CHUNK) :])
+    frame = b"".join(parts)
+    if await in_thread(partial(_digest, frame)) != chunk.digest:
+        raise _damaged(source, found.snapshot, f"the chunk at piece {chunk.positions[0]} has another digest")
+    return frame
+
+
+def _damaged(source: SnapshotSource, snapshot: Snapshot, cause: str) -> DamagedSnapshot:
+    return DamagedSnapshot(source, f"at offset {snapshot.offset}", cause)
+
+
+def _from_later_version(source: SnapshotSource, cause: str) -> StorageError:
+    return StorageError(f"a snapshot in {source.name} was written by a later version of Tekhen: {cause}")
