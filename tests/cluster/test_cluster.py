@@ -174,10 +174,12 @@ def test_more_nodes_than_partitions_start_at_once_with_the_same_deployment(tmp_p
         assert [engine.run("t:c/work.version") for engine in engines] == [{"ok": "first"}] * 2
 
         # It found nobody to turn it away when it started.
+        eventually(lambda: early_outsider.output.count("TEKHEN_CLUSTER_SECRET") >= len(nodes))
         for _ in range(2):
             body = {"ffqn": "t:c/flow.ask", "params": []}
             assert Engine(early_outsider.url).request("POST", "/v1/executions", body).status == 503
-        assert early_outsider.output.count("TEKHEN_CLUSTER_SECRET") == 1
+        named = re.findall(r"the node at (\S+) .*TEKHEN_CLUSTER_SECRET", early_outsider.output)
+        assert sorted(named) == sorted(node.url for node in nodes)
         for engine in engines:
             assert [row["ffqn"] for row in engine.get("/v1/executions")] == ["t:c/work.version"] * 2
 
@@ -192,8 +194,11 @@ def test_owners_are_called_at_what_they_advertise_and_a_list_that_lacks_one_is_5
             lambda: (reply := engine.request("GET", "/v1/executions")).status != 200 and reply
         )
         assert refusal.status == 503
-        assert "the owner " in refusal.text  # Its wording depends on whether a probe has failed yet.
-        assert f" at {nowhere}" in refusal.text
+        (far,) = [
+            each["number"] for each in engine.get("/v1/cluster")["partitions"] if each["owner"] == nowhere
+        ]
+        cause = f"this node cannot reach the owner of partition {far} at {nowhere}"
+        assert refusal.json == {"err": f"storage is unavailable: {cause}"}
         hidden.stop()
         eventually(lambda: engine.request("GET", "/v1/executions").status == 200)  # once it has rebalanced
         assert engine.get("/v1/executions") == []

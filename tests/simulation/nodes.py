@@ -55,6 +55,7 @@ class Node:
     """It is also its own `Log`, `Offers`, `Outlet`, directory, peers and activities."""
 
     is_shared = True
+    losses = 0
     clock = Clock()
 
     def __init__(self, world, name, disk):

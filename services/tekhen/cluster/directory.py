@@ -1,43 +1,28 @@
-"""Who owns which partition, as the processors' consumer group has it. Nodes outside the group can ask too."""
+"""Who owns which partition: of all that the processors say they have folded, the latest epoch."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
-from aiokafka.errors import KafkaError
-from msgspec import DecodeError, Struct, json
-
-from tekhen.log.kafka.aiokafka_private import AdminClient, assigned_partitions, member_user_data
-from tekhen.log.kafka.connection import Connection
+from tekhen.cluster.heartbeats import Heartbeats, Status
+from tekhen.formats.rows import Ownership
 from tekhen.protocol.errors import Moved
-
-log = logging.getLogger(__name__)
-
-_LOOK_EVERY_S = 0.25
-_IDLE_LOOK_EVERY_S = 2.0
-_ANSWER_WITHIN_S = 3.0
-
-
-class _FaustMember(Struct):
-    url: str
 
 
 class Directory:
-    """It looks at the group often only while some request depends on the answer."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.urls: dict[int, str] = {}  # by partition
-        self.is_current = False  # not during a rebalance, nor while Kafka does not answer
-        self._connection = connection
-        self._admin: AdminClient | None = None
+    def __init__(self, partitions: int, heartbeats: Heartbeats) -> None:
+        self.ownerships: dict[int, Ownership] = {}  # by partition, as are the next two
+        self.owners: dict[int, str] = {}  # the URLs of those that may be running
+        self.urls: dict[int, str] = {}  # where requests go
+        self._partitions = partitions
+        self._heartbeats = heartbeats
+        self._source: tuple[list[Status], set[str]] = ([], set())
         self._calls: dict[asyncio.Timeout, int] = {}
-        self._is_needed = asyncio.Event()
+        heartbeats.listeners.append(self._update)
 
     @asynccontextmanager
     async def owner_of(self, partition: int) -> AsyncIterator[str]:
         """Gives the owner's URL, and interrupts the block with `Moved` if the partition changes owner."""
-        self._is_needed.set()
         if partition not in self.urls:
             raise Moved(f"partition {partition} has no owner", maybe_appended=False)
         interruption = asyncio.timeout(None)
@@ -52,55 +37,44 @@ class Directory:
         finally:
             self._calls.pop(interruption, None)
 
-    async def serve(self) -> None:
-        try:
-            while True:
-                if not self._calls:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_IDLE_LOOK_EVERY_S):
-                            await self._is_needed.wait()
-                self._is_needed.clear()
-                await self.look()
-                await asyncio.sleep(_LOOK_EVERY_S)
-        finally:
-            await self._close()
+    def processors(self) -> list[str]:
+        """The URLs of the others that may be running."""
+        heartbeats = self._heartbeats
+        return sorted({*heartbeats.group.urls, *heartbeats.processors()} - {heartbeats.own.url})
 
-    async def look(self) -> None:
-        try:
-            async with asyncio.timeout(_ANSWER_WITHIN_S):
-                urls = await self._describe()
-        except (TimeoutError, KafkaError, OSError) as error:
-            log.debug("cannot describe the group", exc_info=error)
-            await self._close()
-            urls = None
-        self.is_current = urls is not None
-        if urls is not None:
-            for call, partition in self._calls.items():
-                if urls.get(partition) != self.urls.get(partition) and not call.expired():
-                    call.reschedule(0)
-            self.urls = urls
+    def standbys(self, partition: int) -> dict[str, bool]:
+        """Whether each has caught up, by URL."""
+        return {
+            status.url: status.replicas[partition] is not None
+            for status in self._heartbeats.heard_statuses()
+            if status.takes_partitions
+            and partition in status.replicas
+            and status.url != self.owners.get(partition)
+        }
 
-    async def _describe(self) -> dict[int, str] | None:
-        """None during a rebalance, in which most partitions do not move."""
-        if self._admin is None:
-            self._admin = AdminClient(**self._connection.options())
-            await self._admin.start()
-        (answer,) = await self._admin.describe_consumer_groups([self._connection.processors_group])
-        error_code, _, state, _, _, members, *_ = answer.groups[0]
-        if error_code or state not in ("Stable", "Empty", "Dead"):
-            return None
-        submissions = self._connection.topic("submissions")
-        urls: dict[int, str] = {}
-        for *_, metadata, assignment in members:
-            with suppress(ValueError, TypeError, DecodeError):  # a member that is no node
-                member = member_user_data(metadata)
-                url = json.decode(member, type=_FaustMember).url
-                assigned = assigned_partitions(assignment)
-                urls |= dict.fromkeys(assigned.get(submissions, ()), url.rstrip("/"))
-        return urls
-
-    async def _close(self) -> None:
-        admin, self._admin = self._admin, None
-        if admin is not None:
-            with suppress(KafkaError):
-                await admin.close()
+    def _update(self) -> None:
+        heartbeats = self._heartbeats
+        statuses = [heartbeats.own, *(peer.status for peer in heartbeats.processors().values())]
+        known = {status.url: status.node for status in statuses if status.is_processor}
+        strangers = {*heartbeats.group.urls} - known.keys()
+        if (statuses, strangers) == self._source:
+            return
+        self._source = statuses, strangers
+        latest: dict[int, Ownership] = {}
+        for status in statuses:
+            for number, each in status.replicas.items():
+                if each is not None and (number not in latest or each.epoch > latest[number].epoch):
+                    latest[number] = each
+        self.ownerships = latest
+        self.owners = {
+            number: each.url
+            for number, each in latest.items()
+            if known.get(each.url) == each.node or each.url in strangers
+        }
+        # A partition that nobody speaks of can only be with a processor that has never been heard.
+        unknown = set(range(self._partitions)) - latest.keys()
+        urls = self.owners | (dict.fromkeys(unknown, min(strangers)) if strangers else {})
+        for call, partition in self._calls.items():
+            if urls.get(partition) != self.urls.get(partition) and not call.expired():
+                call.reschedule(0)
+        self.urls = urls

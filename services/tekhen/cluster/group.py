@@ -1,6 +1,6 @@
-"""The processors' Faust app: it assigns the partitions and runs the ingress agents.
+"""The processors' Faust app: it shares out the public topics' partitions, and runs the ingress agents.
 
-Whoever is given partition N of `submissions` owns partition N of the inbox.
+Who owns a partition of the inbox is decided elsewhere, in `processor/takeovers.py`.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ from typing import Any
 
 import faust
 from aiokafka import TopicPartition
-from faust.types import TP
 
 from tekhen.cluster import faust_private
 from tekhen.cluster.commits import Progress
@@ -34,12 +33,12 @@ class Group:
         folder: Path,
         session_timeout_ms: int,
         handlers: Mapping[str, Handler],
-        on_assigned: Callable[[frozenset[int]], None],
+        on_joined: Callable[[], None],
         expired: Counter[str],
     ) -> None:
         """`handlers` is by whole topic name. Build this inside the running loop."""
         self._connection = connection
-        self._on_assigned = on_assigned
+        self._on_joined = on_joined
         self._in_flight: asyncio.Queue[tuple[Incoming, asyncio.Future[None]]] = asyncio.Queue(
             _RECORDS_IN_FLIGHT
         )
@@ -60,7 +59,7 @@ class Group:
             stream_buffer_maxsize=_RECORDS_IN_FLIGHT,
         )
         faust_private.replace_driver(self._app, connection, session_timeout_ms, self._progress)
-        self._app.on_partitions_assigned.connect(self._follow_assignment)
+        self._app.on_partitions_assigned.connect(self._note_assignment)
         for topic, handler in handlers.items():
             self._add_agent(topic, handler)
 
@@ -75,9 +74,8 @@ class Group:
         channel = self._app.topic(topic, key_serializer="raw", value_serializer="raw")
         self._app.agent(channel, name=topic)(ingress)
 
-    async def _follow_assignment(self, _app: object, /, *given: set[TP], **_: object) -> None:
-        submissions = self._connection.topic("submissions")
-        self._on_assigned(frozenset(place.partition for place in given[0] if place.topic == submissions))
+    async def _note_assignment(self, *_given: object, **_: object) -> None:
+        self._on_joined()
 
     async def serve(self) -> None:
         acknowledging = asyncio.create_task(self._acknowledge_in_order())

@@ -8,7 +8,7 @@ import hashlib
 import hmac
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 from http import HTTPStatus
 from typing import Any, get_args
@@ -17,6 +17,7 @@ import aiohttp
 from aiohttp import web
 from msgspec import DecodeError, Struct, json
 
+from tekhen.cluster.heartbeats import Heartbeat
 from tekhen.formats.events import TreeEvent, Verdict
 from tekhen.protocol.errors import Moved, StorageError, Unavailable
 from tekhen.protocol.owners import Owners
@@ -35,6 +36,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     partition: int
     event: TreeEvent | None = None
     query: AnyQuery | None = None
+    heartbeat: Heartbeat | None = None  # It is for the node, not for a partition.
 
     async def on(self, owners: Owners) -> Any:
         if self.event is not None:
@@ -44,6 +46,11 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
 
 _decode_call = json.Decoder(Call).decode
+_decode_heartbeat = json.Decoder(Heartbeat).decode
+
+
+def out_of_reach(url: str, partition: int) -> str:
+    return f"this node cannot reach the owner of partition {partition} at {url}"
 
 
 @cache
@@ -79,16 +86,22 @@ class Peers:
                 content = await response.read()
         except aiohttp.ClientError as error:
             never_sent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-            raise Moved(f"the owner at {url} does not answer", maybe_appended=not never_sent) from error
+            raise Moved(out_of_reach(url, call.partition), maybe_appended=not never_sent) from error
         expected = self._mac("answer", signature, response.status, _hash(content))
         if not _matches(response.headers.get(_SIGNATURE, ""), expected):
             raise self._note_refusal(url, response.status)
         self._refusing_urls.discard(url)
+        if response.status == HTTPStatus.OK and call.heartbeat is not None:
+            return _decode_heartbeat(content)
         if response.status == HTTPStatus.OK:
             return _answer_decoder(call.query and type(call.query)).decode(content)
         if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
             raise Unavailable(content.decode())
         raise Moved(content.decode(), maybe_appended=response.status != HTTPStatus.MISDIRECTED_REQUEST)
+
+    async def exchange(self, url: str, heartbeat: Heartbeat) -> Heartbeat:
+        answer: Heartbeat = await self.call(url, Call(_NO_PARTITION, heartbeat=heartbeat))
+        return answer
 
     async def accepts(self, url: str) -> bool:
         """Whether a processor gives a signed answer there, and soon."""
@@ -123,11 +136,13 @@ class Peers:
             log.error("%s", message)
         return Unavailable(message)
 
-    def routes(self, local: Owners) -> list[web.RouteDef]:
+    def routes(self, local: Owners, hear: Callable[[Heartbeat], Heartbeat]) -> list[web.RouteDef]:
         async def answer(request: web.Request) -> web.Response:
             signature, body = await self._authenticate(request)
             try:
-                status, content = HTTPStatus.OK, json.encode(await _decode_call(body).on(local))
+                call = _decode_call(body)
+                reply = await call.on(local) if call.heartbeat is None else hear(call.heartbeat)
+                status, content = HTTPStatus.OK, json.encode(reply)
             except DecodeError as error:
                 status, content = (
                     HTTPStatus.SERVICE_UNAVAILABLE,

@@ -9,7 +9,8 @@ import math
 from typing import Any
 
 from tekhen.cluster.directory import Directory
-from tekhen.cluster.peers import Call, Peers
+from tekhen.cluster.members import Members
+from tekhen.cluster.peers import Call, Peers, out_of_reach
 from tekhen.protocol.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,10 @@ _SPARE_ROUNDS = 2
 
 
 class Reachability:
-    def __init__(self, directory: Directory, peers: Peers, own_url: str, session_timeout_ms: int) -> None:
+    def __init__(
+        self, directory: Directory, members: Members, peers: Peers, own_url: str, session_timeout_ms: int
+    ) -> None:
+        self._members = members
         self._directory = directory
         self._peers = peers
         self._own_url = own_url
@@ -35,7 +39,7 @@ class Reachability:
     async def call(self, url: str, call: Call) -> Any:
         """Fails at once for such an owner, so that its requests do not use up the limit on requests."""
         if url in self._unreachable:
-            raise Unavailable(f"this node cannot reach the owner of partition {call.partition} at {url}")
+            raise Unavailable(out_of_reach(url, call.partition))
         answer = await self._peers.call(url, call)
         self._silent_rounds.pop(url, None)
         return answer
@@ -55,7 +59,7 @@ class Reachability:
             if url in self._unreachable:
                 self._unreachable.remove(url)
                 log.info("The node at %s can be reached again", url)
-        elif self._directory.is_current and url not in self._unreachable:
+        elif self._members.is_current and url not in self._unreachable:
             self._silent_rounds[url] = self._silent_rounds.get(url, 0) + 1
             if self._silent_rounds[url] >= self._max_silent_rounds:
                 self._unreachable.add(url)

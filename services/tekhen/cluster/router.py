@@ -36,6 +36,12 @@ class Router:
         waits_s = call.query.timeout_ms / 1000 if isinstance(call.query, AwaitExecution) else 0
         return cast("Answer", await self._deliver(call, _TIMEOUT_S + waits_s))
 
+    async def ask_processors(self, partition: int, query: Query[Answer]) -> list[Answer]:
+        call = Call(partition, query=cast("AnyQuery", query))
+        asked = [self._reachability.call(url, call) for url in self._directory.processors()]
+        asked += [call.on(self._local)] if self._local else []
+        return list(await asyncio.gather(*asked))
+
     async def _deliver(self, call: Call, timeout_s: float) -> Any:
         cause = f"the owner of partition {call.partition} did not answer in time"
         with suppress(TimeoutError):

@@ -248,6 +248,7 @@ class Cluster(Confidential, frozen=True):
 
     roles: tuple[Role, ...] = ROLES
     advertise: Origin | None = None
+    standbys: bool = True
     secret: (
         Annotated[
             str,

@@ -1,6 +1,6 @@
 """Inspects a log's records and nodes, without affecting any reader or consumer group."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -28,9 +28,16 @@ class Member(NamedTuple):
     roles: tuple[str, ...]
 
 
+class Holders(NamedTuple):
+    """The nodes that fold one partition."""
+
+    owner: str | None  # its URL
+    standbys: Mapping[str, bool] = {}  # whether each has caught up, by URL
+
+
 class Membership(NamedTuple):
     members: list[Member]
-    owners: dict[int, str | None]  # URLs by partition
+    holders: dict[int, Holders]  # by partition
 
 
 class Inspector(Protocol):

@@ -9,6 +9,8 @@ from tekhen.scheduling.round_robin import RoundRobin
 class LocalOffers:
     """Functions take turns, so a flood of one does not hold up the others."""
 
+    losses = 0
+
     def __init__(self) -> None:
         self._by_function: RoundRobin[Offer] = RoundRobin()
         self._has_offers = asyncio.Event()

@@ -1,5 +1,7 @@
 """A node's connections to a cluster on Kafka."""
 
+import asyncio
+import secrets
 import socket
 from collections import Counter
 from functools import partial
@@ -7,6 +9,8 @@ from functools import partial
 from aiohttp import web
 
 from tekhen.cluster.directory import Directory
+from tekhen.cluster.heartbeats import Heartbeats, Status
+from tekhen.cluster.members import Members
 from tekhen.cluster.peers import Peers
 from tekhen.cluster.reachability import Reachability
 from tekhen.cluster.router import Router
@@ -14,7 +18,7 @@ from tekhen.cluster.sources import SourceReader
 from tekhen.config.settings import Settings, Source
 from tekhen.formats.control_records import SourceStarted
 from tekhen.formats.versions import FORMAT
-from tekhen.log.inspection import Member
+from tekhen.log.inspection import Holders, Member
 from tekhen.log.kafka.inspector import KafkaInspector, client_id
 from tekhen.log.kafka.log import KafkaLog, open_kafka
 from tekhen.node import listeners
@@ -25,6 +29,7 @@ from tekhen.node.holding import follow_holds
 from tekhen.node.services import Services
 from tekhen.processor.ingress import Ingress
 from tekhen.processor.service import Processor
+from tekhen.processor.takeovers import Takeovers
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.public_records import read_fulfilment, read_source_record, read_submission
 from tekhen.protocol.retry import until_answered
@@ -43,19 +48,54 @@ class Cluster:
         self._url = url
         self._peers = Peers(settings.app_name, settings.cluster.secret or "", log.max_record_bytes)
         services.push_async_callback(self._peers.close)
-        self.inspector = KafkaInspector(log.connection, Member(url, tuple(sorted(settings.cluster.roles))))
+        this_node = Member(url, tuple(sorted(settings.cluster.roles)))
+        self.inspector = KafkaInspector(log.connection, this_node, self._find_holders)
         services.push_async_callback(self.inspector.close)
         log.connection.member_name = client_id(self.inspector.this_node)
-        self._directory = Directory(log.connection)
+        self._node = secrets.token_hex(8)
+        self._processor: Processor | None = None
+        self._takeovers: Takeovers | None = None
+        self._has_joined = asyncio.Event()
+        self._members = Members(log.connection)
+        self._heartbeats = Heartbeats(self._status, self._members, self._peers.exchange, log.offers)
+        self._heartbeats.listeners.append(self._follow_workers)
+        self._directory = Directory(log.partitions, self._heartbeats)
         self._reachability = Reachability(
-            self._directory, self._peers, url, settings.kafka.session_timeout.total_ms
+            self._directory, self._members, self._peers, url, settings.kafka.session_timeout.total_ms
         )
+
+    def _status(self) -> Status:
+        return Status(
+            self._node,
+            self._url,
+            is_processor="processor" in self._settings.cluster.roles,
+            takes_partitions=self._takeovers is not None and self._takeovers.takes_partitions,
+            keeps_standbys=self._settings.cluster.standbys,
+            has_log=self.log.is_reachable,
+            replicas=self._processor.ownerships() if self._processor else {},
+            offer_partitions=self.log.offers.own_partitions,
+        )
+
+    def _follow_workers(self) -> None:
+        statuses = [each for each in self._heartbeats.heard_statuses() if each.has_log]
+        self.log.offers.follow_workers(
+            [each.offer_partitions for each in statuses if each.offer_partitions is not None]
+        )
+
+    async def _find_holders(self) -> dict[int, Holders]:
+        await self._members.look()
+        await self._heartbeats.refresh()
+        directory = self._directory
+        return {
+            number: Holders(directory.owners.get(number), directory.standbys(number))
+            for number in range(self.log.partitions)
+        }
 
     async def introduce(self) -> None:
         """With another secret, this node would take partitions that no other node could reach."""
-        await self._services.start(self._directory.serve())
-        await self._directory.look()
-        if refusing := await self._peers.refusing({*self._directory.urls.values()} - {self._url}):
+        await self._services.start(self._members.serve())
+        await self._members.look()
+        if refusing := await self._peers.refusing(self._members.urls - {self._url}):
             raise StartError(
                 f"the running nodes ({', '.join(refusing)}) do not accept this one. It needs the same "
                 "TEKHEN_CLUSTER_SECRET, and a clock within 5 minutes of theirs"
@@ -75,11 +115,14 @@ class Cluster:
         await self._services.start(follow_holds(registry, self.log))
 
     async def connect(self, processor: Processor | None) -> Owners:
+        self._processor = processor
+        await self._members.look()
+        await self._services.start(self._heartbeats.serve())
         await self._services.start(self._reachability.serve())
         return Router(self.log.partitions, self._directory, self._reachability, processor)
 
     def peer_routes(self, processor: Processor) -> list[web.RouteDef]:
-        return self._peers.routes(processor)
+        return self._peers.routes(processor, self._heartbeats.answer)
 
     async def receive_offers(self) -> None:
         await self._services.start(self.log.offers.serve_receiving())
@@ -101,12 +144,17 @@ class Cluster:
                 connection.topic("submissions"): partial(ingress.take, read_submission),
                 connection.topic("fulfilments"): partial(ingress.take, read_fulfilment),
             },
-            on_assigned=processor.assign,
+            on_joined=self._has_joined.set,
             expired=self.expired_unread,
         )
         for source in self._settings.kafka.source:
             await self._read_source(source, ingress, registry)
         await self._services.start(group.serve())
+        await self._members.look()
+        self._takeovers = Takeovers(processor, self.log, self._heartbeats, self._directory)
+        await self._services.start(self._takeovers.serve())
+        await self._has_joined.wait()
+        await self._takeovers.has_share.wait()
 
     async def _read_source(self, source: Source, ingress: Ingress, registry: Registry) -> None:
         if active := await registry.active():
@@ -134,7 +182,13 @@ class Cluster:
         )
 
     def why_unready(self) -> str | None:
-        return None if self.log.is_reachable else "Kafka does not answer"
+        if not self.log.is_reachable:
+            return "Kafka does not answer"
+        if self._processor is not None and not self._has_joined.is_set():
+            return "it has not joined its consumer group yet"
+        if self._takeovers is not None and not self._takeovers.has_share.is_set():
+            return "it is catching up with its share of the partitions"
+        return None
 
     def unreachable_partitions(self) -> list[int]:
         return self._reachability.unreachable_partitions()

@@ -101,11 +101,18 @@ def _partitions(
     )
     unpublished: Counter[Labels] = Counter()
     in_charge: dict[Labels, int] = {}
-    lag: dict[Labels, int] = {}
+    lag = {
+        (number,): max(0, inbox_ends[number] - replica.store.cache.next_offset)
+        for number, replica in processor.replicas.items()
+        if number in inbox_ends
+    }
+    standing_by = {
+        (number,): ownership is not None
+        for number, ownership in processor.ownerships().items()
+        if number not in processor.owned
+    }
     for number, owner in processor.owned.items():
         in_charge[number,] = owner.responder.is_in_charge
-        if number in inbox_ends:
-            lag[number,] = max(0, inbox_ends[number] - owner.store.cache.next_offset)
         if not owner.responder.is_in_charge:
             continue  # Its state is out of date.
         for group, size in owner.store.indexes.sizes.items():
@@ -116,6 +123,8 @@ def _partitions(
             unpublished[topic,] += count - partition.marks.get(topic, 0)
     yield _gauge("executions", "Unfinished executions on this node's partitions", backlog, "kind", "state")
     yield _gauge("partition_in_charge", "0 while this node is catching up", in_charge, "partition")
+    yield _gauge("partition_standby", "0 while this standby is catching up", standing_by, "partition")
+    yield _counter("takeovers", "Partitions taken from a silent owner", {(): processor.takeovers})
     yield _gauge("partition_lag", "Inbox records not yet folded", lag, "partition")
     yield _gauge("outputs_unpublished", "Records not yet marked as published", unpublished, "topic")
 

@@ -31,7 +31,7 @@ class Metrics:
 
     async def inbox_ends(self) -> dict[int, int]:
         """Of the partitions on this node. Empty while the log does not answer."""
-        numbers = list(self.processor.owned) if self.processor else []
+        numbers = list(self.processor.replicas) if self.processor else []
         with suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(_ENDS_WITHIN_S):
                 ends = await asyncio.gather(*(self.log.inbox(number).end() for number in numbers))

@@ -34,10 +34,8 @@ from tekhen.processor.workflows.backlog import Backlog
 from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.local import LocalWorker
 from tekhen.protocol.owners import Owners
-from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
 from tekhen.scheduling.scheduler import Scheduler
-from tekhen.store.partition import PartitionStore
 
 logger = logging.getLogger(__name__)
 
@@ -57,14 +55,12 @@ class Shared:
 
 
 class Owner:
-    def __init__(
-        self, store: PartitionStore, shared: Shared, owners: Owners, worker: LocalWorker | None
-    ) -> None:
+    def __init__(self, replica: Replica, shared: Shared, owners: Owners, worker: LocalWorker | None) -> None:
         log = shared.log
-        self.store = store
+        self.store = store = replica.store
         self._shared = shared
         self._scheduler = Scheduler()
-        self._replica = Replica(store, self._scheduler)
+        self._replica = replica
         self.proposals = Proposals(store.cache.stream, self._scheduler)
         self._context = context = PartitionContext(
             store, self.proposals, self._scheduler, asyncio.TaskGroup(), log.clock, worker
@@ -97,8 +93,10 @@ class Owner:
         )
 
     async def serve(self) -> None:
+        """Call it while the replica is following its inbox."""
+        self._replica.attach(self._scheduler)
         try:
-            async with self._replica.following(), self._context.tasks as tasks:
+            async with self._context.tasks as tasks:
                 tasks.create_task(self._take_charge())
                 try:
                     await self._loop()
@@ -175,7 +173,7 @@ class Owner:
     async def _take_charge(self) -> None:
         """While catching up nothing was sent, so all that is owed is now derived from the state."""
         store, tasks = self.store, self._context.tasks
-        await until_answered(store.cache.catch_up)
+        await self._replica.catch_up()
         await self._copier.copy_new()
         if self._shared.log.is_shared:
             number, offset = store.number, store.cache.next_offset

@@ -1,16 +1,20 @@
 """One partition's copy of the state: it folds the inbox and stores the rows. It sends nothing to anyone."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from msgspec import DecodeError
 
 from tekhen.formats import envelopes
-from tekhen.formats.events import Envelope, FollowUp, Verdict
+from tekhen.formats.events import Envelope, FollowUp, OwnershipEvent, Verdict
+from tekhen.formats.fold import ownership
 from tekhen.formats.fold.apply import fold
 from tekhen.formats.fold.state import State
+from tekhen.formats.rows import Ownership
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError
+from tekhen.protocol.retry import until_answered
 from tekhen.scheduling.scheduler import Scheduler
 from tekhen.store.partition import Committed, PartitionStore
 
@@ -28,45 +32,64 @@ class Batch(NamedTuple):
 
 class Replica:
     def __init__(self, store: PartitionStore, scheduler: Scheduler) -> None:
-        self._store = store
+        self.store = store
+        self.ownership: Ownership | None = None  # None until it has caught up
+        self.on_ownership: Callable[[], None] = lambda: None
         self._scheduler = scheduler
+        self._has_ownership_event = False
         self._stream = store.cache.stream
         self._records: list[Record] = []  # taken from the log, and folded up to `_position`
         self._position = 0
 
     def following(self) -> AbstractAsyncContextManager[None]:
         """Inside, the scheduler is woken whenever there are records to fold, or more of them are durable."""
-        return self._store.cache.following(self._scheduler.wake)
+        return self.store.cache.following(lambda: self._scheduler.wake())
+
+    def attach(self, scheduler: Scheduler) -> None:
+        """From now on another loop folds it, as when a standby becomes the owner."""
+        self._scheduler = scheduler
+        scheduler.wake()
+        scheduler.call_within(_FLUSH_WITHIN_S, self._flush)
+
+    async def catch_up(self) -> None:
+        await until_answered(self.store.cache.catch_up)
+        self._read_ownership()
+
+    def _read_ownership(self) -> None:
+        self.ownership, self._has_ownership_event = ownership.current(self.store.state()), False
+        self.on_ownership()
 
     def fold_next(self) -> Batch | None:
         """Takes records, folds them, and writes the rows that changed. None if there are no records."""
         self._scheduler.clear_wake()
         has_left_over = bool(self._records)
         if not has_left_over:
-            self._records = self._store.cache.take()
+            self._records = self.store.cache.take()
             if not self._records:
                 return None
-        state, verdicts = self._store.state(), []
+        state, verdicts = self.store.state(), []
         while self._position < len(self._records) and state.rows_touched < _BATCH_ROWS:
             verdicts.append(self._fold(state, self._records[self._position]))
             self._position += 1
-        changes = self._store.commit(state, self._records[self._position - 1])
+        changes = self.store.commit(state, self._records[self._position - 1])
         if self._position == len(self._records):
             self._records, self._position = [], 0
         if self._records or has_left_over:  # Whatever came meanwhile has not been taken.
             self._scheduler.wake()
         self._scheduler.call_within(_FLUSH_WITHIN_S, self._flush)
+        if self._has_ownership_event and self.ownership is not None:
+            self._read_ownership()
         return Batch(verdicts, changes)
 
     async def flush_if_full(self) -> None:
         """Rows go from the write buffer to the disk only once the log has confirmed their records."""
-        if self._store.rocks.is_full:
-            await self._store.cache.wait_until_confirmed()
-            self._store.flush()
+        if self.store.rocks.is_full:
+            await self.store.cache.wait_until_confirmed()
+            self.store.flush()
 
     def _flush(self) -> None:
-        self._store.flush()
-        if not self._store.cache.may_flush:
+        self.store.flush()
+        if not self.store.cache.may_flush:
             self._scheduler.call_within(_FLUSH_WITHIN_S, self._flush)
 
     def _fold(self, state: State, record: Record) -> tuple[Envelope, Verdict]:
@@ -82,6 +105,7 @@ class Replica:
                 f"{self._stream.name} begins with an event that follows from earlier ones: it was "
                 "truncated or recreated. Restore it before starting a node"
             )
+        self._has_ownership_event |= isinstance(envelope.event, OwnershipEvent)
         try:
             return envelope, fold(state, envelope, record.time_ms)
         except Exception as error:

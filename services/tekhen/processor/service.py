@@ -1,16 +1,23 @@
-"""The processor: the partitions that this node owns."""
+"""The processor: the partitions that this node folds, as their owner or as a standby."""
 
 import asyncio
 import logging
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from tekhen.formats import ids
 from tekhen.formats.events import AttemptStarted, TreeEvent, Verdict
+from tekhen.formats.rows import Ownership
 from tekhen.log.streams import Log
 from tekhen.processor.observer import Observer
 from tekhen.processor.owner import Owner, Shared
+from tekhen.processor.replica import Replica
 from tekhen.processor.responder import Responder
+from tekhen.processor.standby import stand_by
 from tekhen.processor.workflows.lane_pool import LanePool, LaneUse
 from tekhen.protocol import bounds
 from tekhen.protocol.errors import Moved
@@ -18,6 +25,7 @@ from tekhen.protocol.local import LocalWorker, OnOutcome
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, Query
 from tekhen.registry.registry import Registry
+from tekhen.scheduling.scheduler import Scheduler
 from tekhen.store.partition import PartitionStore
 
 logger = logging.getLogger(__name__)
@@ -37,25 +45,46 @@ class Processor:
     ) -> None:
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
+        self.replicas: dict[int, Replica] = {}  # the owners' too
+        self.on_ownership: Callable[[], None] = lambda: None  # called when one of those has news of it
+        self.takeovers = 0  # how many partitions it has taken from silent owners
         self.observer = Observer()
         self._folder = folder
         self._log = log
         self._shared = Shared(log, registry, lanes, self.observer, cron_value_limit, max_backlog)
         self._assigned: frozenset[int] | None = None
+        self._standbys: frozenset[int] = frozenset()
+        self._role_changes: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
 
     def lane_use(self) -> LaneUse:
         return self._shared.lanes.lane_use()
 
-    def assign(self, partitions: frozenset[int]) -> None:
-        """Partitions that stay are not disturbed."""
+    def assign(self, partitions: frozenset[int], standbys: frozenset[int] = frozenset()) -> None:
+        """Partitions that stay are not disturbed. The files of one that is in neither set are removed."""
+        if (partitions, standbys) == (self._assigned, self._standbys):
+            return
         for number in sorted(partitions ^ (self._assigned or frozenset())) if self._log.is_shared else ():
             change = "Gained" if number in partitions else "Lost"
             logger.info("%s partition %d", change, number, extra={"partition": number})
-        self._assigned = partitions
+        self._assigned, self._standbys = partitions, standbys
         self._settled.clear()
         self._reassigned.set()
+        for changed in self._role_changes.values():
+            changed.set()
+
+    def stored_partitions(self) -> frozenset[int]:
+        return frozenset(number for number in range(self.partitions) if self._folder_of(number).exists())
+
+    def ownerships(self) -> dict[int, Ownership | None]:
+        """Of the partitions that it folds. None for one that has not caught up yet."""
+        return {number: replica.ownership for number, replica in self.replicas.items()}
+
+    async def catch_up(self, partition: int) -> None:
+        if partition not in self.replicas:
+            raise Moved(f"this node does not fold partition {partition}", maybe_appended=False)
+        await self.replicas[partition].store.cache.catch_up()
 
     async def verify_stored(self) -> None:
         """Checks every stored partition against the log, whether or not this node will own it again."""
@@ -65,35 +94,74 @@ class Processor:
                 await store.cache.verify()
 
         async with asyncio.TaskGroup() as tasks:
-            for number in range(self.partitions):
-                if self._folder_of(number).exists():
-                    tasks.create_task(verify(number))
+            for number in sorted(self.stored_partitions()):
+                tasks.create_task(verify(number))
 
     async def serve(self, owners: Owners, worker: LocalWorker | None) -> None:
         """Requests to other partitions go through `owners`."""
         running: dict[int, asyncio.Task[None]] = {}
+        await self._remove_files(())
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await self._reassigned.wait()
                 self._reassigned.clear()
-                assigned = self._assigned or frozenset()
-                if lost := [running.pop(number) for number in running.keys() - assigned]:
-                    for task in lost:
+                held = (self._assigned or frozenset()) | self._standbys
+                if lost := {number: running.pop(number) for number in running.keys() - held}:
+                    for task in lost.values():
                         task.cancel()
-                    await asyncio.wait(lost)
-                for number in assigned - running.keys():
-                    running[number] = tasks.create_task(self._own(number, owners, worker))
+                    await asyncio.wait(lost.values())
+                    await self._remove_files(lost)
+                for number in held - running.keys():
+                    running[number] = tasks.create_task(self._hold(number, owners, worker))
                 await asyncio.sleep(0)
                 if not self._reassigned.is_set():
                     self._settled.set()
 
-    async def _own(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
+    async def _hold(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
         with closing(self._open(number)) as store:
-            owner = self.owned[number] = Owner(store, self._shared, owners, worker)
+            replica = self.replicas[number] = Replica(store, Scheduler())
+            replica.on_ownership = lambda: self.on_ownership()
             try:
-                await owner.serve()
+                await self._fold(replica, partial(Owner, replica, self._shared, owners, worker))
             finally:
-                del self.owned[number]
+                self._dismiss_owner(number)
+                del self.replicas[number]
+
+    async def _fold(self, replica: Replica, new_owner: Callable[[], Owner]) -> None:
+        """As its owner or as a standby, by turns. The replica reads on through a change of role."""
+        number = replica.store.number
+        changed = self._role_changes[number]
+
+        def is_assigned() -> bool:
+            return number in (self._assigned or ())
+
+        if is_assigned():  # Requests wait for it from now on.
+            self.owned[number] = new_owner()
+        async with replica.following(), asyncio.TaskGroup() as tasks:
+            while True:
+                owner = self.owned.get(number)
+                role = tasks.create_task(owner.serve() if owner else stand_by(replica))
+                while is_assigned() == (owner is not None):
+                    changed.clear()
+                    await changed.wait()
+                self._dismiss_owner(number)
+                role.cancel()
+                await asyncio.wait([role])
+                if is_assigned():
+                    self.owned[number] = new_owner()
+
+    def _dismiss_owner(self, number: int) -> None:
+        if owner := self.owned.pop(number, None):
+            owner.responder.leave()
+
+    async def _remove_files(self, numbers: Iterable[int]) -> None:
+        """A folder is moved aside first, so that a crash cannot leave part of one in its place."""
+        aside = self._folder / "removed"
+        for folder in filter(Path.exists, map(self._folder_of, numbers)):
+            aside.mkdir(exist_ok=True)
+            folder.rename(aside / folder.name)
+        if aside.exists():
+            await asyncio.to_thread(shutil.rmtree, aside)
 
     def _folder_of(self, number: int) -> Path:
         return self._folder / f"partition-{number}"
@@ -106,7 +174,7 @@ class Processor:
 
     def why_unready(self) -> str | None:
         if self._assigned is None:
-            return "it has not joined its consumer group yet"
+            return "it has not been given its partitions yet"
         behind = [
             n
             for n in sorted(self._assigned)
@@ -135,6 +203,9 @@ class Processor:
             return False
         owner.responder.propose_now(start, on_outcome)
         return True
+
+    async def ask_processors(self, partition: int, query: Query[Answer]) -> list[Answer]:
+        return [await self.ask(partition, query)]
 
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
         return await self._responder(partition).ask(query)

@@ -15,6 +15,10 @@ class Offer(Struct, frozen=True):
 
 
 class Offers(Protocol):
+    @property
+    def losses(self) -> int:
+        """Grows whenever offers that are out may have gone to a worker that will not take them."""
+
     def put(self, offer: Offer, *, repeat: int = 0) -> None:
         """Its repeats, counted from 1, must reach every worker in turn: some may be unable to start it."""
 

@@ -19,6 +19,9 @@ class Owners(Protocol):
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
         """Answers from state that includes every record appended before the call."""
 
+    async def ask_processors(self, partition: int, query: Query[Answer]) -> list[Answer]:
+        """The answer of every processor that may be running, owner or not. It sets no time limit."""
+
 
 async def ask_all(owners: Owners, query: Query[Answer]) -> list[Answer]:
     """Every partition's answer, in their order."""

@@ -30,7 +30,9 @@ def test_an_embedded_server_is_a_cluster_of_one(embedded):
     url, described = embedded.server.url, embedded.engine.get("/v1/cluster")
     roles = ["gateway", "processor", "worker"]
     assert (described["log"], described["app"]) == ("embedded", "tekhen")
-    assert described["nodes"] == [{"url": url, "roles": roles, "partitions": [0], "is_this_node": True}]
+    assert described["nodes"] == [
+        {"url": url, "roles": roles, "partitions": [0], "standby_partitions": [], "is_this_node": True}
+    ]
     (partition,) = described["partitions"]
     assert (partition["owner"], partition["in_charge"]) == (url, True)
     assert partition["folded"] + partition["lag"] == partition["end"] > 0
@@ -101,9 +103,18 @@ def test_a_cluster_is_described_as_its_nodes_come_and_go(tmp_path, manifest, bro
         endless = engine.wait_for(engine.submit(ENDLESS), "locked")
         described = engine.get("/v1/cluster")
         assert described["nodes"] == [
-            {"url": gateway.url, "roles": ["gateway"], "partitions": [], "is_this_node": True},
-            {"url": worker.url, "roles": ["worker"], "partitions": [], "is_this_node": False},
-            {"url": processor.url, "roles": ["processor"], "partitions": [0, 1], "is_this_node": False},
+            {
+                "url": node.url,
+                "roles": [role],
+                "partitions": owned,
+                "standby_partitions": [],
+                "is_this_node": node is gateway,
+            }
+            for node, role, owned in [
+                (gateway, "gateway", []),
+                (worker, "worker", []),
+                (processor, "processor", [0, 1]),
+            ]
         ]
         assert [(each["owner"], each["in_charge"]) for each in described["partitions"]] == [
             (processor.url, True)
@@ -111,7 +122,10 @@ def test_a_cluster_is_described_as_its_nodes_come_and_go(tmp_path, manifest, bro
         assert metric(worker, "attempts_running") == 1
         assert metric(processor, "partition_in_charge") == 2
         assert metric(gateway, "http_request_seconds_count", route="/v1/cluster") == 1
-        assert [line["partition"] for line in log_of(processor) if "Gained" in line["message"]] == [0, 1]
+        assert sorted(line["partition"] for line in log_of(processor) if "Gained" in line["message"]) == [
+            0,
+            1,
+        ]
 
         worker.process.send_signal(signal.SIGKILL)
         worker.process.wait()

@@ -10,7 +10,13 @@ class ClusterNode(TypedDict):
     url: str | None
     roles: list[str]
     partitions: list[int]
+    standby_partitions: list[int]
     is_this_node: bool
+
+
+class Standby(TypedDict):
+    url: str
+    caught_up: bool
 
 
 class ClusterPartition(TypedDict):
@@ -18,6 +24,7 @@ class ClusterPartition(TypedDict):
 
     number: int
     owner: str | None
+    standbys: list[Standby]
     folded: int | None
     end: int | None
     lag: int | None

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import json_reply
-from tekhen.log.inspection import Inspector, Span
+from tekhen.log.inspection import Holders, Inspector, Span
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Progress, ReadProgress
@@ -41,7 +41,7 @@ INSPECTION = web.AppKey("inspection", Inspection)
 async def describe(request: web.Request) -> web.Response:
     inspection, owners = request.app[INSPECTION], request.app[GATEWAY].owners
     inspector, numbers = inspection.inspector, range(owners.partitions)
-    (members, owner_urls), spans, progress = await asyncio.gather(
+    (members, holders), spans, progress = await asyncio.gather(
         inspector.membership(),
         _inbox_spans(inspector),
         asyncio.gather(*(_progress(owners, number) for number in numbers)),
@@ -53,13 +53,16 @@ async def describe(request: web.Request) -> web.Response:
             {
                 "url": member.url,
                 "roles": list(member.roles),
-                "partitions": sorted(number for number, url in owner_urls.items() if url == member.url),
+                "partitions": [number for number in numbers if holders[number].owner == member.url],
+                "standby_partitions": [
+                    number for number in numbers if member.url in holders[number].standbys
+                ],
                 "is_this_node": member == inspector.this_node,
             }
             for member in members
         ],
         "partitions": [
-            _partition(number, owner_urls.get(number), progress[number], spans[number].end if spans else None)
+            _partition(number, holders[number], progress[number], spans[number].end if spans else None)
             for number in numbers
         ],
     }
@@ -67,13 +70,16 @@ async def describe(request: web.Request) -> web.Response:
 
 
 def _partition(
-    number: int, owner: str | None, progress: Progress | None, end: int | None
+    number: int, holders: Holders, progress: Progress | None, end: int | None
 ) -> operations.ClusterPartition:
     if progress is not None and end is not None:
         end = max(end, progress.folded)  # They were read a moment apart.
     return {
         "number": number,
-        "owner": owner,
+        "owner": holders.owner,
+        "standbys": [
+            {"url": url, "caught_up": caught_up} for url, caught_up in sorted(holders.standbys.items())
+        ],
         "folded": None if progress is None else progress.folded,
         "end": end,
         "lag": None if progress is None or end is None else end - progress.folded,

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from tekhen.log.embedded.log import EmbeddedLog
-from tekhen.log.inspection import Member, Membership, RawPage, RawRecord, Span
+from tekhen.log.inspection import Holders, Member, Membership, RawPage, RawRecord, Span
 
 
 class EmbeddedInspector:
@@ -18,7 +18,7 @@ class EmbeddedInspector:
 
     async def membership(self) -> Membership:
         partitions = range(len(self._streams["inbox"]))
-        return Membership([self.this_node], dict.fromkeys(partitions, self.this_node.url))
+        return Membership([self.this_node], dict.fromkeys(partitions, Holders(self.this_node.url)))
 
     async def spans(self, topic: str) -> Sequence[Span]:
         return [Span(0, await stream.end()) for stream in self._streams.get(topic, ())]

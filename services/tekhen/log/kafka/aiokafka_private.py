@@ -11,7 +11,6 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import create_conn
 from aiokafka.consumer import fetcher
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from aiokafka.errors import for_code
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -31,17 +30,6 @@ async def probe_broker(host: str, port: int, **options: Any) -> None:
         await link.send(MetadataRequest([]))
     finally:
         link.close()
-
-
-def member_user_data(metadata: bytes) -> bytes:
-    """What a member of a consumer group sent when it joined."""
-    user_data: bytes = ConsumerProtocolMemberMetadata.decode(metadata).user_data
-    return user_data
-
-
-def assigned_partitions(assignment: bytes) -> dict[str, list[int]]:
-    """By topic."""
-    return dict(ConsumerProtocolMemberAssignment.decode(assignment).assignment)
 
 
 async def _close(client: AIOKafkaClient | AIOKafkaAdminClient) -> None:

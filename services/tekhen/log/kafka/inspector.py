@@ -1,16 +1,16 @@
 """Read-only inspection of Kafka. It connects on first use, joins no group and commits nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
-from tekhen.log.inspection import Member, Membership, RawPage, RawRecord, Span
+from tekhen.log.inspection import Holders, Member, Membership, RawPage, RawRecord, Span
 from tekhen.log.kafka import topology
-from tekhen.log.kafka.aiokafka_private import AdminClient, OutsideConsumer, assigned_partitions
+from tekhen.log.kafka.aiokafka_private import AdminClient, OutsideConsumer
 from tekhen.log.kafka.connection import Connection
 from tekhen.protocol.errors import Unavailable
 
@@ -31,52 +31,53 @@ def _member(named: str) -> Member | None:
     return Member(url, tuple(roles.split(","))) if named.startswith(_CLIENT_ID_PREFIX) else None
 
 
+async def members_of(admin: AdminClient, group: str) -> list[Member] | None:
+    """None if the brokers do not say. They give the client ids during a rebalance too."""
+    (answer,) = await admin.describe_consumer_groups([group])
+    error_code, _, _, _, _, members, *_ = answer.groups[0]
+    return None if error_code else [node for each in members if (node := _member(each[1]))]
+
+
 class KafkaInspector:
-    def __init__(self, connection: Connection, this_node: Member) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        this_node: Member,
+        find_holders: Callable[[], Awaitable[dict[int, Holders]]],
+    ) -> None:
         self.this_node = this_node
         self._connection = connection
         self._consumer: OutsideConsumer | None = None
         self._turn = asyncio.Lock()
-        self._settled_owners: dict[int, str | None] = {}
+        self._find_holders = find_holders
 
     @property
     def topics(self) -> dict[str, str]:
         return {name: self._connection.topic(name) for name in topology.topics()}
 
     async def membership(self) -> Membership:
-        """During a rebalance, a partition counts as its last owner's while that is still a member."""
-        processors, workers = await self._describe_groups()
-        if processors is not None and processors[0] in ("Stable", "Empty", "Dead"):
-            submissions = self._connection.topic("submissions")
-            self._settled_owners = {
-                partition: member.url
-                for member, assignment in processors[1]
-                for topic, partitions in assigned_partitions(assignment).items()
-                if topic == submissions
-                for partition in partitions
-            }
-        found = [member for group in (processors, workers) if group for member, _ in group[1]]
+        found, holders = await asyncio.gather(self._group_members(), self._find_holders())
         members = {member.url: member for member in (*found, self.this_node)}
-        owners = {number: url for number, url in self._settled_owners.items() if url in members}
-        return Membership(sorted(members.values()), owners)
+        for number, (owner, standbys) in holders.items():  # One that has just stopped was heard a moment ago.
+            holders[number] = Holders(
+                owner if owner in members else None,
+                {url: standbys[url] for url in standbys if url in members},
+            )
+        return Membership(sorted(members.values()), holders)
 
-    async def _describe_groups(self) -> list[tuple[str, list[tuple[Member, bytes]]] | None]:
-        """The state and members of the processors' and the workers' group, or None where unknown."""
-        described: list[tuple[str, list[tuple[Member, bytes]]] | None] = [None, None]
+    async def _group_members(self) -> list[Member]:
+        """Of the processors' and the workers' group, as far as the brokers answer."""
+        found: list[Member] = []
         admin = AdminClient(**self._connection.options())
         try:
             with suppress(TimeoutError, KafkaError, OSError):
                 async with asyncio.timeout(_DESCRIBE_WITHIN_S):
                     await admin.start()
-                    groups = (self._connection.processors_group, self._connection.workers_group)
-                    for index, group in enumerate(groups):
-                        (answer,) = await admin.describe_consumer_groups([group])
-                        error_code, _, state, _, _, members, *_ = answer.groups[0]
-                        known = [(node, each[-1]) for each in members if (node := _member(each[1]))]
-                        described[index] = None if error_code else (state, known)
+                    for group in (self._connection.processors_group, self._connection.workers_group):
+                        found += await members_of(admin, group) or []
         finally:
             await admin.close()
-        return described
+        return found
 
     async def spans(self, topic: str) -> Sequence[Span]:
         async with self._consuming(topic) as consumer:

@@ -1,12 +1,17 @@
-"""Offers on the `activities` topic, read by the workers' consumer group."""
+"""Offers on the `activities` topic, read by the workers' consumer group.
+
+The group takes seconds to notice a lost worker, and reads nothing while it waits for one to rejoin. So offers
+go only to partitions whose worker is heard. While there is none, they also go to a worker directly.
+"""
 
 import asyncio
 import itertools
 import logging
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 
+from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 from msgspec import DecodeError, json
 
@@ -23,7 +28,19 @@ log = logging.getLogger(__name__)
 # A worker reads ahead so that functions can take turns. Whatever it drops is offered again.
 _READ_AHEAD = 10_000
 _PAUSE_S = 0.2
+_DIRECT_AT_ONCE = 256
 _decode = json.Decoder(Offer).decode
+
+
+class _Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.partitions: tuple[int, ...] = ()
+
+    def on_partitions_revoked(self, _revoked: object) -> None:
+        self.partitions = ()
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self.partitions = tuple(sorted(place.partition for place in assigned))
 
 
 class TopicOffers:
@@ -32,7 +49,12 @@ class TopicOffers:
         self._topic = connection.topic("activities")
         self._session_timeout_ms = session_timeout_ms
         self._partitions = partitions
-        self._turns = itertools.cycle(range(partitions))
+        self.losses = 0
+        self._turns = itertools.count()
+        self._read: Sequence[int] = ()  # the partitions whose worker is heard
+        self._hears_workers = False
+        self._undeliverable: dict[str, Offer] = {}  # by id
+        self._assignment: _Assignment | None = None
         self._unsent: dict[str, Outgoing] = {}  # by id
         self._has_unsent = asyncio.Event()
         self._received = LocalOffers()
@@ -41,13 +63,40 @@ class TopicOffers:
     def put(self, offer: Offer, *, repeat: int = 0) -> None:
         # Each offer's repeats take turns of their own, so none keeps missing the worker that can start it.
         turn = zlib.crc32(offer.id.encode()) + repeat if repeat else next(self._turns)
-        self._unsent[offer.id] = Outgoing(json.encode(offer), turn % self._partitions)
+        partitions = self._read or range(self._partitions)
+        self._unsent[offer.id] = Outgoing(json.encode(offer), partitions[turn % len(partitions)])
         self._has_unsent.set()
+        if not self._read and self._assignment is not None:
+            self.receive(offer)
+        elif not self._read and self._hears_workers and len(self._undeliverable) < _READ_AHEAD:
+            self._undeliverable[offer.id] = offer
+
+    @property
+    def own_partitions(self) -> tuple[int, ...] | None:
+        """Those that this node reads. None unless it takes offers."""
+        return self._assignment and self._assignment.partitions
+
+    def follow_workers(self, partitions_by_worker: Sequence[Collection[int]]) -> None:
+        read = {number for each in partitions_by_worker for number in each if number < self._partitions}
+        self.losses += not read.issuperset(self._read)
+        self._read, self._hears_workers = sorted(read), bool(partitions_by_worker)
+        if read or not self._hears_workers:
+            self._undeliverable.clear()
+
+    def take_undeliverable(self) -> tuple[Offer, ...]:
+        return tuple(
+            map(self._undeliverable.pop, list(itertools.islice(self._undeliverable, _DIRECT_AT_ONCE)))
+        )
+
+    def receive(self, offer: Offer) -> None:
+        if len(self._received) < _READ_AHEAD:
+            self._received.put(offer)
 
     async def take(self) -> Offer:
         return await self._received.take()
 
     def leave(self) -> None:
+        self._assignment = None
         if self._receiving is not None and not self._receiving.cancelling():
             self._receiving.cancel()
 
@@ -70,8 +119,8 @@ class TopicOffers:
     async def serve_receiving(self) -> None:
         """Run it as a task of its own, which `leave` cancels."""
         self._receiving = asyncio.current_task()
+        self._assignment = _Assignment()
         consumer = Consumer(
-            self._topic,
             **self._connection.options(),
             group_id=self._connection.workers_group,
             client_id=self._connection.member_name,
@@ -82,6 +131,7 @@ class TopicOffers:
             heartbeat_interval_ms=500,
             metadata_max_age_ms=5000,  # so that a recreated topic is found again
         )
+        consumer.subscribe([self._topic], listener=self._assignment)
         try:
             await consumer.start()
             while True:
@@ -106,5 +156,4 @@ class TopicOffers:
             except (DecodeError, UnicodeDecodeError):
                 log.warning("offset %d of %s is not an offer; skipping it", message.offset, self._topic)
                 continue
-            if len(self._received) < _READ_AHEAD:
-                self._received.put(offer)
+            self.receive(offer)

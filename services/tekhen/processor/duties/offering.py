@@ -33,10 +33,13 @@ class Offering:
     def __init__(self, scheduler: Scheduler, offers: Offers) -> None:
         self._scheduler = scheduler
         self._offers = offers
+        self._losses = offers.losses
         # By FFQN and then by deployment, so that code which no worker can run holds up no other version.
         self._functions: dict[str, dict[str, _Function]] = {}
 
     def offer(self, activity: Execution) -> None:
+        if not self._functions:
+            self._losses = self._offers.losses
         versions = self._functions.setdefault(activity.ffqn, {})
         for deployment_id in [each for each in versions if each != activity.deployment_id]:
             self._withdraw(versions, deployment_id, activity.id)
@@ -78,11 +81,14 @@ class Offering:
     def _repeat(self) -> None:
         """Repeats offers that nobody has started, since they may have been lost."""
         now = time.monotonic()
+        were_lost, self._losses = self._offers.losses != self._losses, self._offers.losses
         for function in (each for versions in self._functions.values() for each in versions.values()):
             for out in function.out.values():
                 if now - out.sent_at >= out.interval_s:
                     out.sent_at, out.interval_s = now, min(out.interval_s * 2, _LONGEST_REPEAT_S)
                     out.repeats += 1
                     self._offers.put(out.offer, repeat=out.repeats)
+                elif were_lost:
+                    self._offers.put(out.offer)
         if self._functions:
             self._scheduler.call_within(_SWEEP_S, self._repeat)

@@ -8,15 +8,19 @@ const LETTER_CHARS = 300;
 
 const count = (value) => value?.toLocaleString() ?? "unknown";
 
-const nodeRow = ({ url, roles, partitions, is_this_node }) => [
+const nodeRow = ({ url, roles, partitions, standby_partitions, is_this_node }) => [
   `${url ?? "no address"}${is_this_node ? " (this node)" : ""}`,
   roles.join(", "),
   partitions.join(", "),
+  standby_partitions.join(", "),
 ];
 
-function partitionRow({ number, owner, folded, lag, in_charge }) {
+const standbyText = ({ url, caught_up }) => (caught_up ? url : `${url} (catching up)`);
+
+function partitionRow({ number, owner, standbys, folded, lag, in_charge }) {
   const trouble = h("span", { class: "bad" }, folded === null ? "No owner answers" : "Catching up");
-  return [number, owner, in_charge ? "In charge" : trouble, count(folded), count(lag)];
+  const state = in_charge ? "In charge" : trouble;
+  return [number, owner, state, count(folded), count(lag), standbys.map(standbyText).join(", ") || "none"];
 }
 
 const letterRow = ({ created_at, topic, partition, offset, reason, value, value_base64 }) => [
@@ -31,9 +35,10 @@ export function clusterPage(poller) {
   poller.poll(async () => {
     const cluster = await get("/v1/cluster");
     fill(facts, `${cluster.app}, on ${cluster.log === "kafka" ? "Kafka" : "the embedded log"}`);
-    fill(nodes, table(["Address", "Roles", "Partitions"], cluster.nodes.map(nodeRow), "No node is known."));
+    const heads = ["Address", "Roles", "Partitions", "Standby for"];
+    fill(nodes, table(heads, cluster.nodes.map(nodeRow), "No node is known."));
     const rows = cluster.partitions.map(partitionRow);
-    fill(partitions, table(["Partition", "Owner", "State", "Folded", "Lag"], rows));
+    fill(partitions, table(["Partition", "Owner", "State", "Folded", "Lag", "Standby"], rows));
   });
   poller.poll(async () => {
     const rows = (await get("/v1/dead-letters", { length: LETTERS_SHOWN })).map(letterRow);
