@@ -1,5 +1,6 @@
 """RocksDB in memory, with a digest of its content, and crashes that lose the newest writes."""
 
+import asyncio
 from collections import deque
 
 from sortedcontainers import SortedDict
@@ -14,6 +15,8 @@ class MemoryRocks:
     def __init__(self, folder):
         self.folder = folder
         self.digest = 0
+        self.overwritten = []  # the keys and values that only a purge removes from the files
+        self.purge_number = 0
         self.on_write = lambda _rocks: None
         self.on_sync = lambda _rocks: None
         self._rows = SortedDict()
@@ -37,6 +40,7 @@ class MemoryRocks:
         old = self._rows.get(key)
         if old is not None:
             self.digest ^= hash((key, old))
+            self.overwritten.append((key, old))
         if value is None:
             self._rows.pop(key, None)
         else:
@@ -49,6 +53,7 @@ class MemoryRocks:
         survivor = MemoryRocks(self.folder)
         survivor._rows.update(self._rows)
         survivor.digest = self.digest
+        survivor.overwritten, survivor.purge_number = self.overwritten.copy(), self.purge_number
         for undo in list(reversed(self._undo))[:lost_writes]:
             for key, old in reversed(undo):
                 survivor._set(key, old)
@@ -83,6 +88,16 @@ class OnMemory(Rocks):
 
     async def compact(self, start, below):
         pass
+
+    @property
+    def purge_number(self):
+        return self.memory.purge_number
+
+    async def purge(self, number=0):
+        overwritten = len(self.memory.overwritten)
+        await asyncio.to_thread(self.memory.sync)
+        del self.memory.overwritten[:overwritten]
+        self.memory.purge_number = number
 
     def sync(self):
         self.memory.sync()

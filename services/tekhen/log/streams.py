@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tekhen.formats.outputs import OutputTopic
 from tekhen.log.clock import Clock
+from tekhen.log.erasing import LogEraser
 from tekhen.log.records import Record as Record
 from tekhen.log.snapshots import SnapshotStorage
 from tekhen.protocol.offers import Offers
@@ -91,6 +92,9 @@ class Log(Protocol):
     def inbox(self, partition: int) -> Stream: ...
 
     def snapshots(self, partition: int) -> SnapshotStorage: ...
+
+    @property
+    def eraser(self) -> LogEraser: ...
 
     @property
     def offers(self) -> Offers: ...

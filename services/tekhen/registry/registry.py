@@ -113,6 +113,18 @@ class Registry:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow())
             tasks.create_task(self._keep_active_loaded())
+            tasks.create_task(self._purge_freed_files())
+
+    async def _purge_freed_files(self) -> None:
+        """So little is written here that RocksDB would hardly ever free their space by itself."""
+        rocks = self._cache.rocks
+        while True:
+            while (deleted := len(self.deleted)) == 0 or deleted <= rocks.purge_number:
+                await self.wait_for_change()
+            await self._cache.wait_until_confirmed()
+            if self._cache.may_flush:
+                self._cache.flush()
+                await rocks.purge(deleted)
 
     async def _keep_active_loaded(self) -> None:
         await until_answered(self.catch_up)

@@ -14,6 +14,7 @@ from pathlib import Path
 from tekhen.disk.rocks import Rocks
 from tekhen.log.clock import Clock
 from tekhen.log.embedded import layout
+from tekhen.log.embedded.erasing import EmbeddedEraser
 from tekhen.log.embedded.recovery import LogRocks
 from tekhen.log.embedded.snapshots import EmbeddedSnapshots, PieceFiles, pieces_folder
 from tekhen.log.local_offers import LocalOffers
@@ -48,6 +49,7 @@ class EmbeddedLog:
         self._stopped = False
         self._fault: StorageError | None = None
         self._usual_sync_s = 0.0
+        self.eraser = EmbeddedEraser(self._rocks)
         self.offers = LocalOffers()
         self.control = _Stream(self, self._rocks, layout.CONTROL)
         self._inboxes = [_Stream(self, self._rocks, name) for name in layout.INBOXES]

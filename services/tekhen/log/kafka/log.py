@@ -16,6 +16,7 @@ from tekhen.log.kafka.admin import administer
 from tekhen.log.kafka.appending import Appender
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.ends import Ends
+from tekhen.log.kafka.erasing import KafkaEraser
 from tekhen.log.kafka.offers import TopicOffers
 from tekhen.log.kafka.reading import Reader, lost_records
 from tekhen.log.kafka.sending import Outgoing, Sender
@@ -44,6 +45,7 @@ class KafkaLog:
         self.ends = Ends(connection)
         self.sender = Sender(connection, layout.max_record_bytes, compresses=True)
         self.outlet = _Outlet(connection, layout)
+        self.eraser = KafkaEraser(connection, layout.max_record_bytes)
         self.offers = TopicOffers(connection, layout.partitions, settings.kafka.session_timeout.total_ms)
         self.control = _Stream(self, TopicPartition(connection.topic("control"), 0))
         self._inboxes = [
