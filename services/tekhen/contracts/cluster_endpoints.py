@@ -8,7 +8,7 @@ from tekhen.api.shapes import operations
 from tekhen.api.shapes.values import Time
 from tekhen.contracts.operation import Answer, Operation, Parameter
 from tekhen.contracts.parameters import Count, length
-from tekhen.gateway.rest import dead_letters
+from tekhen.gateway.rest import letter_lists, letter_marks
 
 _TOPIC = Parameter("topic", str, "A topic's name without the app's, such as `inbox`.", "path")
 _PARTITION = Parameter("partition", Count, "A partition's number.", "path")
@@ -31,7 +31,24 @@ CLUSTER = (
         "listDeadLetters",
         "List the newest dead letters",
         _json("Newest first.", list[operations.DeadLetter]),
-        (length("length", dead_letters.MOST_LETTERS),),
+        (
+            length("length", letter_lists.MOST_LETTERS),
+            Parameter("show_dismissed", bool, "Include those that were dismissed."),
+        ),
+    ),
+    Operation(
+        "GET /v1/dead-letters/marks",
+        "getDeadLetterMarks",
+        "Find out which dead letters were dismissed or redriven",
+        _json("Those that are neither are left out.", operations.LetterMarks),
+        (Parameter("id", letter_marks.LetterIds, "A letter's id: the first half of its record's SHA-256."),),
+    ),
+    Operation(
+        "PUT /v1/dead-letters/dismiss",
+        "dismissDeadLetters",
+        "Leave dead letters out of lists and redrives from now on",
+        {200: Answer("They are dismissed.")},
+        body=letter_marks.DismissBody,
     ),
     Operation(
         "PUT /v1/dead-letters/{partition}/{offset}/redrive",

@@ -74,6 +74,14 @@ class Proposals:
         self._outside[ticket] = on_outcome
         self._stream.append_ahead(envelopes.encode(event, ticket), partial(self._report_failure, ticket))
 
+    async def append_for_outside(self, event: Event) -> Verdict:
+        """`add_for_outside`, for a task."""
+        outcome: asyncio.Future[Verdict | Exception] = asyncio.get_running_loop().create_future()
+        self.add_for_outside(event, lambda given: None if outcome.done() else outcome.set_result(given))
+        if isinstance(verdict := await outcome, Exception):
+            raise verdict
+        return verdict
+
     def take_verdicts(self, verdicts: list[tuple[Envelope, Verdict]], end: int) -> None:
         for envelope, verdict in verdicts:
             if on_verdict := self._own.pop(envelope.ticket, None):

@@ -45,17 +45,19 @@ from tekhen.protocol.queries import (
     ListDeploymentsInUse,
     ListExecutions,
     ListJobs,
+    MarkLetters,
     PlanRetry,
     Progress,
     Query,
     ReadExecution,
     ReadJob,
+    ReadLetterMarks,
     ReadLogs,
     ReadProgress,
     ReadState,
     ReadTimeline,
 )
-from tekhen.store import lists, raw, reads, timeline
+from tekhen.store import letter_marks, lists, raw, reads, timeline
 
 _ANSWER_WITHIN_S = 8.0
 _LOG_IS_SILENT = "the log did not answer in time"
@@ -194,9 +196,11 @@ class Responder:
                 return execution and await self._while_owner(
                     partial(self._planner.plan, execution, query.start)
                 )
-            case ChangeJob():
+            case ChangeJob() | MarkLetters():
                 async with _in_time(_LOG_IS_SILENT):
-                    return await self._jobs.change(query.event)
+                    return await self._proposals.append_for_outside(query.event)
+            case ReadLetterMarks():
+                return letter_marks.read(store, query)
             case AdvanceJob():
                 return await self._job_parts.advance(query)
             case ReadJob():

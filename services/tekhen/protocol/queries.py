@@ -6,9 +6,10 @@ from msgspec import Struct, convert, to_builtins
 from msgspec.structs import asdict
 
 from tekhen.formats.catalog import FunctionKind
-from tekhen.formats.events import JobCreated, JobStopRequested, Verdict
+from tekhen.formats.events import JobCreated, JobStopRequested, LetterEvent, Verdict
 from tekhen.formats.history import Entry, Response, RetryStart
 from tekhen.formats.jobs import Job, JobFilter, JobSpec, Tally
+from tekhen.formats.letters import LetterMark
 from tekhen.formats.rows import Execution, StoredLine
 from tekhen.formats.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
 from tekhen.protocol.retry_plans import RetryPlan
@@ -263,8 +264,29 @@ class AdvanceJob(Query[Tally], frozen=True):
     count: int = 0  # how many it may act on
 
 
+class MarkLetters(Query[Verdict], frozen=True):
+    """Has the partition that keeps the dead letters' marks append the event."""
+
+    event: LetterEvent
+
+
+class LetterMarks(Struct, frozen=True):
+    dismissed_before_ms: int
+    by_id: dict[str, LetterMark]  # only those that have one
+
+    def of(self, letter_id: str, published_ms: int) -> LetterMark:
+        mark = self.by_id.get(letter_id) or LetterMark()
+        return LetterMark(mark.is_dismissed or 0 <= published_ms < self.dismissed_before_ms, mark.redriven_ms)
+
+
+class ReadLetterMarks(Query[LetterMarks], frozen=True):
+    letter_ids: tuple[str, ...] = ()
+
+
 AnyQuery = (
     AwaitControlRecord
+    | MarkLetters
+    | ReadLetterMarks
     | AdvanceJob
     | ChangeJob
     | CountMatches

@@ -12,7 +12,7 @@ from tekhen.deployment import files
 from tekhen.formats import limits
 from tekhen.formats.wit import types
 from tekhen.gateway.http import bodies, context, parameters
-from tekhen.gateway.rest import dead_letters, reads
+from tekhen.gateway.rest import letter_lists, reads
 from tekhen.gateway.webhooks import service as webhooks
 from tekhen.outbound import responses
 from tekhen.protocol import bounds, retry_plans
@@ -49,7 +49,9 @@ FIXED = {
     ],
     "Page of executions, events or responses": [parameters.MAX_PAGE_LENGTH, stored_reads._PAGE_BYTES],
     "Page of log lines": [reads.MAX_LOG_PAGE_LENGTH],
-    "Page of dead letters": [dead_letters.MOST_LETTERS, dead_letters._PAGE_BYTES],
+    "Page of dead letters": [letter_lists.MOST_LETTERS, letter_lists._PAGE_BYTES],
+    "Dead letters in one dismissal by id": [limits.LETTERS_AT_ONCE],
+    "Dead letters that are marked as redriven, or dismissed by id": [limits.LETTER_MARKS],
     "Ids in a batch read": [reads.MAX_BATCH_IDS],
     "Webhook requests in flight on a node": [webhooks._REQUESTS_IN_FLIGHT, webhooks._BODY_BYTES_IN_FLIGHT],
     "A `fetch` request or a webhook's response": [http.MESSAGE_BYTES],

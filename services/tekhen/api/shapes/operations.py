@@ -38,7 +38,30 @@ class Cluster(TypedDict):
     partitions: list[ClusterPartition]
 
 
-class DeadLetter(DeadLetterRecord):
+class LetterMark(TypedDict):
+    """`redriven_at` is when a redrive of it was first accepted."""
+
+    dismissed: bool
+    redriven_at: Time | None
+
+
+class LetterMarks(TypedDict):
+    """A letter also counts as dismissed if it was published before `dismissed_before`."""
+
+    dismissed_before: Time | None
+    by_id: dict[str, LetterMark]
+
+
+class LetterPosition(TypedDict):
+    """In the topic `dead-letters`."""
+
+    partition: int
+    offset: int
+
+
+class DeadLetter(DeadLetterRecord, LetterMark):
+    id: str
+    position: LetterPosition
     created_at: Time
 
 

@@ -117,14 +117,32 @@ def verify(partition: int | None, as_json: bool) -> None:
 @since_option
 @click.option("-n", "--limit", type=_COUNT, metavar="N", help="The last N only.")
 @click.option("--redrive", is_flag=True, help="Try each again. Exits 1 if any is still refused.")
+@click.option("--dismiss", is_flag=True, help="Leave each out of lists and redrives from now on.")
+@click.option("--show-dismissed", is_flag=True, help="Include those that were dismissed.")
+@click.option("--id", "letter_ids", multiple=True, metavar="LETTER", help="Only this letter. Repeatable.")
 @json_option
 @server_options
 def dead_letters(
-    tree: str | None, since: str | None, limit: int | None, redrive: bool, as_json: bool
+    tree: str | None,
+    since: str | None,
+    limit: int | None,
+    redrive: bool,
+    dismiss: bool,
+    show_dismissed: bool,
+    letter_ids: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """List the records of public topics that were refused, oldest first."""
+    if redrive and dismiss:
+        raise click.UsageError("--redrive and --dismiss exclude each other")
     from tekhen.cli.debugger import dead_letters
 
     with connect() as client:
-        letters = dead_letters.read(client, tree, since, limit)
-        (dead_letters.redrive if redrive else dead_letters.print_letters)(client, letters, as_json=as_json)
+        choice = dead_letters.Choice(tree, since, limit, frozenset(letter_ids), show_dismissed)
+        letters = dead_letters.read(client, choice)
+        if dismiss:
+            dead_letters.dismiss(client, letters, is_all=choice.is_all, as_json=as_json)
+        else:
+            (dead_letters.redrive if redrive else dead_letters.print_letters)(
+                client, letters, as_json=as_json
+            )

@@ -1,4 +1,4 @@
-"""Listing dead letters, and giving one another try."""
+"""Giving a dead letter another try."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from tekhen.api.times import format_time
-from tekhen.formats.events import StubAnswered, Submitted, VerdictCode
-from tekhen.gateway.http import parameters
+from tekhen.formats.events import DeadLetterRedriven, StubAnswered, Submitted, VerdictCode
+from tekhen.formats.letters import letter_id
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, json_reply
-from tekhen.gateway.rest import streams
+from tekhen.gateway.rest import letter_marks, streams
 from tekhen.gateway.rest.cluster import INSPECTION, Inspection
+from tekhen.gateway.rest.letter_lists import Letter, letter_of
 from tekhen.log.inspection import Inspector, RawRecord
 from tekhen.protocol import public_records
 from tekhen.protocol.intake import BadInput
@@ -27,60 +26,7 @@ if TYPE_CHECKING:
 
 Reading = Callable[[Incoming, int], Submitted | StubAnswered]
 
-MOST_LETTERS = 200
-_PAGE_BYTES = 8 << 20
 _UNKNOWN_TIME = -1
-
-
-class _Letter(msgspec.Struct, frozen=True):
-    topic: str
-    partition: int
-    offset: int
-    reason: str
-    execution_id: str | None
-    value: str | None
-    value_base64: bytes | None
-    truncated: bool
-
-    @property
-    def content(self) -> bytes | None:
-        return self.value_base64 if self.value is None else self.value.encode()
-
-
-def _letter(record: RawRecord) -> _Letter | None:
-    try:
-        return msgspec.json.decode(record.value or b"", type=_Letter)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-
-
-async def newest(request: web.Request) -> web.Response:
-    inspector = request.app[INSPECTION].inspector
-    length = parameters.length(request, "length", MOST_LETTERS)
-    topic = inspector.topics.get("dead-letters")
-    kept: list[RawRecord] = []
-    if topic is not None:
-        for partition, (first, end) in enumerate(await inspector.spans(topic)):
-            offset = max(first, end - length)
-            while offset < end:
-                page = await inspector.page(topic, partition, offset, length)
-                kept, offset = _newest_of(kept + page.records, length), max(page.next_offset, offset + 1)
-    view: list[operations.DeadLetter] = [
-        {**msgspec.to_builtins(letter), "created_at": format_time(record.time_ms * 1000)}  # type: ignore[typeddict-item]
-        for record in kept
-        if (letter := _letter(record))
-    ]
-    return json_reply(view)
-
-
-def _newest_of(records: list[RawRecord], length: int) -> list[RawRecord]:
-    """A letter is published at least once, and shown once."""
-    kept: dict[bytes | None, RawRecord] = {}
-    size = 0
-    for record in sorted(records, key=lambda each: (each.time_ms, each.offset), reverse=True):
-        if len(kept) < length and size < _PAGE_BYTES and kept.setdefault(record.value, record) is record:
-            size += len(record.value or b"")
-    return list(kept.values())
 
 
 async def redrive(request: web.Request) -> web.Response:
@@ -89,8 +35,8 @@ async def redrive(request: web.Request) -> web.Response:
     topic = streams.topic_of(request, "dead-letters")
     place = streams.partition_of(request, topic), int(request.match_info["offset"])
     record = await _record_at(inspection.inspector, topic, *place)
-    letter = record and _letter(record)
-    if letter is None:
+    letter = record and letter_of(record)
+    if record is None or letter is None:
         raise Refused(404, "dead letter not found")
     view: operations.Redrive = {"outcome": "refused", "execution_id": letter.execution_id, "reason": None}
     try:
@@ -104,6 +50,7 @@ async def redrive(request: web.Request) -> web.Response:
         raise Refused(503, verdict.message)
     view["execution_id"] = event.id
     if verdict.succeeded:
+        await letter_marks.add(gateway, DeadLetterRedriven(letter_id(record.value or b"")))
         view["outcome"] = "accepted" if verdict.code is VerdictCode.ACCEPTED else "repeated"
     else:
         view["reason"] = verdict.message
@@ -118,7 +65,7 @@ async def _record_at(inspector: Inspector, topic: str, partition: int, offset: i
     return next((record for record in page.records if record.offset == offset), None)
 
 
-async def _event(inspection: Inspection, letter: _Letter, value_limit: int) -> Submitted | StubAnswered:
+async def _event(inspection: Inspection, letter: Letter, value_limit: int) -> Submitted | StubAnswered:
     """What the record stands for today, under the id that it had. Raises BadInput."""
     readings = _readings(inspection, letter.topic)
     incoming = await _incoming(inspection.inspector, letter)
@@ -152,7 +99,7 @@ def _readings(inspection: Inspection, topic: str) -> list[Reading]:
     return [partial(public_records.read_source_record, each.ffqn, each.idempotency_key) for each in sources]
 
 
-async def _incoming(inspector: Inspector, letter: _Letter) -> Incoming:
+async def _incoming(inspector: Inspector, letter: Letter) -> Incoming:
     """The original if it is still there, since a letter lacks its time and perhaps its end."""
     place, content = (letter.topic, letter.partition, letter.offset), letter.content
     original = await _record_at(inspector, *place)

@@ -8,7 +8,7 @@ import asyncio
 import time
 from itertools import islice
 
-from tekhen.formats.events import JobCreated, JobReported, JobStopRequested, Verdict
+from tekhen.formats.events import JobReported
 from tekhen.formats.fold.jobs import progress
 from tekhen.formats.jobs import Job, Tally
 from tekhen.formats.tables import JOBS
@@ -40,15 +40,6 @@ class JobCoordinator:
             row for key, row in self._store.rocks.scan(JOBS.key(""), start, backwards=True) if key != start
         )
         return list(map(JOBS.decode, islice(rows, query.length)))
-
-    async def change(self, event: JobCreated | JobStopRequested) -> Verdict:
-        outcome: asyncio.Future[Verdict | Exception] = asyncio.get_running_loop().create_future()
-        self._context.proposals.add_for_outside(
-            event, lambda given: None if outcome.done() else outcome.set_result(given)
-        )
-        if isinstance(verdict := await outcome, Exception):
-            raise verdict
-        return verdict
 
     def follow_all(self) -> None:
         for _, row in self._store.rocks.scan(JOBS.key("")):

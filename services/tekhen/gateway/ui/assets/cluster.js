@@ -1,10 +1,7 @@
 // The nodes, how far each partition's owner has come, and the dead letters.
 import { get } from "./api.js";
-import { clipped, fill, h, table } from "./dom.js";
-import { dayAndTime } from "./words.js";
-
-const LETTERS_SHOWN = 50;
-const LETTER_CHARS = 300;
+import { fill, h, table } from "./dom.js";
+import { deadLetters } from "./letters.js";
 
 const count = (value) => value?.toLocaleString() ?? "unknown";
 
@@ -23,15 +20,9 @@ function partitionRow({ number, owner, standbys, folded, lag, in_charge }) {
   return [number, owner, state, count(folded), count(lag), standbys.map(standbyText).join(", ") || "none"];
 }
 
-const letterRow = ({ created_at, topic, partition, offset, reason, value, value_base64 }) => [
-  dayAndTime(created_at),
-  `${topic}, partition ${partition}, offset ${offset}`,
-  reason,
-  h("code", clipped(value ?? value_base64 ?? "null", LETTER_CHARS)),
-];
-
 export function clusterPage(poller) {
-  const [facts, nodes, partitions, letters] = [h("p", { class: "facts" }), h("div"), h("div"), h("div")];
+  const [facts, nodes, partitions] = [h("p", { class: "facts" }), h("div"), h("div")];
+  const letters = deadLetters(poller);
   poller.poll(async () => {
     const cluster = await get("/v1/cluster");
     fill(facts, `${cluster.app}, on ${cluster.log === "kafka" ? "Kafka" : "the embedded log"}`);
@@ -39,10 +30,6 @@ export function clusterPage(poller) {
     fill(nodes, table(heads, cluster.nodes.map(nodeRow), "No node is known."));
     const rows = cluster.partitions.map(partitionRow);
     fill(partitions, table(["Partition", "Owner", "State", "Folded", "Lag", "Standby"], rows));
-  });
-  poller.poll(async () => {
-    const rows = (await get("/v1/dead-letters", { length: LETTERS_SHOWN })).map(letterRow);
-    fill(letters, table(["Time", "From", "Reason", "Record"], rows, "There are no dead letters."));
   });
   const card = (title, content) => h("section", { class: "card" }, h("h2", title), content);
   const cards = [card("Nodes", nodes), card("Partitions", partitions), card("Newest dead letters", letters)];

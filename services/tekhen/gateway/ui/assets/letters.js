@@ -1,0 +1,54 @@
+// The newest dead letters, each with what was done with it and what can be.
+import { get, send } from "./api.js";
+import { attempt, clipped, fill, h, link, table } from "./dom.js";
+import { dayAndTime } from "./words.js";
+
+const LETTERS_SHOWN = 50;
+const LETTER_CHARS = 300;
+const HEADINGS = ["Time", "From", "Reason", "Record", "State", "Actions"];
+
+async function redrive({ position }) {
+  const answer = await send("PUT", `/v1/dead-letters/${position.partition}/${position.offset}/redrive`);
+  if (answer.outcome === "refused") throw new Error(`Still refused: ${answer.reason}`);
+  return h("p", { role: "status" }, "Accepted, for ", link("executions", answer.execution_id));
+}
+
+const dismiss = async ({ id }) => void (await send("PUT", "/v1/dead-letters/dismiss", { ids: [id] }));
+
+const stateOf = ({ redriven_at, dismissed }) => [
+  redriven_at && h("div", { class: "good" }, `Redriven ${dayAndTime(redriven_at)}`),
+  dismissed && h("div", "Dismissed"),
+  !redriven_at && !dismissed && "Open",
+];
+
+export function deadLetters(poller) {
+  const [outcome, list] = [h("div"), h("div")];
+  const showsDismissed = h("input", { type: "checkbox", onchange: () => poller.refreshNow() });
+
+  function button(name, action, letter, disabled) {
+    const onclick = async ({ target }) => {
+      await attempt(target, outcome, () => action(letter));
+      poller.refreshNow();
+    };
+    return h("button", { onclick, disabled, "data-key": `${name} ${letter.id}` }, name);
+  }
+
+  const row = (letter) => [
+    dayAndTime(letter.created_at),
+    `${letter.topic}, partition ${letter.partition}, offset ${letter.offset}`,
+    letter.reason,
+    h("code", clipped(letter.value ?? letter.value_base64 ?? "null", LETTER_CHARS)),
+    stateOf(letter),
+    [
+      button("Redrive", redrive, letter, letter.redriven_at !== null),
+      " ",
+      button("Dismiss", dismiss, letter, letter.dismissed),
+    ],
+  ];
+
+  poller.poll(async () => {
+    const query = { length: LETTERS_SHOWN, show_dismissed: showsDismissed.checked };
+    fill(list, table(HEADINGS, (await get("/v1/dead-letters", query)).map(row), "There are no dead letters."));
+  });
+  return [h("label", showsDismissed, " Show dismissed"), list, outcome];
+}
