@@ -29,6 +29,7 @@ def changed_declarations():
 def inboxes(format):
     """The name, records and smaller limits of each scenario that the format has."""
     from tests.formats import (  # noqa: F401
+        deletion_scenarios,
         job_scenarios,
         letter_scenarios,
         outage_scenarios,

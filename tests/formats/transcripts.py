@@ -7,6 +7,7 @@ when it was recorded, so later ones may be added.
 import gzip
 from contextlib import ExitStack
 from enum import Enum
+from functools import partial
 from unittest.mock import patch
 
 import orjson
@@ -74,7 +75,7 @@ def _outcomes(records, smaller_limits):
         for name, value in smaller_limits.items():
             stack.enter_context(patch.object(limits, name, value))
         for time_ms, payload in records:
-            state = State(stored.get, 1, 3, known)
+            state = State(stored.get, 1, 3, known, partial(scan, stored))
             verdict = fold(state, envelopes.decode(payload), time_ms)
             rows = {}
             for table, key, _, after, _ in list(state.changes()):
@@ -85,6 +86,10 @@ def _outcomes(records, smaller_limits):
                         None if after is None else [_row(table.decode(after))]
                     )
             yield {"verdict": _plain(verdict), "outputs": _plain(state.outputs), "rows": rows}
+
+
+def scan(stored, prefix):
+    return sorted(row for row in stored.items() if row[0].startswith(prefix) and row[1] is not None)
 
 
 def _row(row):

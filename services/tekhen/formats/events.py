@@ -186,6 +186,37 @@ class RetryNowRequested(Action, frozen=True, tag="retry_now_requested"):
     id: str
 
 
+class DeleteRequested(Action, frozen=True, tag="delete_requested"):
+    """Deletes a finished tree, and the other runs of its chain of retries."""
+
+    id: str
+    tombstone_ms: int
+    by_retention: bool = False  # Otherwise it makes an erasure due.
+    unchanged_since_us: int | None = None
+
+
+class RemovalContinued(_Event, frozen=True, tag="removal_continued"):
+    """Removes some rows of deleted trees. The output topics have all that those trees owed them."""
+
+    ids: tuple[str, ...]
+    deleted_through_us: int
+
+
+class TombstonesExpired(_Event, frozen=True, tag="tombstones_expired"):
+    ids: tuple[str, ...]
+    deleted_through_us: int
+
+
+class VerdictsExpired(_Event, frozen=True, tag="verdicts_expired"):
+    names: tuple[tuple[str, str], ...]  # of each: its tree, and what identifies its event
+    kept_through_us: int
+
+
+class CronHistoryTrimmed(_Event, frozen=True, tag="cron_history_trimmed"):
+    id: str
+    version: int  # of the last entry to remove
+
+
 class TimerFired(_Event, frozen=True, tag="timer_fired"):
     """A delay has expired, or a scheduled or backing-off execution has fallen due.
 
@@ -390,6 +421,7 @@ class VerdictCode(StrEnum):
     INVALID_ID = "invalid_id"
     MALFORMED = "malformed"  # no correct sender makes such an event
     NOT_FOUND = "not_found"
+    DELETED = "deleted"
     FUNCTION_NOT_FOUND = "function_not_found"  # also a stub submitted from outside
     NOT_A_STUB = "not_a_stub"
     TYPE_MISMATCH = "type_mismatch"
@@ -477,6 +509,7 @@ class JobActed(_Event, frozen=True, tag="job_acted"):
     job_id: str
     position: int
     targets: tuple[JobTarget, ...]
+    tombstone_ms: int = 0  # for a delete
 
 
 class JobClosed(_Event, frozen=True, tag="job_closed"):
@@ -485,7 +518,22 @@ class JobClosed(_Event, frozen=True, tag="job_closed"):
     job_id: str
 
 
-JobEvent = JobCreated | JobStopRequested | JobReported | JobListingBegan | JobListed | JobActed | JobClosed
+class JobExpired(_Event, frozen=True, tag="job_expired"):
+    """Removes what a partition has kept of a job that finished long ago."""
+
+    job_id: str
+
+
+JobEvent = (
+    JobCreated
+    | JobStopRequested
+    | JobReported
+    | JobListingBegan
+    | JobListed
+    | JobActed
+    | JobClosed
+    | JobExpired
+)
 TreeEvent = (
     Submitted
     | StubAnswered
@@ -495,6 +543,8 @@ TreeEvent = (
     | PauseRequested
     | UnpauseRequested
     | RetryNowRequested
+    | DeleteRequested
+    | CronHistoryTrimmed
     | TimerFired
     | TimerReset
     | Decided
@@ -523,6 +573,9 @@ Event = (
     | ClockCorrected
     | OwnershipEvent
     | LetterEvent
+    | RemovalContinued
+    | TombstonesExpired
+    | VerdictsExpired
     | JobEvent
     | TreeEvent
 )
@@ -535,6 +588,11 @@ FollowUp = (
     | JobReported
     | JobListed
     | JobActed
+    | JobExpired
+    | RemovalContinued
+    | TombstonesExpired
+    | VerdictsExpired
+    | CronHistoryTrimmed
     | ClockCorrected
     | TimerFired
     | TimerReset

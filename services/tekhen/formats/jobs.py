@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tekhen.formats.catalog import FunctionKind
 
-JobAction = Literal["retry", "cancel", "terminate", "pause", "unpause"]
+JobAction = Literal["retry", "cancel", "terminate", "pause", "unpause", "delete"]
 
 
 class JobFilter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

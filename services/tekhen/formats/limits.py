@@ -15,6 +15,11 @@ HTTP_TRACE_CHARS = 1024
 # Members and join sets that closing looks at in one event. The rest waits for the next.
 CLOSE_STEPS = 512
 
+# The rows of deleted trees that one event removes. A row counts once more for each so many bytes.
+REMOVAL_ROWS = 1024
+REMOVAL_ROW_BYTES = 4096
+EXPIRED_ROWS = 256  # tombstones, kept verdicts or entries of a cron driver, in one event
+
 # Of a bulk job: the ids that one event lists or acts on, and the pages of ids that one removes.
 JOB_PAGE_IDS = 128
 JOB_BATCH_IDS = 8

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tekhen.formats.catalog import FunctionKind
-from tekhen.formats.events import Cut
+from tekhen.formats.events import Cut, Verdict
 from tekhen.formats.history import RetryStart
 from tekhen.formats.outputs import Delivery, OutputTopic
 from tekhen.formats.values import Arm, FailureKind, LogLevel, Run, Stream
@@ -91,6 +91,9 @@ class Execution(Struct, array_like=True):
 
     # Cron drivers
     fired_us: int = 0  # the occurrence that fired last
+    trimmed_version: int = 0  # The entries from 1 to this one have been removed.
+
+    is_deleted: bool = False  # of a top-level execution, until its row is removed
 
     @property
     def revision(self) -> int:
@@ -153,6 +156,24 @@ class TreeClock(Struct, frozen=True, array_like=True):
     now_us: int = 0
     last_line_us: int = 0  # Log lines keep their order even when the time goes back.
     corrections: int = 0  # the partition's count when it was last read
+    is_deleted: bool = (
+        False  # The tree has a tombstone. Every event reads the clock, so this saves it a read.
+    )
+
+
+class Tombstone(Struct, array_like=True):
+    """What stays of a deleted tree, so that its work is not done again. It must hold no user data."""
+
+    id: str
+    created_us: int  # for a list that is being paged from this id
+    deleted_us: int
+    expires_us: int
+    needs_erasure: bool
+    has_rows: bool = True
+
+
+class KeptVerdict(Verdict, frozen=True):
+    kept_us: int = 0
 
 
 class Partition(Struct, array_like=True):

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import json, msgpack
 
 from tekhen.formats.catalog import Cron, Function
-from tekhen.formats.events import DeploymentDeletionCopied, FunctionsPaused, Request, Verdict
+from tekhen.formats.events import DeploymentDeletionCopied, FunctionsPaused, Request
 from tekhen.formats.history import Entry, Response
 from tekhen.formats.jobs import Job, JobPart
 from tekhen.formats.letters import LetterMark, LetterTotals
@@ -22,9 +22,11 @@ from tekhen.formats.rows import (
     Execution,
     Inheritance,
     JoinSet,
+    KeptVerdict,
     Ownership,
     Partition,
     StoredLine,
+    Tombstone,
     TreeClock,
 )
 from tekhen.formats.snapshots import RecordedSnapshot
@@ -147,7 +149,8 @@ EARLY_ANSWERS: Table[EarlyAnswers] = _table(TreeTable, "early_answers", "w", Ear
 # Sent and not yet answered, by caller and version.
 REQUESTS: Table[Request] = _table(TreeTable, "requests", "q", Request, numbered=True)
 # Kept for copies of an event, by its target's root and what identifies the event.
-VERDICTS: Table[Verdict] = _table(TreeTable, "verdicts", "v", Verdict)
+VERDICTS: Table[KeptVerdict] = _table(TreeTable, "verdicts", "v", KeptVerdict)
+TOMBSTONES: Table[Tombstone] = _table(TreeTable, "tombstones", "g", Tombstone)  # by root
 
 # Those that their topic has yet to acknowledge, by topic and number. The store keeps them, not the fold.
 OUTPUTS: Table[EntryAt | DeadLetter] = Table(
@@ -164,6 +167,11 @@ class ParsedKey(NamedTuple):
     table: Table[Any]
     name: str
     part: str | int | None
+
+
+def tree_table(key: bytes) -> Table[Any]:
+    """Of a row of a tree that exists or has existed."""
+    return TABLES[chr(key[letter_index(key)])]
 
 
 def parse_key(key: bytes) -> ParsedKey | None:

@@ -35,6 +35,9 @@ class Changes:
             del self._journals[next(iter(self._journals))]
         return journal
 
+    def forget(self, any_id: str) -> None:
+        self._journals.pop(ids.root_id(any_id), None)
+
     def note(self, any_id: str) -> None:
         if self._journals and (journal := self._journals.get(ids.root_id(any_id))):
             journal.count += 1

@@ -17,6 +17,7 @@ from tekhen.formats.fold.effects import timer_set_us, timer_us
 from tekhen.formats.rows import Delay, Execution
 from tekhen.protocol.queries import ListedState
 from tekhen.store.buffered import BufferedRocks
+from tekhen.store.expiry_indexes import finished_tree_writes
 
 _GROUP_SIZES = b"G"
 _BY_GROUP = b"I"
@@ -28,6 +29,7 @@ TIMERS_BY_START = b"S"
 _QUEUED_KINDS = ("workflow", "activity")
 
 Write = tuple[bytes, bytes | None]
+_Row = Execution | Delay | None
 
 
 class Group(Struct, frozen=True, array_like=True):
@@ -83,23 +85,29 @@ def moved_in_time(index: bytes, any_id: str, was_us: int | None, is_us: int | No
             yield timed_key(index, is_us, any_id), b""
 
 
-def _timer_writes(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
-    was_us, is_us = None if before is None else timer_us(before), timer_us(after)
+def _timer_writes(any_id: str, before: _Row, after: _Row) -> Iterator[Write]:
+    was_us, is_us = timer_us(before) if before else None, timer_us(after) if after else None
     if was_us is not None or is_us is not None:
-        yield from moved_in_time(TIMERS, after.id, was_us, is_us)
-        was_set_us = 0 if before is None else timer_set_us(before)
-        yield from moved_in_time(TIMERS_BY_START, after.id, was_set_us or None, timer_set_us(after) or None)
+        yield from moved_in_time(TIMERS, any_id, was_us, is_us)
+        was_set_us, is_set_us = timer_set_us(before) if before else 0, timer_set_us(after) if after else 0
+        yield from moved_in_time(TIMERS_BY_START, any_id, was_set_us or None, is_set_us or None)
 
 
-def _is_open(row: Execution | Delay) -> bool:
+def _is_open(row: _Row) -> bool:
+    if row is None:
+        return False
     return row.ended_us is None if isinstance(row, Delay) else row.phase != "finished"
 
 
-def _open_member_write(before: Execution | Delay | None, after: Execution | Delay) -> Iterator[Write]:
+def _open_member_write(any_id: str, before: _Row, after: _Row) -> Iterator[Write]:
     is_open = _is_open(after)
-    if is_open != (before is not None and _is_open(before)) and "." in after.id:
-        stem, _, number = after.id.rpartition("_")
+    if is_open != _is_open(before) and "." in any_id:
+        stem, _, number = any_id.rpartition("_")
         yield b"%b%b\0%b" % (_OPEN_MEMBERS, stem.encode(), int(number).to_bytes(8)), b"" if is_open else None
+
+
+def _listed(row: _Row) -> Execution | None:
+    return row if isinstance(row, Execution) and not row.is_deleted else None
 
 
 def _waits_for_a_turn(execution: Execution) -> bool:
@@ -115,8 +123,8 @@ class Indexes:
         self._rocks = rocks
         self._sizes: Counter[Group] = Counter()
         # Of each changed row: how the indexes have it, and how it is now.
-        self._indexed: dict[str, Execution | Delay | None] = {}
-        self.changed: dict[str, Execution | Delay] = {}
+        self._indexed: dict[str, _Row] = {}
+        self.changed: dict[str, _Row] = {}
         for key, size in rocks.scan(_GROUP_SIZES):
             group = msgpack.decode(key[1:], type=Group)
             self._sizes[group] = int(size)
@@ -167,9 +175,16 @@ class Indexes:
         self._indexed.setdefault(after.id, before)
         self.changed[after.id] = after
         if isinstance(after, Execution):
-            waited = isinstance(before, Execution) and _waits_for_a_turn(before)
-            if change := _waits_for_a_turn(after) - waited:
-                self._add_to_backlog(after.ffqn, change)
+            if isinstance(before, Execution) and _waits_for_a_turn(before):
+                self._add_to_backlog(before.ffqn, -1)
+            if _waits_for_a_turn(after):
+                self._add_to_backlog(after.ffqn, 1)
+
+    def note_removed(self, row: Execution | Delay) -> None:
+        self._indexed.setdefault(row.id, row)
+        self.changed[row.id] = None
+        if isinstance(row, Execution) and _waits_for_a_turn(row):
+            self._add_to_backlog(row.ffqn, -1)
 
     def _add_to_backlog(self, ffqn: str, count: int) -> None:
         self.backlog[ffqn] += count
@@ -183,11 +198,18 @@ class Indexes:
         resized: set[Group] = set()
         for any_id, after in self.changed.items():
             before = self._indexed[any_id]
-            writes += _timer_writes(before, after)
-            writes += _open_member_write(before, after)
-            if isinstance(after, Execution):
-                left = group_of(before) if isinstance(before, Execution) else None
-                writes += self._move(after, left, resized)
+            writes += _timer_writes(any_id, before, after)
+            writes += _open_member_write(any_id, before, after)
+            was, now = _listed(before), _listed(after)
+            if "." not in any_id:
+                writes += finished_tree_writes(was, now)
+            if was is not None and (
+                now is None or now.created_us != was.created_us
+            ):  # or its id is used again
+                writes += self._remove(was, resized)
+                was = None
+            if now is not None:
+                writes += self._move(now, group_of(was) if was else None, resized)
         self._indexed, self.changed = {}, {}
         for group in resized:
             size = self._sizes[group]
@@ -195,6 +217,14 @@ class Indexes:
                 del self._sizes[group]
             writes.append((_GROUP_SIZES + msgpack.encode(group), b"%d" % size if size else None))
         self._rocks.write(writes)
+
+    def _remove(self, execution: Execution, resized: set[Group]) -> Iterator[Write]:
+        group = group_of(execution)
+        self._sizes[group] -= 1
+        resized.add(group)
+        yield timed_key(group_prefix(group), execution.created_us, execution.id), None
+        yield timed_key(tree_prefix(execution.id), execution.created_us, execution.id), None
+        yield _BY_ID + execution.id.encode(), None
 
     def _move(self, execution: Execution, left: Group | None, resized: set[Group]) -> Iterator[Write]:
         joined = group_of(execution)

@@ -1,7 +1,7 @@
 """Listing and counting a partition's executions."""
 
 import heapq
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import islice, takewhile
 
@@ -9,7 +9,6 @@ from tekhen.formats import ids
 from tekhen.formats.events import ScheduleRequested
 from tekhen.formats.jobs import JobFilter
 from tekhen.formats.rows import Execution
-from tekhen.formats.tables import EXECUTIONS
 from tekhen.protocol.queries import CountByDeployment, ListedState, ListExecutions, Page, job_listing
 from tekhen.store import indexes
 from tekhen.store.partition import PartitionStore
@@ -29,12 +28,16 @@ def list_executions(store: PartitionStore, query: ListExecutions) -> list[Execut
     first_us, last_us = query.created_from_us, query.created_to_us
     from_us = max(from_us, first_us) if query.page.newer else min(from_us, last_us)
     candidates = _candidates(store, query, groups, from_us)
-    executions = (
-        store.require(EXECUTIONS, EXECUTIONS.key(execution_id))
-        for _, execution_id in takewhile(lambda found: first_us <= found[0] <= last_us, candidates)
-        if _has_wanted_id(query, execution_id)
-    )
-    return first_page((found for found in executions if indexes.group_of(found) in groups), query.page.length)
+    in_time = takewhile(lambda found: first_us <= found[0] <= last_us, candidates)
+    wanted = (execution_id for _, execution_id in in_time if _has_wanted_id(query, execution_id))
+    return first_page(_members(store, wanted, groups), query.page.length)
+
+
+def _members(
+    store: PartitionStore, execution_ids: Iterable[str], groups: set[indexes.Group]
+) -> Iterator[Execution]:
+    """The children of a deleted tree are in the indexes until their rows are removed."""
+    return (row for row in map(store.execution, execution_ids) if row and indexes.group_of(row) in groups)
 
 
 def _has_wanted_id(query: ListExecutions, execution_id: str) -> bool:
@@ -60,15 +63,12 @@ def _page_by_id(store: PartitionStore, query: ListExecutions, groups: set[indexe
 
     stored = store.indexes.scan_ids(_id_prefix(query), cursor, backwards=not page.newer)
     nearest = (each[1] for each in islice(stored, page.length + _FEW_IDS) if is_wanted(*each))
-    rows = (store.require(EXECUTIONS, EXECUTIONS.key(execution_id)) for execution_id in nearest)
-    matches = (row for row in rows if indexes.group_of(row) in groups)
-    found = list(islice(matches, page.length))
+    found = list(islice(_members(store, nearest, groups), page.length))
     if len(found) == page.length or next(stored, None) is None:
         return found
     members = _candidates(store, query, groups, 0 if page.newer else query.created_to_us)
     in_order = sorted((member[1] for member in members if is_wanted(*member)), reverse=not page.newer)
-    rows = (store.require(EXECUTIONS, EXECUTIONS.key(execution_id)) for execution_id in in_order)
-    return list(islice((row for row in rows if indexes.group_of(row) in groups), page.length))
+    return list(islice(_members(store, in_order, groups), page.length))
 
 
 def first_page(nearest_first: Iterable[Execution], length: int) -> list[Execution]:

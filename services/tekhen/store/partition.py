@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from msgspec import Struct
 
+from tekhen.formats import ids
 from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.events import Request
 from tekhen.formats.fold import function_pauses
@@ -17,7 +18,7 @@ from tekhen.formats.fold.state import Catalog, Change, CorruptState, State
 from tekhen.formats.jobs import Job
 from tekhen.formats.outputs import DeadLetter, EntryAt, OutputTopic
 from tekhen.formats.row_schemas import StoredRow
-from tekhen.formats.rows import Execution, Partition
+from tekhen.formats.rows import Delay, Execution, Partition, Tombstone
 from tekhen.formats.tables import (
     ACTIVATIONS,
     CLOCKS,
@@ -35,17 +36,20 @@ from tekhen.formats.tables import (
     REQUESTS,
     RESPONSES,
     TABLES,
+    TOMBSTONES,
+    VERDICTS,
     Row,
     Table,
     letter_index,
 )
 from tekhen.formats.values import Run
 from tekhen.log.streams import Record, Stream
-from tekhen.protocol.queries import ListedState
+from tekhen.protocol.queries import LISTED_STATES, ListedState
 from tekhen.protocol.sequences import Lazy
-from tekhen.store import indexes
+from tekhen.store import expiry_indexes, indexes
 from tekhen.store.cache import FoldCache, Position
 from tekhen.store.changes import Changes
+from tekhen.store.removals import Removals
 
 _FEW_ROWS = 64
 
@@ -69,6 +73,8 @@ class Committed(Struct):
     timers_us: list[int] = []
     jobs: list[Job] = []
     output_topics: set[OutputTopic] = set()
+    removed_unfinished: list[Execution] = []  # as they were before the batch that both ended and removed them
+    has_removals: bool = False
     has_activation: bool = False
     has_function_pauses: bool = False
     has_early_answers: bool = False  # from this batch or before
@@ -83,23 +89,24 @@ class PartitionStore:
         self.rocks = self.cache.rocks
         self.damaged_snapshots = 0  # how many this node has come across
         self._partitions = partitions
-        self._keeps_outputs = keeps_outputs
+        self.keeps_outputs = keeps_outputs
         self._read_rows_kept_in_memory()
 
     def _read_rows_kept_in_memory(self) -> None:
         self.indexes = indexes.Indexes(self.rocks)
         self.changes = Changes()
+        self.removals = Removals(self.rocks)
         self._functions: Catalog = {}
         self.function_pauses = function_pauses.current(self.state())
 
     def state(self) -> State:
         """A view for folding or reading. It is out of date once another has been committed."""
-        return State(self.rocks.get, self.number, self._partitions, self._functions)
+        return State(self.rocks.get, self.number, self._partitions, self._functions, self.removals.scan)
 
     def commit(self, state: State, last: Record) -> Committed:
         committed = Committed(time_ms=last.time_ms, has_early_answers=state.partition.awaited_stubs > 0)
         writes: list[indexes.Write] = []
-        if self._keeps_outputs:
+        if self.keeps_outputs:
             for topic, number, content in state.outputs:
                 writes.append((OUTPUTS.numbered(topic, number), OUTPUTS.encode(content)))
                 committed.output_topics.add(topic)
@@ -112,7 +119,9 @@ class PartitionStore:
         writes: list[indexes.Write] = []
         for table, key, stored, encoded, row in changes:
             writes.append((key, encoded))
-            if table is EXECUTIONS or table is DELAYS:
+            if encoded is None and (table is EXECUTIONS or table is DELAYS):
+                self._note_removed(table.decode(stored or b""), committed)
+            elif table is EXECUTIONS or table is DELAYS:
                 before = None if stored is None else self.indexes.changed.get(row.id) or table.decode(stored)
                 self.indexes.note(before, row)
                 self.changes.note(row.id)
@@ -132,13 +141,18 @@ class PartitionStore:
                 due_us = None if row is None else timer_us(row)
                 writes.extend(indexes.moved_in_time(indexes.TIMERS, stub_id, was_us, due_us))
                 committed.timers_us += [due_us] if due_us else []
-            elif table is JOBS:
+            elif table is JOBS and row is not None:
                 committed.jobs.append(row)
+            elif table is VERDICTS:
+                writes.extend(expiry_indexes.verdict_writes(key, stored, row))
+            elif table is TOMBSTONES:
+                writes.extend(self.removals.note(stored, row))
+                committed.has_removals = True
             elif table is ACTIVATIONS:
                 committed.has_activation = True
             elif table is FUNCTION_PAUSES:
                 self.function_pauses, committed.has_function_pauses = row, True
-            elif table is PARTITION and self._keeps_outputs:
+            elif table is PARTITION and self.keeps_outputs:
                 writes.extend(_acknowledged_outputs(PARTITION.decode(stored) if stored else Partition(), row))
         return writes
 
@@ -171,6 +185,12 @@ class PartitionStore:
         self.rocks.flush()
         self._read_rows_kept_in_memory()
 
+    def _note_removed(self, row: Execution | Delay, committed: Committed) -> None:
+        self.indexes.note_removed(row)
+        self.changes.forget(row.id)
+        if isinstance(row, Execution) and row.phase != "finished":
+            committed.removed_unfinished.append(row)
+
     def get(self, table: Table[Row], key: bytes) -> Row | None:
         stored = self.rocks.get(key)
         return None if stored is None else table.decode(stored)
@@ -185,7 +205,14 @@ class PartitionStore:
         return row
 
     def execution(self, execution_id: str) -> Execution | None:
+        """None for one of a deleted tree, even while its row is still there."""
+        if self.removals and execution_id[: ids.ROOT_CHARS] in self.removals:
+            return None
         return self.get(EXECUTIONS, EXECUTIONS.key(execution_id))
+
+    def tombstone(self, any_id: str) -> Tombstone | None:
+        root_id = ids.root_id(any_id)
+        return self.get(TOMBSTONES, TOMBSTONES.key(root_id)) if ids.is_top_level_id(root_id) else None
 
     def encoded(self, table: Table[Row], name: str, first: int, last: int) -> Sequence[bytes]:
         """The numbered rows `first` to `last` of one execution, as stored. They are read when used."""
@@ -230,6 +257,9 @@ class PartitionStore:
 
     def due_cron_drivers(self) -> list[str]:
         return self._ids(("pending",), ("cron",))
+
+    def cron_drivers(self) -> list[str]:
+        return self._ids(LISTED_STATES, ("cron",))
 
     def running_attempts(self) -> list[tuple[str, Run]]:
         activities = map(self.execution, self._ids(("locked", "cancelling"), ("activity", "webhook")))

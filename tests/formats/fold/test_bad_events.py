@@ -1,6 +1,7 @@
 """Whatever a worker, a lane or a gateway sends, the fold goes on and all that it stores can be shown."""
 
 import json
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from tekhen.formats.values import Err, HttpTrace, LogLine, Ok, When
 from tekhen.processor.duties.output_records import output_record
 from tests.formats.fold.arbitrary import arbitrary_event
 from tests.formats.fold.world import HANDLER, ROOTS, RUN, WEBHOOKS, WORK, World, next_event
+from tests.formats.transcripts import scan
 
 A, B = ROOTS[:2]
 
@@ -38,7 +40,7 @@ def test_an_arbitrary_event_affects_only_its_tree_and_raises_nowhere(seed):
     world, random = World(A, B), Random(seed)
     for _ in range(120):
         event = random.choice([arbitrary_event, next_event])(world, random)
-        state = State(world.stored.get, 1, 3)
+        state = State(world.stored.get, 1, 3, scan=partial(scan, world.stored))
         fold(state, envelopes.decode(envelopes.encode(event)), world.now_ms)
         for text in shown(world, state):
             json.loads(text)

@@ -1,6 +1,6 @@
 """A partition in a dict, and stories of events that are made by looking at its state."""
 
-from functools import cache
+from functools import cache, partial
 from random import Random
 
 from hypothesis import settings
@@ -26,6 +26,7 @@ from tekhen.formats.tables import (
 from tekhen.formats.values import Err, LogLine, Ok, Run, When
 from tekhen.formats.versions import FORMAT
 from tekhen.formats.wit.signature import Signature
+from tests.formats.transcripts import scan
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 START_MS = 1_700_000_000_000
@@ -57,7 +58,7 @@ def activation(number):
 
 def commit(stored, batch, format=FORMAT):
     """Folds (event, time) pairs as one batch, and returns their verdicts."""
-    state = State(stored.get, 1, 3)
+    state = State(stored.get, 1, 3, scan=partial(scan, stored))
     verdicts = [fold(state, events.Envelope(format, "", event), time_ms) for event, time_ms in batch]
     for _, key, _, after, _ in list(state.changes()):
         if after is None:

@@ -70,6 +70,10 @@ def event_text(event: events.TreeEvent) -> str:
             return f"{name} goes on copying the history that it keeps"
         case events.PauseRequested():
             return f"someone asks to pause {name}"
+        case events.DeleteRequested():
+            return f"{'retention' if event.by_retention else 'someone'} asks to delete {name}"
+        case events.CronHistoryTrimmed():
+            return f"retention removes the history up to version {event.version}"
         case events.RetryNowRequested():
             return f"someone asks to skip the back-off of {name}"
         case events.UnpauseRequested():

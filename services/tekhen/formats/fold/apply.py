@@ -19,8 +19,10 @@ from tekhen.formats.fold import (
     copies,
     crons,
     decisions,
+    deleting,
     deployment_deletions,
     early_answers,
+    expiry,
     function_pauses,
     jobs,
     letter_marks,
@@ -73,11 +75,19 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return ownership.apply(state, event)
     if isinstance(event, events.LetterEvent):
         return letter_marks.apply(state, event, time_ms)
+    if isinstance(event, events.RemovalContinued):
+        return deleting.continue_removal(state, event, time_ms)
+    if isinstance(event, events.TombstonesExpired):
+        return deleting.expire(state, event, time_ms)
+    if isinstance(event, events.VerdictsExpired):
+        return expiry.expire_verdicts(state, event)
     if isinstance(event, events.JobEvent):
         return jobs.apply(state, event, time_ms, partial(_act_for_job, state, time_ms, envelope.format))
     if refusal := _malformed(event, envelope.format):
         return refusal
     tree = Tree(state, event.id, time_ms, envelope.format)
+    if tree.is_deleted:
+        return deleting.verdict_on_deleted(tree, event)
     if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
         return copies.decide_delivery(tree, event.id, event.delivery, partial(_decide, tree, event))
     if isinstance(event, events.Action) and event.action_id:
@@ -108,6 +118,8 @@ def _act_for_job(state: State, time_ms: int, format: Format, event: events.TreeE
 
 
 def _apply_and_complete(tree: Tree, event: events.TreeEvent) -> Verdict:
+    if tree.is_deleted:
+        return deleting.verdict_on_deleted(tree, event)
     verdict = _apply(tree, event)
     if verdict.code is VerdictCode.ACCEPTED:
         _complete(tree)
@@ -224,6 +236,10 @@ def _apply(tree: Tree, event: events.TreeEvent) -> Verdict:
                 return Verdict(VerdictCode.STALE, "there is no history left to copy")
             tree.may_continue.append(execution)
             return ACCEPTED
+        case events.DeleteRequested():
+            return deleting.delete(tree, execution, event)
+        case events.CronHistoryTrimmed():
+            return expiry.trim_cron_history(tree, execution, event)
         case events.RetryNowRequested():
             return operator_actions.retry_now(tree, execution)
         case events.TerminateRequested():

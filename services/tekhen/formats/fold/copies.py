@@ -6,11 +6,14 @@ submission after its function was deployed. So the target's tree keeps the verdi
 
 from collections.abc import Callable
 
+from msgspec.structs import asdict, astuple
+
 from tekhen.formats import ids
 from tekhen.formats.events import Action, Request, StubAnswered, Submitted, Verdict, VerdictCode
 from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.outputs import DeadLetter, Delivery
+from tekhen.formats.rows import KeptVerdict
 from tekhen.formats.tables import VERDICTS
 
 Decide = Callable[[], Verdict]
@@ -23,7 +26,7 @@ def decide_action(tree: Tree, action: Action, decide: Decide) -> Verdict:
     verdict = decide()
     # These two are frequent, and the row that they create or finish shows that they succeeded.
     if not (verdict.succeeded and isinstance(action, Submitted | StubAnswered)):
-        tree.state.put(VERDICTS, key, verdict)
+        _keep(tree, key, verdict)
     return verdict
 
 
@@ -33,7 +36,7 @@ def decide_request(tree: Tree, request: Request, decide: Decide) -> Verdict:
         return kept
     verdict = decide()
     if verdict.code is not VerdictCode.EARLY:  # The caller sends the same request again.
-        tree.state.put(VERDICTS, key, verdict)
+        _keep(tree, key, verdict)
     return verdict
 
 
@@ -42,15 +45,16 @@ def decide_delivery(tree: Tree, target_id: str, delivery: Delivery, decide: Deci
         return kept
     verdict = decide()
     if not verdict.succeeded:
-        refuse_delivery(tree.state, target_id, delivery, verdict)
+        refuse_delivery(tree, target_id, delivery, verdict)
     return verdict
 
 
-def refuse_delivery(state: State, target_id: str, delivery: Delivery, verdict: Verdict) -> None:
+def refuse_delivery(tree: Tree, target_id: str, delivery: Delivery, verdict: Verdict) -> None:
     """The record of a public topic becomes one dead letter, however often it is delivered."""
+    state = tree.state
     key = _delivery_key(state, target_id, delivery)
     if state.get(VERDICTS, key) is None:  # A copy can be refused while the answer still waits in a retry.
-        state.put(VERDICTS, key, verdict)
+        _keep(tree, key, verdict)
         state.emit("dead-letters", DeadLetter(delivery, verdict.message, target_id))
 
 
@@ -65,12 +69,28 @@ def _delivery_key(state: State, target_id: str, delivery: Delivery) -> bytes:
 
 
 def _key(target_id: str, identity: str) -> bytes:
+    return key_of(ids.root_id(target_id), identity)
+
+
+def key_of(root_id: str, identity: str) -> bytes:
     """A refused id may be too short, and its key must not become that of another table."""
-    return VERDICTS.named(ids.root_id(target_id).ljust(ids.ROOT_CHARS), identity)
+    return VERDICTS.named(root_id[: ids.ROOT_CHARS].ljust(ids.ROOT_CHARS), identity)
+
+
+def name_of(key: bytes) -> tuple[str, str]:
+    """The arguments of `key_of`."""
+    text = key.decode()
+    return text[1 : 1 + ids.ROOT_CHARS], text[ids.ROOT_CHARS + 3 :]
+
+
+def _keep(tree: Tree, key: bytes, verdict: Verdict) -> None:
+    tree.state.put(VERDICTS, key, KeptVerdict(**asdict(verdict), kept_us=tree.now_us))
 
 
 def _kept(state: State, key: bytes) -> Verdict | None:
     kept = state.get(VERDICTS, key)
-    if kept is None or not kept.succeeded:
-        return kept
+    if kept is None:
+        return None
+    if not kept.succeeded:
+        return Verdict(*astuple(kept)[:-1])
     return Verdict(VerdictCode.REPEATED, execution_id=kept.execution_id)

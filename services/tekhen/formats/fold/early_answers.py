@@ -60,7 +60,7 @@ def deliver(tree: Tree, child_id: str) -> None:
         for early in row.answers:
             verdict = stubs.answer(tree, child_id, early.arm, early.value)
             if not verdict.succeeded:
-                copies.refuse_delivery(tree.state, child_id, early.delivery, verdict)
+                copies.refuse_delivery(tree, child_id, early.delivery, verdict)
         _remove(tree.state, row)
 
 
@@ -76,7 +76,7 @@ def expire(tree: Tree, row: EarlyAnswers) -> Verdict:
     if not expired:
         return tree.too_early(row.answers[0].expires_us)
     for early in expired:
-        copies.refuse_delivery(tree.state, row.id, early.delivery, verdict)
+        copies.refuse_delivery(tree, row.id, early.delivery, verdict)
     row.answers = [early for early in row.answers if early not in expired]
     if not row.answers:
         _remove(tree.state, row)

@@ -32,6 +32,8 @@ def apply(state: State, event: events.JobEvent, time_ms: int, act: Act) -> Verdi
         return _MALFORMED
     if isinstance(event, events.JobCreated):
         return _create(state, event, time_ms)
+    if isinstance(event, events.JobExpired):
+        return _expire(state, event.job_id)
     if isinstance(event, events.JobStopRequested | events.JobReported):
         job = state.get(JOBS, JOBS.key(event.job_id))
         if job is None:
@@ -160,16 +162,21 @@ def _act(state: State, part: JobPart, event: events.JobActed, act: Act) -> Verdi
     named = tuple(target.id for target in event.targets)
     if not named or named != next_ids(state, event.job_id, part, len(named)):
         return _MALFORMED
+    if not _are_counts(event.tombstone_ms, largest=limits.LATEST_TIME_MS):
+        return _MALFORMED
     for target in event.targets:
-        verdict = target.verdict or act(_request(part.action, target))
-        if verdict.code is VerdictCode.ACCEPTED:
+        verdict = target.verdict or act(_request(part.action, target, event.tombstone_ms))
+        # A retry has been deleted along with the run before it.
+        if verdict.code is VerdictCode.ACCEPTED or (part.action == "delete" and verdict.succeeded):
             part.tally.done += 1
         else:
             _add_refusals(part.tally, _reason(part.action, target.id, verdict), 1, target.id)
     return ACCEPTED
 
 
-def _request(action: JobAction, target: JobTarget) -> events.TreeEvent:
+def _request(action: JobAction, target: JobTarget, tombstone_ms: int) -> events.TreeEvent:
+    if action == "delete":
+        return events.DeleteRequested(target.id, tombstone_ms)
     if action == "retry":
         return events.RetryRequested(target.id, cuts=target.cuts)
     return _REQUESTS[action](target.id)
@@ -181,6 +188,17 @@ def _reason(action: JobAction, target_id: str, verdict: Verdict) -> str:
         return "it has already been retried" if action == "retry" else "it is already being terminated"
     text = _ANY_ID.sub(lambda found: "it" if found[0] == target_id else "<id>", verdict.message)
     return text[: limits.JOB_REASON_CHARS]
+
+
+def _expire(state: State, job_id: str) -> Verdict:
+    job, part = state.get(JOBS, JOBS.key(job_id)), state.get(JOB_PARTS, JOB_PARTS.key(job_id))
+    if part is None or (job is not None and job.finished_us is None):
+        return _STALE
+    for number in range(part.pages):  # Only copies that came after an earlier expiry leave any.
+        state.take(JOB_PAGES, JOB_PAGES.numbered(job_id, number))
+    state.take(JOBS, JOBS.key(job_id))
+    state.take(JOB_PARTS, JOB_PARTS.key(job_id))
+    return ACCEPTED
 
 
 def _close(state: State, job_id: str, part: JobPart) -> Verdict:

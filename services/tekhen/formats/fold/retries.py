@@ -50,8 +50,8 @@ def retry(old_tree: Tree, old: Execution, event: RetryRequested) -> tuple[Verdic
     ):
         return Verdict(VerdictCode.MALFORMED, "the event's `cuts` is malformed"), None
 
-    candidates = (successor_id(old.id, number) for number in count())
-    tree = old_tree.other(next(each for each in candidates if state.execution(each) is None))
+    candidates = (old_tree.other(successor_id(old.id, number)) for number in count())
+    tree = next(each for each in candidates if not each.is_deleted and state.execution(each.root_id) is None)
     for cut in event.cuts:
         state.put(INHERITANCES, INHERITANCES.key(ids.in_tree(tree.root_id, cut.source_id)), Inheritance(cut))
     if is_fresh:

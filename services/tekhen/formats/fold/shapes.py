@@ -32,6 +32,8 @@ def malformed_field(event: events.TreeEvent) -> str | None:
             )
         case events.TimerReset():
             return _outside(limits.LATEST_TIME_MS, after_ms=event.after_ms)
+        case events.DeleteRequested():
+            return _outside(limits.LATEST_TIME_MS, tombstone_ms=event.tombstone_ms)
         case events.RequestAnswered():
             return _outside(version=event.version)
         case events.WebhookReported():

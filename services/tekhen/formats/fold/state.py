@@ -1,5 +1,6 @@
 """A partition's state as the fold sees it: stored rows, overlaid with the changes of the batch at hand."""
 
+import heapq
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -18,7 +19,13 @@ class CorruptState(Exception):
 Change = tuple[Table[Any], bytes, bytes | None, bytes | None, Any]
 Catalog = dict[tuple[str, str], Function]  # by deployment and FFQN
 
+Scan = Callable[[bytes], Iterable[tuple[bytes, bytes]]]  # the stored rows under a prefix, in key order
+
 _ABSENT = object()
+
+
+def _no_scan(_prefix: bytes) -> Iterable[tuple[bytes, bytes]]:
+    raise TypeError("this state was made without a `scan`, so it cannot delete")
 
 
 class State:
@@ -30,12 +37,14 @@ class State:
         partition: int,
         partitions: int,
         known: Catalog | None = None,
+        scan: Scan = _no_scan,
     ) -> None:
         """`known` keeps the functions that have been read, from one batch to the next."""
         self.number = partition
         self.partitions = partitions
         self.outputs: list[Output] = []
         self._read = read
+        self._scan = scan
         self._rows: dict[bytes, Any] = {}
         self._origins: dict[bytes, tuple[Table[Any], bytes | None]] = {}
         self._known = {} if known is None else known
@@ -65,6 +74,20 @@ class State:
         self._rows[key] = _ABSENT
         self._origins[key] = (table, self._read(key))  # It may have been put over a stored one, unread.
         return row
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The encoded rows under a prefix, in key order. The caller may remove them as they come."""
+        touched = {key: row for key, row in self._rows.items() if key.startswith(prefix)}
+        present = sorted(key for key, row in touched.items() if row is not _ABSENT)
+        return heapq.merge(
+            ((key, self._origins[key][0].encode(touched[key])) for key in present),
+            (row for row in self._scan(prefix) if row[0] not in touched),
+        )
+
+    def remove(self, table: Table[Row], key: bytes, scanned: bytes) -> None:
+        """`take` for a row that `scan` has given, which need not be read or decoded."""
+        self._origins[key] = (table, self._read(key) if key in self._rows else scanned)
+        self._rows[key] = _ABSENT
 
     def changes(self) -> Iterator[Change]:
         for key, row in self._rows.items():

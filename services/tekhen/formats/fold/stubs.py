@@ -47,7 +47,7 @@ def as_refusal(verdict: Verdict) -> Refusal | None:
     """A verdict on a request, as the workflow that made it records it."""
     if verdict.succeeded:
         return None
-    if verdict.code is VerdictCode.NOT_FOUND:
+    if verdict.code in (VerdictCode.NOT_FOUND, VerdictCode.DELETED):
         return Refusal("execution_not_found", verdict.message)
     return Refusal(
         "conflict" if verdict.code is VerdictCode.CONFLICT else "type_check_error", verdict.message

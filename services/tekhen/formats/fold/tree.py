@@ -38,6 +38,7 @@ class Tree:
         if clock.corrections != state.partition.clock_corrections and is_ahead(clock.now_us, time_ms):
             self.now_us = time_ms * 1000
         self._last_line_us = clock.last_line_us
+        self.is_deleted = clock.is_deleted
         self.may_continue: deque[Execution] = deque()  # workflows on which the fold may have work to do
 
     def other(self, any_id: str) -> "Tree":
@@ -47,7 +48,7 @@ class Tree:
     def keep_time(self) -> None:
         partition = self.state.partition
         partition.latest_us = max(partition.latest_us, self.now_us)
-        clock = TreeClock(self.now_us, self._last_line_us, partition.clock_corrections)
+        clock = TreeClock(self.now_us, self._last_line_us, partition.clock_corrections, self.is_deleted)
         self.state.put(CLOCKS, self._clock_key, clock)
 
     def too_early(self, due_us: int) -> Verdict:
