@@ -29,7 +29,7 @@ def account(tmp_path):
 def test_the_pages_commands_make_topics_that_pass(account, broker, app_name):
     account.env |= {"TEKHEN_KAFKA": broker.address, "OBELISK_APP_NAME": app_name}
     account.env["OBELISK__KAFKA__PARTITIONS"] = "1"
-    assert len(account.json("topics", "check", code=1)["faults"]) == 8
+    assert len(account.json("topics", "check", code=1)["faults"]) == 9
     (script,) = shell_blocks(manual.page("topics.md"))
     output = account.shell(script).stdout
     assert output.count(f"Created {app_name}.") == 8
@@ -49,7 +49,7 @@ def test_show_needs_no_broker_and_follows_the_settings(account):
         lines = account.run("topics", "show", "-s", "server.toml", "--commands", tool).stdout.splitlines()
         (words,) = [words for words in map(shlex.split, lines[:8]) if "shop.inbox" in words]
         assert (words[0], "retention.ms=-1" in words) == (program, True)
-        assert len(lines) == 8 + sum(len(role["acls"]) for role in plan["roles"])
+        assert len(lines) == 9 + sum(len(role["acls"]) for role in plan["roles"])
 
 
 @pytest.mark.parametrize(

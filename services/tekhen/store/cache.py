@@ -22,7 +22,7 @@ _LAYOUT = b"10"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
 # How far a cache in another layout had come. The stream is still checked against it.
-_FORMER_POSITION_KEY = b"Position before"
+FORMER_POSITION_KEY = b"Position before"
 _LAST_CONFIRMATION_WITHIN_S = 0.5
 
 
@@ -47,7 +47,7 @@ class FoldCache:
             self.rocks.close()
             shutil.rmtree(folder)
             self.rocks = BufferedRocks(folder)
-            self.rocks.write([(_LAYOUT_KEY, _LAYOUT), (_FORMER_POSITION_KEY, msgpack.encode(former))])
+            self.rocks.write([(_LAYOUT_KEY, _LAYOUT), (FORMER_POSITION_KEY, msgpack.encode(former))])
             self.rocks.flush()
         self.rocks.write([(_LAYOUT_KEY, _LAYOUT)])
         self._position = self._stored(_POSITION_KEY)
@@ -65,7 +65,7 @@ class FoldCache:
         return msgpack.decode(stored, type=Position) if stored else Position()
 
     def _furthest_stored(self) -> Position:
-        return max(map(self._stored, (_POSITION_KEY, _FORMER_POSITION_KEY)), key=attrgetter("next_offset"))
+        return max(map(self._stored, (_POSITION_KEY, FORMER_POSITION_KEY)), key=attrgetter("next_offset"))
 
     @property
     def next_offset(self) -> int:
@@ -155,7 +155,7 @@ class FoldCache:
     async def clear(self) -> None:
         """Removes every row, from the files too. Call it before `following`."""
         self._position, self._is_verified = Position(), True
-        if any(key not in (_LAYOUT_KEY, _FORMER_POSITION_KEY) for key, _ in self.rocks.scan(b"")):
+        if any(key not in (_LAYOUT_KEY, FORMER_POSITION_KEY) for key, _ in self.rocks.scan(b"")):
             self.rocks.flush()
             self.rocks.delete_range(b"", b"\xff", [(_LAYOUT_KEY, _LAYOUT)])
             await self.rocks.compact(b"", b"\xff")
@@ -165,7 +165,7 @@ class FoldCache:
 
     def commit_loaded(self, position: Position) -> None:
         """The rows are now those of a snapshot."""
-        self._commit([(_FORMER_POSITION_KEY, None)], position)
+        self._commit([(FORMER_POSITION_KEY, None)], position)
 
     def _commit(self, rows: Iterable[tuple[bytes, bytes | None]], position: Position) -> None:
         """One batch holds the rows and the position, so a crash keeps both or neither."""

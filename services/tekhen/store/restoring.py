@@ -22,14 +22,16 @@ async def resume(store: PartitionStore, source: SnapshotSource) -> None:
     await restore(store, source)
 
 
-async def restore(store: PartitionStore, source: SnapshotSource, at_most: int | None = None) -> None:
-    """Replaces the rows by the newest good snapshot's, up to the offset `at_most`.
+async def restore(
+    store: PartitionStore, source: SnapshotSource, at_most: int | None = None, *, oldest: bool = False
+) -> None:
+    """Replaces the rows by the newest good snapshot's, up to the offset `at_most`, or by the oldest's.
 
     Without one it leaves the store empty, or raises StorageError if the inbox has been trimmed.
     """
     first, end = await until_answered(source.inbox_span)
     try:
-        if end and await _load_newest(store, source, at_most):
+        if end and await _load_any(store, source, at_most, oldest=oldest):
             return
     except NotAllowed:
         if first:
@@ -43,7 +45,9 @@ async def restore(store: PartitionStore, source: SnapshotSource, at_most: int | 
     await store.clear()
 
 
-async def _load_newest(store: PartitionStore, source: SnapshotSource, at_most: int | None) -> bool:
+async def _load_any(
+    store: PartitionStore, source: SnapshotSource, at_most: int | None, *, oldest: bool
+) -> bool:
     def note_damage(error: snapshots.DamagedSnapshot) -> None:
         store.damaged_snapshots += 1
         snapshots.report(error)
@@ -52,7 +56,7 @@ async def _load_newest(store: PartitionStore, source: SnapshotSource, at_most: i
     # The owner may write new snapshots meanwhile, and remove those that are being read.
     while (span := await until_answered(source.span)) != looked_at:
         looked_at = span
-        async for found in snapshots.newest_first(source, at_most, note_damage):
+        async for found in snapshots.newest_first(source, at_most, note_damage, reverse=oldest):
             try:
                 await load(store, source, found)
             except snapshots.DamagedSnapshot as error:

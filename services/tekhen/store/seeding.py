@@ -15,7 +15,7 @@ from tekhen.protocol.retry import until_answered
 from tekhen.store import snapshots
 from tekhen.store.cache import position_after
 
-_SEEDED = envelopes.encode(Seeded())
+SEEDED = envelopes.encode(Seeded())
 
 
 async def seed(
@@ -27,9 +27,9 @@ async def seed(
     """
     await until_answered(storage.prepare)
     if not await until_answered(inbox.end):
-        await until_answered(partial(inbox.append, _SEEDED))
+        await until_answered(partial(inbox.append, SEEDED))
     first = await until_answered(partial(storage.inbox_record, 0))
-    if first is None or first.payload != _SEEDED:
+    if first is None or first.payload != SEEDED:
         raise StorageError(f"{inbox.name} is already in use")
     kept = (row for row in rows if row[0] != SNAPSHOTS_KEY)
     snapshot = await snapshots.write(storage, kept, position_after(first), partition)

@@ -100,15 +100,19 @@ async def open_recorded(source: SnapshotSource, snapshot: Snapshot) -> Found:
 
 
 def report(error: DamagedSnapshot) -> None:
-    logger.error("%s. Falling back to the one before", error)
+    logger.error("%s. Falling back to another", error)
 
 
 async def newest_first(
-    source: SnapshotSource, at_most: int | None = None, on_damage: Callable[[DamagedSnapshot], None] = report
+    source: SnapshotSource,
+    at_most: int | None = None,
+    on_damage: Callable[[DamagedSnapshot], None] = report,
+    *,
+    reverse: bool = False,
 ) -> AsyncIterator[Found]:
     """Those from which the inbox can be folded on, up to the offset `at_most`. Chunks are not checked."""
-    first, end = await until_answered(source.span)
-    for position in reversed(range(first, end)):
+    positions = range(*await until_answered(source.span))
+    for position in positions if reverse else reversed(positions):
         try:
             found = await _manifest_at(source, position)
             if found is None or (at_most is not None and found.snapshot.offset > at_most):

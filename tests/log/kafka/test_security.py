@@ -31,7 +31,7 @@ USERS = {role: [role] for role in topology.roles()} | {"deployer": ["worker", "d
 # Kafka's numbers for them.
 RESOURCES = {"topic": 2, "group": 3}
 PATTERNS = {"literal": 3, "prefixed": 4}
-OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Alter": 7, "Describe": 8}
+OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Delete": 6, "Alter": 7, "Describe": 8}
 OPERATIONS |= {"DescribeConfigs": 10, "AlterConfigs": 11}
 ANY, ALLOW = 1, 3
 

@@ -36,22 +36,37 @@ def explain_tree(client: Client, any_id: str, at: int | None, *, as_json: bool) 
         raise Problem(f"partition {partition} has no offset {at} yet; it has {counted(end, 'record')}")
     explained = 0
     with refolding(client, inbox, partition) as refold:
+        if at is not None and at + 1 < refold.first_offset:
+            raise Problem(
+                f"partition {partition} has been trimmed: it begins at offset {refold.first_offset - 1}"
+            )
+        is_older = refold.store.execution(root_id) is not None
+        if is_older:
+            _print_trimmed(root_id, partition, refold.first_offset, as_json=as_json)
         for record, envelope in refold.envelopes(end if at is None else at + 1):
             event = envelope.event
             if not _concerns(event, root_id):
                 refold.fold(record, envelope)
                 continue
-            if not (explained or as_json):
+            if not (explained or is_older or as_json):
                 say(f"{root_id}, on partition {partition}:")
             refold.commit()  # so that the changes are this event's alone
             verdict = refold.fold(record, envelope)
             (say_json if as_json else _print)(_explanation(refold, record, event, verdict, root_id))
             explained += 1
-        if not explained:
+        if not (explained or is_older):
             raise Problem(f"the log has no event of {root_id}{'' if at is None else f' up to offset {at}'}")
         refold.commit()
-        if at is not None:
-            _print_state(refold.store, root_id, at, as_json=as_json)
+        if at is not None or not explained:
+            _print_state(refold.store, root_id, refold.next_offset - 1, as_json=as_json)
+
+
+def _print_trimmed(root_id: str, partition: int, offset: int, *, as_json: bool) -> None:
+    if as_json:
+        say_json({"trimmed_below": offset})
+    else:
+        say(f"{root_id}, on partition {partition}:")
+        say(f"Its events below offset {offset} have been trimmed. `tekhen execution events` has its history.")
 
 
 def _concerns(event: events.Event, root_id: str) -> TypeGuard[events.TreeEvent | events.JobActed]:

@@ -1,5 +1,6 @@
-"""A partition folded anew from its first record, in a temporary folder."""
+"""A partition folded anew in a temporary folder: from its first record, or else from its oldest snapshot."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from tekhen.formats.fold.apply import fold
 from tekhen.log.inspection import Span
 from tekhen.log.streams import Record, Stream
 from tekhen.protocol.errors import StorageError
+from tekhen.store import restoring, seeding
 from tekhen.store.partition import PartitionStore
 
 _BATCH_ROWS = 20_000
@@ -28,7 +30,7 @@ class Refold:
     def __init__(self, client: Client, store: PartitionStore) -> None:
         self.store = store
         self.state = store.state()
-        self.next_offset = 0
+        self.first_offset = self.next_offset = store.cache.next_offset
         self._client = client
         self._uncommitted: Record | None = None
 
@@ -37,7 +39,10 @@ class Refold:
         partition = self.store.number
         for found in remote.read(self._client, "inbox", partition, Span(self.next_offset, end)):
             if found.offset != self.next_offset:
-                raise Problem(f"partition {partition} of the inbox has lost offset {self.next_offset}")
+                raise Problem(
+                    f"partition {partition} of the inbox has lost offset {self.next_offset}. "
+                    "If it was trimmed just now, try again"
+                )
             record = Record(found.offset, found.time_ms, found.value or b"")
             try:
                 envelope = envelopes.decode(record.payload)
@@ -79,6 +84,13 @@ def refolding(client: Client, inbox: remote.Layout, partition: int) -> Iterator[
                 Path(folder), no_stream, partition, partitions, keeps_outputs=inbox.is_kafka
             )
             with closing(store):
+                asyncio.run(_start(store, remote.Snapshots(client, partition)))
                 yield Refold(client, store)
     except StorageError as error:
         raise Problem(str(error)) from None
+
+
+async def _start(store: PartitionStore, source: remote.Snapshots) -> None:
+    first = await source.inbox_record(0)
+    if first is None or first.payload == seeding.SEEDED:
+        await restoring.restore(store, source, oldest=True)

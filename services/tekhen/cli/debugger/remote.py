@@ -9,6 +9,7 @@ from tekhen.cli.terminal import Problem
 from tekhen.client import Client
 from tekhen.formats import ids
 from tekhen.log.inspection import Span
+from tekhen.log.records import Record
 
 PAGE_LENGTH = 1000
 
@@ -45,6 +46,36 @@ def read(client: Client, topic: str, partition: int, span: Span) -> Iterator[Fou
         if page["next_offset"] <= offset:
             raise Problem(f"partition {partition} of {topic} ends at offset {offset}, sooner than it did")
         offset = page["next_offset"]
+
+
+class Snapshots:
+    """A partition's, as a `SnapshotSource`. Its calls block."""
+
+    def __init__(self, client: Client, partition: int) -> None:
+        self.name = f"partition {partition} of the server's stream `snapshots`"
+        self._client = client
+        self._partition = partition
+
+    def _record(self, topic: str, offset: int) -> Record | None:
+        for each in self._client.get(f"/streams/{topic}/{self._partition}", offset=offset, length=1)[
+            "records"
+        ]:
+            if each["offset"] == offset:
+                return Record(offset, each["time_ms"], b64decode(each["value"] or ""))
+        return None
+
+    async def span(self) -> Span:
+        return layout_of(self._client, "snapshots").spans.get(self._partition, Span(0, 0))
+
+    async def read(self, position: int) -> bytes | None:
+        record = self._record("snapshots", position)
+        return None if record is None else record.payload
+
+    async def inbox_span(self) -> Span:
+        return layout_of(self._client, "inbox").spans[self._partition]
+
+    async def inbox_record(self, offset: int) -> Record | None:
+        return self._record("inbox", offset)
 
 
 def chosen(layout: Layout, partition: int | None) -> list[int]:

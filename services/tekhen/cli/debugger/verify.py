@@ -29,7 +29,12 @@ def verify_partitions(client: Client, partition: int | None, *, as_json: bool) -
         with refolding(client, inbox, number) as refold:
             comparison = _Comparison(client, refold)
             differences = list(islice(comparison.differences(), _NAMED_AT_MOST))
-        report = {"partition": number, "records": refold.next_offset, "rows": comparison.rows}
+        report = {
+            "partition": number,
+            "records": refold.next_offset - refold.first_offset,
+            "rows": comparison.rows,
+        }
+        report |= {"snapshot_offset": refold.first_offset} if refold.first_offset else {}
         (say_json if as_json else _print)({**report, "differences": differences})
         differing += [number] if differences else []
     if differing:
@@ -98,8 +103,9 @@ def _decoded(key: bytes, value: bytes | None) -> Any:
 def _print(report: Shape) -> None:
     title = f"Partition {report['partition']}:"
     if not report["differences"]:
-        counts = f"{counted(report['rows'], 'row')} match the fold of {counted(report['records'], 'record')}."
-        show(title, (counts, "green"))
+        counts = f"{counted(report['rows'], 'row')} match the fold of {counted(report['records'], 'record')}"
+        start = f", from the snapshot at offset {at}" if (at := report.get("snapshot_offset")) else ""
+        show(title, (f"{counts}{start}.", "green"))
         return
     show(title, ("the live state differs from the fold of the log, first in these rows:", "red"))
     for difference in report["differences"]:
