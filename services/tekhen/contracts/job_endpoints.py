@@ -18,7 +18,7 @@ JOBS = (
     Operation(
         "POST /v1/jobs",
         "createJob",
-        "Retry, cancel, terminate, pause or unpause every execution that matches a filter",
+        "Retry, cancel, terminate, pause, unpause or delete every execution that matches a filter",
         {
             200: Answer("A dry run, which only counts.", NewJob, has_text_form=False),
             201: Answer("Started.", NewJob, has_text_form=False),

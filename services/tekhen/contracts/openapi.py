@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from tekhen.api.shapes.executions import FinishedStatus
 from tekhen.contracts import (
+    admin_endpoints,
     cluster_endpoints,
     deployment_endpoints,
     execution_endpoints,
@@ -19,6 +20,7 @@ OPERATIONS = {
     "replays": execution_endpoints.REPLAYS,
     "jobs": job_endpoints.JOBS,
     "deployments": deployment_endpoints.DEPLOYMENTS,
+    "admin": admin_endpoints.ADMIN,
     "cluster": cluster_endpoints.CLUSTER,
     "node": node_endpoints.NODE,
 }

@@ -1,5 +1,6 @@
 """The types that describe an endpoint, and their OpenAPI form."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -36,6 +37,8 @@ ERRORS = {
     400: "A malformed id, query or body, an unknown name in one, or parameters that do not fit the function.",
     404: "No such thing.",
     409: "It contradicts what has already happened.",
+    410: "The execution's tree has been deleted.",
+    412: "It may not be deleted, or the rule is incomplete.",
     413: "Over a size limit, which the message names.",
     415: "The body is not declared as JSON.",
     422: "The body has the wrong shape, or the target's state or kind forbids the action.",
@@ -65,6 +68,8 @@ class Operation:
             described["parameters"] = [_parameter(each, definitions) for each in self.parameters]
         if any(each.place == "path" for each in self.parameters):
             errors.add(404)
+        if re.search("/(executions|delays)/{id}|^POST /v1/executions(/events/batch)?$", self.route):
+            errors.add(410)
         if self.body is not None:
             content = {JSON: {"schema": definitions.schema_of(self.body)}}
             described["requestBody"] = {"required": self.needs_body, "content": content}

@@ -1,6 +1,7 @@
 """Plain files that survive a power cut."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -21,6 +22,15 @@ def make_folder_durably(path: Path, mode: int = 0o777) -> None:
         make_folder_durably(path.parent)
         path.mkdir(mode, exist_ok=True)
         sync_path(path.parent)
+
+
+def size_of(folder: Path) -> int:
+    """Of the files in it. RocksDB may remove one at any moment."""
+    size = 0
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            size += path.stat().st_size
+    return size
 
 
 def sync_path(path: Path) -> None:

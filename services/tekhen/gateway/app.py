@@ -15,6 +15,7 @@ from tekhen.gateway.http.context import GATEWAY, Gateway
 from tekhen.gateway.http.replies import Refused, message_reply, prefers_text
 from tekhen.gateway.rest import (
     about,
+    admin,
     backtraces,
     cluster,
     components,
@@ -98,6 +99,9 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/v1/jobs", jobs.list_jobs),
     ("GET", "/v1/jobs/{id}", jobs.show),
     ("PUT", "/v1/jobs/{id}/stop", jobs.stop),
+    ("DELETE", f"/v1/admin/executions/{_ID}", admin.delete_execution),
+    ("POST", "/v1/admin/executions/retain", admin.retain_executions),
+    ("GET", "/v1/admin/storage", admin.storage),
     ("GET", "/v1/cluster", cluster.describe),
     ("GET", "/v1/dead-letters", letter_lists.newest),
     ("GET", "/v1/dead-letters/marks", letter_marks.show),

@@ -87,7 +87,15 @@ class Node:
                 sandbox, registry, self._executor_id, lanes=cells.workflows.v8.slots, keep_parked=keep_parked
             )
             cron_value_limit = cells.max_persisted_value_size_bytes if config.fires_crons else None
-            processor = Processor(folder.state, log, registry, lanes, cron_value_limit, cells.max_backlog)
+            processor = Processor(
+                folder.state,
+                log,
+                registry,
+                lanes,
+                cron_value_limit,
+                cells.max_backlog,
+                settings.maintenance.gc,
+            )
             self.owned = processor.owned
         await backend.verify_log(registry, processor)
         await until_answered(lambda: self._deploy(log, registry, sandbox))

@@ -30,6 +30,7 @@ _NO_PUBLIC_URL = (
 )
 _ERROR_KINDS = {
     VerdictCode.NOT_FOUND: "stub_not_found",
+    VerdictCode.DELETED: "stub_not_found",
     VerdictCode.CONFLICT: "stub_conflict",
     VerdictCode.TOO_LARGE: "refused",
 }

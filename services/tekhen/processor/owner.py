@@ -8,12 +8,18 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from tekhen.config.settings import Gc
 from tekhen.formats.events import AttemptEnded, CloseContinued, Interrupted, RetryContinued
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.outputs import OUTPUT_TOPICS
 from tekhen.formats.rows import Execution
 from tekhen.log.streams import Log
 from tekhen.processor.context import PartitionContext
+from tekhen.processor.deleting.deleter import Deleter
+from tekhen.processor.deleting.removals import Removals
+from tekhen.processor.deleting.sweep import Sweep
 from tekhen.processor.duties.clock_watch import ClockWatch
 from tekhen.processor.duties.control_copier import ControlCopier
 from tekhen.processor.duties.crons import Crons
@@ -52,6 +58,7 @@ class Shared:
     observer: Observer
     cron_value_limit: int | None  # of the executions that crons start. With None, no cron fires.
     max_backlog: int
+    gc: Gc
 
 
 class Owner:
@@ -80,7 +87,11 @@ class Owner:
         }
         planner = RetryPlanner(store, shared.registry, shared.lanes.sandbox)
         self._jobs = JobCoordinator(context, owners)
-        job_parts = JobParts(context, planner, self._backlog)
+        tombstone_ms = shared.gc.tombstone_max_age.total_ms
+        job_parts = JobParts(context, planner, self._backlog, tombstone_ms)
+        deleter = Deleter(context, tombstone_ms)
+        self._removals = Removals(context)
+        self._sweep = Sweep(context, shared.gc, deleter, owners)
         self.responder = Responder(
             context,
             self._copier,
@@ -89,6 +100,7 @@ class Owner:
             planner,
             self._jobs,
             job_parts,
+            deleter,
             shared.observer,
         )
 
@@ -134,6 +146,11 @@ class Owner:
         for execution in changes.executions:
             self._dispatch_execution(execution)
             self.responder.watchers.notify(execution)
+        for execution in changes.removed_unfinished:  # Its lane, offer or lease must end all the same.
+            self._dispatch_execution(ended := replace(execution, phase="finished"))
+            self.responder.watchers.notify(ended)
+        if changes.has_removals:
+            self._removals.wake()
         for request in changes.requests:
             self._requests.send(request)
         for job in changes.jobs:
@@ -185,6 +202,8 @@ class Owner:
         self.responder.take_charge()
         tasks.create_task(self._copier.serve())
         tasks.create_task(self._requests.serve())
+        tasks.create_task(self._removals.serve())
+        tasks.create_task(self._sweep.serve())
         for publisher in self._publishers.values():
             tasks.create_task(publisher.serve())
         for duty in (self.timers, self._early_answers, ClockWatch(self._context)):

@@ -7,6 +7,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, cast
 
+from tekhen.disk import files
 from tekhen.formats import ids
 from tekhen.formats.events import (
     Advanced,
@@ -21,6 +22,7 @@ from tekhen.formats.events import (
 from tekhen.formats.fold import attempts, retries
 from tekhen.formats.rows import Execution
 from tekhen.processor.context import PartitionContext
+from tekhen.processor.deleting.deleter import Deleter
 from tekhen.processor.duties.control_copier import ControlCopier
 from tekhen.processor.duties.leases import HOLD_S, Leases
 from tekhen.processor.jobs.coordinator import JobCoordinator
@@ -39,6 +41,7 @@ from tekhen.protocol.queries import (
     ChangeJob,
     CountByDeployment,
     CountMatches,
+    DeleteTrees,
     ExecutionView,
     FindCurrentId,
     HoldLease,
@@ -46,6 +49,7 @@ from tekhen.protocol.queries import (
     ListExecutions,
     ListJobs,
     MarkLetters,
+    MeasureState,
     PlanRetry,
     Progress,
     Query,
@@ -56,6 +60,7 @@ from tekhen.protocol.queries import (
     ReadProgress,
     ReadState,
     ReadTimeline,
+    ReadTombstone,
 )
 from tekhen.store import letter_marks, lists, raw, reads, timeline
 
@@ -82,6 +87,7 @@ class Responder:
         planner: RetryPlanner,
         jobs: JobCoordinator,
         job_parts: JobParts,
+        deleter: Deleter,
         observer: Observer,
     ) -> None:
         self.is_in_charge = False  # It has caught up, and has not left.
@@ -96,6 +102,7 @@ class Responder:
         self._planner = planner
         self._jobs = jobs
         self._job_parts = job_parts
+        self._deleter = deleter
         self._observer = observer
 
     def take_charge(self) -> None:
@@ -190,12 +197,14 @@ class Responder:
                 return True
             case FindCurrentId():
                 follow = retries.newest_id if ids.is_top_level_id(query.id) else retries.current_id
-                return follow(store.state(), query.id)
+                return query.id if store.tombstone(query.id) else follow(store.state(), query.id)
             case PlanRetry():
-                execution = store.execution(query.id)
-                return execution and await self._while_owner(
-                    partial(self._planner.plan, execution, query.start)
-                )
+                return await self._while_owner(partial(self._planner.plan_if_stored, query.id, query.start))
+            case ReadTombstone():
+                return store.tombstone(query.id)
+            case DeleteTrees():
+                async with _in_time(_LOG_IS_SILENT):
+                    return await self._while_owner(partial(self._deleter.delete, query))
             case ChangeJob() | MarkLetters():
                 async with _in_time(_LOG_IS_SILENT):
                     return await self._proposals.append_for_outside(query.event)
@@ -215,6 +224,8 @@ class Responder:
                 return lists.deployments_in_use(store)
             case CountMatches():
                 return await self._while_owner(partial(self._job_parts.count, query.filter))
+            case MeasureState():
+                return files.size_of(store.rocks.folder)
             case ListJobs():
                 return self._jobs.newest(query)
             case ReadLogs():
@@ -257,7 +268,8 @@ class Responder:
         news = await self.watchers.wait(current, is_news, query.timeout_ms / 1000)
         if news is None:
             await self._catch_up(query)
-        return reads.execution_view(self._store, news or self._store.execution(query.id) or current)
+        stored = self._store.execution(query.id)  # None if it has been deleted meanwhile
+        return reads.execution_view(self._store, news or stored) if stored else None
 
     async def _hold_lease(self, query: HoldLease) -> bool:
         def must_stop(activity: Execution) -> bool:

@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from tekhen.config.settings import Gc
 from tekhen.formats import ids
 from tekhen.formats.events import AttemptStarted, TreeEvent, Verdict
 from tekhen.formats.rows import Ownership
@@ -42,6 +43,7 @@ class Processor:
         lanes: LanePool,
         cron_value_limit: int | None,
         max_backlog: int = bounds.DEFAULT_BACKLOG,
+        gc: Gc | None = None,
     ) -> None:
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
@@ -51,7 +53,7 @@ class Processor:
         self.observer = Observer()
         self._folder = folder
         self._log = log
-        self._shared = Shared(log, registry, lanes, self.observer, cron_value_limit, max_backlog)
+        self._shared = Shared(log, registry, lanes, self.observer, cron_value_limit, max_backlog, gc or Gc())
         self._assigned: frozenset[int] | None = None
         self._standbys: frozenset[int] = frozenset()
         self._role_changes: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)

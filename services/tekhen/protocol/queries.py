@@ -10,7 +10,7 @@ from tekhen.formats.events import JobCreated, JobStopRequested, LetterEvent, Ver
 from tekhen.formats.history import Entry, Response, RetryStart
 from tekhen.formats.jobs import Job, JobFilter, JobSpec, Tally
 from tekhen.formats.letters import LetterMark
-from tekhen.formats.rows import Execution, StoredLine
+from tekhen.formats.rows import Execution, StoredLine, Tombstone
 from tekhen.formats.values import LOG_LEVELS, STREAMS, LogLevel, Result, Stream
 from tekhen.protocol.retry_plans import RetryPlan
 
@@ -283,12 +283,38 @@ class ReadLetterMarks(Query[LetterMarks], frozen=True):
     letter_ids: tuple[str, ...] = ()
 
 
+class ReadTombstone(Query[Tombstone | None], frozen=True):
+    """Of the tree that an execution or a delay belonged to."""
+
+    id: str
+
+
+class Deletion(Struct, frozen=True):
+    verdict: Verdict
+    runs: int = 0  # how many top-level executions went
+
+
+class DeleteTrees(Query[list[Deletion]], frozen=True):
+    ids: tuple[str, ...]
+    by_retention: bool = False
+    unchanged_since_us: int | None = None
+    force: bool = False  # terminates what is unfinished, unless it is of the active deployment
+    dry_run: bool = False
+
+
+class MeasureState(Query[int], frozen=True):
+    """The bytes of a partition's files."""
+
+
 AnyQuery = (
     AwaitControlRecord
     | MarkLetters
     | ReadLetterMarks
     | AdvanceJob
     | ChangeJob
+    | DeleteTrees
+    | MeasureState
+    | ReadTombstone
     | CountMatches
     | ListJobs
     | ReadJob

@@ -5,7 +5,7 @@ from typing import Literal
 
 import click
 
-from tekhen.cli.commands import history
+from tekhen.cli.commands import admin, history
 from tekhen.cli.commands.jobs import id_or_all
 from tekhen.cli.commands.tree import tree
 from tekhen.cli.connection import connect, server_options
@@ -223,6 +223,16 @@ def unpause(execution_id: str) -> None:
     with connect(execution_id) as client:
         client.request("PUT", f"{path_of(execution_id)}/unpause")
     say("Unpaused")
+
+
+@execution.command()
+@id_or_all("delete")
+@admin.force_option
+@json_option
+@server_options
+def delete(execution_id: str, force: bool, as_json: bool) -> None:
+    """Delete a finished top-level execution, with its descendants and its retries."""
+    admin.delete_one(execution_id, force=force, as_json=as_json)
 
 
 @execution.command("retry-now")

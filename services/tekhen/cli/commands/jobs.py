@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # Without `--state`, an action leaves out the states in which it could only be refused.
 _USUAL_FILTERS: dict[str, dict[str, object]] = {
     "retry": {"state": ["finished_error", "finished_execution_failure"]},
+    "delete": {"state": ["finished"]},
     "unpause": {"state": ["paused"]},
 }
 _BULK_OPTIONS = (
@@ -54,6 +55,8 @@ def id_or_all(action: JobAction) -> Callable[[Callable[..., None]], Callable[...
                 if given_filters(filters) or per_second or yes:
                     raise click.UsageError("filters, --per-second and --yes go with --all, not with an ID")
                 return act_on_one(execution_id, **options)
+            if options.get("force"):
+                raise click.UsageError("--force goes with an ID; use `terminate --all` first")
             if options.get("start") is not None or options.get("follow"):
                 raise click.UsageError("--from and --follow go with an ID, not with --all")
             with connect() as client:
@@ -81,6 +84,10 @@ def _act_on_all(
         filters |= _USUAL_FILTERS.get(action, {"hide_finished": True})
     if action == "unpause":  # A failure mostly pauses a child, and unpausing its parent would not reach it.
         filters["show_derived"] = True
+    if action == "delete" and filters.get("show_derived"):
+        raise click.UsageError(
+            "children are deleted with their top-level execution, so leave out --show-derived"
+        )
     filters["all"] = True
     count = client.count_job(action, filters)
     tell(f"{counted(count, 'execution')} to {action}.")

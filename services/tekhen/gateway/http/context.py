@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from tekhen.api.times import format_time
 from tekhen.config.tokens import Ticket
 from tekhen.formats import ids
 from tekhen.gateway.http.admission import Capacity
 from tekhen.gateway.http.replies import Refused
 from tekhen.protocol.owners import Owners
-from tekhen.protocol.queries import Answer, Query
+from tekhen.protocol.queries import Answer, Query, ReadTombstone
 
 if TYPE_CHECKING:
     from tekhen.registry.deployer import Deployer
@@ -46,11 +47,21 @@ class Gateway:
         return await self.owners.ask(ids.partition_of(execution_id, self.owners.partitions), query)
 
     async def read(self, execution_id: str, query: Query[Answer | None]) -> Answer:
-        """As `find`, but an unknown execution is a 404."""
+        """As `find`, but an execution that is not there is refused."""
         answer = await self.find(execution_id, query)
         if answer is None:
-            raise Refused(404, "execution not found")
+            raise await self.absence(execution_id)
         return answer
+
+    async def absence(self, any_id: str) -> Refused:
+        """The answer about an execution or a delay that is not there."""
+        tombstone = await self.find(any_id, ReadTombstone(any_id))
+        if tombstone is None:
+            return Refused(404, "execution not found")
+        deleted, expires = format_time(tombstone.deleted_us), format_time(tombstone.expires_us)
+        return Refused(
+            410, f"{tombstone.id} was deleted at {deleted}, and its id cannot be used before {expires}"
+        )
 
 
 GATEWAY = web.AppKey("gateway", Gateway)

@@ -23,6 +23,7 @@ from tekhen.protocol.queries import (
     ListExecutions,
     Page,
     ReadExecution,
+    ReadTombstone,
 )
 from tekhen.store.lists import first_page
 
@@ -108,5 +109,8 @@ async def _cursor_ns(request: web.Request) -> int | None:
         return parameters.time_ns(request, "cursor", "an execution id or an RFC 3339 time")
     view = await request.app[GATEWAY].find(cursor, ReadExecution(cursor))
     if view is None:
+        tombstone = await request.app[GATEWAY].find(cursor, ReadTombstone(cursor))
+        if tombstone is not None and tombstone.id == cursor:
+            return tombstone.created_us * 1000
         return ULID.from_str(ids.root_id(cursor).removeprefix("E_")).milliseconds * 1_000_000
     return view.execution.created_us * 1000

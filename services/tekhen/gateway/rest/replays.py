@@ -289,6 +289,8 @@ async def upgrade(request: web.Request) -> web.Response:
         if verdict is None or verdict.succeeded:
             return message_reply("upgraded", as_text=prefers_text(request))
         cause = verdict.message
+        if verdict.code is VerdictCode.DELETED:
+            raise await gateway.absence(workflow_id)
         if verdict.code not in (VerdictCode.STALE, VerdictCode.EARLY):
             raise Refused(422, cause)
         await asyncio.sleep(_PAUSE_BETWEEN_TRIES_S)

@@ -18,7 +18,12 @@ from tekhen.protocol.retry_plans import RetryPlan
 if TYPE_CHECKING:
     from tekhen.api.shapes.retries import RetryPreview
 
-_STATUSES = {VerdictCode.NOT_FOUND: 404, VerdictCode.CONFLICT: 409, VerdictCode.OVERLOADED: 503}
+_STATUSES = {
+    VerdictCode.NOT_FOUND: 404,
+    VerdictCode.CONFLICT: 409,
+    VerdictCode.DELETED: 410,
+    VerdictCode.OVERLOADED: 503,
+}
 
 
 class RetryBody(bodies.Fields):

@@ -219,5 +219,7 @@ async def _propose(request: web.Request, event: TreeEvent, refusals: _Refusals) 
     verdict = await request.app[GATEWAY].owners.propose(event)
     if verdict.succeeded:
         return verdict
+    if verdict.code is VerdictCode.DELETED:
+        raise await request.app[GATEWAY].absence(event.id)
     status, words = refusals.get(verdict.code, (422, None))
     raise Refused(status, words or verdict.message or verdict.code.replace("_", " "))

@@ -58,7 +58,7 @@ class JobCoordinator:
     async def _drive(self, job_id: str, partition: int, limit: RateLimit) -> None:
         tally, report_due_s = Tally(), 0.0
         self._advancing += 1
-        while (job := self._store.require(JOBS, JOBS.key(job_id))).finished_us is None:
+        while (job := self.read(job_id)) and job.finished_us is None:
             reported = job.parts.get(partition, Tally())
             if reported.is_closed:
                 break

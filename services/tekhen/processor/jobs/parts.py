@@ -24,7 +24,7 @@ from tekhen.formats.events import (
 from tekhen.formats.fold import jobs
 from tekhen.formats.fold.state import CorruptState
 from tekhen.formats.jobs import JobFilter, JobPart, Tally
-from tekhen.formats.tables import EXECUTIONS, JOB_PARTS
+from tekhen.formats.tables import JOB_PARTS
 from tekhen.processor.context import PartitionContext
 from tekhen.processor.jobs.pacing import rest
 from tekhen.processor.retrying.planner import RetryPlanner
@@ -45,11 +45,14 @@ _LATE_LISTING_US = 1_000_000
 
 
 class JobParts:
-    def __init__(self, context: PartitionContext, planner: RetryPlanner, backlog: Backlog) -> None:
+    def __init__(
+        self, context: PartitionContext, planner: RetryPlanner, backlog: Backlog, tombstone_ms: int
+    ) -> None:
         self._context = context
         self._store = context.store
         self._planner = planner
         self._backlog = backlog
+        self._tombstone_ms = tombstone_ms
         self._working: dict[tuple[str, str], asyncio.Task[None]] = {}  # by job and step
 
     async def count(self, wanted: JobFilter) -> int:
@@ -125,19 +128,23 @@ class JobParts:
             if (cuts := cuts + len(target.cuts)) >= _CUTS_PER_EVENT:
                 break
         if targets:
-            await self._append(JobActed(query.job_id, part.tally.handled, tuple(targets)))
+            tombstone_ms = self._tombstone_ms if part.action == "delete" else 0
+            await self._append(JobActed(query.job_id, part.tally.handled, tuple(targets), tombstone_ms))
 
     async def _plan(self, execution_id: str) -> JobTarget:
         await asyncio.sleep(0)
-        execution = self._store.require(EXECUTIONS, EXECUTIONS.key(execution_id))
         try:
-            plan = await self._planner.plan(execution, None)
+            plan = await self._planner.plan_if_stored(execution_id, None)
         except (Unavailable, StorageError, CorruptState):
             raise
         except Exception:  # The job would otherwise stop each node that takes the partition.
             logger.exception("planning the retry of %s failed", execution_id)
             refusal = Verdict(VerdictCode.FORBIDDEN, "internal error; the server's log has the cause")
             return JobTarget(execution_id, verdict=refusal)
+        if plan is None:
+            return JobTarget(
+                execution_id, verdict=Verdict(VerdictCode.DELETED, f"{execution_id} has been deleted")
+            )
         return JobTarget(execution_id, () if plan.verdict else tuple(plan.cuts), plan.verdict)
 
     async def _close(self, query: AdvanceJob) -> None:

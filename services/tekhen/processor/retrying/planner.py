@@ -39,6 +39,16 @@ class RetryPlanner:
         self._registry = registry
         self._sandbox = sandbox
 
+    async def plan_if_stored(self, execution_id: str, start: history.RetryStart) -> RetryPlan | None:
+        """Planning takes breaks, in which the tree may be deleted and lose any of its rows."""
+        old = self._store.execution(execution_id)
+        try:
+            return await self.plan(old, start) if old else None
+        except Exception:
+            if self._store.execution(execution_id) is not None:
+                raise
+            return None
+
     async def plan(self, old: Execution, start: history.RetryStart) -> RetryPlan:
         """A finished tree never changes, so the plan stays valid. Raises `Unavailable`."""
         if verdict := retries.obstacle(self._store.state(), old, start):

@@ -1,0 +1,1 @@
+"""Deleting trees, removing their rows, and applying retention."""

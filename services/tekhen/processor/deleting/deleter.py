@@ -1,0 +1,91 @@
+"""Deletes trees of one partition. It looks before it appends, so that a refusal costs no record."""
+
+import asyncio
+import time
+
+from tekhen.formats.events import (
+    ACCEPTED,
+    REPEATED,
+    DeleteRequested,
+    TerminateRequested,
+    TreeEvent,
+    Verdict,
+    VerdictCode,
+)
+from tekhen.formats.fold import deleting
+from tekhen.formats.rows import Execution
+from tekhen.processor.context import PartitionContext
+from tekhen.protocol.actions import identified
+from tekhen.protocol.queries import DeleteTrees, Deletion
+
+# Both together are less than the time in which a query must be answered.
+_STOP_WITHIN_S, _REMOVE_WITHIN_S = 4.0, 2.5
+_LOOK_EVERY_S = 0.02
+
+
+class Deleter:
+    def __init__(self, context: PartitionContext, tombstone_ms: int) -> None:
+        self._store = context.store
+        self._proposals = context.proposals
+        self._tombstone_ms = tombstone_ms
+
+    async def delete(self, query: DeleteTrees) -> list[Deletion]:
+        deletions = await asyncio.gather(*(self._delete(each, query) for each in query.ids))
+        if not query.by_retention:  # Until then, their children are counted, and keep a deployment in use.
+            give_up_s = time.monotonic() + _REMOVE_WITHIN_S
+            while any(each in self._store.removals for each in query.ids) and time.monotonic() < give_up_s:  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_EVERY_S)
+        return deletions
+
+    async def _delete(self, execution_id: str, query: DeleteTrees) -> Deletion:
+        unchanged_since_us = query.unchanged_since_us
+        may_wait = not query.dry_run and (query.force or not query.by_retention)
+        give_up_s = time.monotonic() + (_STOP_WITHIN_S if may_wait else 0)
+        while (target := self._store.execution(execution_id)) is not None:
+            state = self._store.state()
+            refusal = deleting.obstacle(state, target)
+            if refusal is not None and refusal.code is VerdictCode.FORBIDDEN:
+                return Deletion(refusal)
+            if unchanged_since_us is not None and deleting.last_change_us(state, target) > unchanged_since_us:
+                return Deletion(Verdict(VerdictCode.STALE))
+            if refusal is not None and refusal.code is VerdictCode.CONFLICT and query.force:
+                refusal, unchanged_since_us = await self._terminate(target, dry_run=query.dry_run), None
+            if refusal is None:
+                count = len(deleting.runs(state, target))
+                verdict = (
+                    ACCEPTED if query.dry_run else await self._append(target.id, query, unchanged_since_us)
+                )
+                return Deletion(verdict, count if verdict.code is VerdictCode.ACCEPTED else 0)
+            if refusal.code is not VerdictCode.EARLY or time.monotonic() >= give_up_s:
+                return Deletion(refusal)
+            await asyncio.sleep(_LOOK_EVERY_S)
+        if self._store.tombstone(execution_id) is None:
+            return Deletion(Verdict(VerdictCode.NOT_FOUND, f"{execution_id} does not exist"))
+        if query.dry_run or query.by_retention:
+            return Deletion(REPEATED)
+        return Deletion(await self._append(execution_id, query, None))  # It may make an erasure due.
+
+    async def _terminate(self, root: Execution, *, dry_run: bool) -> Verdict | None:
+        """A tree is deleted only once it has finished, so that its work stops and its result is published."""
+        state = self._store.state()
+        going_on = [each for run in deleting.runs(state, root) for each in deleting.unfinished(state, run)]
+        if any(each.deployment_id == state.partition.active_deployment_id for each in going_on):
+            message = (
+                f"{root.id} cannot be deleted: it is unfinished in the active deployment; terminate it first"
+            )
+            return Verdict(VerdictCode.CONFLICT, message)
+        if dry_run:
+            return None
+        for each in going_on:
+            if not each.terminating:
+                await self._proposals.append_with_retry(identified(TerminateRequested(each.id)))
+        return Verdict(VerdictCode.EARLY, f"{root.id} has been terminated, and is still stopping")
+
+    async def _append(self, execution_id: str, query: DeleteTrees, unchanged_since_us: int | None) -> Verdict:
+        event: TreeEvent = DeleteRequested(
+            execution_id, self._tombstone_ms, query.by_retention, unchanged_since_us
+        )
+        # An age is enough to make a late copy harmless, and a refusal then leaves no verdict behind.
+        return await self._proposals.append_with_retry(
+            identified(event) if unchanged_since_us is None else event
+        )
