@@ -76,6 +76,7 @@ def _transport(
                 fetch_max_wait_ms=FETCH_WAIT_MS,
                 session_timeout_ms=session_timeout_ms,
                 heartbeat_interval_ms=_HEARTBEAT_MS,
+                metadata_max_age_ms=30_000,  # so that added partitions are read
                 max_poll_interval_ms=2**31 - 1,  # Ingress waits for as long as there is no deployment.
             )
 

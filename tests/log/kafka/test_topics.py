@@ -81,7 +81,7 @@ def app(broker, app_name):
 
 
 async def test_nodes_that_start_together_agree_on_twelve_partitions(app):
-    assert await asyncio.gather(*(app.ensure() for _ in range(4))) == [(12, 6 << 20)] * 4
+    assert await asyncio.gather(*(app.ensure() for _ in range(4))) == [(12, 6 << 20, 12, True)] * 4
     found = await app.found()
     assert {name: topic.partitions for name, topic in found.items() if topic.partitions != 12} == {
         "control": 1
@@ -107,18 +107,19 @@ async def test_the_count_is_whatever_exists_unless_it_is_set(app):
 async def test_an_enlarged_inbox_is_refused_and_apply_does_not_hide_it(app):
     await app.ensure(partitions=2)
     await app.enlarge("inbox", 3)
-    assert "submissions has 2 partitions and must have as many as the inbox, 3" in await app.refusal()
-    assert (await app.apply())[1] == ["submissions", "fulfilments", "results", "history", "dead-letters"]
+    assert "inbox has 3 partitions, but kafka.partitions is 2" in await app.refusal(partitions=2)
+    assert (await app.apply())[1] == ["snapshots"]
 
 
 async def test_apply_adopts_a_topic_that_an_early_producer_had_auto_created(app):
     await app.create("submissions", 1)
     await app.write("submissions")
-    assert "set kafka.partitions = 2 and run `tekhen topics apply`" in await app.refusal(partitions=2)
+    assert "submissions has max.message.bytes=" in await app.refusal(partitions=2)
     assert await app.apply(partitions=2) == (
-        ["Set max.message.bytes=6291456 on submissions.", "Enlarged submissions to 2 partitions."],
+        ["Set max.message.bytes=6291456 on submissions.", "Created snapshots."],
         [],
     )
+    assert (await app.found())["submissions"].partitions == 1
 
 
 async def test_every_unsafe_setting_is_named_at_once_and_apply_corrects_just_those(app):
@@ -164,7 +165,7 @@ async def test_the_layout_has_the_inboxs_own_record_limit(app):
     await app.ensure(partitions=1)
     await app.write("inbox", b"x" * (5 << 20))
     await app.set("inbox", {"max.message.bytes": "7000000"})
-    assert await app.ensure() == (1, 7_000_000)
+    assert (await app.ensure()).max_record_bytes == 7_000_000
 
 
 @pytest.mark.parametrize(("lost", "kept"), [("inbox", "control"), ("control", "inbox")])

@@ -33,7 +33,7 @@ async def redrive(request: web.Request) -> web.Response:
     """The event goes straight to its owner. No public topic is written, so no new dead letter results."""
     inspection, gateway = request.app[INSPECTION], request.app[GATEWAY]
     topic = streams.topic_of(request, "dead-letters")
-    place = streams.partition_of(request, topic), int(request.match_info["offset"])
+    place = await streams.partition_of(request, topic), int(request.match_info["offset"])
     record = await _record_at(inspection.inspector, topic, *place)
     letter = record and letter_of(record)
     if record is None or letter is None:

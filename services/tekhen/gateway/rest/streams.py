@@ -24,8 +24,11 @@ def topic_of(request: web.Request, name: str) -> str:
     return topics[name]
 
 
-def partition_of(request: web.Request, topic: str) -> int:
-    count = 1 if topic == topic_of(request, "control") else request.app[GATEWAY].owners.partitions
+async def partition_of(request: web.Request, topic: str) -> int:
+    if topic == topic_of(request, "inbox"):
+        count = request.app[GATEWAY].owners.partitions
+    else:
+        count = len(await request.app[INSPECTION].inspector.spans(topic))
     number = int(request.match_info["partition"])
     if number >= count:
         raise Refused(404, f"{topic} has no partition {number}")
@@ -47,7 +50,7 @@ async def records(request: web.Request) -> web.Response:
     topic = topic_of(request, request.match_info["topic"])
     page = await request.app[INSPECTION].inspector.page(
         topic,
-        partition_of(request, topic),
+        await partition_of(request, topic),
         parameters.number(request, "offset") or 0,
         parameters.length(request, "length"),
     )
@@ -67,7 +70,7 @@ async def records(request: web.Request) -> web.Response:
 
 
 async def state(request: web.Request) -> web.Response:
-    partition = partition_of(request, topic_of(request, "inbox"))
+    partition = await partition_of(request, topic_of(request, "inbox"))
     start = request.query.get("start", "")
     try:
         query = ReadState(bytes.fromhex(start))

@@ -54,6 +54,7 @@ class KafkaLog:
         ]
         self.snapshots_topic = SnapshotsTopic(connection, settings, layout, self.ends)
         self._snapshots = [KafkaSnapshots(self.snapshots_topic, number) for number in range(self.partitions)]
+        self._history_partitions = layout.history_partitions
         self._settings = settings
 
     def inbox(self, partition: int) -> "_Stream":
@@ -93,7 +94,9 @@ class KafkaLog:
 
     async def has_history(self) -> bool:
         """Whether any execution's events were ever published. Expiry does not lower an end offset."""
-        places = [TopicPartition(self.connection.topic("history"), n) for n in range(self.partitions)]
+        places = [
+            TopicPartition(self.connection.topic("history"), n) for n in range(self._history_partitions)
+        ]
         return any((await self.ends.of_all(places)).values())
 
     async def _watch(self) -> None:

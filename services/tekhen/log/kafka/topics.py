@@ -20,6 +20,7 @@ _POLL_S = 0.05
 class Layout(NamedTuple):
     partitions: int
     max_record_bytes: int  # the inbox's max.message.bytes
+    history_partitions: int
     has_snapshots: bool = False  # whether that topic was found fit for use
 
 
@@ -41,7 +42,8 @@ async def ensure(connection: Connection, settings: Settings) -> Layout:
     for warning in _warnings(admin, settings, found):
         log.warning("%s", warning)
     inbox = found["inbox"]
-    return Layout(inbox.partitions, int(inbox.settings["max.message.bytes"]), "snapshots" in found)
+    max_record_bytes = int(inbox.settings["max.message.bytes"])
+    return Layout(inbox.partitions, max_record_bytes, found["history"].partitions, "snapshots" in found)
 
 
 async def ensure_snapshots(connection: Connection, settings: Settings) -> None:
@@ -96,9 +98,8 @@ async def apply(connection: Connection, settings: Settings, report: Callable[[st
                 report(f"Set {_assignments(remedy)} on {topic}.")
             # Only the operator can confirm that the inbox still has the count it was created with.
             count = found["inbox"].partitions
-            if (settings.kafka.partitions == count or name == "activities") and await _enlarge(
-                admin, name, found
-            ):
+            must_match = not topology.topics()[name].any_count and settings.kafka.partitions == count
+            if (must_match or name == "activities") and await _enlarge(admin, name, found):
                 report(f"Enlarged {topic} to {count} partitions.")
         for warning in _warnings(admin, settings, {name: found[name] for name in found.keys() - before}):
             report(f"Warning: {warning}.")
@@ -148,8 +149,8 @@ async def _create(
     if "inbox" in found:
         count = found["inbox"].partitions
     else:
-        existing = [actual.partitions for actual in found.values() if actual.partitions > 1]
-        count = settings.kafka.partitions or max(existing, default=topology.DEFAULT_PARTITIONS)
+        private = [found[name].partitions for name in ("activities", "snapshots") if name in found]
+        count = settings.kafka.partitions or max(private, default=topology.DEFAULT_PARTITIONS)
     choices = topology.replica_choices(settings, admin.live_brokers, redpanda=admin.is_redpanda)
     for replicas in choices:
         wanted = {

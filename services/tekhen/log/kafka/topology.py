@@ -29,6 +29,7 @@ _RISKS = {
 class Topic(Struct, frozen=True, forbid_unknown_fields=True):
     purpose: str
     partitions: int | None = None
+    any_count: bool = False
     values: bool = False
     durability: Literal["required", "initial"] | None = None
     required: dict[str, str] = {}
@@ -158,12 +159,12 @@ def _partition_faults(name: str, found: Mapping[str, Found], settings: Settings)
                 f" execution lives and cannot change. If the topic was created with {count}, set that;"
                 " otherwise start afresh under another OBELISK_APP_NAME",
             )
-    elif name != "activities" and "inbox" in found and count != (wanted := found["inbox"].partitions):
+    elif not topics()[name].any_count and "inbox" in found and count != (wanted := found["inbox"].partitions):
         advice = (
             f"If the inbox was created with {wanted}, set kafka.partitions = {wanted} and run `tekhen topics"
             " apply`. If it has been enlarged, start afresh under another OBELISK_APP_NAME"
             if count < wanted
-            else "Once all its records have been read, delete this topic and have it created again"
+            else advice
         )
         yield Fault(name, f"has {count} partitions and must have as many as the inbox, {wanted}. {advice}")
 
