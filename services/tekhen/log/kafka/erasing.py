@@ -15,6 +15,7 @@ from tekhen.log.kafka import topology
 from tekhen.log.kafka.admin import Admin, administer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.sending import Outgoing, Sender
+from tekhen.log.kafka.topics import wait_for
 from tekhen.log.kafka.topology import Found
 from tekhen.protocol.errors import StorageError, Unavailable
 
@@ -26,7 +27,6 @@ _LOWERED = "1001"
 # Longer than that, and time for every broker to learn of it.
 _WAIT_S = 1.5
 _KAFKA_DEFAULT_MS = 7 * 24 * 3_600_000
-_POLL_S = 0.05
 _RESTORE_WITHIN_S = 5.0
 
 
@@ -44,7 +44,7 @@ class KafkaEraser:
                 if left_open is None:
                     await asyncio.sleep(_WAIT_S)
                 await self._append_to_all(found, filler)
-                if left_open is None and not _are_lowered(await admin.describe(found)):
+                if left_open is None and not all(map(_is_lowered, (await admin.describe(found)).values())):
                     raise Unavailable(f"{_KEY} was changed by somebody else while segments were being closed")
                 return left_open
             finally:
@@ -70,8 +70,8 @@ class KafkaEraser:
                 await admin.delete_records(TopicPartition(self._connection.topic("activities"), number), end)
 
 
-def _are_lowered(found: Mapping[str, Found]) -> bool:
-    return bool(found) and all(topic.settings.get(_KEY) == _LOWERED for topic in found.values())
+def _is_lowered(topic: Found) -> bool:
+    return topic.settings.get(_KEY) == _LOWERED
 
 
 async def _lower(admin: Admin, found: Mapping[str, Found]) -> SegmentsOpen | None:
@@ -83,8 +83,8 @@ async def _lower(admin: Admin, found: Mapping[str, Found]) -> SegmentsOpen | Non
             await admin.replace_overrides(name, topic.overrides | {_KEY: _LOWERED})
     except StorageError as error:
         return SegmentsOpen(str(error), own_ms)
-    while not _are_lowered(await admin.describe(found)):  # `administer` bounds the wait.
-        await asyncio.sleep(_POLL_S)
+    for name in found:
+        await wait_for(admin, name, _is_lowered)
     return None
 
 
@@ -97,5 +97,4 @@ async def _restore(admin: Admin, found: Mapping[str, Found]) -> None:
         others = {key: value for key, value in now.overrides.items() if key != _KEY}
         with suppress(StorageError):  # Then it was not lowered either.
             await admin.replace_overrides(name, others | ({_KEY: before} if before else {}))
-            while _are_lowered(await admin.describe([name])):
-                await asyncio.sleep(_POLL_S)
+            await wait_for(admin, name, lambda topic: not _is_lowered(topic))

@@ -151,8 +151,10 @@ class TopicOffers:
             await asyncio.sleep(_PAUSE_S)
             return
         for message in itertools.chain.from_iterable(fetched.values()):
+            if not message.value:  # An erasure has closed a segment with it.
+                continue
             try:
-                offer = _decode(message.value or b"")
+                offer = _decode(message.value)
             except (DecodeError, UnicodeDecodeError):
                 log.warning("offset %d of %s is not an offer; skipping it", message.offset, self._topic)
                 continue

@@ -94,7 +94,7 @@ async def apply(connection: Connection, settings: Settings, report: Callable[[st
                 report(f"Created {topic}.")
             if remedy := _remedy(admin, settings, name, actual):
                 await admin.replace_overrides(name, actual.overrides | remedy)
-                await _wait_for(admin, name, lambda now, name=name: not _remedy(admin, settings, name, now))
+                await wait_for(admin, name, lambda now, name=name: not _remedy(admin, settings, name, now))
                 report(f"Set {_assignments(remedy)} on {topic}.")
             # Only the operator can confirm that the inbox still has the count it was created with.
             count = found["inbox"].partitions
@@ -167,7 +167,7 @@ async def _create(
         except ReplicasRefused:
             if replicas == choices[-1]:
                 raise
-    return {name: await _wait_for(admin, name, lambda now: now.has_leaders) for name in names}
+    return {name: await wait_for(admin, name, lambda now: now.has_leaders) for name in names}
 
 
 async def _enlarge(admin: Admin, name: str, found: Mapping[str, Found]) -> bool:
@@ -176,11 +176,11 @@ async def _enlarge(admin: Admin, name: str, found: Mapping[str, Found]) -> bool:
     if topology.topics()[name].partitions or found[name].partitions >= count:
         return False
     await admin.enlarge(name, count)
-    await _wait_for(admin, name, lambda now: now.partitions >= count and now.has_leaders)
+    await wait_for(admin, name, lambda now: now.partitions >= count and now.has_leaders)
     return True
 
 
-async def _wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Found:
+async def wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Found:
     """Brokers learn of a change a little after it is acknowledged. `administer` bounds the wait."""
     while True:
         found = (await admin.describe([name])).get(name)
