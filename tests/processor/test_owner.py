@@ -59,7 +59,7 @@ async def test_a_replica_alone_folds_and_stores_and_appends_nothing(tmp_path):
         for event in (ACTIVATION, events.Submitted(ROOTS[0], WORK, "[]")):
             await inbox.append(envelopes.encode(event))
         with closing(PartitionStore(tmp_path / "state", inbox, 0, 1)) as store:
-            replica = Replica(store, scheduler)
+            replica = Replica(store, scheduler, log.snapshots(0))
             async with replica.following():
                 await scheduler.wait()
                 batch = replica.fold_next()

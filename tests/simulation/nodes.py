@@ -14,11 +14,12 @@ from tekhen.deployment.verify import Options
 from tekhen.formats.events import Returned, TimedOut
 from tekhen.formats.values import Err, LogLine, Ok, When
 from tekhen.log.clock import Clock
+from tekhen.log.embedded import layout
 from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.log.local_offers import LocalOffers
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows.lane_pool import LanePool
-from tekhen.protocol.errors import Moved, Unavailable
+from tekhen.protocol.errors import Moved, Trimmed, Unavailable
 from tekhen.registry.registry import Registry
 from tekhen.worker.activities import run_as_task
 from tekhen.worker.attempt import _RENEW_PERMIT_WITHIN_S
@@ -28,6 +29,7 @@ from tests.simulation.disk import MemoryRocks
 from tests.simulation.lanes import FakeSandbox
 from tests.simulation.programs import POISON
 from tests.simulation.promises import SOUND, Violation
+from tests.simulation.snapshots import SnapshotsLink, snapshotting
 
 LOG_FOLDER = Path("log")
 CURRENT = contextvars.ContextVar("node", default=None)
@@ -83,7 +85,13 @@ class Node:
             FakeSandbox(self.world.weather), self.registry, self.name, lanes=lanes, keep_parked=keep_parked
         )
         self.processor = Processor(
-            Path(), log, self.registry, lane_pool, self.world.cron_value_limit, self.world.max_backlog
+            Path(),
+            log,
+            self.registry,
+            lane_pool,
+            self.world.cron_value_limit,
+            self.world.max_backlog,
+            snapshotting=snapshotting(chance),
         )
         self.router = Router(self.partitions, self, self, self.processor)
         self._slots = _WatchedSlots(v8=chance.choice([1, 16]))
@@ -144,6 +152,9 @@ class Node:
 
     def inbox(self, partition):
         return self._inboxes[partition]
+
+    def snapshots(self, partition):
+        return SnapshotsLink(self, partition)
 
     def put(self, offer, repeat=0):
         if self.connected.is_set():
@@ -208,6 +219,8 @@ class LoneNode(Node):
         inbox, prefix = self.world.inboxes[0], b"inbox-0\0"
         for _, value in () if self.is_dead else rocks.scan(prefix, prefix + len(inbox.records).to_bytes(8)):
             inbox.append(value[8:], int.from_bytes(value[:8]))
+        if not self.is_dead:
+            self.world.pieces[0].trim_inbox(layout.first_of(rocks, "inbox-0"))
 
 
 class _Link:
@@ -252,7 +265,7 @@ class _Link:
         pass
 
     def subscribe(self, offset, wake):
-        arrived = []
+        arrived, trimmed = [], []
 
         async def fetch(offset):
             while True:
@@ -260,12 +273,17 @@ class _Link:
                     self._stream.grown.clear()
                     await self._stream.grown.wait()
                 await self._node.cross_network()
+                if offset < self._stream.first:
+                    trimmed.append(offset)
+                    return wake()
                 records = self._stream.records[offset : offset + self._node.world.chance.choice([1, 5, 1000])]
                 offset += len(records)
                 arrived.extend(records)
                 wake()
 
         def take():
+            if trimmed:
+                raise Trimmed(f"{self.name} lacks offset {trimmed[0]}")
             records = arrived.copy()
             arrived.clear()
             return records

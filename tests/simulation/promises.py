@@ -21,6 +21,7 @@ BLAMELESS = "only an attempt that brings its node down fails for it"
 KEPT = "a retry runs no step again that had succeeded"
 SAME = "a retry's code sees what it saw before"
 TERMINATED = "a termination spares no descendant"
+TWO_SNAPSHOTS = "two snapshots that were written well stand in for what has been trimmed"
 
 
 class Violation(Exception):

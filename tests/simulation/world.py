@@ -5,6 +5,7 @@ import itertools
 import random
 import time
 from contextlib import ExitStack
+from functools import partial
 from unittest.mock import patch
 
 from tekhen.formats import events, history, ids, limits
@@ -18,7 +19,7 @@ from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import LISTED_STATES, AwaitExecution, ChangeJob, PlanRetry
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.function_pauses import set_pause
-from tests.simulation import oracle, promises
+from tests.simulation import oracle, promises, snapshots
 from tests.simulation.disk import BufferedOnMemory, MemoryRocks, OnMemory
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.nodes import CURRENT, LOG_FOLDER, LoneNode, Node
@@ -49,6 +50,7 @@ class Stream:
     def __init__(self, world, partition=None):
         self.name = "control" if partition is None else f"inbox {partition}"
         self.records = []
+        self.first = 0  # Nodes cannot read those below it.
         self.grown = asyncio.Event()
         self._world, self._partition = world, partition
 
@@ -137,6 +139,11 @@ class World:
         yield patch("tekhen.store.cache.BufferedRocks", BufferedOnMemory)
         yield patch("tekhen.store.buffered._BUFFER_KEYS", self.chance.choice([1, 1, 40, 2000]))
         yield patch("tekhen.log.embedded.log.LogRocks", OnMemory)
+        yield patch(
+            "tekhen.log.embedded.log.PieceFiles",
+            lambda folder: snapshots.FilesInMemory(CURRENT.get(), folder),
+        )
+        yield patch("tekhen.store.snapshot_chunks._CHUNK_ROWS", self.chance.choice([64, 4096]))
         yield patch("tekhen.log.embedded.log._QUICK_SYNC_S", self.chance.choice([0, 0.001]))
         yield patch(
             "tekhen.registry.registry.verify", lambda package, _: DEPLOYMENTS[VERSIONS[package.digest]]
@@ -161,6 +168,7 @@ class World:
         self.oracle = oracle.Oracle(self.partitions, publishes=not self.is_embedded)
         self.control = Stream(self)
         self.inboxes = [Stream(self, number) for number in range(self.partitions)]
+        self.pieces = [snapshots.Pieces(self, inbox) for inbox in self.inboxes]
         for number in range(1 if self.is_embedded else self.chance.randint(1, 3)):
             self.nodes[f"node-{number}"] = self._new_node(self, f"node-{number}", {})
         self._rebalance()
@@ -186,6 +194,7 @@ class World:
             self._serve_webhook: 1,
             self._deliver_late: 3,
             self._crash: 3,
+            partial(snapshots.take_and_trim, self): 3,
             self._cut_off: 1,
             self._overlap: 2,
             self._jump_clock: 1,

@@ -10,7 +10,7 @@ from tekhen.config.policy_tables import PolicyKeys
 from tekhen.deployment.files import DEFAULT_FILE_BYTES, Unreadable, decode, read_file
 from tekhen.deployment.policy import ExecGate
 from tekhen.formats.limits import DEFAULT_VALUE_BYTES
-from tekhen.protocol.bounds import DEFAULT_BACKLOG
+from tekhen.protocol.bounds import DEFAULT_BACKLOG, DEFAULT_SNAPSHOT_LOG_BYTES, DEFAULT_SPARED_LOG_HOURS
 from tekhen.toml.document import Document
 from tekhen.toml.mistakes import InvalidSettings, Mistake, in_reading_order
 from tekhen.toml.tables import U32, Digest, Duration, Size, Table, Unread, Untyped, read_table
@@ -185,8 +185,20 @@ class Gc(Table, frozen=True):
         return retention if self.enabled and retention.enabled else None
 
 
+class Snapshots(Table, frozen=True):
+    min_log_size_bytes: Count = DEFAULT_SNAPSHOT_LOG_BYTES
+    spare_log: Duration = Duration(hours=DEFAULT_SPARED_LOG_HOURS)
+
+
 class Maintenance(Table, frozen=True):
     gc: Gc = Gc()
+    snapshots: Snapshots = Snapshots()
+
+    @property
+    def spared_log_ms(self) -> int:
+        """What retention has deleted must not outlast it in the inbox for long."""
+        retention, spared_ms = self.gc.in_force("executions"), self.snapshots.spare_log.total_ms
+        return min(spared_ms, retention.max_age.total_ms) if retention else spared_ms
 
 
 class LogTarget(Table, frozen=True, forbid_unknown_fields=False):

@@ -60,6 +60,7 @@ def _families(metrics: Metrics, inbox_ends: Mapping[int, int]) -> Iterator[Metri
     if metrics.processor is not None:
         yield from _rates(metrics.processor.observer)
         yield from _partitions(metrics.processor, inbox_ends, has_outputs=metrics.log.outlet is not None)
+        yield from _snapshots(metrics.processor)
         yield from _lanes(metrics.processor.lane_use())
 
 
@@ -127,6 +128,22 @@ def _partitions(
     yield _counter("takeovers", "Partitions taken from a silent owner", {(): processor.takeovers})
     yield _gauge("partition_lag", "Inbox records not yet folded", lag, "partition")
     yield _gauge("outputs_unpublished", "Records not yet marked as published", unpublished, "topic")
+
+
+def _snapshots(processor: Processor) -> Iterator[Metric]:
+    counts = processor.snapshotting
+    yield _counter("snapshots", "Snapshots written, checked and recorded", {(): counts.taken})
+    yield _counter("snapshot_failures", "Times that a snapshot or a trim failed", {(): counts.failures})
+    damaged = {(number,): replica.store.damaged_snapshots for number, replica in processor.replicas.items()}
+    yield _counter("snapshots_damaged", "Damaged snapshots that this node came across", damaged, "partition")
+    owners = {(number,): owner for number, owner in processor.owned.items() if owner.responder.is_in_charge}
+    newest = {key: known[-1] for key, owner in owners.items() if (known := owner.snapshots.recorded())}
+    times = {key: each.time_ms / 1000 for key, each in newest.items()}
+    yield _gauge("snapshot_time", "The Unix time of the newest snapshot", times, "partition")
+    sizes = {key: each.snapshot.size_bytes for key, each in newest.items()}
+    yield _gauge("snapshot_bytes", "The size of its rows, uncompressed", sizes, "partition")
+    kept = {key: owner.store.cache.next_offset - owner.snapshots.inbox_first for key, owner in owners.items()}
+    yield _gauge("inbox_records", "Records that have not been trimmed", kept, "partition")
 
 
 def _lanes(use: LaneUse) -> Iterator[Metric]:

@@ -21,6 +21,7 @@ from tekhen.node.metrics_endpoint import add_metrics
 from tekhen.node.services import Services, open_services
 from tekhen.node.webhook_listeners import WebhookListeners
 from tekhen.outbound import Outbound
+from tekhen.processor.duties.snapshots import Snapshotting
 from tekhen.processor.owner import Owner
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows.lane_pool import LanePool
@@ -95,6 +96,9 @@ class Node:
                 cron_value_limit,
                 cells.max_backlog,
                 settings.maintenance.gc,
+                Snapshotting(
+                    settings.maintenance.snapshots.min_log_size_bytes, settings.maintenance.spared_log_ms
+                ),
             )
             self.owned = processor.owned
         await backend.verify_log(registry, processor)

@@ -28,6 +28,7 @@ from tekhen.processor.duties.leases import Leases
 from tekhen.processor.duties.offering import Offering
 from tekhen.processor.duties.publisher import Publisher
 from tekhen.processor.duties.request_sender import RequestSender
+from tekhen.processor.duties.snapshots import Snapshots, Snapshotting
 from tekhen.processor.duties.timers import Timers
 from tekhen.processor.jobs.coordinator import JobCoordinator
 from tekhen.processor.jobs.parts import JobParts
@@ -58,6 +59,7 @@ class Shared:
     observer: Observer
     cron_value_limit: int | None  # of the executions that crons start. With None, no cron fires.
     max_backlog: int
+    snapshotting: Snapshotting
     gc: Gc
 
 
@@ -75,6 +77,7 @@ class Owner:
         self._copier = ControlCopier(context, shared.registry)
         self._backlog = Backlog(context, shared.max_backlog, log.partitions, self._dispatch_execution)
         self.timers = Timers(context)
+        self.snapshots = Snapshots(context, log.snapshots(store.number), shared.snapshotting)
         self._offering = Offering(self._scheduler, log.offers)
         self._leases = Leases(context, shared.observer)
         self._crons = Crons(context, shared.cron_value_limit)
@@ -202,6 +205,7 @@ class Owner:
         self.responder.take_charge()
         tasks.create_task(self._copier.serve())
         tasks.create_task(self._requests.serve())
+        tasks.create_task(self.snapshots.serve())
         tasks.create_task(self._removals.serve())
         tasks.create_task(self._sweep.serve())
         for publisher in self._publishers.values():

@@ -1,7 +1,7 @@
 """One partition's copy of the state: it folds the inbox and stores the rows. It sends nothing to anyone."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from msgspec import DecodeError
@@ -12,10 +12,12 @@ from tekhen.formats.fold import ownership
 from tekhen.formats.fold.apply import fold
 from tekhen.formats.fold.state import State
 from tekhen.formats.rows import Ownership
+from tekhen.log.snapshots import SnapshotSource
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.retry import until_answered
 from tekhen.scheduling.scheduler import Scheduler
+from tekhen.store import restoring
 from tekhen.store.partition import Committed, PartitionStore
 
 # A batch is committed once it has touched this many rows, which bounds how long it holds the loop.
@@ -31,8 +33,9 @@ class Batch(NamedTuple):
 
 
 class Replica:
-    def __init__(self, store: PartitionStore, scheduler: Scheduler) -> None:
+    def __init__(self, store: PartitionStore, scheduler: Scheduler, snapshots: SnapshotSource) -> None:
         self.store = store
+        self._snapshots = snapshots
         self.ownership: Ownership | None = None  # None until it has caught up
         self.on_ownership: Callable[[], None] = lambda: None
         self._scheduler = scheduler
@@ -41,9 +44,12 @@ class Replica:
         self._records: list[Record] = []  # taken from the log, and folded up to `_position`
         self._position = 0
 
-    def following(self) -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
         """Inside, the scheduler is woken whenever there are records to fold, or more of them are durable."""
-        return self.store.cache.following(lambda: self._scheduler.wake())
+        await restoring.resume(self.store, self._snapshots)
+        async with self.store.cache.following(lambda: self._scheduler.wake()):
+            yield
 
     def attach(self, scheduler: Scheduler) -> None:
         """From now on another loop folds it, as when a standby becomes the owner."""

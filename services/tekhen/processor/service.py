@@ -5,7 +5,7 @@ import logging
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from tekhen.formats import ids
 from tekhen.formats.events import AttemptStarted, TreeEvent, Verdict
 from tekhen.formats.rows import Ownership
 from tekhen.log.streams import Log
+from tekhen.processor.duties.snapshots import Snapshotting
 from tekhen.processor.observer import Observer
 from tekhen.processor.owner import Owner, Shared
 from tekhen.processor.replica import Replica
@@ -21,7 +22,7 @@ from tekhen.processor.responder import Responder
 from tekhen.processor.standby import stand_by
 from tekhen.processor.workflows.lane_pool import LanePool, LaneUse
 from tekhen.protocol import bounds
-from tekhen.protocol.errors import Moved
+from tekhen.protocol.errors import Moved, Trimmed
 from tekhen.protocol.local import LocalWorker, OnOutcome
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, Query
@@ -44,6 +45,7 @@ class Processor:
         cron_value_limit: int | None,
         max_backlog: int = bounds.DEFAULT_BACKLOG,
         gc: Gc | None = None,
+        snapshotting: Snapshotting | None = None,
     ) -> None:
         self.partitions = log.partitions
         self.owned: dict[int, Owner] = {}
@@ -51,9 +53,12 @@ class Processor:
         self.on_ownership: Callable[[], None] = lambda: None  # called when one of those has news of it
         self.takeovers = 0  # how many partitions it has taken from silent owners
         self.observer = Observer()
+        self.snapshotting = snapshotting or Snapshotting()
         self._folder = folder
         self._log = log
-        self._shared = Shared(log, registry, lanes, self.observer, cron_value_limit, max_backlog, gc or Gc())
+        self._shared = Shared(
+            log, registry, lanes, self.observer, cron_value_limit, max_backlog, self.snapshotting, gc or Gc()
+        )
         self._assigned: frozenset[int] | None = None
         self._standbys: frozenset[int] = frozenset()
         self._role_changes: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
@@ -92,7 +97,7 @@ class Processor:
         """Checks every stored partition against the log, whether or not this node will own it again."""
 
         async def verify(number: int) -> None:
-            with closing(self._open(number)) as store:
+            with closing(self._open(number)) as store, suppress(Trimmed):  # A snapshot will replace it.
                 await store.cache.verify()
 
         async with asyncio.TaskGroup() as tasks:
@@ -120,8 +125,15 @@ class Processor:
                     self._settled.set()
 
     async def _hold(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
+        while True:
+            try:
+                await self._open_and_fold(number, owners, worker)
+            except* Trimmed:
+                logger.info("Partition %d no longer has the records that this node would fold next", number)
+
+    async def _open_and_fold(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
         with closing(self._open(number)) as store:
-            replica = self.replicas[number] = Replica(store, Scheduler())
+            replica = self.replicas[number] = Replica(store, Scheduler(), self._log.snapshots(number))
             replica.on_ownership = lambda: self.on_ownership()
             try:
                 await self._fold(replica, partial(Owner, replica, self._shared, owners, worker))

@@ -96,9 +96,7 @@ class Sweep:
 
     async def _delete_excess_trees(self, retention: Retention) -> None:
         """The count is of all partitions, so the first one applies it."""
-        rule = deleting.Rule(
-            JobFilter(states=deleting.FINISHED), keep=retention.max_count, by_retention=True
-        )
+        rule = deleting.Rule(JobFilter(states=deleting.FINISHED), keep=retention.max_count, by_retention=True)
         cursor: deleting.Cursor | None = deleting.Cursor()
         while cursor is not None:
             cursor = (await deleting.delete_batch(self._owners, rule, self._settings.batch_size, cursor)).next
