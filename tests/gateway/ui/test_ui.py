@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 
@@ -277,3 +278,24 @@ def test_on_kafka_behind_a_gateway_that_owns_nothing(signed_out_page, tmp_path, 
         expect(page.get_by_text("In charge")).to_have_count(2)
         expect(page.get_by_role("cell", name="not json", exact=True)).to_be_visible()
         shoot("cluster")
+
+        button(page, "Redrive").click()
+        expect(page.get_by_role("alert").filter(has_text="Still refused")).to_contain_text("not valid JSON")
+        button(page, "Dismiss").click()
+        page.mouse.move(0, 0)  # Rows under the pointer stay.
+        expect(page.get_by_text("There are no dead letters.")).to_be_visible()
+        record = json.dumps({"ffqn": FAN, "params": [0], "idempotency_key": "late"})
+        origin = {"topic": cluster.topic("submissions"), "partition": 0, "offset": 9, "execution_id": None}
+        content = {"value": record, "value_base64": None, "truncated": False}
+        letter = json.dumps(origin | content | {"reason": "it came before its function"})
+        subprocess.run([*producer[:-1], cluster.topic("dead-letters")], input=letter.encode(), check=True)
+        expect(page.get_by_role("cell", name="Open", exact=True)).to_be_visible()
+        button(page, "Redrive").click()
+        page.mouse.move(0, 0)
+        expect(page.get_by_role("cell", name="Redriven")).to_be_visible()
+        expect(button(page, "Redrive")).to_be_disabled()
+        page.get_by_label("Show dismissed").check()
+        page.mouse.move(0, 0)
+        expect(page.get_by_role("cell", name="Dismissed", exact=True)).to_be_visible()
+        page.get_by_role("cell", name="Dismissed", exact=True).scroll_into_view_if_needed()
+        shoot("dead-letters")
