@@ -22,7 +22,7 @@ const stateOf = ({ redriven_at, dismissed }) => [
 ];
 
 export function deadLetters(poller) {
-  const [outcome, list] = [h("div"), h("div")];
+  const [outcome, list] = [h("div", { class: "pinned" }), h("div")];
   const showsDismissed = h("input", { type: "checkbox", onchange: () => poller.refreshNow() });
 
   function button(name, action, letter, disabled) {
