@@ -99,7 +99,7 @@ def test_jobs_are_listed_newest_first_over_several_pages(user):
         ({"filter": {"state": "failed"}}, 400, "filter `state` must be one of"),
         ({"filter": {"created_to": "today"}}, 400, "filter `created_to` must be"),
         ({"filter": {"function": None}}, 422, "filter"),
-        ({"action": "delete"}, 422, "action"),
+        ({"action": "destroy"}, 422, "action"),
         ({"per_second": 0}, 422, "per_second"),
     ],
 )
