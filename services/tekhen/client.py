@@ -14,7 +14,7 @@ from tekhen.config.tokens import find_token
 from tekhen.http_client import ClientError, HttpClient, Refused, path_of
 
 if TYPE_CHECKING:
-    from tekhen.api.shapes.admin import Storage
+    from tekhen.api.shapes.admin import Compaction, DeploymentDeletion, Storage
     from tekhen.api.shapes.deployments import ListedDeployment, WholeDeployment
     from tekhen.api.shapes.events import Event
     from tekhen.api.shapes.executions import ExecutionStatus, Log, Response
@@ -139,6 +139,21 @@ class Client(HttpClient):
         """Deletes a tree and its retries. False if it was already deleted."""
         path = f"/admin{path_of(execution_id)}"
         return bool(self.request("DELETE", path, force_non_terminal=force)["deleted"])
+
+    def delete_deployment(
+        self, deployment_id: str, *, delete_executions: bool = False, force: bool = False
+    ) -> DeploymentDeletion:
+        path = f"/admin/deployments/{quote(deployment_id, safe='', errors='replace')}"
+        with self.without_timeout():
+            answer = self.request(
+                "DELETE", path, delete_executions=delete_executions, force_non_terminal=force
+            )
+        return cast("DeploymentDeletion", answer)
+
+    def compact(self) -> Compaction:
+        """Returns once what has been deleted is erased."""
+        with self.without_timeout():
+            return cast("Compaction", self.request("POST", "/admin/compact"))
 
     def storage(self) -> Storage:
         return cast("Storage", self.get("/admin/storage"))

@@ -58,6 +58,7 @@ class HttpClient:
         self.url = url
         self.token = token
         self.has_connected = False
+        self._answer_within_s: float | None = _TIMEOUT_S
         self._find_token = find_token
         self._found_token: str | None = None
         try:
@@ -73,6 +74,15 @@ class HttpClient:
 
     def close(self) -> None:
         self._connection.close()
+
+    @contextmanager
+    def without_timeout(self) -> Iterator[None]:
+        """For requests that take as long as there is work."""
+        self._answer_within_s = None
+        try:
+            yield
+        finally:
+            self._answer_within_s = _TIMEOUT_S
 
     def get(self, path: str, **query: object) -> Any:
         return self._parse(self.exchange("GET", path, query=query))
@@ -146,6 +156,7 @@ class HttpClient:
         headers: dict[str, str],
     ) -> Iterator[HTTPResponse]:
         self._connect()
+        cast("socket.socket", self._connection.sock).settimeout(self._answer_within_s)
         if token := self.token or self._found_token:
             headers["Authorization"] = f"Bearer {token}"
         if body is not None:

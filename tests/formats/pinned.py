@@ -30,6 +30,7 @@ def inboxes(format):
     """The name, records and smaller limits of each scenario that the format has."""
     from tests.formats import (  # noqa: F401
         deletion_scenarios,
+        erasure_scenarios,
         job_scenarios,
         letter_scenarios,
         outage_scenarios,

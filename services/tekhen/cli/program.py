@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tekhen.cli.commands import authoring, deployments, upgrades
+from tekhen.cli.commands import admin_deployments, authoring, deployments, upgrades
 from tekhen.cli.commands.admin import admin
 from tekhen.cli.commands.execution import execution
 from tekhen.cli.commands.function import function
@@ -30,6 +30,7 @@ def program() -> None:
 
 
 program.add_command(upgrades.replay_file)
+admin.add_command(admin_deployments.deployments)
 deployment.add_command(upgrades.check)
 component.add_command(deployments.list_components)
 for _name, _verb in deployments.VERBS.items():

@@ -1,9 +1,16 @@
 """The endpoints that delete, and say how much is stored."""
 
-from tekhen.api.shapes.admin import Deletion, RetainedExecutions, Storage
+from tekhen.api.shapes.admin import (
+    Deletion,
+    DeploymentDeletion,
+    RetainedDeployments,
+    RetainedExecutions,
+    Storage,
+)
+from tekhen.contracts.deployment_endpoints import DEPLOYMENT_ID
 from tekhen.contracts.operation import Answer, Operation, Parameter
 from tekhen.contracts.parameters import EXECUTION_ID
-from tekhen.gateway.rest import admin
+from tekhen.gateway.rest import admin, admin_deployments
 
 ADMIN = (
     Operation(
@@ -25,6 +32,30 @@ ADMIN = (
         "Delete one batch of the executions that are beyond a count or an age",
         {200: Answer("Repeat it with the cursor while `has_more`.", RetainedExecutions, has_text_form=False)},
         body=admin.RetainExecutionsBody,
+        errors=(412,),
+    ),
+    Operation(
+        "DELETE /v1/admin/deployments/{id}",
+        "deleteDeployment",
+        "Delete an inactive deployment that no stored execution needs",
+        {200: Answer("It is gone.", DeploymentDeletion, has_text_form=False)},
+        (
+            DEPLOYMENT_ID,
+            Parameter("delete_executions", bool, "First delete the trees that have an execution of it."),
+            Parameter("force_non_terminal", bool, "Terminate those that are unfinished."),
+        ),
+        errors=(412,),
+    ),
+    Operation(
+        "POST /v1/admin/deployments/retain",
+        "retainDeployments",
+        "Delete one batch of the unused deployments that are beyond a count or an age",
+        {
+            200: Answer(
+                "Repeat it with the cursor while `has_more`.", RetainedDeployments, has_text_form=False
+            )
+        },
+        body=admin_deployments.RetainDeploymentsBody,
         errors=(412,),
     ),
     Operation(

@@ -12,7 +12,7 @@ from tekhen.gateway.rest.deployments import Switch
 from tekhen.gateway.rest.packages import Submission
 
 _DeploymentId = Annotated[str, Meta(pattern="^Dep_[0-7][0-9A-HJKMNP-TV-Z]{25}$")]
-_ID = Parameter("id", _DeploymentId, "A deployment's id.", "path")
+DEPLOYMENT_ID = Parameter("id", _DeploymentId, "A deployment's id.", "path")
 _WHICH = Parameter("deployment_id", _DeploymentId, "By default, the active one.")
 _FAULTY = Answer(
     "Files are missing or wrong, or the id has other content.",
@@ -51,7 +51,7 @@ DEPLOYMENTS = (
         "putDeployment",
         f"Verify and store a package under an id. {_PACKAGE}",
         {204: Answer("Stored, now or before.", None, has_text_form=False), 409: _FAULTY},
-        (_ID,),
+        (DEPLOYMENT_ID,),
         body=Submission,
     ),
     Operation(
@@ -59,14 +59,17 @@ DEPLOYMENTS = (
         "getDeployment",
         "Get a deployment's manifest and files",
         {200: Answer("The deployment.", shapes.WholeDeployment, has_text_form=False)},
-        (_ID, Parameter("include_generated_metadata", bool, "False leaves out the files' digests.")),
+        (
+            DEPLOYMENT_ID,
+            Parameter("include_generated_metadata", bool, "False leaves out the files' digests."),
+        ),
     ),
     Operation(
         "PUT /v1/deployments/{id}/switch",
         "switchDeployment",
         "Apply a deployment, or enqueue it for the next start",
         {200: Answer("`switched` or `restart_required`.")},
-        (_ID,),
+        (DEPLOYMENT_ID,),
         body=Switch,
     ),
     Operation(

@@ -37,7 +37,7 @@ ERRORS = {
     400: "A malformed id, query or body, an unknown name in one, or parameters that do not fit the function.",
     404: "No such thing.",
     409: "It contradicts what has already happened.",
-    410: "The execution's tree has been deleted.",
+    410: "The execution's tree, or the deployment, has been deleted.",
     412: "It may not be deleted, or the rule is incomplete.",
     413: "Over a size limit, which the message names.",
     415: "The body is not declared as JSON.",
@@ -69,6 +69,10 @@ class Operation:
         if any(each.place == "path" for each in self.parameters):
             errors.add(404)
         if re.search("/(executions|delays)/{id}|^POST /v1/executions(/events/batch)?$", self.route):
+            errors.add(410)
+        if re.search(
+            "^(GET|PUT) /v1/(deployments/{id}|components|functions/wit)|^POST /v1/deployments", self.route
+        ):
             errors.add(410)
         if self.body is not None:
             content = {JSON: {"schema": definitions.schema_of(self.body)}}

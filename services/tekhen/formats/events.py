@@ -63,6 +63,20 @@ class DeploymentDeletionCopied(_Event, frozen=True, tag="deployment_deletion"):
     ffqns: tuple[str, ...] = ()  # of the functions to remove
 
 
+class ErasureBegun(_Event, frozen=True, tag="erasure_begun"):
+    """Counts as a request for an erasure, which is due at once until `Erased` says that it has ended."""
+
+    number: int  # of that request
+
+
+class Erased(_Event, frozen=True, tag="erased"):
+    """The log no longer has what was deleted up to the request `through`. Each node now purges its files."""
+
+    through: int
+    began_us: int  # Any later request came after this.
+    due_since_us: int = 0  # if the log needs another erasure to free its disks
+
+
 class Published(_Event, frozen=True, tag="published"):
     """An output topic has acknowledged this partition's outputs up to and including a number."""
 
@@ -566,6 +580,8 @@ TreeEvent = (
 Event = (
     Activated
     | DeploymentDeletionCopied
+    | ErasureBegun
+    | Erased
     | FunctionsPaused
     | Published
     | SnapshotTaken

@@ -190,6 +190,7 @@ class Partition(Struct, array_like=True):
     # How often an operator has had data removed, and when that first happened since the last erasure.
     erasures_requested: int = 0
     erasure_due_since_us: int = 0
+    erasures_done: int = 0  # how many of those requests have been met
 
 
 class Ownership(Struct, frozen=True, array_like=True):

@@ -16,6 +16,7 @@ from tekhen.gateway.http.replies import Refused, message_reply, prefers_text
 from tekhen.gateway.rest import (
     about,
     admin,
+    admin_deployments,
     backtraces,
     cluster,
     components,
@@ -36,6 +37,7 @@ from tekhen.gateway.rest import (
 from tekhen.gateway.rest.following import FOLLOWERS, Followers
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.intake import BadInput, TooLarge
+from tekhen.registry.registry import DeploymentDeleted
 from tekhen.sandbox.server.supervisor import SandboxUnavailable
 
 __all__ = ["Gateway", "create_app"]
@@ -101,6 +103,8 @@ _ROUTES: list[tuple[str, str, Handler]] = [
     ("PUT", "/v1/jobs/{id}/stop", jobs.stop),
     ("DELETE", f"/v1/admin/executions/{_ID}", admin.delete_execution),
     ("POST", "/v1/admin/executions/retain", admin.retain_executions),
+    ("DELETE", "/v1/admin/deployments/{id}", admin_deployments.delete_deployment),
+    ("POST", "/v1/admin/deployments/retain", admin_deployments.retain_deployments),
     ("GET", "/v1/admin/storage", admin.storage),
     ("GET", "/v1/cluster", cluster.describe),
     ("GET", "/v1/dead-letters", letter_lists.newest),
@@ -193,6 +197,8 @@ async def _explain_failures(request: web.Request, handler: Handler) -> web.Strea
         if "Allow" in error.headers:
             response.headers["Allow"] = error.headers["Allow"]
         return response
+    except DeploymentDeleted as error:
+        return _failure(request, 410, str(error))
     except SandboxUnavailable as error:
         return _failure(request, 503, str(error))
     except (Unavailable, StorageError) as error:

@@ -306,6 +306,33 @@ class MeasureState(Query[int], frozen=True):
     """The bytes of a partition's files."""
 
 
+class ErasureOutcome(Struct, frozen=True):
+    """Of an erasure, or of one of its steps. A query gets None in its place while the work goes on."""
+
+    problems: tuple[str, ...] = ()
+    warning: str | None = None
+    # After the step "begin": the newest request that it covers, and whether any came from a deletion.
+    through: int = 0
+    had_requests: bool = False
+
+
+class Compact(Query[ErasureOutcome | None], frozen=True):
+    """Asks for an erasure that begins after this id was first seen. No id only says that one is due."""
+
+    request_id: str | None
+
+
+class TakeErasureStep(Query[ErasureOutcome | None], frozen=True):
+    erasure_id: str
+    step: Literal["begin", "trim"]
+
+
+class PurgeFiles(Query[ErasureOutcome | None], frozen=True):
+    """For any processor. Waits until its files of the partition are free of what has been erased."""
+
+    through: int
+
+
 AnyQuery = (
     AwaitControlRecord
     | MarkLetters
@@ -318,6 +345,9 @@ AnyQuery = (
     | CountMatches
     | ListJobs
     | ReadJob
+    | Compact
+    | TakeErasureStep
+    | PurgeFiles
     | CountByDeployment
     | ListDeploymentsInUse
     | ReadExecution

@@ -250,7 +250,7 @@ class Registry:
                 self.activations[index] = activation._replace(stored=emptied)
         return stored
 
-    def _require_kept(self, deployment_id: str) -> None:
+    def require_kept(self, deployment_id: str) -> None:
         if deployment_id in self.deleted:
             raise DeploymentDeleted(deployment_id)
 
@@ -338,11 +338,11 @@ class Registry:
     async def load(self, deployment_id: str) -> Deployment:
         """Waits if this node has not yet read that far in the control stream."""
         while deployment_id not in self.stored:
-            self._require_kept(deployment_id)
+            self.require_kept(deployment_id)
             await self.wait_for_change()
         if deployment_id not in self._loaded:
             deployment = await asyncio.to_thread(verify, self.package(deployment_id), self._options)
-            self._require_kept(deployment_id)
+            self.require_kept(deployment_id)
             if self._loaded.setdefault(deployment_id, deployment) is deployment:
                 for warning in deployment.warnings:
                     log.warning("%s: %s", deployment_id, warning)
@@ -353,7 +353,7 @@ class Registry:
         self._loaded[deployment_id] = verified
 
     def package(self, deployment_id: str) -> Package:
-        self._require_kept(deployment_id)
+        self.require_kept(deployment_id)
         stored = self.stored[deployment_id]
         files = {path: self._files.read(digest) for path, digest in stored.file_digests.items()}
         return Package(self._files.read(stored.digest).decode(), files)
@@ -421,18 +421,18 @@ class Registry:
 
     async def activate(self, deployment_id: str, *, only_first_time: bool = False) -> None:
         activation = DeploymentActivated(FORMAT, deployment_id, only_first_time)
-        self._require_kept(deployment_id)
+        self.require_kept(deployment_id)
         if not self._changes_nothing(activation):
             await self._append(activation)
             await self.catch_up()
-            self._require_kept(deployment_id)
+            self.require_kept(deployment_id)
         elif self.enqueued_id is not None:
             await self.enqueue(deployment_id)
 
     async def enqueue(self, deployment_id: str) -> None:
         await self._append(DeploymentEnqueued(FORMAT, deployment_id))
         await self.catch_up()
-        self._require_kept(deployment_id)
+        self.require_kept(deployment_id)
 
     async def begin_deletion(self, deployment_id: str) -> None:
         if self._may_begin_deletion(deployment_id):

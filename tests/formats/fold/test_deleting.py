@@ -155,7 +155,8 @@ def test_no_event_changes_a_deleted_tree_and_batches_do_not_matter(seed):
         commit(stored, [(event, time_ms)])
         target = getattr(event, "id", None)
         if target and tables.TOMBSTONES.key(ids.root_id(target)) in before:
-            assert stored == before, event
+            changed = {key for key in stored | before if stored.get(key) != before.get(key)}
+            assert changed <= {tables.PARTITION_KEY}, event  # It may make another erasure due.
     assert VerdictCode.ACCEPTED in codes_of(world, events.DeleteRequested)
     for size in (7, len(world.inbox)):
         batched, verdicts = {}, []

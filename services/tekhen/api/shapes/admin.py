@@ -26,6 +26,27 @@ class RetainedExecutions(RetainCounts):
     next_execution_cursor: NotRequired[ExecutionCursor]
 
 
+class DeploymentDeletion(Deletion):
+    deleted_execution_trees: int
+
+
+class DeploymentCursor(TypedDict):
+    created_ms: int
+    deployment_id: str
+    spared: int
+
+
+class RetainedDeployments(RetainCounts):
+    next_deployment_cursor: NotRequired[DeploymentCursor]
+
+
+class Compaction(TypedDict):
+    """`warning` says if the brokers keep on their disks what can no longer be read, and until when."""
+
+    partitions: int
+    warning: str | None
+
+
 class Storage(TypedDict):
     database_bytes: int
     execution_count: int

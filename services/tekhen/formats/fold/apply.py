@@ -22,6 +22,7 @@ from tekhen.formats.fold import (
     deleting,
     deployment_deletions,
     early_answers,
+    erasures,
     expiry,
     function_pauses,
     jobs,
@@ -61,6 +62,10 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
         return _activate(state, event, time_ms, envelope.format)
     if isinstance(event, events.DeploymentDeletionCopied):
         return deployment_deletions.apply(state, event)
+    if isinstance(event, events.ErasureBegun):
+        return erasures.begin(state, event)
+    if isinstance(event, events.Erased):
+        return erasures.finish(state, event)
     if isinstance(event, events.FunctionsPaused):
         return function_pauses.replace_all(state, event)
     if isinstance(event, events.Published):

@@ -105,11 +105,13 @@ def delete(tree: Tree, target: Execution, event: DeleteRequested) -> Verdict:
 
 def verdict_on_deleted(tree: Tree, event: TreeEvent) -> Verdict:
     """Nothing of the event is kept, not even as a dead letter: it may hold what was deleted."""
-    if isinstance(event, ScheduleRequested):
-        return REPEATED
+    tombstone = tree.state.require(TOMBSTONES, TOMBSTONES.key(tree.root_id))
     if not (isinstance(event, DeleteRequested) and event.id == tree.root_id):
+        if tombstone.needs_erasure and not tombstone.has_rows:  # The event itself is in the inbox.
+            erasures.request(tree.state, tree.now_us)
+        if isinstance(event, ScheduleRequested):
+            return REPEATED
         return Verdict(VerdictCode.DELETED, f"{tree.root_id} has been deleted")
-    tombstone = tree.state.require(TOMBSTONES, TOMBSTONES.key(event.id))
     if not (event.by_retention or tombstone.needs_erasure):  # Retention was first, and has erased nothing.
         tombstone.needs_erasure = True
         if not tombstone.has_rows:

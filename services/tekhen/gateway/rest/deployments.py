@@ -56,6 +56,7 @@ async def find(request: web.Request, deployment_id: str) -> DeploymentStored:
     registry = request.app[GATEWAY].deployments
     await registry.catch_up()
     stored = registry.stored.get(checked_deployment_id(deployment_id))
+    registry.require_kept(deployment_id)
     if stored is None:
         raise Refused(404, "deployment not found")
     return stored
@@ -67,6 +68,7 @@ async def submit(request: web.Request) -> web.Response:
     given, uploads = await packages.read_submission(request)  # A slow upload must not hold up a rollback.
     async with _deploying(gateway) as deployer:
         deployment_id = checked_deployment_id(in_path or given.deployment_id or f"Dep_{ULID()}")
+        registry.require_kept(deployment_id)
         if given.deployment_id not in (None, "", deployment_id):
             raise Refused(400, "the body names another deployment than the path")
         if len(given.description or "") > bounds.DESCRIPTION_CHARS:
@@ -87,6 +89,7 @@ async def submit(request: web.Request) -> web.Response:
             lenient = bool(given.allow_unavailable_runtime_config)
             deployment = await deployer.verified(package, allow_unavailable=lenient)
             await registry.store_as(deployment_id, deployment, given.description or None)
+    registry.require_kept(deployment_id)
     if registry.stored[deployment_id].digest != package.digest:
         raise Refused(409 if in_path else 400, f"{deployment_id} already has other content")
     if in_path:
@@ -133,7 +136,7 @@ def _view(registry: Registry, stored: DeploymentStored) -> shapes.Deployment:
 
 async def show(request: web.Request) -> web.Response:
     stored, registry = await find(request, request.match_info["id"]), request.app[GATEWAY].deployments
-    package = registry.package(stored.deployment_id)
+    package, view = registry.package(stored.deployment_id), _view(registry, stored)
     manifest = package.manifest
     if not parameters.flag(request, "include_generated_metadata", default=True):
         manifest = await asyncio.to_thread(without_digests, manifest)
@@ -141,7 +144,7 @@ async def show(request: web.Request) -> web.Response:
         {"path": path, "digest": digest, "size": len(package.files[path])}
         for path, digest in sorted(stored.file_digests.items())
     ]
-    whole: shapes.WholeDeployment = {**_view(registry, stored), "deployment_toml": manifest, "files": files}
+    whole: shapes.WholeDeployment = {**view, "deployment_toml": manifest, "files": files}
     return json_reply(whole)
 
 
@@ -161,7 +164,8 @@ async def list_deployments(request: web.Request) -> web.Response:
     with_summary = parameters.flag(request, "include_component_summary")
     with_toml = parameters.flag(request, "include_deployment_toml")
     for deployment_id in sorted(nearest_first[: page.length], reverse=True):
-        stored = registry.stored[deployment_id]
+        if (stored := registry.stored.get(deployment_id)) is None:
+            continue  # It has been deleted meanwhile.
         manifest = (registry.file(stored.digest) or b"").decode() if with_summary or with_toml else ""
         row: dict[str, object] = {
             **_view(registry, stored),
