@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -58,7 +58,7 @@ async def fresh_server() -> AsyncIterator[Server]:
 
 
 @asynccontextmanager
-async def server_in(folder: Path) -> AsyncIterator[Server]:
+async def server_in(folder: Path, env: Mapping[str, str] | None = None) -> AsyncIterator[Server]:
     """Its data folder is `folder/data`."""
     token = secrets.token_urlsafe()
     output = Path(folder, "output.log")
@@ -68,6 +68,7 @@ async def server_in(folder: Path) -> AsyncIterator[Server]:
         "OBELISK_API_TOKEN": token,
         "OBELISK__API__LISTENING_ADDR": "127.0.0.1:0",
         "OBELISK__EXTERNAL__LISTENING_ADDR": "127.0.0.1:0",
+        **(env or {}),
     }
     command = ["-m", "tekhen", "server", "run", "--data-dir", f"{folder}/data", "-d", str(_MANIFEST)]
     with await asyncio.to_thread(output.open, "wb") as sink:

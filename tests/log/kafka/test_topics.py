@@ -86,7 +86,7 @@ async def test_nodes_that_start_together_agree_on_twelve_partitions(app):
     assert {name: topic.partitions for name, topic in found.items() if topic.partitions != 12} == {
         "control": 1
     }
-    assert len(found) == 8
+    assert len(found) == 9
     assert all(topic.has_leaders for topic in found.values())
 
 
