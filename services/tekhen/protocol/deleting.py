@@ -42,7 +42,7 @@ class Cursor(Struct, frozen=True, forbid_unknown_fields=True):
 class Retained(NamedTuple):
     deleted: int
     blocked: int  # by being unfinished
-    retained: int  # how many that match are left, in all
+    retained: int  # how many that match are still stored
     next: Cursor | None = None
 
 
@@ -75,9 +75,10 @@ async def delete_batch(owners: Owners, rule: Rule, size: int, cursor: Cursor) ->
     deletions = await _delete(owners, rule, root_ids)
     deleted = sum(each.runs for each in deletions)
     blocked = sum(each.verdict.code in (VerdictCode.CONFLICT, VerdictCode.EARLY) for each in deletions)
-    passed = max(0, cursor.passed + len(batch) - (0 if rule.dry_run else deleted))
+    gone = 0 if rule.dry_run else deleted
+    passed = max(0, cursor.passed + len(batch) - gone)
     following = Cursor(batch[-1].created_us, passed) if len(oldest) > size else None
-    return Retained(deleted, blocked, max(0, total - deleted), following)
+    return Retained(deleted, blocked, max(0, total - gone), following)
 
 
 async def _count(owners: Owners, wanted: JobFilter) -> int:

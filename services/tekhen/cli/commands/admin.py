@@ -124,7 +124,8 @@ def retain_executions(as_json: bool, **body: Any) -> None:
         say_json(totals)
         return
     trees = counted(totals["deleted_execution_trees"], "execution tree")
-    say(f"{'Would delete' if body['dry_run'] else 'Deleted'} {trees}, leaving {totals['retained']}.")
+    left = totals["retained"]
+    say(f"Would delete {trees} of {left}." if body["dry_run"] else f"Deleted {trees}, leaving {left}.")
     if blocked := totals["blocked_non_terminal"]:
         say(f"Skipped {counted(blocked, 'unfinished tree')}.")
 

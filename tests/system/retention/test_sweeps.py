@@ -1,0 +1,99 @@
+"""With retention on, nothing stays, and nothing that was deleted runs again."""
+
+import base64
+
+import pytest
+
+from tekhen import Client
+from tekhen.formats import ids
+from tests.harness import topics
+from tests.harness.cluster import Cluster
+from tests.harness.engine import Engine, path_of
+from tests.harness.server import TOKEN, Server
+from tests.harness.state import dump_state
+from tests.harness.waiting import eventually
+from tests.system.retention.deletable_app import (
+    APP,
+    ASK,
+    ECHO,
+    FAIL,
+    PASS_ON,
+    delete,
+    finished,
+    listed,
+    status_code,
+)
+
+GC = "OBELISK__MAINTENANCE__GC__"
+OFTEN = {f"{GC}INTERVAL__MILLISECONDS": "50", f"{GC}BATCH_SIZE": "2"}
+RETAINING = {f"{GC}RETENTION__EXECUTIONS__ENABLED": "true"}
+BRIEFLY = {
+    f"{GC}RETENTION__EXECUTIONS__MAX_AGE__MILLISECONDS": "100",
+    f"{GC}TOMBSTONE_MAX_AGE__MILLISECONDS": "100",
+}
+
+
+def keys_with(engine, text):
+    rows = engine.get("/v1/state/0")["rows"]
+    return [key for key in (base64.b64decode(row["key"]) for row in rows) if text in key]
+
+
+@pytest.mark.slow
+def test_retention_leaves_no_row_or_index_entry_but_those_of_unfinished_trees(tmp_path):
+    manifest = APP.write(tmp_path / "app")
+    with Server(tmp_path, "-d", manifest, env=OFTEN | BRIEFLY) as server:
+        engine = Engine(server.start().url)
+        waiting = engine.wait_for(engine.submit(ASK), "blocked_by_join_set")
+        server.stop()
+        before = dump_state(server.data_dir)
+
+        engine = Engine(server.start().url)
+        for text in ("x", "y" * 100_000, "z"):
+            run = finished(engine, PASS_ON, text, idempotency_key=text[0])
+        engine.result(engine.request("POST", path_of(finished(engine, FAIL), "retry")).json["ok"])
+        assert engine.request("POST", "/v1/executions", {"ffqn": "t:d/work.none", "params": []}).status == 404
+        with Client(engine.url, TOKEN) as client:
+            list(client.follow_job(client.start_job("pause", {"function": PASS_ON})))
+        assert delete(engine, run).status == 200
+        eventually(lambda: status_code(engine, run) == 404, "the tombstone to expire")
+        assert len(listed(engine)) == 5  # An age alone deletes nothing.
+        server.stop()
+
+        server.env |= RETAINING
+        engine = Engine(server.start().url)
+        eventually(lambda: all(waiting[2:].encode() in key for key in keys_with(engine, b"E_")))
+        eventually(lambda: not keys_with(engine, b"Job_"))
+        assert engine.state(waiting) == "blocked_by_join_set"
+        server.stop()
+        assert dump_state(server.data_dir).keys() == before.keys()
+
+        server.env[f"{GC}ENABLED"] = "false"
+        engine = Engine(server.start().url)
+        assert finished(engine, PASS_ON, "other", idempotency_key="z") == run
+
+
+@pytest.mark.slow
+def test_a_cluster_keeps_a_count_publishes_all_and_ignores_redelivered_records(tmp_path, broker):
+    env = OFTEN | RETAINING | {f"{GC}RETENTION__EXECUTIONS__MAX_COUNT": "3"}
+    records = [{"ffqn": ECHO, "params": [f"{n}"], "idempotency_key": f"{n}"} for n in range(12)]
+    runs = {ids.idempotent_id(ECHO, record["idempotency_key"]) for record in records}
+    with Cluster(tmp_path, broker.address, env=env) as cluster:
+        engine = Engine(cluster.node().start("-d", APP.write(tmp_path / "app")).url)
+        topics.write(cluster, "submissions", *records)
+        eventually(lambda: {each["execution_id"] for each in topics.values(cluster, "results")} == runs)
+        eventually(lambda: len(listed(engine)) == 3, "all but three to be deleted")
+        histories = eventually(
+            lambda: [each for each in topics.histories(cluster).values() if len(each) == 3][11:]
+        )
+        assert len(histories) == 1
+        kept = listed(engine)
+        assert {status_code(engine, each) for each in runs - set(kept)} == {410}
+
+        topics.write(cluster, "submissions", *records)
+        eventually(
+            lambda: (
+                sum(each["event"]["type"] == "submitted" for each in topics.values(cluster, "inbox")) >= 24
+            )
+        )
+        assert listed(engine) == kept
+        assert topics.read(cluster, "dead-letters") == []
