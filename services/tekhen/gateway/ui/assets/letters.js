@@ -1,17 +1,11 @@
 // The newest dead letters, each with what was done with it and what can be.
 import { get, send } from "./api.js";
-import { attempt, clipped, fill, h, link, table } from "./dom.js";
+import { attempt, clipped, fill, h, table } from "./dom.js";
 import { dayAndTime } from "./words.js";
 
 const LETTERS_SHOWN = 50;
 const LETTER_CHARS = 300;
 const HEADINGS = ["Time", "From", "Reason", "Record", "State", "Actions"];
-
-async function redrive({ position }) {
-  const answer = await send("PUT", `/v1/dead-letters/${position.partition}/${position.offset}/redrive`);
-  if (answer.outcome === "refused") throw new Error(`Still refused: ${answer.reason}`);
-  return h("p", { role: "status" }, "Accepted, for ", link("executions", answer.execution_id));
-}
 
 const dismiss = async ({ id }) => void (await send("PUT", "/v1/dead-letters/dismiss", { ids: [id] }));
 
@@ -22,8 +16,14 @@ const stateOf = ({ redriven_at, dismissed }) => [
 ];
 
 export function deadLetters(poller) {
-  const [outcome, list] = [h("div", { class: "pinned" }), h("div")];
+  const [outcome, list] = [h("div"), h("div")];
   const showsDismissed = h("input", { type: "checkbox", onchange: () => poller.refreshNow() });
+  const refusals = new Map(); // of this page's redrives, by letter
+
+  async function redrive({ id, position }) {
+    const answer = await send("PUT", `/v1/dead-letters/${position.partition}/${position.offset}/redrive`);
+    refusals.set(id, answer.reason);
+  }
 
   function button(name, action, letter, disabled) {
     const onclick = async ({ target }) => {
@@ -36,7 +36,10 @@ export function deadLetters(poller) {
   const row = (letter) => [
     dayAndTime(letter.created_at),
     `${letter.topic}, partition ${letter.partition}, offset ${letter.offset}`,
-    letter.reason,
+    [
+      letter.reason,
+      refusals.get(letter.id) && h("div", { class: "bad", role: "alert" }, `Still refused: ${refusals.get(letter.id)}`),
+    ],
     h("code", clipped(letter.value ?? letter.value_base64 ?? "null", LETTER_CHARS)),
     stateOf(letter),
     [
@@ -50,5 +53,5 @@ export function deadLetters(poller) {
     const query = { length: LETTERS_SHOWN, show_dismissed: showsDismissed.checked };
     fill(list, table(HEADINGS, (await get("/v1/dead-letters", query)).map(row), "There are no dead letters."));
   });
-  return [h("label", showsDismissed, " Show dismissed"), list, outcome];
+  return [h("label", showsDismissed, " Show dismissed"), outcome, list];
 }
