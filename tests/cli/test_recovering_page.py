@@ -81,7 +81,7 @@ def test_the_pages_commands_recover_every_run(account):
             "Would keep 1 step:\n  version 3: call shop:orders/stock.reserve\nWould run 1 step again"
             in output
         )
-        assert "2 done and 1 refused" in follow_the_page()
+        assert "2 done and 0 refused" in follow_the_page()
         assert [newest_result(client, run) for run in orders] == [*"abc"]
         tree = account.run("execution", "tree", client.status(orders[0])["retried_as"]).stdout
         assert f"a retry of {orders[0]}" in tree and tree.count("ok, kept") == 1

@@ -37,6 +37,11 @@ STATES = {
     "finished_error": {"phase": "finished", "outcome": "err"},
     "finished_execution_failure": {"phase": "finished", "outcome": "timed_out"},
 }
+# Each is listed under the state before its colon.
+VARIANTS = STATES | {
+    "finished_error:retried": {"phase": "finished", "outcome": "err", "retried_as": ROOTS[2]},
+    "finished_execution_failure:cancelled": {"phase": "finished", "outcome": "cancelled"},
+}
 IDS = [root + path for root in ROOTS for path in PATHS]
 
 
@@ -49,7 +54,7 @@ def rarely(values, default=None):
 
 
 # A change creates an execution, or moves it to another state and deployment.
-CHANGES = st.tuples(one_of(IDS), one_of(FUNCTIONS), one_of(STATES), one_of("12"), one_of("12"))
+CHANGES = st.tuples(one_of(IDS), one_of(FUNCTIONS), one_of(VARIANTS), one_of("12"), one_of("12"))
 PAGES = st.builds(
     Page,
     cursor=st.none() | st.integers(-1, 8) | st.just(2**70),
@@ -70,6 +75,8 @@ QUERIES = st.builds(
     states=st.none() | st.frozensets(one_of(STATES)),
     with_children=one_of([True, True, False]),
     subtree=rarely([ROOTS[0], ROOTS[0] + ".n:a_1"]),
+    hide_cancelled=st.booleans(),
+    hide_retried=st.booleans(),
     by_id=st.booleans(),
     id_cursor=st.none() | one_of(IDS),
 )
@@ -90,7 +97,9 @@ def matches(row, state, query):
         and query.function in (None, row.ffqn)
         and query.component_digest in (None, row.component_digest)
         and query.deployment_id in (None, row.deployment_id)
-        and (query.states is None or state in query.states)
+        and (query.states is None or state.partition(":")[0] in query.states)
+        and not (query.hide_cancelled and state.endswith(":cancelled"))
+        and not (query.hide_retried and state.endswith(":retried"))
         and (query.with_children or row.id in ROOTS)
     )
 
@@ -112,7 +121,7 @@ def commit(store, model, changes, offset):
         fresh = Execution(
             id_, old.ffqn if old else ffqn, "workflow", deployment_id, digest, 1, created_us, 0, 0, format=2
         )
-        row = replace(fresh, **STATES[listed_state])
+        row = replace(fresh, **VARIANTS[listed_state])
         state.put(EXECUTIONS, EXECUTIONS.key(id_), row)
         model[id_] = (row, listed_state)
     store.commit(state, Record(offset, 0, b""))

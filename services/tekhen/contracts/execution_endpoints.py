@@ -52,6 +52,8 @@ _FILTERS = (
     Parameter("deployment_id", str, "The deployment that it runs on."),
     Parameter("state", list[ListedState | Literal["finished"]], "Any of these states."),
     Parameter("hide_finished", bool, "Only unfinished executions."),
+    Parameter("hide_cancelled", bool, "Leave out those that ended as cancelled or terminated."),
+    Parameter("hide_retried", bool, "Leave out those that have been retried."),
     Parameter("created_from", Time, "Created at or after this time."),
     Parameter("created_to", Time, "Created at or before this time."),
 )

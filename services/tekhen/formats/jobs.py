@@ -29,6 +29,8 @@ class JobFilter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     created_from_us: int = 0
     created_to_us: int = 2**62
     subtree: str | None = None
+    hide_cancelled: bool = False
+    hide_retried: bool = False
 
 
 class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

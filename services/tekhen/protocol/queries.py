@@ -86,6 +86,8 @@ class ListExecutions(Query[list[Execution]], frozen=True):
     subtree: str | None = None  # an execution, with its descendants
     by_id: bool = False  # instead of by creation time. The page's cursor is then `id_cursor`.
     id_cursor: str | None = None
+    hide_cancelled: bool = False  # A terminated one has been cancelled too.
+    hide_retried: bool = False
 
 
 class ReadLogs(Query[list[StoredLine] | None], frozen=True):

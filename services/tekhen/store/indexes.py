@@ -39,6 +39,8 @@ class Group(Struct, frozen=True, array_like=True):
     ffqn: str
     deployment_id: str
     component_digest: str
+    is_cancelled: bool
+    is_retried: bool
 
 
 def listed_state(execution: Execution) -> ListedState:
@@ -61,6 +63,8 @@ def group_of(execution: Execution) -> Group:
         execution.ffqn,
         execution.deployment_id,
         execution.component_digest,
+        execution.outcome == "cancelled",
+        execution.retried_as is not None,
     )
 
 

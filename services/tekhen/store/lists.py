@@ -168,6 +168,8 @@ def _matches(group: indexes.Group, query: ListExecutions) -> bool:
         (query.with_children or not group.is_child)
         and (query.states is None or group.state in query.states)
         and (query.kinds is None or group.kind in query.kinds)
+        and not (query.hide_cancelled and group.is_cancelled)
+        and not (query.hide_retried and group.is_retried)
         and group.ffqn.startswith(query.ffqn_prefix)
         and query.package in (None, package, versioned_package)
         and query.interface in (None, interface)

@@ -22,6 +22,7 @@ from tests.harness.waiting import eventually
 APP = App()
 NAP = "export default () => { obelisk.sleep({days: 1}); return 'woke'; }"
 FLOWS = [APP.workflow(f"t:j/flow.{name}", NAP) for name in "abcde"]
+ENDED = APP.workflow("t:j/flow.ended", NAP)
 FAIL = APP.activity("t:j/work.fail", "export default () => { throw 'no'; }", max_retries=0)
 STUCK = APP.activity(
     "t:j/work.stuck", "export default () => { throw 'no'; }", max_retries=0, on_failure="pause"
@@ -155,6 +156,20 @@ def test_unpausing_all_reaches_children_that_a_failure_paused(user):
     assert "Finished: 1 done" in user.run("execution", "unpause", "--all", "--ffqn", STUCK, "-y").stdout
 
 
+@pytest.mark.slow
+def test_retrying_all_leaves_out_runs_that_were_terminated_or_have_been_retried(user):
+    client, command = user.client, ["execution", "retry", "--all", "--ffqn", ENDED]
+    by_hand, *_ = runs = paused(client, ENDED, 3)
+    for run in runs:
+        client.terminate(run)
+    eventually(lambda: len(list(client.executions(function=ENDED, state="finished"))) == 3)
+    client.retry(by_hand)
+    assert user.run(*command, "-y").stdout == "0 executions to retry.\n"
+    assert client.count_job("retry", {"function": ENDED, "state": "finished_execution_failure"}) == 0
+    assert "Finished: 2 done and 0 refused, of 2" in user.run(*command, "--with-cancelled", "-y").stdout
+    assert "--all" in user.run("execution", "retry", by_hand, "--with-cancelled", code=2).stderr
+
+
 def test_a_retry_job_never_meets_its_own_retries(tmp_path):
     with Engine(APP.write(tmp_path / "app"), tmp_path / "data") as engine:
         for _ in range(20):
@@ -162,7 +177,7 @@ def test_a_retry_job_never_meets_its_own_retries(tmp_path):
                 engine.run(FAIL)
         job = engine.run_job("retry", function=FAIL)
         assert (job["matched"], job["done"]) == (20, 20)
-        (reason, *_) = engine.run_job("retry", all=True)["reasons"]
+        (reason, *_) = engine.run_job("retry", all=True, hide_retried=False)["reasons"]
         assert (reason["reason"], reason["count"]) == ("it has already been retried", 20)
         with pytest.raises(errors.Refused, match="unknown filter `ffqn`"):
             engine.run_job("retry", ffqn=FAIL)

@@ -175,6 +175,9 @@ def _read_start(_: click.Context, __: click.Parameter, text: str | None) -> Lite
     callback=_read_start,
     help="Run afresh, or repeat the history from the step with this version.",
 )
+@click.option(
+    "--with-cancelled", is_flag=True, help="With --all: also those that were cancelled or terminated."
+)
 @click.option("--dry-run", is_flag=True, help="Only show what would be kept and what would run again.")
 @follow_option
 @reconnect_option
@@ -211,7 +214,7 @@ def retry(
 def pause(execution_id: str) -> None:
     """Pause an execution or a delay."""
     with connect(execution_id) as client:
-        client.request("PUT", f"{path_of(execution_id)}/pause")
+        client.pause(execution_id)
     say("Paused")
 
 
@@ -221,7 +224,7 @@ def pause(execution_id: str) -> None:
 def unpause(execution_id: str) -> None:
     """Let a paused execution or delay carry on."""
     with connect(execution_id) as client:
-        client.request("PUT", f"{path_of(execution_id)}/unpause")
+        client.unpause(execution_id)
     say("Unpaused")
 
 

@@ -49,18 +49,22 @@ def id_or_all(action: JobAction) -> Callable[[Callable[..., None]], Callable[...
             execution_id: str | None, in_bulk: bool, per_second: float | None, yes: bool, **options: Any
         ) -> None:
             filters = {name: options.pop(name) for name in FILTER_OPTIONS}
+            with_cancelled = options.pop("with_cancelled", False)
             if in_bulk == (execution_id is not None):
                 raise click.UsageError("give either an ID or --all")
             if not in_bulk:
                 if given_filters(filters) or per_second or yes:
                     raise click.UsageError("filters, --per-second and --yes go with --all, not with an ID")
+                if with_cancelled:
+                    raise click.UsageError("--with-cancelled goes with --all, not with an ID")
                 return act_on_one(execution_id, **options)
             if options.get("force"):
                 raise click.UsageError("--force goes with an ID; use `terminate --all` first")
             if options.get("start") is not None or options.get("follow"):
                 raise click.UsageError("--from and --follow go with an ID, not with --all")
             with connect() as client:
-                return _act_on_all(client, action, rest_filters(client, filters), per_second, yes, options)
+                wanted = rest_filters(client, filters) | ({"hide_cancelled": False} if with_cancelled else {})
+                return _act_on_all(client, action, wanted, per_second, yes, options)
 
         command: Callable[..., None] = act
         for option in reversed(_BULK_OPTIONS):

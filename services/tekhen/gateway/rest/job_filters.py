@@ -38,8 +38,15 @@ def job_spec(action: JobAction, given: Mapping[str, FilterValue], per_second: fl
         wanted = job_filter(listing.filtered(fields, Page()))
     except Refused as refusal:
         raise Refused(400, str(refusal).replace("query parameter", "filter", 1)) from None
-    if replace(wanted, with_children=False) == JobFilter() and given.get("all") is not True:
+    if (
+        replace(wanted, with_children=False, hide_cancelled=False, hide_retried=False) == JobFilter()
+        and given.get("all") is not True
+    ):
         raise Refused(400, 'this filter matches every execution; if that is meant, add `"all": true` to it')
+    if action == "retry":  # Somebody ended those on purpose, or has already dealt with them.
+        wanted = replace(
+            wanted, **{name: True for name in ("hide_cancelled", "hide_retried") if name not in given}
+        )
     return JobSpec(action, wanted, orjson.dumps(given).decode(), per_second)
 
 

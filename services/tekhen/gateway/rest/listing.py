@@ -65,6 +65,8 @@ def filtered(request: parameters.HasQuery, page: Page) -> ListExecutions:
         kinds=_kinds(request),
         created_from_us=-(-(parameters.time_ns(request, "created_from") or 0) // 1000),
         subtree=_whole_id("subtree", parameters.exact_filter(request, "subtree")),
+        hide_cancelled=parameters.flag(request, "hide_cancelled"),
+        hide_retried=parameters.flag(request, "hide_retried"),
     )
     if (to_ns := parameters.time_ns(request, "created_to")) is not None:
         query = replace(query, created_to_us=to_ns // 1000)

@@ -123,7 +123,11 @@ class JobParts:
         part = self._part(query.job_id)
         targets, cuts = [], 0
         for execution_id in jobs.next_ids(self._store.state(), query.job_id, part, query.count):
-            target = await self._plan(execution_id) if part.action == "retry" else JobTarget(execution_id)
+            target = (
+                await self._plan(execution_id, query.spec.filter)
+                if part.action == "retry"
+                else JobTarget(execution_id)
+            )
             targets.append(target)
             if (cuts := cuts + len(target.cuts)) >= _CUTS_PER_EVENT:
                 break
@@ -131,8 +135,12 @@ class JobParts:
             tombstone_ms = self._tombstone_ms if part.action == "delete" else 0
             await self._append(JobActed(query.job_id, part.tally.handled, tuple(targets), tombstone_ms))
 
-    async def _plan(self, execution_id: str) -> JobTarget:
+    async def _plan(self, execution_id: str, wanted: JobFilter) -> JobTarget:
         await asyncio.sleep(0)
+        execution = self._store.execution(execution_id)
+        if wanted.hide_cancelled and execution and execution.outcome == "cancelled":
+            refusal = Verdict(VerdictCode.FORBIDDEN, "it was cancelled after the job had listed it")
+            return JobTarget(execution_id, verdict=refusal)
         try:
             plan = await self._planner.plan_if_stored(execution_id, None)
         except (Unavailable, StorageError, CorruptState):
