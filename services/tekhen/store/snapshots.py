@@ -117,9 +117,13 @@ async def newest_first(
             found = await _manifest_at(source, position)
             if found is None or (at_most is not None and found.snapshot.offset > at_most):
                 continue
-            if found.snapshot.offset > (await until_answered(source.inbox_span)).first:
+            try:
                 await _require_fitting(source, found)
-                yield found
+            except DamagedSnapshot:
+                if found.snapshot.offset <= (await until_answered(source.inbox_span)).first:
+                    continue  # It is about to be removed.
+                raise
+            yield found
         except DamagedSnapshot as error:
             on_damage(error)
 

@@ -191,7 +191,9 @@ def print_records(
             (_print_json if as_json else _print_line)(topic, found)
 
     if topic == "snapshots":
-        raise Problem("snapshots are compressed rows, not records. `stream tail -t snapshot_taken` lists them")
+        raise Problem(
+            "snapshots are compressed rows, not records. `stream tail -t snapshot_taken` lists them"
+        )
     with ExitStack() as stack:
         source: Stored | Derived
         if topic in _DERIVED and not (inbox := remote.layout_of(client, "inbox")).is_kafka:
