@@ -22,7 +22,7 @@ class JobOracle:
     def after(self, partition, event, verdict, state):
         """Every simulated job takes all unfinished executions, as they were at one moment."""
         for table, _, _, _, row in state.changes():
-            if table is EXECUTIONS:
+            if table is EXECUTIONS and row is not None:
                 self._created_us[row.id] = row.created_us
                 is_match = row.phase != "finished" and row.kind != "cron"
                 (self._open[partition].add if is_match else self._open[partition].discard)(row.id)

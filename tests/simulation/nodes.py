@@ -91,6 +91,7 @@ class Node:
             lane_pool,
             self.world.cron_value_limit,
             self.world.max_backlog,
+            gc=self.world.gc,
             snapshotting=snapshotting(chance),
         )
         self.router = Router(self.partitions, self, self, self.processor)

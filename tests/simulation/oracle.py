@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tekhen.formats import envelopes, events, history, ids, limits
 from tekhen.formats.fold import retries, webhooks
 from tekhen.formats.fold.apply import fold
-from tekhen.formats.tables import ENTRIES, RESPONSES, parse_key
+from tekhen.formats.tables import ENTRIES, EXECUTIONS, RESPONSES, parse_key
 from tekhen.formats.values import Failure
 from tekhen.sandbox.jobs import WorkflowJob
 from tekhen.store.partition import PartitionStore
@@ -77,7 +77,7 @@ class Oracle:
         store, event = self._stores[partition], envelopes.decode(record.payload).event
         self._latest_us[partition] = max(self._latest_us[partition], record.time_ms * 1000)
         state = store.state()
-        if isinstance(event, events.StubAnswered):
+        if isinstance(event, events.StubAnswered) and store.tombstone(event.id) is None:
             self.answers.before(
                 replace(event, id=retries.current_id(store.state(), event.id)), record.time_ms
             )
@@ -90,7 +90,7 @@ class Oracle:
         if verdict.code is events.VerdictCode.ACCEPTED:
             self.retries.accepted(event, verdict)
         for table, key, _, _, row in state.changes():
-            if table in (ENTRIES, RESPONSES):
+            if table in (ENTRIES, RESPONSES) and row is not None:
                 owner = parse_key(key).name
                 require(store.rocks.get(key) is None, ONCE, f"a record of {owner} was written again")
                 (self._add_entry if table is ENTRIES else self._add_response)(owner, row, partition)
@@ -217,11 +217,11 @@ class Oracle:
         owed = self.entries.items() if self._publishes else ()
         return [key for key, entries in owed if self._published[key] < len(entries)]
 
-    def check_replays(self):
+    def check_replays(self, execution_ids=None):
         """Every workflow that ran to its end gives the same result again, from its history alone."""
-        for execution_id, result in self.results.items():
+        for execution_id in self.results if execution_ids is None else execution_ids:
             store = self._stores[ids.partition_of(execution_id, len(self._stores))]
-            row = store.execution(execution_id)
+            row, result = store.require(EXECUTIONS, EXECUTIONS.key(execution_id)), self.results[execution_id]
             if row.kind != "workflow" or row.is_kept or isinstance(result, Failure):
                 continue
             job = WorkflowJob(

@@ -22,6 +22,9 @@ KEPT = "a retry runs no step again that had succeeded"
 SAME = "a retry's code sees what it saw before"
 TERMINATED = "a termination spares no descendant"
 TWO_SNAPSHOTS = "two snapshots that were written well stand in for what has been trimmed"
+DELETABLE = "only what has finished is deleted, with its retries, and by retention only once it is old"
+GONE = "nobody sees or changes a deleted tree"
+NOTHING_LEFT = "in the end, retention leaves nothing"
 
 
 class Violation(Exception):

@@ -73,6 +73,9 @@ class Stream:
 
 class World:
     close_steps = (2, limits.CLOSE_STEPS)
+    new_oracle = oracle.Oracle
+    job_actions = ("cancel", "unpause")
+    gc = None
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -165,7 +168,7 @@ class World:
         self._loop.close()
 
     async def _story(self):
-        self.oracle = oracle.Oracle(self.partitions, publishes=not self.is_embedded)
+        self.oracle = self.new_oracle(self.partitions, publishes=not self.is_embedded)
         self.control = Stream(self)
         self.inboxes = [Stream(self, number) for number in range(self.partitions)]
         self.pieces = [snapshots.Pieces(self, inbox) for inbox in self.inboxes]
@@ -176,7 +179,21 @@ class World:
         await asyncio.sleep(0.1)
         self.weather.is_stormy = True
 
-        weights = {
+        weights = self._actions()
+        async with asyncio.TaskGroup() as clients:
+            for count in range(_ACTIONS):
+                action = self.chance.choices(list(weights), weights.values())[0]
+                clients.create_task((action if count else self._submit)())
+                await asyncio.sleep(self.chance.choice([0.005, 0.05, 0.5]) * self.chance.random())
+            self._calm_down()
+        await self._see_the_cron_go_on()
+        await self._deploy(DEPLOYMENTS[-1])  # It has none.
+        await self._see_everything_finish()
+        self.oracle.check_replays()
+
+    def _actions(self):
+        """With their weights."""
+        return {
             self._submit: 3,
             self._answer: 3,
             self._answer_on_topic: 2,
@@ -201,16 +218,6 @@ class World:
             self._run_a_day_ahead: 0.3,
             self._submit_poison: 0.03,
         }
-        async with asyncio.TaskGroup() as clients:
-            for count in range(_ACTIONS):
-                action = self.chance.choices(list(weights), weights.values())[0]
-                clients.create_task((action if count else self._submit)())
-                await asyncio.sleep(self.chance.choice([0.005, 0.05, 0.5]) * self.chance.random())
-            self._calm_down()
-        await self._see_the_cron_go_on()
-        await self._deploy(DEPLOYMENTS[-1])  # It has none.
-        await self._see_everything_finish()
-        self.oracle.check_replays()
 
     def _calm_down(self):
         self.note("faults stop")
@@ -338,7 +345,7 @@ class World:
             kinds=("workflow", "activity", "stub", "webhook"),
             with_children=True,
         )
-        action, per_second = self.chance.choice(["cancel", "unpause"]), self.chance.choice([None, 5.0])
+        action, per_second = self.chance.choice(self.job_actions), self.chance.choice([None, 5.0])
         changes = [events.JobCreated(job_id, JobSpec(action, unfinished, per_second=per_second))]
         if self.chance.random() < 0.2:
             changes.append(events.JobStopRequested(job_id))
@@ -388,6 +395,8 @@ class World:
         start = self.chance.choice([None] * 4 + ["start", self.chance.randrange(12)])
         query, partition = PlanRetry(run, start), ids.partition_of(run, self.partitions)
         plan = await self._through_a_node(lambda node: node.router.ask(partition, query))
+        if plan is None:  # It has been deleted.
+            return
         verdict = plan.verdict or await self._ask(events.RetryRequested(run, start, tuple(plan.cuts)))
         promises.require(verdict.code is not events.VerdictCode.MALFORMED, promises.SOUND, plan)
         if verdict.succeeded:
