@@ -1,4 +1,5 @@
 import base64
+import gc
 import json
 import random
 from contextlib import closing
@@ -142,6 +143,17 @@ def test_a_scan_of_all_trees_is_not_changed_by_later_writes(rocks):
     first = next(scan)
     rocks.write([*((key, None) for key, _ in rows), *rows_of(noise(5000, 2), ROOTS[1], 4)])
     assert [first, *scan] == rows
+
+
+def test_a_finished_scan_does_not_keep_the_folder_locked(tmp_path):
+    gc.disable()
+    try:
+        for _ in range(2):
+            with closing(SharingRocks(tmp_path, is_truth=False)) as rocks:
+                rocks.write(rows := rows_of(noise(5000)))
+                assert list(rocks.scan(b"")) == rows
+    finally:
+        gc.enable()
 
 
 def test_a_missing_value_is_reported_as_damage(rocks):

@@ -5,7 +5,7 @@ follow its JSON: each large member is a value of its own, and what is left of it
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import cramjam
 from msgspec import DecodeError, Raw, Struct, json, msgpack
@@ -103,12 +103,13 @@ def compressed(value: bytes) -> bytes:
 
 def joined(cut_row: bytes, read: Callable[[bytes], bytes]) -> bytes:
     """The row as it was. `read` gives the compressed value that has a digest."""
+    return b"".join(_literals(cut_row, read))
 
-    def literals(pieces: Iterable[bytes | tuple[bytes]]) -> Iterator[bytes]:
-        for piece in pieces:
-            if isinstance(piece, bytes):
-                yield piece
-            else:
-                yield from literals(_decode_pieces(bytes(cramjam.zstd.decompress(read(piece[0])))))
 
-    return b"".join(literals(_decode_pieces(cut_row)))
+def _literals(encoded: bytes, read: Callable[[bytes], bytes]) -> Iterator[bytes]:
+    # As a closure it would be a reference cycle, and keep a RocksDB cursor open until a collection.
+    for piece in _decode_pieces(encoded):
+        if isinstance(piece, bytes):
+            yield piece
+        else:
+            yield from _literals(bytes(cramjam.zstd.decompress(read(piece[0]))), read)
