@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.chaos.bank import ACCOUNTS, OPENING_BALANCE
+from tests.chaos.bank import ACCOUNTS, OPENING_BALANCE, memo
 
 
 def findings(bank, clients, histories):
@@ -35,6 +35,8 @@ def findings(bank, clients, histories):
         created = events[0]["event"]["created"]
         if created["ffqn"].endswith(".post"):
             key = created["params"][1]
+            if "".join(created["params"][0].partition("?")[1:]) != memo(key.split()[0]):
+                yield f"{key} was given another memo than its transfer"
             if key in starts:
                 yield f"{key} was asked for by two children"
             starts[key] = sum("locked" in event["event"] for event in events)

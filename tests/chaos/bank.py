@@ -62,6 +62,12 @@ TRANSFER = APP.workflow(
 )
 
 
+def memo(transfer_id):
+    """Added to the bank's URL, it gives some transfers a large value to pass on."""
+    chance = random.Random(transfer_id)
+    return f"?memo={chance.randbytes(1500).hex()}" if chance.random() < 0.25 else ""
+
+
 class Bank:
     """A key is decided once. Some answers are lost after the money has moved."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aiokafka.errors import KafkaError
 from ulid import ULID
 
-from tests.chaos.bank import ACCOUNTS, APPROVAL_FROM, TRANSFER
+from tests.chaos.bank import ACCOUNTS, APPROVAL_FROM, TRANSFER, memo
 from tests.harness import topics
 from tests.harness.engine import Engine, path_of
 
@@ -62,7 +62,7 @@ class Clients:
     def _new(self, chance):
         transfer = Transfer(f"E_{ULID()}", *chance.sample(ACCOUNTS, 2), chance.randint(1, 100))
         self.tried[transfer.id] = transfer
-        return transfer, {"ffqn": TRANSFER, "params": [self._bank_url, *transfer[1:]]}
+        return transfer, {"ffqn": TRANSFER, "params": [self._bank_url + memo(transfer.id), *transfer[1:]]}
 
     def _engine(self, chance):
         return Engine(chance.choice(self._cluster.nodes).url)
