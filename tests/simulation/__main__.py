@@ -6,13 +6,22 @@ import os
 import sys
 import traceback
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
+from tests.simulation.deletion_world import DeletingWorld
 from tests.simulation.world import World
 
+WORLDS = {world.story: world for world in (World, DeletingWorld)}
 
-def run(seed):
-    world = World(seed).run()
+
+def world_of(story, seed):
+    """Without a story, the seeds take turns."""
+    return WORLDS[story or list(WORLDS)[seed % len(WORLDS)]](seed)
+
+
+def run(story, seed):
+    world = world_of(story, seed).run()
     if world.violation is None:
         return None, world.oracle.seen
     cause = world.violation.__cause__
@@ -21,6 +30,7 @@ def run(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--story", choices=WORLDS)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=10_000)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
@@ -28,10 +38,12 @@ def main():
     given = parser.parse_args()
     logging.disable()
     if given.trace:
-        print(World(given.first).run().report(given.first, lines=0))
+        print(world_of(given.story, given.first).run().report(given.first, lines=0))
     seen, passed = Counter(), 0
     with Pool(given.jobs) as pool:
-        for report, counts in pool.imap(run, range(given.first, given.first + given.seeds), chunksize=10):
+        for report, counts in pool.imap(
+            partial(run, given.story), range(given.first, given.first + given.seeds), chunksize=10
+        ):
             if report:
                 sys.exit(report)
             seen += counts

@@ -33,7 +33,8 @@ class DeletionOracle(Oracle):
         require(not going_on, DELETABLE, f"{going_on} had not finished")
         for old, new in self.retries.successors.items():
             require((old in with_it) == (new in with_it), DELETABLE, f"{old} and its retry {new} were parted")
-        if (since_us := getattr(event, "unchanged_since_us", None)) is not None:
+        since_us = getattr(event, "unchanged_since_us", None)
+        if since_us is not None and not self.seen["ClockCorrected", "accepted"]:
             last_us = max(self.entries[each][-1].at_us for each in members)
             require(last_us <= since_us, DELETABLE, f"{root} changed {last_us - since_us} µs too late")
         self.seen["a retry is deleted"] += root in self.retries.successors

@@ -16,6 +16,7 @@ _SWEEPS_TO_THE_END = 12
 
 
 class DeletingWorld(World):
+    story = "deleting"
     new_oracle = DeletionOracle
     job_actions = ("cancel", "delete", "delete")
 

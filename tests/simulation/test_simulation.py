@@ -1,5 +1,3 @@
-import inspect
-import textwrap
 from collections import Counter
 
 import pytest
@@ -21,6 +19,7 @@ from tekhen.processor.workflows import session
 from tekhen.store import cache, indexes
 from tekhen.worker import attempt
 from tests.simulation import promises
+from tests.simulation.planting import plant
 from tests.simulation.world import World
 
 QUICK_SEEDS = range(60)
@@ -216,12 +215,7 @@ def test_a_seed_always_tells_the_same_story():
 @pytest.mark.slow
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     function, right, wrong, expected = PLANTED[bug]
-    source = textwrap.dedent(inspect.getsource(function)).removeprefix("@property\n")
-    assert source.count(right) == 1
-    planted = {}
-    exec(source.replace(right, wrong), function.__globals__, planted)
-    monkeypatch.setattr(function, "__code__", planted[function.__name__].__code__)
-
+    plant(monkeypatch, function, right, wrong)
     seed, world = next((seed, world) for seed in range(500) if (world := World(seed).run()).violation)
     assert world.violation.promise in expected, world.report(seed)
     assert f"--first {seed} " in world.report(seed)

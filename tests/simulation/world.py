@@ -76,6 +76,7 @@ class World:
     new_oracle = oracle.Oracle
     job_actions = ("cancel", "unpause")
     gc = None
+    story = "plain"
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -489,5 +490,5 @@ class World:
 
     def report(self, seed, lines=60):
         steps = [f"{at_s:9.3f}  {' '.join(map(str, parts))}"[:240] for at_s, parts in self.trace[-lines:]]
-        again = f"python -m tests.simulation --first {seed} --seeds 1 --trace"
+        again = f"python -m tests.simulation --story {self.story} --first {seed} --seeds 1 --trace"
         return "\n".join([*steps, f"seed {seed}: {self.violation or 'passed'}", f"again: {again}"])
