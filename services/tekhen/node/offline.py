@@ -32,9 +32,5 @@ async def load_stored(data_dir: Path, options: Options) -> Deployment | None:
         return None if registry.active_id is None else verify(registry.package(registry.active_id), options)
 
 
-def back_up(data_dir: Path, target: Path, *, salvage: bool = False) -> int:
-    return DataFolder(data_dir).back_up(target, salvage=salvage)
-
-
 def erase(data_dir: Path) -> None:
     DataFolder(data_dir).erase()

@@ -42,7 +42,7 @@ def local_options(command: Command) -> Command:
 
 @click.group()
 def server() -> None:
-    """Run a server, check what it would run, or back it up."""
+    """Run a server, check what it would run, back it up or restore it."""
 
 
 @server.command("run")
@@ -106,16 +106,43 @@ def verify_server(skip_db: bool, **local: Any) -> None:
 @_data_dir_option
 @_server_config_option
 @app_config_option
-def back_up_server(dest: Path, salvage: bool, **local: Any) -> None:
-    """Copy the history into the new data folder DEST.
+@kafka_option
+def back_up_server(dest: Path, salvage: bool, kafka: str | None, **local: Any) -> None:
+    """Copy the history, as of one moment, into the new folder DEST.
 
-    The server may be running. To restore, run a server with `--data-dir DEST`. It starts with all
-    functions paused.
+    The server or the cluster may be running. `server restore` loads DEST into a new cluster. A server can
+    also run on an embedded engine's backup, with `--data-dir DEST`. Either starts with all functions paused.
     """
-    from tekhen.cli.local import engine
+    from tekhen.cli.local import engine, moving
 
-    with engine.prepared(None, **local, suppress_type_checking_errors=False, only_code=True) as setup:
-        engine.back_up(setup, dest, salvage=salvage)
+    flags = {"--kafka": kafka}
+    with engine.prepared(
+        None, **local, suppress_type_checking_errors=False, flags=flags, only_code=True
+    ) as setup:
+        moving.back_up(setup, dest, salvage=salvage)
+
+
+@server.command("restore")
+@click.argument("backup", type=PATH)
+@kafka_option
+@click.option(
+    "--partitions", type=click.IntRange(1, 1024), metavar="N", help="Default: kafka.partitions, or 12."
+)
+@_server_config_option
+@app_config_option
+def restore_server(backup: Path, kafka: str | None, partitions: int | None, **local: Any) -> None:
+    """Load BACKUP into a new app on Kafka.
+
+    BACKUP is from `server backup`, or is the data folder of a stopped embedded engine. It is not changed.
+    If the command is interrupted, run it again.
+    """
+    from tekhen.cli.local import engine, moving
+
+    flags = {"--kafka": kafka}
+    with engine.prepared(
+        None, **local, data_dir=None, suppress_type_checking_errors=False, flags=flags, only_code=True
+    ) as setup:
+        moving.restore(setup, backup, partitions)
 
 
 @click.group()

@@ -130,13 +130,6 @@ def verify(setup: Setup) -> None:
     say(f"Verified {setup.manifest or 'the stored deployment'}: {counted(components, 'component')}.")
 
 
-def back_up(setup: Setup, target: Path, *, salvage: bool) -> None:
-    if setup.settings.kafka.brokers:
-        raise Problem("with Kafka, the history is in the topics, and a data folder is only a cache")
-    records = offline.back_up(setup.server_data_dir, target, salvage=salvage)
-    say(f"Copied {counted(records, 'record')} from {setup.server_data_dir} to {target}.")
-
-
 def serve(
     setup: Setup,
     *,

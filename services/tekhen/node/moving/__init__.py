@@ -1,0 +1,1 @@
+"""Backing up a cluster, and restoring a backup of either kind into a new one."""

@@ -1,0 +1,1 @@
+"""Moves the rows of one consistent cut to another number of partitions."""
