@@ -28,7 +28,7 @@ def write_log(data_dir, offsets):
 
 @pytest.mark.slow
 def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(account, tmp_path):
-    back_up, restore, unpause, _ = shell_blocks(manual.page("backup.md"))
+    back_up, restore, unpause, *_ = shell_blocks(manual.page("backup.md"))
     with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app")) as server:
         with Workload([server.start().url], seed=1) as load:
             load.wait_for_progress(20)
