@@ -63,7 +63,7 @@ APP.table("cron", name="tick", ffqn=TICK, schedule="* * * * * *")
 
 
 def callback_path(engine, run):
-    return urlsplit(engine.result(engine.wait_for(f"{run}.o:1_1", "finished"))["ok"]).path
+    return urlsplit(engine.result(engine.wait_for(f"{run}.o:1-announce_1", "finished"))["ok"]).path
 
 
 def call_back(node, path, value):
@@ -92,7 +92,7 @@ def test_an_embedded_app_with_runs_in_flight_moves_to_a_cluster_and_finishes_the
             paths = [callback_path(old, run) for run in (waiting, failed)]
             old.answer(f"{failed}.n:ask_1", err="no")
             old.wait_for(failed, "finished")
-            retry = old.request("POST", path_of(failed, "retry")).json["execution_id"]
+            retry = old.request("POST", path_of(failed, "retry")).json["ok"]
             old.wait_for(f"{retry}.n:ask_1")
             eventually(
                 lambda: "temporarily_failed" in old.event_names(retrying) and old.listed(function=TICK)
@@ -102,7 +102,7 @@ def test_an_embedded_app_with_runs_in_flight_moves_to_a_cluster_and_finishes_the
             account.run(
                 "function", "pause", TICK, env={"OBELISK_API_URL": server.url, "OBELISK_API_TOKEN": TOKEN}
             )
-            old.answer(f"{sleeping}.o:1_1", ok="go")
+            old.answer(f"{sleeping}.o:1-ask_1", ok="go")
             eventually(lambda: len(old.steps(sleeping)) > 4, "the sleep")
             runs = (retrying, running, sleeping, waiting, failed, retry)
             histories = {run: old.events(run) for run in runs}
@@ -179,6 +179,10 @@ def test_a_cluster_under_load_moves_to_another_partition_count(account, tmp_path
             load.wait_for_progress(20)
             topics.write(old, "orders", b"during")
             topics.write(old, "submissions", {"ffqn": TAKE, "params": ["submitted"]})
+            wrong = old.env | {"TEKHEN_CLUSTER_SECRET": "the-secret-of-another-cluster"}
+            assert (
+                "do not accept this TEKHEN_CLUSTER_SECRET" in account.shell(BACK_UP, env=wrong, code=1).stderr
+            )
             acknowledged = list(load.jobs)
             account.shell(BACK_UP, env=old.env)
             load.wait_for_progress()

@@ -10,11 +10,13 @@ from aiokafka import TopicPartition
 from msgspec import json
 from msgspec.structs import replace
 
+from tekhen.cluster.members import Members
+from tekhen.cluster.peers import Peers
 from tekhen.config.settings import Settings
 from tekhen.deployment.verify import Options
 from tekhen.formats.control_records import AppendsHeld
 from tekhen.formats.versions import FORMAT
-from tekhen.log.inspection import Inspector, Member
+from tekhen.log.inspection import Holders, Inspector, Member
 from tekhen.log.kafka.admin import administer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.inspector import KafkaInspector
@@ -42,7 +44,8 @@ async def back_up_cluster(settings: Settings, secret: str, target: Path) -> int:
         async with open_services() as services:
             log = await services.enter_async_context(open_kafka(as_it_is))
             await services.start(log.serve())
-            inspector = KafkaInspector(log.connection, Member(None, ()))
+            await _require_secret_of_nodes(log, secret)
+            inspector = KafkaInspector(log.connection, Member(None, ()), _no_holders)
             services.push_async_callback(inspector.close)
             async with open_services() as following:
                 registry = following.enter_context(
@@ -75,6 +78,24 @@ async def _require_app(connection: Connection) -> None:
             raise StorageError(
                 f"there is no app named {connection.app} on {', '.join(connection.brokers)}. "
                 "Name it with OBELISK_APP_NAME or --app-config"
+            )
+
+
+async def _no_holders() -> dict[int, Holders]:
+    return {}
+
+
+async def _require_secret_of_nodes(log: KafkaLog, secret: str) -> None:
+    """Nothing but a running node can tell. With a wrong one, the backup would void every callback URL."""
+    members, peers = Members(log.connection), Peers(log.connection.app, secret, log.max_record_bytes)
+    async with open_services() as services:
+        services.push_async_callback(peers.close)
+        await services.start(members.serve())
+        await members.look()
+        if refusing := await peers.refusing(members.urls):
+            raise StorageError(
+                f"the running nodes ({', '.join(refusing)}) do not accept this TEKHEN_CLUSTER_SECRET, or "
+                "their clocks are over 5 minutes from this one. The backup needs the secret for callback URLs"
             )
 
 
