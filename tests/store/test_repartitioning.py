@@ -210,6 +210,10 @@ def move_a_job(seed, counts, size, is_stopped):
     assert total.done == sum(app.state(app.home(run)).execution(run).paused for run in runs)
     assert job().is_stopped or total.handled == total.matched == size
     assert not [row for stored in app.stored for row in scan(stored, JOB_PAGES.key(""))]
+    app = app.moved(counts[0])
+    assert job().total == total
+    app.apply(events.JobExpired(JOB))
+    assert not [key for stored in app.stored for key in stored if JOB.encode() in key]
 
 
 def test_what_has_no_rule_is_refused():

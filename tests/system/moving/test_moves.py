@@ -90,7 +90,7 @@ def test_an_embedded_app_with_runs_in_flight_moves_to_a_cluster_and_finishes_the
             retrying, running, sleeping = map(old.submit, (RETRYING, RUNNING, SLEEPING))
             waiting, failed = submit_with_key(old, CALLING_BACK, "one").json["ok"], old.submit(CALLING_BACK)
             paths = [callback_path(old, run) for run in (waiting, failed)]
-            old.answer(f"{failed}.n:ask_1", err="no")
+            old.request("PUT", path_of(failed, "terminate"))
             old.wait_for(failed, "finished")
             retry = old.request("POST", path_of(failed, "retry")).json["ok"]
             old.wait_for(f"{retry}.n:ask_1")

@@ -12,14 +12,18 @@ from tekhen.store.repartitioning.shapes import Moved, Scan
 
 
 def moved_jobs(old: Sequence[Scan], partitions: int) -> Iterator[Moved]:
-    """A finished job's parts only guard against late copies of its events, which a new inbox cannot get."""
     for scan in old:
         for key, value in scan(JOBS.key("")):
             job = JOBS.decode(value)
-            if job.finished_us is None:
+            home = ids.partition_of(job.id, partitions)
+            if job.finished_us is not None:
+                # A new inbox gets no late copies, so only the part with which the job expires is needed.
+                part = JobPart(job.total, job.spec.action, 1, job.created_us, is_closing=True)
+                yield Moved(home, JOB_PARTS.key(job.id), JOB_PARTS.encode(part))
+            else:
                 job.parts, job.total = {}, Tally()
                 yield from _continued(job, old, partitions)
-            yield Moved(ids.partition_of(job.id, partitions), key, JOBS.encode(job))
+            yield Moved(home, key, JOBS.encode(job))
 
 
 def _continued(job: Job, old: Sequence[Scan], partitions: int) -> Iterator[Moved]:
@@ -28,7 +32,7 @@ def _continued(job: Job, old: Sequence[Scan], partitions: int) -> Iterator[Moved
     if not job.is_stopped and any(part.tally.matched is None for part in parts):
         return  # None acts before all have listed, so the job can start again.
     so_far = sum_of(replace(part.tally, matched=part.tally.matched or 0, is_closed=False) for part in parts)
-    new = [JobPart(Tally(0), job.spec.action, listing=1) for _ in range(partitions)]
+    new = [JobPart(Tally(0), job.spec.action, 1, job.created_us) for _ in range(partitions)]
     home = new[ids.partition_of(job.id, partitions)]
     home.tally = so_far
     if not job.is_stopped:

@@ -58,6 +58,7 @@ _MERGES: dict[str, Callable[[Iterable[Any]], Any] | None] = {
     "marks": None,
     "erasures_requested": None,  # What was deleted has never been in the new app.
     "erasure_due_since_us": None,
+    "erasures_done": None,
 }
 
 
