@@ -7,6 +7,7 @@ import click
 
 from tekhen.cli.commands import admin_deployments, authoring, deployments, upgrades
 from tekhen.cli.commands.admin import admin
+from tekhen.cli.commands.compact import compact
 from tekhen.cli.commands.execution import execution
 from tekhen.cli.commands.function import function
 from tekhen.cli.commands.generate import generate
@@ -31,6 +32,7 @@ def program() -> None:
 
 program.add_command(upgrades.replay_file)
 admin.add_command(admin_deployments.deployments)
+server.add_command(compact)
 deployment.add_command(upgrades.check)
 component.add_command(deployments.list_components)
 for _name, _verb in deployments.VERBS.items():

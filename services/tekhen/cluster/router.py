@@ -38,9 +38,18 @@ class Router:
 
     async def ask_processors(self, partition: int, query: Query[Answer]) -> list[Answer]:
         call = Call(partition, query=cast("AnyQuery", query))
-        asked = [self._reachability.call(url, call) for url in self._directory.processors()]
+        asked = [self._call_node(url, call) for url in self._directory.processors()]
         asked += [call.on(self._local)] if self._local else []
         return list(await asyncio.gather(*asked))
+
+    async def _call_node(self, url: str, call: Call) -> Any:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                return await self._reachability.call(url, call)
+        except (Moved, TimeoutError):
+            raise Unavailable(f"the node at {url} does not answer") from None
+        except Unavailable as error:
+            raise Unavailable(f"the node at {url}: {error}") from None
 
     async def _deliver(self, call: Call, timeout_s: float) -> Any:
         cause = f"the owner of partition {call.partition} did not answer in time"

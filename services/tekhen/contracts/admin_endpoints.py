@@ -1,6 +1,7 @@
 """The endpoints that delete, and say how much is stored."""
 
 from tekhen.api.shapes.admin import (
+    Compaction,
     Deletion,
     DeploymentDeletion,
     RetainedDeployments,
@@ -57,6 +58,12 @@ ADMIN = (
         },
         body=admin_deployments.RetainDeploymentsBody,
         errors=(412,),
+    ),
+    Operation(
+        "POST /v1/admin/compact",
+        "compact",
+        "Erase what has been deleted from the inbox, the snapshots and every running node's files",
+        {200: Answer("It is done. A 503 names what could not be finished.", Compaction, has_text_form=False)},
     ),
     Operation(
         "GET /v1/admin/storage",

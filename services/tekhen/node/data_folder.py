@@ -132,6 +132,15 @@ class DataFolder:
                     write_durably(draft._callback_key, key)
         return records
 
+    def remove_partitions(self) -> None:
+        """For a node that was a processor, and would otherwise keep their rows beyond any erasure."""
+        with storage_errors(self.state):
+            for folder in self.state.glob("partition-*"):
+                make_folder_durably(self.state / "removed")
+                folder.rename(self.state / "removed" / folder.name)
+            if (self.state / "removed").exists():
+                shutil.rmtree(self.state / "removed")
+
     def erase(self) -> None:
         """The state goes first: without its log it would keep a server from starting."""
         with self.locked(), storage_errors(self.path):

@@ -26,6 +26,7 @@ from tekhen.processor.owner import Owner
 from tekhen.processor.service import Processor
 from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.retry import until_answered
+from tekhen.registry.deleting import DeploymentSweep
 from tekhen.registry.deployer import Deployer
 from tekhen.registry.function_pauses import log_pauses
 from tekhen.registry.registry import Registry
@@ -106,6 +107,8 @@ class Node:
         # Only now: what it writes stops the nodes of an earlier format, and this start might have failed.
         await backend.protect_log(registry)
         log_pauses(registry)
+        if processor is None:
+            await asyncio.to_thread(folder.remove_partitions)
 
         owners = await backend.connect(processor)
         self.registry, self.owners = registry, owners
@@ -122,6 +125,11 @@ class Node:
         if worker is not None:
             await backend.receive_offers()
             await services.start(worker.serve())
+
+        if "gateway" in self._roles or settings.maintenance.gc.in_force("deployments"):
+            await services.start(
+                DeploymentSweep(registry, owners, settings.maintenance.gc, log.clock).serve()
+            )
 
         def why_unready() -> str | None:
             if self.stopping.is_set():

@@ -30,6 +30,7 @@ from tekhen.processor.duties.publisher import Publisher
 from tekhen.processor.duties.request_sender import RequestSender
 from tekhen.processor.duties.snapshots import Snapshots, Snapshotting
 from tekhen.processor.duties.timers import Timers
+from tekhen.processor.erasure.eraser import Eraser
 from tekhen.processor.jobs.coordinator import JobCoordinator
 from tekhen.processor.jobs.parts import JobParts
 from tekhen.processor.observer import Observer
@@ -95,6 +96,7 @@ class Owner:
         deleter = Deleter(context, tombstone_ms)
         self._removals = Removals(context)
         self._sweep = Sweep(context, shared.gc, deleter, owners)
+        self._eraser = Eraser(context, self.snapshots, log, owners)
         self.responder = Responder(
             context,
             self._copier,
@@ -104,6 +106,7 @@ class Owner:
             self._jobs,
             job_parts,
             deleter,
+            self._eraser,
             shared.observer,
         )
 
@@ -207,6 +210,7 @@ class Owner:
         tasks.create_task(self._requests.serve())
         tasks.create_task(self.snapshots.serve())
         tasks.create_task(self._removals.serve())
+        tasks.create_task(self._eraser.serve())
         tasks.create_task(self._sweep.serve())
         for publisher in self._publishers.values():
             tasks.create_task(publisher.serve())

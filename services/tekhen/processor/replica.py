@@ -14,6 +14,7 @@ from tekhen.formats.fold.state import State
 from tekhen.formats.rows import Ownership
 from tekhen.log.snapshots import SnapshotSource
 from tekhen.log.streams import Record
+from tekhen.processor.purger import Purger
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.retry import until_answered
 from tekhen.scheduling.scheduler import Scheduler
@@ -35,6 +36,7 @@ class Batch(NamedTuple):
 class Replica:
     def __init__(self, store: PartitionStore, scheduler: Scheduler, snapshots: SnapshotSource) -> None:
         self.store = store
+        self.purger = Purger(store)
         self._snapshots = snapshots
         self.ownership: Ownership | None = None  # None until it has caught up
         self.on_ownership: Callable[[], None] = lambda: None
@@ -95,6 +97,7 @@ class Replica:
 
     def _flush(self) -> None:
         self.store.flush()
+        self.purger.note_flush()
         if not self.store.cache.may_flush:
             self._scheduler.call_within(_FLUSH_WITHIN_S, self._flush)
 

@@ -25,6 +25,7 @@ from tekhen.processor.context import PartitionContext
 from tekhen.processor.deleting.deleter import Deleter
 from tekhen.processor.duties.control_copier import ControlCopier
 from tekhen.processor.duties.leases import HOLD_S, Leases
+from tekhen.processor.erasure.eraser import Eraser
 from tekhen.processor.jobs.coordinator import JobCoordinator
 from tekhen.processor.jobs.parts import JobParts
 from tekhen.processor.observer import Observer
@@ -39,6 +40,7 @@ from tekhen.protocol.queries import (
     AwaitControlRecord,
     AwaitExecution,
     ChangeJob,
+    Compact,
     CountByDeployment,
     CountMatches,
     DeleteTrees,
@@ -61,6 +63,7 @@ from tekhen.protocol.queries import (
     ReadState,
     ReadTimeline,
     ReadTombstone,
+    TakeErasureStep,
 )
 from tekhen.store import letter_marks, lists, raw, reads, timeline
 
@@ -88,6 +91,7 @@ class Responder:
         jobs: JobCoordinator,
         job_parts: JobParts,
         deleter: Deleter,
+        eraser: Eraser,
         observer: Observer,
     ) -> None:
         self.is_in_charge = False  # It has caught up, and has not left.
@@ -103,6 +107,7 @@ class Responder:
         self._jobs = jobs
         self._job_parts = job_parts
         self._deleter = deleter
+        self._eraser = eraser
         self._observer = observer
 
     def take_charge(self) -> None:
@@ -208,6 +213,8 @@ class Responder:
             case ChangeJob() | MarkLetters():
                 async with _in_time(_LOG_IS_SILENT):
                     return await self._proposals.append_for_outside(query.event)
+            case Compact() | TakeErasureStep():
+                return await self._eraser.answer(query)
             case ReadLetterMarks():
                 return letter_marks.read(store, query)
             case AdvanceJob():

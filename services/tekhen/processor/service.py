@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from tekhen.config.settings import Gc
 from tekhen.formats import ids
@@ -25,12 +26,15 @@ from tekhen.protocol import bounds
 from tekhen.protocol.errors import Moved, Trimmed
 from tekhen.protocol.local import LocalWorker, OnOutcome
 from tekhen.protocol.owners import Owners
-from tekhen.protocol.queries import Answer, Query
+from tekhen.protocol.queries import Answer, ErasureOutcome, PurgeFiles, Query
 from tekhen.registry.registry import Registry
 from tekhen.scheduling.scheduler import Scheduler
 from tekhen.store.partition import PartitionStore
 
 logger = logging.getLogger(__name__)
+
+_ASIDE = "removed"
+_FOLDER_POLL_S = 0.1
 
 
 class Processor:
@@ -152,6 +156,7 @@ class Processor:
         if is_assigned():  # Requests wait for it from now on.
             self.owned[number] = new_owner()
         async with replica.following(), asyncio.TaskGroup() as tasks:
+            tasks.create_task(replica.purger.serve())
             while True:
                 owner = self.owned.get(number)
                 role = tasks.create_task(owner.serve() if owner else stand_by(replica))
@@ -170,7 +175,7 @@ class Processor:
 
     async def _remove_files(self, numbers: Iterable[int]) -> None:
         """A folder is moved aside first, so that a crash cannot leave part of one in its place."""
-        aside = self._folder / "removed"
+        aside = self._folder / _ASIDE
         for folder in filter(Path.exists, map(self._folder_of, numbers)):
             aside.mkdir(exist_ok=True)
             folder.rename(aside / folder.name)
@@ -222,4 +227,14 @@ class Processor:
         return [await self.ask(partition, query)]
 
     async def ask(self, partition: int, query: Query[Answer]) -> Answer:
+        if isinstance(query, PurgeFiles):
+            return cast("Answer", await self._await_purge(partition, query.through))
         return await self._responder(partition).ask(query)
+
+    async def _await_purge(self, partition: int, through: int) -> ErasureOutcome | None:
+        if replica := self.replicas.get(partition):
+            return await replica.purger.outcome(through)
+        if self._folder_of(partition).exists() or (self._folder / _ASIDE).exists():
+            await asyncio.sleep(_FOLDER_POLL_S)  # It is about to be opened, or to be removed.
+            return None
+        return ErasureOutcome()

@@ -126,6 +126,11 @@ class Snapshots:
             self._counted_from = offset, cache.bytes_taken - seen - unseen * _USUAL_RECORD_BYTES
         return cache.bytes_taken - self._counted_from[1]
 
+    async def wait_for_turn(self) -> None:
+        """Returns once any snapshot that was being taken has been written, or given up."""
+        async with self._shared.turn:
+            pass
+
     async def take_now(self) -> None:
         """Returns once a snapshot of all that has been folded is written, checked and recorded."""
         async with self._shared.turn:
