@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -55,14 +56,17 @@ async def _wait_for(condition: Callable[[], Awaitable[bool]]) -> None:
         await asyncio.sleep(_POLL_S)
 
 
+async def _has_taken_one(server: Server) -> bool:
+    async with server.http.get("/metrics") as reply:
+        return "tekhen_snapshots_total 0.0" not in await reply.text()
+
+
 async def report_latency(folder: Path) -> bool:
     """From a snapshot's first piece until it is recorded, and then for as long again."""
     pieces = DataFolder(folder / "data").log / "snapshots"
-    async with server_in(folder, env=_A_SNAPSHOT_AT_ONCE) as server:
-
-        async def is_recorded() -> bool:
-            async with server.http.get("/metrics") as reply:
-                return "tekhen_snapshots_total 0.0" not in await reply.text()
+    await asyncio.to_thread(shutil.rmtree, pieces)  # The server makes up for that at once.
+    async with server_in(folder, env=_NO_SNAPSHOT) as server:
+        is_recorded = partial(_has_taken_one, server)
 
         async def is_over() -> bool:
             await is_recorded()  # The same load as before.
@@ -93,11 +97,13 @@ async def report(count: int) -> bool:
         usual_s = await _start_s(store.folder, on_empty_disk=False)
         print(f"start with a refold of {store.records:,} events: {refold_s:.2f} s", flush=True)
         print(f"start with its state: {usual_s:.2f} s", flush=True)
-        is_unnoticed = await report_latency(store.folder)
+        async with server_in(store.folder, env=_A_SNAPSHOT_AT_ONCE) as server:
+            await _wait_for(partial(_has_taken_one, server))
         loading_s = await _start_s(store.folder, on_empty_disk=True)
-    speed_up = refold_s / loading_s
-    line = f"start from the snapshot: {loading_s:.2f} s, {speed_up:.1f} times as fast as with a refold"
-    return _judge(line, speed_up >= _LEAST_SPEED_UP, f"at least {_LEAST_SPEED_UP}") and is_unnoticed
+        speed_up = refold_s / loading_s
+        line = f"start from the snapshot: {loading_s:.2f} s, {speed_up:.1f} times as fast as with a refold"
+        is_fast = _judge(line, speed_up >= _LEAST_SPEED_UP, f"at least {_LEAST_SPEED_UP}")
+        return await report_latency(store.folder) and is_fast
 
 
 def _judge(line: str, is_met: bool, target: str) -> bool:

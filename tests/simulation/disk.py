@@ -83,6 +83,12 @@ class OnMemory(Rocks):
     def write(self, rows):
         self.memory.write(rows)
 
+    def write_in_bulk(self, rows):
+        self.memory.write(rows)
+
+    def finish_bulk(self):
+        pass
+
     def delete_range(self, start, below, rows):
         self.memory.write([*((key, None) for key, _ in self.memory.scan(b"", start, below=below)), *rows])
 

@@ -20,9 +20,11 @@ from rocksdict import (
     CompactOptions,
     DBCompressionType,
     DBRecoveryMode,
+    IngestExternalFileOptions,
     Options,
     Rdict,
     ReadOptions,
+    SstFileWriter,
     WriteBatch,
 )
 
@@ -35,6 +37,8 @@ _WRITE_BUFFER_BYTES = 8 << 20
 _SHARE_OF_OPEN_FILES = 32
 _FEWEST_OPEN_FILES, _MOST_OPEN_FILES = 20, 4096
 _PURGED_FILE = "PURGED"
+_BULK_FILE = "BULK"
+_BULK_FILE_BYTES = 16 << 20
 _READERS_POLL_S = 0.05
 
 
@@ -113,6 +117,11 @@ class Rocks:
         with storage_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._db = Rdict(str(folder), options, access_type=access)
+            if not read_only:
+                (folder / _BULK_FILE).unlink(missing_ok=True)
+        self._options = options
+        self._bulk: SstFileWriter | None = None
+        self._last_bulk_key = b""
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -188,6 +197,33 @@ class Rocks:
                 self._db.write(batch)
             except Exception as error:
                 raise self._fault(error) from error
+
+    def write_in_bulk(self, rows: list[tuple[bytes, bytes]]) -> None:
+        """For new rows, in the order of their keys. It builds tables, and so needs no journal or compaction.
+
+        They can be read only after `finish_bulk`.
+        """
+        if not rows:
+            return
+        if self._bulk and (rows[0][0] <= self._last_bulk_key or self._bulk.file_size() >= _BULK_FILE_BYTES):
+            self.finish_bulk()
+        with storage_errors(self.folder):
+            if self._bulk is None:
+                self._bulk = SstFileWriter(self._options)
+                self._bulk.open(str(self.folder / _BULK_FILE))
+            table = self._bulk
+            for key, value in rows:
+                table[key] = value
+        self._last_bulk_key = rows[-1][0]
+
+    def finish_bulk(self) -> None:
+        table, self._bulk = self._bulk, None
+        if table is not None:
+            options = IngestExternalFileOptions()
+            options.set_move_files(True)
+            with storage_errors(self.folder):
+                table.finish()
+                self._db.ingest_external_file([str(self.folder / _BULK_FILE)], options)
 
     def delete_range(self, start: bytes, below: bytes, rows: Iterable[tuple[bytes, bytes]]) -> None:
         """Then puts `rows`, in the same batch."""

@@ -110,15 +110,16 @@ class PartitionStore:
             for topic, number, content in state.outputs:
                 writes.append((OUTPUTS.numbered(topic, number), OUTPUTS.encode(content)))
                 committed.output_topics.add(topic)
-        writes += self._writes(list(state.changes()), committed)  # First what can fail.
+        changes = list(state.changes())  # First what can fail.
+        writes += [(change[1], change[3]) for change in changes]
+        writes += self._index_writes(changes, committed)
         self.cache.commit(writes, last)
         return committed
 
-    def _writes(self, changes: Iterable[Change], committed: Committed) -> list[indexes.Write]:
-        """The rows, and the store's own that follow from them."""
+    def _index_writes(self, changes: Iterable[Change], committed: Committed) -> list[indexes.Write]:
+        """The store's own rows that follow from them."""
         writes: list[indexes.Write] = []
         for table, key, stored, encoded, row in changes:
-            writes.append((key, encoded))
             if encoded is None and (table is EXECUTIONS or table is DELAYS):
                 self._note_removed(table.decode(stored or b""), committed)
             elif table is EXECUTIONS or table is DELAYS:
@@ -165,6 +166,7 @@ class PartitionStore:
         return (row for row in chain(*begun))
 
     async def clear(self) -> None:
+        self.rocks.finish_bulk()
         await self.cache.clear()
         self._read_rows_kept_in_memory()
 
@@ -175,12 +177,13 @@ class PartitionStore:
             for key, value in rows
             if (letter := key[letter_index(key)]) not in _UNINDEXED
         ]
-        self.rocks.write(rows)
-        self.rocks.write(self._writes(indexed, Committed()))
+        self.rocks.write_in_bulk(rows)
+        self.rocks.write(self._index_writes(indexed, Committed()))
         self.indexes.catch_up()
         self.rocks.flush()
 
     def finish_loading(self, position: Position) -> None:
+        self.rocks.finish_bulk()
         self.cache.commit_loaded(position)
         self.rocks.flush()
         self._read_rows_kept_in_memory()

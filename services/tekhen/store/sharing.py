@@ -102,6 +102,12 @@ class SharingRocks(Rocks):
                     batch[tree + _VALUES_LETTER] = b""
         super().write(batch.items())
 
+    def write_in_bulk(self, rows: list[tuple[bytes, bytes]]) -> None:
+        if large := [row for row in rows if len(row[1]) >= LARGE_BYTES]:
+            SharingRocks.write(self, large)  # Not through a subclass's buffer.
+            rows = [row for row in rows if len(row[1]) < LARGE_BYTES]
+        super().write_in_bulk(rows)
+
     def _unused_values(self, tree: bytes, batch: Mapping[bytes, object]) -> list[bytes]:
         """The keys of all that are stored, if none of the tree's stored history outlasts the batch."""
         if super().get(tree + _VALUES_LETTER) is None:

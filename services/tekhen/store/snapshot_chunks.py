@@ -53,10 +53,15 @@ def pack(rows: Iterable[StoredRow], *, gives_way: bool = False) -> Iterator[Pack
         yield Packed(bytes(zstd.compress(msgpack.encode((keys, values)), level=_LEVEL)), len(keys), size)
 
 
-def count_rows(frame: bytes) -> int:
-    return min(map(len, _decode(zstd.decompress(frame))))
+def decompress(frame: bytes) -> memoryview:
+    """It releases the GIL."""
+    return memoryview(zstd.decompress(frame))
+
+
+def rows_of(decompressed: memoryview) -> list[StoredRow]:
+    return list(zip(*_decode(decompressed), strict=True))
 
 
 def unpack(frame: bytes, schema: Schema) -> list[StoredRow]:
     """As today's tables spell them. Raises UnknownSchema if they cannot."""
-    return converter(schema)(list(zip(*_decode(zstd.decompress(frame)), strict=True)))
+    return converter(schema)(rows_of(decompress(frame)))

@@ -1,5 +1,6 @@
 """Writes snapshots, finds them, and reads them back."""
 
+import asyncio
 import hashlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import ValidationError, json
 
-from tekhen.formats.row_schemas import StoredRow, UnknownSchema, current_schema
+from tekhen.formats.row_schemas import StoredRow, UnknownSchema, converter, current_schema
 from tekhen.formats.rows import Partition
 from tekhen.formats.snapshots import CHUNK_PIECE, MANIFEST_PIECE, Chunk, Manifest, Snapshot
 from tekhen.log.snapshots import PIECE_BYTES, SnapshotSource, SnapshotStorage
@@ -81,13 +82,13 @@ async def write(
     return _found(manifest, digest, manifest_position).snapshot
 
 
-async def check(source: SnapshotSource, snapshot: Snapshot) -> None:
-    """Reads all of it, as a node that starts from it would. Raises DamagedSnapshot."""
+async def check(source: SnapshotSource, snapshot: Snapshot, pause_s: float = 0) -> None:
+    """Reads all of it, with a pause after each chunk. Raises DamagedSnapshot."""
     found = await open_recorded(source, snapshot)
     for chunk in found.manifest.chunks:
-        frame = await _frame(source, found, chunk)
-        if await in_thread(partial(snapshot_chunks.count_rows, frame)) != chunk.rows:
+        if len(snapshot_chunks.rows_of(await _read_chunk(source, found, chunk))) != chunk.rows:
             raise _damaged(source, snapshot, f"the chunk at piece {chunk.positions[0]} lacks rows")
+        await asyncio.sleep(pause_s)
 
 
 async def open_recorded(source: SnapshotSource, snapshot: Snapshot) -> Found:
@@ -130,12 +131,12 @@ async def newest_first(
 
 async def read_rows(source: SnapshotSource, found: Found) -> AsyncIterator[list[StoredRow]]:
     """Raises DamagedSnapshot, perhaps after some rows."""
+    try:
+        convert = converter(found.manifest.schema)
+    except UnknownSchema as error:
+        raise _from_later_version(source, f"it has {error}") from None
     for chunk in found.manifest.chunks:
-        frame = await _frame(source, found, chunk)
-        try:
-            yield snapshot_chunks.unpack(frame, found.manifest.schema)
-        except UnknownSchema as error:
-            raise _from_later_version(source, f"it has {error}") from None
+        yield convert(snapshot_chunks.rows_of(await _read_chunk(source, found, chunk)))
 
 
 async def _manifest_at(source: SnapshotSource, position: int) -> Found | None:
@@ -160,17 +161,22 @@ async def _require_fitting(source: SnapshotSource, found: Found) -> None:
         raise _damaged(source, found.snapshot, f"the inbox has {has} record at offset {offset}")
 
 
-async def _frame(source: SnapshotSource, found: Found, chunk: Chunk) -> bytes:
+async def _read_chunk(source: SnapshotSource, found: Found, chunk: Chunk) -> memoryview:
     parts = []
     for position in chunk.positions:
         piece = await until_answered(partial(source.read, position))
         if piece is None:
             raise _damaged(source, found.snapshot, f"piece {position} is missing")
         parts.append(piece[len(_CHUNK) :])
-    frame = b"".join(parts)
-    if await in_thread(partial(_digest, frame)) != chunk.digest:
-        raise _damaged(source, found.snapshot, f"the chunk at piece {chunk.positions[0]} has another digest")
-    return frame
+
+    def decompress(frame: bytes) -> memoryview:
+        if _digest(frame) != chunk.digest:
+            raise _damaged(
+                source, found.snapshot, f"the chunk at piece {chunk.positions[0]} has another digest"
+            )
+        return snapshot_chunks.decompress(frame)
+
+    return await in_thread(partial(decompress, b"".join(parts)))
 
 
 def _damaged(source: SnapshotSource, snapshot: Snapshot, cause: str) -> DamagedSnapshot:

@@ -179,11 +179,10 @@ def serve(
             _lifecycle.info("%s", token_notice.ui_line(ticket, api_url))
         _lifecycle.info("Keeping history in %s; deployment: %s", config.data_dir, deployment_id or "none")
         _lifecycle.info("Server is ready%s", f" at {api_url}" if api_url else ", with its API turned off")
-        # Objects from start-up live on, and reference counting frees most later ones.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.freeze()  # Objects from start-up live on.
         await asyncio.Event().wait()
 
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # Reference counting frees most of them.
     try:
         host(config, start_token, announce)
     except Stopped:

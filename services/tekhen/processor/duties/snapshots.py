@@ -20,6 +20,7 @@ from tekhen.store.snapshots import DamagedSnapshot
 logger = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
+_CHECK_PAUSE_S = 0.005
 _LONGEST_PAUSE_S = 600.0
 _SHORTEST_PERIOD_MS = 10_000
 # However short the retention, the passing of time alone causes no more writing than this.
@@ -150,7 +151,7 @@ class Snapshots:
             with closing(store.pinned_rows()) as rows:
                 await until_answered(partial(store.cache.stream.confirm, position.next_offset))
                 snapshot = await snapshots.write(storage, rows, position, partition, gives_way=True)
-            await snapshots.check(storage, snapshot)
+            await snapshots.check(storage, snapshot, _CHECK_PAUSE_S)
         except StorageError:
             with suppress(StorageError):
                 await storage.discard_from(unrecorded_from)  # The disk may be full.
@@ -195,7 +196,7 @@ class Snapshots:
     async def _is_good(self, snapshot: Snapshot) -> bool:
         try:
             if snapshot != self._just_checked:
-                await snapshots.check(self._storage, snapshot)
+                await snapshots.check(self._storage, snapshot, _CHECK_PAUSE_S)
         except DamagedSnapshot as error:
             if (await until_answered(self._storage.inbox_span)).first < snapshot.offset:
                 self._note_damage(snapshot, error)
