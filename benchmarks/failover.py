@@ -1,6 +1,5 @@
 """How soon does a cluster on Kafka work again after losing a node? Exits with 1 if a target is missed."""
 
-import shutil
 import signal
 import sys
 import threading
@@ -17,6 +16,7 @@ import click
 import psutil
 from ulid import ULID
 
+from benchmarks import stored_workflows
 from tekhen.formats.ids import partition_of
 from tests.harness import topics
 from tests.harness.app import App
@@ -26,6 +26,7 @@ from tests.harness.broker_redpanda import Redpanda
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, path_of
 from tests.harness.mock_http import MockHttp
+from tests.harness.ownership import wait_until_spread
 from tests.harness.server import Server
 from tests.harness.waiting import eventually
 from tests.harness.workload import RetryingEngine
@@ -33,10 +34,12 @@ from tests.harness.workload import RetryingEngine
 _PARTITIONS = 12
 _CLIENTS = 32
 _RUNNING = 24
+_RUNNING_END_WITHIN_S = 15
 _LARGEST_REPEATED_PERCENT = 1
 _LONGEST_RUN_S = 1800
 
 _APP = App()
+stored_workflows.declare(_APP)
 _NOTHING = _APP.activity("bench:failover/work.nothing", "export default () => 'done'")
 _CALL = _APP.activity(
     "bench:failover/work.call",
@@ -96,70 +99,81 @@ def _await(nodes: list[Server], execution_id: str) -> None:
         raise RuntimeError(f"{execution_id} gave {result}")
 
 
-def _run_all(nodes: list[Server], execution_ids: list[str]) -> None:
-    with ThreadPoolExecutor(_CLIENTS) as pool:
-        list(pool.map(lambda each: _submit(nodes, each, _ONE_STEP), execution_ids))
-        list(pool.map(lambda each: _await(nodes, each), execution_ids))
-
-
 def _new_ids() -> Iterator[str]:
     return (f"E_{ULID()}" for _ in count())
 
 
 def _run_on_every_partition(nodes: list[Server]) -> None:
-    def id_on(partition: int) -> str:
-        return next(each for each in _new_ids() if partition_of(each, _PARTITIONS) == partition)
+    """A workflow, and an activity by itself, which reaches a worker only as an offer."""
 
-    _run_all(nodes, [id_on(partition) for partition in range(_PARTITIONS)])
+    def run(partition: int, ffqn: str) -> None:
+        execution_id = next(each for each in _new_ids() if partition_of(each, _PARTITIONS) == partition)
+        _await(nodes, _submit(nodes, execution_id, ffqn))
+
+    with ThreadPoolExecutor(_CLIENTS) as pool:
+        runs = [
+            pool.submit(run, number, ffqn) for number in range(_PARTITIONS) for ffqn in (_ONE_STEP, _NOTHING)
+        ]
+        for each in runs:
+            each.result()
 
 
-def _forget_other_partitions(node: Server) -> None:
-    """The hard case is a new owner that has never folded the partition."""
-    in_use = {Path(file.path).parent.name for file in psutil.Process(node.process.pid).open_files()}
-    for folder in (node.data_dir / "state").glob("partition-*"):
-        if folder.name not in in_use:
-            shutil.rmtree(folder)
-
-
-def _failover_cost(survivors: list[Server], victim: Server, stop: signal.Signals) -> tuple[float, float]:
-    """Until the activities that were running have ended, and a new workflow has run on every partition."""
+def _fail_over(survivors: list[Server], victim: Server, stop: signal.Signals) -> tuple[float, float, float]:
+    """The time until new work has run everywhere, its CPU time, and the time until the old has ended too."""
     node_is_lost = threading.Event()
     with MockHttp(lambda _seen: node_is_lost.wait() and (200, {}, b"done")) as mock:
         running = [_submit(survivors, each, _CALL, mock.url) for each in islice(_new_ids(), _RUNNING)]
         eventually(lambda: len(mock.requests) >= _RUNNING)
-        for node in survivors:
-            _forget_other_partitions(node)
-        began_s, cpu_s = time.perf_counter(), _cpu_s(survivors)
+        cpu_s, began_s = _cpu_s(survivors), time.perf_counter()
         victim.process.send_signal(stop)
         if stop == signal.SIGTERM:  # Until then it serves its partitions itself, and hands back what hangs.
             eventually(lambda: not _answers(victim))
         node_is_lost.set()
         _run_on_every_partition(survivors)
+        new_s, cpu_s = time.perf_counter() - began_s, _cpu_s(survivors) - cpu_s
         for execution_id in running:
             _await(survivors, execution_id)
-        return time.perf_counter() - began_s, _cpu_s(survivors) - cpu_s
+        return new_s, cpu_s, time.perf_counter() - began_s
+
+
+def _wait_until_ready(node: Server) -> None:
+    eventually(lambda: "is ready" in node.output or not node.is_running, patience_s=_LONGEST_RUN_S)
+    node.wait_until_ready()
+
+
+def _start_and_spread(nodes: list[Server]) -> None:
+    for node in [node.launch() for node in nodes if not node.is_running]:
+        _wait_until_ready(node)
+    wait_until_spread(nodes[0], [node.url for node in nodes], _LONGEST_RUN_S)
+    _run_on_every_partition(nodes)
 
 
 def report_failovers(brokers: str, stored: int, idle_s: float) -> bool:
     faults = [
-        ("kill -9", signal.SIGKILL, 15),
-        ("freeze", signal.SIGSTOP, 15),
+        ("kill -9", signal.SIGKILL, 4),
+        ("freeze", signal.SIGSTOP, 4),
         ("orderly stop", signal.SIGTERM, 5),
     ]
     met = []
     with three_nodes(brokers) as cluster:
         *survivors, victim = cluster.nodes
-        _run_all(cluster.nodes, list(islice(_new_ids(), stored)))
-        for name, stop, limit_s in faults:
-            if not victim.is_running:
-                victim.start()
-                _run_on_every_partition(cluster.nodes)
-            took_s, cpu_s = _failover_cost(survivors, victim, stop)
-            met.append(_judge(f"{name}: {took_s:.1f} s, {cpu_s:.1f} CPU s", took_s, limit_s))
-            victim.kill()
-        for node in survivors:
+        for node in cluster.nodes:
             node.stop()
-        _report_refold(cluster, idle_s)
+        began_s = time.perf_counter()
+        stored_workflows.append(cluster, _PARTITIONS, stored)
+        _start_and_spread(cluster.nodes)
+        print(
+            f"stored: {stored:,} workflows, written and folded in {time.perf_counter() - began_s:.0f} s",
+            flush=True,
+        )
+        for name, stop, limit_s in faults:
+            _start_and_spread(cluster.nodes)
+            new_s, cpu_s, old_s = _fail_over(survivors, victim, stop)
+            line = f"{name}: {new_s:.1f} s, {cpu_s:.1f} CPU s, running activities ended after {old_s:.1f} s"
+            met += [_judge(line, new_s, limit_s), old_s <= _RUNNING_END_WITHIN_S]
+            victim.kill()
+        _start_and_spread(cluster.nodes)
+        _report_idle(cluster, idle_s)
     return all(met)
 
 
@@ -170,21 +184,15 @@ def _answers(node: Server) -> bool:
         return False
 
 
-def _report_refold(cluster: Cluster, idle_s: float) -> None:
-    """A start on an empty folder, less a start that has nothing to fold."""
-    records, node, costs = len(topics.read(cluster, "inbox")), cluster.node(), []
-    for _ in ("empty", "folded"):
-        if node.is_running:
-            node.stop()
-        began_s = time.perf_counter()
-        node.start()
-        costs.append((time.perf_counter() - began_s, _cpu_s([node])))
-    wall_s, cpu_s = (max(empty - folded, 0.01) for empty, folded in zip(*costs, strict=True))
-    print(f"refold: {records:,} records, {wall_s:.1f} s, {cpu_s:.1f} CPU s, {records / cpu_s:,.0f} per CPU s")
+def _report_idle(cluster: Cluster, idle_s: float) -> None:
+    def records() -> int:
+        return sum(each["end"] for each in Engine(cluster.nodes[0].url).get("/v1/cluster")["partitions"])
+
     time.sleep(idle_s / 4)
-    cpu_s = _cpu_s([node])
+    before, cpu_s = records(), _cpu_s(cluster.nodes)
     time.sleep(idle_s)
-    print(f"idle node: {100 * (_cpu_s([node]) - cpu_s) / idle_s:.1f} % of a core", flush=True)
+    percent = 100 * (_cpu_s(cluster.nodes) - cpu_s) / idle_s / len(cluster.nodes)
+    print(f"idle node: {percent:.1f} % of a core, {records() - before} new inbox records", flush=True)
 
 
 def report_rolling_restart(brokers: str, queued: int) -> bool:

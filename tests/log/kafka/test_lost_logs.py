@@ -135,7 +135,8 @@ def test_a_recreated_control_topic_is_refused_even_with_a_deployment_in_it(used,
 def test_both_topics_recreated_under_a_running_node_are_refused_whatever_it_still_wrote(used, tmp_path):
     (node,) = used.nodes
     eventually(lambda: topics.read(used, "history"))
-    activated, submitted, *_, last = topics.values(used, "inbox")
+    records = [each for each in topics.values(used, "inbox") if each["event"]["type"] != "owner_changed"]
+    activated, submitted, *_, last = records
     recreate(used, "inbox", "control")
     assert node.process.wait(PATIENCE_S) == 1
     recreate(used, "inbox")  # The node may have written to it.
