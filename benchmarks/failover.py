@@ -16,7 +16,7 @@ import click
 import psutil
 from ulid import ULID
 
-from benchmarks import stored_workflows
+from benchmarks import histories, stored_workflows
 from tekhen.formats.ids import partition_of
 from tests.harness import topics
 from tests.harness.app import App
@@ -166,6 +166,9 @@ def report_failovers(brokers: str, stored: int, idle_s: float) -> bool:
             f"stored: {stored:,} workflows, written and folded in {time.perf_counter() - began_s:.0f} s",
             flush=True,
         )
+        newest = Engine(victim.url).get("/v1/executions", function=histories.CHAIN)
+        if {each["pending_state"]["status"] for each in newest} != {"finished"}:
+            raise RuntimeError("the stored workflows are missing, or have not finished")
         for name, stop, limit_s in faults:
             _start_and_spread(cluster.nodes)
             new_s, cpu_s, old_s = _fail_over(survivors, victim, stop)
