@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.chaos import audit
 from tests.chaos.bank import APP, Bank
 from tests.chaos.clients import Clients
+from tests.chaos.deleting import RETENTION
 from tests.chaos.network import Network, cut
 from tests.harness import topics
 from tests.harness.broker_kafka import kafka_cluster
@@ -93,7 +94,7 @@ def run(folder, seconds, seed, pause_s):
             stack.enter_context(network.add_broker(broker)).launch() for broker in kafka_cluster(folder)
         ]
         addresses = ",".join(broker.wait_until_ready().address for broker in brokers)
-        cluster = stack.enter_context(Cluster(folder, addresses, partitions=6))
+        cluster = stack.enter_context(Cluster(folder, addresses, partitions=6, env=RETENTION))
         cluster.brokers = addresses.split(",")
         manifest = APP.write(folder / "app")
         nodes = [network.add_node(cluster.node()).start("-d", manifest) for _ in range(_NODES)]
@@ -118,16 +119,20 @@ def run(folder, seconds, seed, pause_s):
             clients.answer_waiting(engine)
             if engine.get("/v1/executions", hide_finished=True):
                 return None
-            histories = topics.histories(cluster)
             stored = {row["execution_id"] for row in engine.listed(show_derived=True)}
-            if missing := clients.acknowledged - stored:
-                print(f"acknowledged, and not stored yet: {sorted(missing)}", flush=True)
+            # The others have been deleted, and their rows stay until all of their history is published.
+            if engine.get("/v1/admin/storage")["execution_count"] > len(stored):
+                return None
+            histories = topics.histories(cluster)
+            if missing := clients.acknowledged - histories.keys():
+                print(f"acknowledged, and not published yet: {sorted(missing)}", flush=True)
             is_whole = all("finished" in events[-1]["event"] for events in histories.values())
-            return is_whole and histories.keys() == stored >= clients.acknowledged and histories
+            return is_whole and histories.keys() >= stored | clients.acknowledged and histories
 
         histories = eventually(
             is_settled, "every acknowledged transfer to finish and be published", _SETTLE_S
         )
+        found = list(clients.deleter.findings(engine, histories))
         require_alive(nodes)
     outcomes = Counter(audit.outcome_of(events) for key, events in histories.items() if "." not in key)
     print(f"faults: {dict(faults)}")
@@ -135,7 +140,8 @@ def run(folder, seconds, seed, pause_s):
         f"transfers: {len(clients.tried)} tried, {len(clients.acknowledged)} acknowledged, {dict(outcomes)}"
     )
     print(f"bank: {bank.calls.total()} calls for {len(bank.calls)} keys")
-    return list(audit.findings(bank, clients, histories))
+    print(f"deletes, by status: {dict(clients.deleter.statuses)}")
+    return [*found, *audit.findings(bank, clients, histories)]
 
 
 def main():

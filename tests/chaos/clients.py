@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from ulid import ULID
 
 from tests.chaos.bank import ACCOUNTS, APPROVAL_FROM, TRANSFER, memo
+from tests.chaos.deleting import Deleter
 from tests.harness import topics
 from tests.harness.engine import Engine, path_of
 
@@ -36,9 +37,11 @@ class Clients:
         self.tried = {}
         self.acknowledged = set()
         self.answered = set()
+        self.bodies = {}
+        self.deleter = Deleter(cluster, self.bodies)
         self.stopping = threading.Event()
         self._cluster, self._bank_url, self._pause_s = cluster, bank_url, pause_s
-        jobs = [self._over_rest] * 4 + [self._over_topic, self._approve]
+        jobs = [self._over_rest] * 4 + [self._over_topic, self._approve] + [self.deleter.act] * 3
         self._threads = [
             threading.Thread(target=self._repeat, args=[job, random.Random(f"{seed} {number}")], daemon=True)
             for number, job in enumerate(jobs)
@@ -62,7 +65,9 @@ class Clients:
     def _new(self, chance):
         transfer = Transfer(f"E_{ULID()}", *chance.sample(ACCOUNTS, 2), chance.randint(1, 100))
         self.tried[transfer.id] = transfer
-        return transfer, {"ffqn": TRANSFER, "params": [self._bank_url + memo(transfer.id), *transfer[1:]]}
+        body = {"ffqn": TRANSFER, "params": [self._bank_url + memo(transfer.id), *transfer[1:]]}
+        self.bodies[transfer.id] = body
+        return transfer, body
 
     def _engine(self, chance):
         return Engine(chance.choice(self._cluster.nodes).url)
