@@ -88,7 +88,8 @@ async def restore(source: Path, settings: Settings, secret: str) -> Restored:
             await in_thread(partial(staging.repartition, log.partitions))
             for number in range(log.partitions):
                 row = staging.new_state(number, log.partitions).partition
-                await seed(log.inbox(number), log.snapshots(number), staging.new_rows(number), row)
+                for _ in range(2):  # No record stands behind them, so a damaged one needs another.
+                    await seed(log.inbox(number), log.snapshots(number), staging.new_rows(number), row)
             await loading.submit_unread(settings.limits.max_persisted_value_size_bytes)
             await loading.finish(secret)
             newest_pauses = max(pauses, key=lambda each: each.control_offset)
