@@ -10,23 +10,31 @@ from aiokafka.admin import NewTopic
 
 from tekhen.cluster.sources import SourceReader
 from tekhen.config.settings import Source, load_settings
+from tekhen.deployment import verify
 from tekhen.deployment.verify import Options
+from tekhen.formats import envelopes
 from tekhen.formats.control_records import SourceStarted
+from tekhen.formats.events import ClockCorrected
 from tekhen.formats.versions import FORMAT
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.log import open_kafka
 from tekhen.log.kafka.sending import Sender
 from tekhen.node.data_folder import DataFolder
-from tekhen.node.moving import files
+from tekhen.node.moving import backing_up, exporting, files
 from tekhen.node.moving.backing_up import back_up_cluster
 from tekhen.node.moving.restoring import restore
 from tekhen.node.services import open_services
 from tekhen.protocol.errors import StorageError
 from tekhen.registry.registry import Registry
+from tekhen.store import restoring
+from tekhen.store.partition import PartitionStore
 from tests.formats.test_formats import EXPECTED, unpack
 from tests.harness import topics
+from tests.harness.app import App
 from tests.harness.cluster import SECRET, Cluster
-from tests.harness.engine import Engine
+from tests.harness.engine import Engine, path_of
+from tests.harness.snapshots import take
+from tests.harness.waiting import eventually
 
 
 class Killed(Exception):
@@ -143,6 +151,43 @@ def test_only_a_new_app_is_restored_into(new_app, released, tmp_path, monkeypatc
     with pytest.raises(StorageError, match="is not new: its topics have records"):
         restore_into(stale, released)
     assert len(topics.read(stale, "control")) == 1
+
+
+def test_a_backup_has_what_no_owner_has_copied_and_outlasts_a_trim(new_app, released, tmp_path, monkeypatch):
+    app = App()
+    tick = app.workflow("t:move/flow.tick", "export default () => 'tick'")
+    app.table("cron", name="tick", ffqn=tick, schedule="@once")
+    deployment, cuts = verify.load(app.write(tmp_path / "app"), Options()), []
+
+    async def deploy(registry):
+        await registry.activate(await registry.store(deployment, None))
+        await registry.set_function_pause(None, paused=False)
+
+    async def export_after_a_trim(log, control_end, ends, *others):
+        cuts.append(ends)
+        if len(cuts) == 1:
+            inbox, storage = log.inbox(1), log.snapshots(1)
+            end = await inbox.append(envelopes.encode(ClockCorrected())) + 1
+            with closing(PartitionStore(tmp_path / "owner", inbox, 1, 2, keeps_outputs=True)) as store:
+                await restoring.restore(store, storage)
+                await exporting._fold_up_to(store, end)
+                snapshot = await take(store, storage)
+            await storage.trim_inbox(end - 1)
+            await storage.remove_below(snapshot.first_position)
+        await exporting.export(log, control_end, ends, *others)
+
+    with new_app() as old, new_app(3) as new:
+        restore_into(old, released)
+        asyncio.run(with_registry(old, tmp_path / "control", deploy))
+        monkeypatch.setattr(backing_up, "export", export_after_a_trim)
+        restore_into(new, back_up(old, tmp_path / "backup"))
+        assert len(cuts) == 2
+        (path,) = tmp_path.glob("backup*")
+        assert path.stat().st_mode & 0o777 == 0o700
+        engine = Engine(new.node().start().url)
+        (run,) = eventually(lambda: engine.get("/v1/executions", function=tick), "the cron to fire")
+        assert "unpause the function" in engine.get(path_of(run["execution_id"], "timeline"))["summary"]
+        assert all(map(engine.state, EXPECTED["executions"]))
 
 
 def test_a_node_that_is_already_running_stops(new_app, tmp_path):

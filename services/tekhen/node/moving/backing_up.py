@@ -1,7 +1,7 @@
 """Writes the backup of a cluster, whose nodes may be running."""
 
 from collections.abc import AsyncIterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,17 +28,28 @@ from tekhen.node.moving.cut import find_cut
 from tekhen.node.moving.exporting import export
 from tekhen.node.services import open_services
 from tekhen.node.webhook_listeners import cluster_keys
-from tekhen.protocol.errors import StorageError
+from tekhen.protocol.errors import StorageError, Trimmed
 from tekhen.protocol.public_records import Incoming
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
 
 _RECORDS_AT_ONCE = 1000
+_TRIES = 5
 
 
 async def back_up_cluster(settings: Settings, secret: str, target: Path) -> int:
     """After a crash `target` is whole or absent. Returns the number of executions."""
     await _require_app(Connection(settings))
+    for _ in range(_TRIES):
+        with suppress(Trimmed):
+            return await _back_up(settings, secret, target)
+    raise StorageError(
+        "the inbox is trimmed faster than the backup reads it. Raise maintenance.snapshots.spare_log, or "
+        "min_log_size_bytes"
+    )
+
+
+async def _back_up(settings: Settings, secret: str, target: Path) -> int:
     as_it_is = replace(settings, kafka=replace(settings.kafka, create_topics=False, partitions=None))
     with new_backup(target) as folder, TemporaryDirectory(dir=folder) as scratch:
         async with open_services() as services:

@@ -17,6 +17,7 @@ from tekhen.node.data_folder import DataFolder
 from tekhen.node.moving import files
 from tekhen.node.services import open_services
 from tekhen.protocol.errors import StorageError, Trimmed
+from tekhen.protocol.retry import until_answered
 from tekhen.registry.restores import Restore, RestoreRecord
 from tekhen.scheduling.threads import in_thread
 from tekhen.store import restoring
@@ -33,6 +34,7 @@ async def export(
     writer: files.Writer,
     scratch: Path,
 ) -> None:
+    """Raises Trimmed if an owner has removed records that were yet to be read."""
     with writer.file(files.CALLBACK_KEYS) as frames:
         for key in callback_keys:
             frames.add(key)
@@ -43,13 +45,14 @@ async def export(
         folder, keeps_outputs = scratch / "partition", log.outlet is not None
         store = PartitionStore(folder, log.inbox(number), number, log.partitions, keeps_outputs=keeps_outputs)
         with closing(store):
+            storage = log.snapshots(number)
             try:
-                await restoring.restore(store, log.snapshots(number), at_most=end)
+                await restoring.restore(store, storage, at_most=end)
                 await _fold_up_to(store, end)
-            except Trimmed:
-                raise StorageError(
-                    f"{store.cache.stream.name} was trimmed before it had been read. Run the backup again"
-                ) from None
+            except StorageError:
+                if (await until_answered(storage.inbox_span)).first >= end > 0:
+                    raise Trimmed(f"{store.cache.stream.name} was trimmed beyond the backup") from None
+                raise
             store.flush()
             await in_thread(partial(writer.write_rows, number, store.pinned_rows()))
         shutil.rmtree(folder)

@@ -1,0 +1,51 @@
+from collections import Counter
+
+import pytest
+
+from tekhen.node.moving import cut
+from tekhen.store.repartitioning import jobs, rows
+from tests.simulation import promises
+from tests.simulation.moving_world import ONE_MOMENT, MovingWorld
+from tests.simulation.planting import plant
+
+PLANTED = {
+    "one look at the ends is believed": (cut._standstill, "!= before", "is None", {ONE_MOMENT}),
+    "unpublished outputs stay behind": (
+        rows.repartition,
+        "product(old, OUTPUT_TOPICS)",
+        "()",
+        {promises.PUBLISHED},
+    ),
+    "requests between trees stay behind": (
+        rows._tree_rows,
+        "if _is_in_tree(parsed.table):",
+        "if _is_in_tree(parsed.table) and parsed.table is not tables.REQUESTS:",
+        {promises.LIVE},
+    ),
+    "a job forgets how far it has come": (
+        jobs._ids_left,
+        "part.tally.handled <= position",
+        "0 <= position",
+        {promises.JOB_ONCE},
+    ),
+}
+
+
+@pytest.mark.slow
+def test_a_fixed_set_of_seeds_keeps_every_promise_across_moves():
+    seen = Counter()
+    for seed in range(20):
+        world = MovingWorld(seed).run()
+        assert world.violation is None, world.report(seed)
+        seen += world.oracle.seen
+    assert {"a cut", "a move", "a job moves after its listing"} - seen.keys() == set()
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+@pytest.mark.slow
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    *change, expected = PLANTED[bug]
+    plant(monkeypatch, *change)
+    seed, world = next((seed, world) for seed in range(200) if (world := MovingWorld(seed).run()).violation)
+    assert world.violation.promise in expected, world.report(seed)
+    print(f"{bug}: seed {seed}: {world.violation.promise}")
