@@ -12,7 +12,9 @@ from tekhen.log.embedded import copying, recovery
 from tests.cli.harness import Account, shell_blocks
 from tests.harness import manual
 from tests.harness.server import TOKEN, Server
+from tests.harness.waiting import eventually
 from tests.harness.workload import APP, ASK, CHAIN, DELEGATE, FAN_OUT, RetryingEngine, Workload
+from tests.system.durability.test_snapshots import EAGER
 
 
 @pytest.fixture
@@ -29,9 +31,11 @@ def write_log(data_dir, offsets):
 @pytest.mark.slow
 def test_the_manuals_backup_under_load_restores_all_that_was_acknowledged(account, tmp_path):
     back_up, restore, unpause, *_ = shell_blocks(manual.page("backup.md"))
-    with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app")) as server:
+    with Server(tmp_path / "live", "-d", APP.write(tmp_path / "app"), env=EAGER) as server:
         with Workload([server.start().url], seed=1) as load:
             load.wait_for_progress(20)
+            live = RetryingEngine([server.url])
+            eventually(lambda: live.get("/v1/streams/inbox")["partitions"][0]["first"], "a trim")
             acknowledged = list(load.jobs)
             account.shell(back_up, env={"TEKHEN_DATA_DIR": str(server.data_dir)})
             load.wait_for_progress()
