@@ -16,6 +16,7 @@ from tests.chaos import audit
 from tests.chaos.bank import APP, Bank
 from tests.chaos.clients import Clients
 from tests.chaos.deleting import RETENTION
+from tests.chaos.moving import Backups
 from tests.chaos.network import Network, cut
 from tests.harness import topics
 from tests.harness.broker_kafka import kafka_cluster
@@ -99,6 +100,7 @@ def run(folder, seconds, seed, pause_s):
         manifest = APP.write(folder / "app")
         nodes = [network.add_node(cluster.node()).start("-d", manifest) for _ in range(_NODES)]
         with Clients(cluster, stack.enter_context(MockHttp(bank.respond)).url, seed, pause_s) as clients:
+            backups = Backups(cluster, clients)
             began, to_come = time.monotonic(), []
             while (elapsed_s := time.monotonic() - began) < seconds:
                 # In rounds, so that even a short run meets every kind.
@@ -132,7 +134,8 @@ def run(folder, seconds, seed, pause_s):
         histories = eventually(
             is_settled, "every acknowledged transfer to finish and be published", _SETTLE_S
         )
-        found = list(clients.deleter.findings(engine, histories))
+        found = [*clients.deleter.findings(engine, histories), *audit.findings(bank, clients, histories)]
+        found += backups.findings(bank, histories)  # Last, since the restored copy calls the bank too.
         require_alive(nodes)
     outcomes = Counter(audit.outcome_of(events) for key, events in histories.items() if "." not in key)
     print(f"faults: {dict(faults)}")
@@ -141,7 +144,7 @@ def run(folder, seconds, seed, pause_s):
     )
     print(f"bank: {bank.calls.total()} calls for {len(bank.calls)} keys")
     print(f"deletes, by status: {dict(clients.deleter.statuses)}")
-    return [*found, *audit.findings(bank, clients, histories)]
+    return found
 
 
 def main():

@@ -14,7 +14,6 @@ from tests.harness.engine import Engine, path_of
 from tests.harness.server import TOKEN, Server
 from tests.harness.waiting import eventually
 from tests.harness.workload import ASK, CHAIN, Job, RetryingEngine, Workload
-from tests.system.durability.test_snapshots import EAGER
 
 *_, BACK_UP, RESTORE = shell_blocks(manual.page("backup.md"))
 
@@ -86,9 +85,7 @@ def test_an_embedded_app_with_runs_in_flight_moves_to_a_cluster_and_finishes_the
     with Cluster(tmp_path, broker.address, env={"PLACE": "new"}) as cluster:
         restore = ["server", "restore", "old/data", "--kafka", cluster.brokers]
         env = cluster.env | {"TEKHEN_KAFKA": ""}
-        with Server(
-            tmp_path / "old", "-d", APP.write(tmp_path / "app"), env={"PLACE": "old", **EAGER}
-        ) as server:
+        with Server(tmp_path / "old", "-d", APP.write(tmp_path / "app"), env={"PLACE": "old"}) as server:
             old = RetryingEngine([server.start().url])
             retrying, running, sleeping = map(old.submit, (RETRYING, RUNNING, SLEEPING))
             waiting, failed = submit_with_key(old, CALLING_BACK, "one").json["ok"], old.submit(CALLING_BACK)
@@ -101,9 +98,8 @@ def test_an_embedded_app_with_runs_in_flight_moves_to_a_cluster_and_finishes_the
                 lambda: "temporarily_failed" in old.event_names(retrying) and old.listed(function=TICK)
             )
             old.wait_for(running, "locked")
-            eventually(
-                lambda: old.get("/v1/streams/inbox")["partitions"][0]["first"], "the log to be trimmed"
-            )
+            assert old.request("POST", "/v1/admin/compact").status == 200
+            assert old.get("/v1/streams/inbox")["partitions"][0]["first"] > 0
             assert "a server is running on old/data" in account.run(*restore, env=env, code=1).stderr
             account.run(
                 "function", "pause", TICK, env={"OBELISK_API_URL": server.url, "OBELISK_API_TOKEN": TOKEN}
