@@ -169,6 +169,7 @@ def report_failovers(brokers: str, stored: int, idle_s: float) -> bool:
         newest = Engine(victim.url).get("/v1/executions", function=histories.CHAIN)
         if {each["pending_state"]["status"] for each in newest} != {"finished"}:
             raise RuntimeError("the stored workflows are missing, or have not finished")
+        print(f"needless takeovers: {sum(node.output.count('Took over') for node in cluster.nodes)}")
         for name, stop, limit_s in faults:
             _start_and_spread(cluster.nodes)
             new_s, cpu_s, old_s = _fail_over(survivors, victim, stop)

@@ -75,7 +75,16 @@ def test_the_peer_table_has_ratios_to_restate_and_shows_failures():
 @pytest.mark.timeout(400)
 def test_the_failover_benchmark_reports_every_figure(broker):
     done = run("failover --stored 12 --queued 30 --children 30 --idle-seconds 0.1 --kafka", broker.address)
-    names = ["stored", "kill -9", "freeze", "orderly stop", "idle node", "rolling restart", "fan-out"]
+    names = [
+        "stored",
+        "needless takeovers",
+        "kill -9",
+        "freeze",
+        "orderly stop",
+        "idle node",
+        "rolling restart",
+        "fan-out",
+    ]
     assert re.findall(r"^([^:]+): \d", done.stdout, re.MULTILINE) == names, done.stderr
 
 

@@ -16,6 +16,12 @@ _LOOK_EVERY_S = 1.0
 _ANSWER_WITHIN_S = 3.0
 
 
+async def _wait(event: asyncio.Event, within_s: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(within_s):
+            await event.wait()
+
+
 class Members:
     def __init__(self, connection: Connection) -> None:
         self.urls: frozenset[str] = frozenset()  # as last seen
@@ -23,14 +29,23 @@ class Members:
         self._connection = connection
         self._admin: AdminClient | None = None
         self._turn = asyncio.Lock()
+        self._is_asked, self._has_looked = asyncio.Event(), asyncio.Event()
 
     async def serve(self) -> None:
         try:
             while True:
-                await asyncio.sleep(_LOOK_EVERY_S)
+                await _wait(self._is_asked, _LOOK_EVERY_S)
+                self._is_asked.clear()
                 await self.look()
+                self._has_looked.set()
         finally:
             await self._close()
+
+    async def refresh(self) -> None:
+        """As `look`, but it does not wait long for brokers that are away."""
+        self._has_looked.clear()
+        self._is_asked.set()
+        await _wait(self._has_looked, _LOOK_EVERY_S)
 
     async def look(self) -> None:
         async with self._turn:

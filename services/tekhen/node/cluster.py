@@ -83,7 +83,7 @@ class Cluster:
         )
 
     async def _find_holders(self) -> dict[int, Holders]:
-        await self._members.look()
+        await self._members.refresh()
         await self._heartbeats.refresh()
         directory = self._directory
         return {

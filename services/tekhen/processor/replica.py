@@ -67,7 +67,7 @@ class Replica:
         self.ownership, self._has_ownership_event = ownership.current(self.store.state()), False
         self.on_ownership()
 
-    def fold_next(self) -> Batch | None:
+    def fold_next(self, most_rows: int = _BATCH_ROWS) -> Batch | None:
         """Takes records, folds them, and writes the rows that changed. None if there are no records."""
         self._scheduler.clear_wake()
         has_left_over = bool(self._records)
@@ -76,7 +76,7 @@ class Replica:
             if not self._records:
                 return None
         state, verdicts = self.store.state(), []
-        while self._position < len(self._records) and state.rows_touched < _BATCH_ROWS:
+        while self._position < len(self._records) and state.rows_touched < most_rows:
             verdicts.append(self._fold(state, self._records[self._position]))
             self._position += 1
         changes = self.store.commit(state, self._records[self._position - 1])

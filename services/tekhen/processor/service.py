@@ -66,6 +66,7 @@ class Processor:
         self._assigned: frozenset[int] | None = None
         self._standbys: frozenset[int] = frozenset()
         self._role_changes: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
+        self._standby_turn = asyncio.Lock()
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
 
@@ -159,7 +160,11 @@ class Processor:
             tasks.create_task(replica.purger.serve())
             while True:
                 owner = self.owned.get(number)
-                role = tasks.create_task(owner.serve() if owner else stand_by(replica))
+                role = tasks.create_task(
+                    owner.serve()
+                    if owner
+                    else stand_by(replica, self._standby_turn, lambda: bool(self.owned))
+                )
                 while is_assigned() == (owner is not None):
                     changed.clear()
                     await changed.wait()

@@ -1,13 +1,21 @@
 """A replica that only folds, so that its node can take the partition over at once."""
 
 import asyncio
+import time
+from collections.abc import Callable
 from contextlib import closing
 
 from tekhen.processor.replica import Replica
 from tekhen.scheduling.scheduler import Scheduler
 
+# A long catch-up must delay neither the node's own partitions nor its heartbeats. So standbys take turns with
+# small batches, and beside an owner they leave the event loop a share of the time that each took.
+_BATCH_ROWS = 500
+_PAUSE_SHARE = 0.25
+_SHORTEST_PAUSE_S = 0.001
 
-async def stand_by(replica: Replica) -> None:
+
+async def stand_by(replica: Replica, turn: asyncio.Lock, has_owners: Callable[[], bool]) -> None:
     with closing(Scheduler()) as scheduler:
         replica.attach(scheduler)
         async with asyncio.TaskGroup() as tasks:
@@ -15,5 +23,10 @@ async def stand_by(replica: Replica) -> None:
             while True:
                 await scheduler.wait()
                 scheduler.run_pending()
-                replica.fold_next()
+                async with turn:
+                    began_s = time.perf_counter()
+                    replica.fold_next(_BATCH_ROWS)
+                    pause_s = (time.perf_counter() - began_s) * _PAUSE_SHARE
+                    if pause_s >= _SHORTEST_PAUSE_S:
+                        await asyncio.sleep(pause_s if has_owners() else 0)
                 await replica.flush_if_full()
