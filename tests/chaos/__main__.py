@@ -12,7 +12,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.chaos import audit
+from tests.chaos import audit, takeovers
 from tests.chaos.bank import APP, Bank
 from tests.chaos.clients import Clients
 from tests.chaos.deleting import RETENTION
@@ -80,6 +80,7 @@ def split_node_from_brokers(chance, nodes, _brokers, network):
 
 
 FAULTS = [kill_node, wipe_node, freeze_node, kill_broker, hide_node, split_all_nodes, split_node_from_brokers]
+FAULTS += takeovers.FAULTS
 
 
 def require_alive(nodes):
@@ -116,6 +117,8 @@ def run(folder, seconds, seed, pause_s):
                 require_alive(nodes)
 
         engine = RetryingEngine([node.wait_until_ready().url for node in nodes])
+
+        takeovers.require_spread(nodes, network)
 
         def is_settled():
             clients.answer_waiting(engine)
