@@ -104,7 +104,7 @@ def test_a_repeated_key_runs_nothing_and_says_until_when(engine):
         "POST", "/v1/executions", {"ffqn": ECHO, "params": ["x"], "idempotency_key": "order-1"}
     )
     assert reply.status == 410
-    assert re.fullmatch(rf"{run} was deleted at \S+, and its id cannot be used before \S+", reply.json["err"])
+    assert re.fullmatch(r"execution deleted at \S+; its id cannot be used before \S+", reply.json["err"])
     assert (listed(engine, cursor=run), listed(engine, cursor=run, direction="newer")) == ([older], [newer])
 
 
@@ -191,7 +191,12 @@ def test_the_commands(user, engine):
     assert user.run("execution", "delete", first).stdout == f"Deleted {first}\n"
     printed = user.run("admin", "executions", "delete", first, second, "--json").stdout.splitlines()
     assert [json.loads(line)["deleted"] for line in printed] == [False, True]
-    assert "was deleted at" in user.run("execution", "result", first, "-f", code=1).stderr
+    assert "execution deleted at" in user.run("execution", "result", first, "-f", code=1).stderr
+    explained = [
+        json.loads(line) for line in user.run("stream", "explain", first, "--json").stdout.splitlines()
+    ]
+    offset = next(each["offset"] for each in explained if each["event"]["type"] == "delete_requested")
+    assert user.run("stream", "explain", first, "--at", offset).stdout.endswith("it has been deleted.\n")
     output = user.run("execution", "delete", "--all", "--ffqn", FAIL, "-y").stdout
     assert "Finished: 2 done and 0 refused, of 2" in output
     retaining = ("admin", "executions", "retain")

@@ -130,6 +130,8 @@ def _print_state(store: PartitionStore, root_id: str, at: int, *, as_json: bool)
         *(EXECUTIONS.decode(value) for _, value in store.rocks.scan(EXECUTIONS.key(root_id))),
         *(DELAYS.decode(value) for _, value in store.rocks.scan(delays)),
     ]
+    is_deleted = store.tombstone(root_id) is not None
+    rows = [] if is_deleted else rows  # Some may be left.
     places: dict[str, tuple[int, ...]] = {}
     for row in rows:  # Keys put a parent before its members.
         member = ids.membership(row.id)
@@ -141,7 +143,8 @@ def _print_state(store: PartitionStore, root_id: str, at: int, *, as_json: bool)
         ]
         say_json({"at": at, "state": state})
         return
-    say(f"\nAfter offset {at}:{'' if rows else ' it does not exist.'}")
+    absence = " it has been deleted." if is_deleted else " it does not exist."
+    say(f"\nAfter offset {at}:{'' if rows else absence}")
     for row in rows:
         name = "  " * len(places[row.id]) + (words.short(row.id) if places[row.id] else row.id)
         show(name, getattr(row, "ffqn", ""), (words.state_text(row), "cyan"))

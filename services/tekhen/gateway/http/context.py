@@ -59,9 +59,7 @@ class Gateway:
         if tombstone is None:
             return Refused(404, "execution not found")
         deleted, expires = format_time(tombstone.deleted_us), format_time(tombstone.expires_us)
-        return Refused(
-            410, f"{tombstone.id} was deleted at {deleted}, and its id cannot be used before {expires}"
-        )
+        return Refused(410, f"execution deleted at {deleted}; its id cannot be used before {expires}")
 
 
 GATEWAY = web.AppKey("gateway", Gateway)
