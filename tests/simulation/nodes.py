@@ -29,6 +29,7 @@ from tests.simulation.disk import MemoryRocks
 from tests.simulation.lanes import FakeSandbox
 from tests.simulation.programs import POISON
 from tests.simulation.promises import SOUND, Violation
+from tests.simulation.segments import SegmentsLink
 from tests.simulation.snapshots import SnapshotsLink, snapshotting
 
 LOG_FOLDER = Path("log")
@@ -71,6 +72,7 @@ class Node:
         self.control = _Link(self, world.control)
         self._inboxes = [_Link(self, inbox) for inbox in world.inboxes]
         self.offers = self.outlet = self
+        self.eraser = SegmentsLink(self)
         self._context = contextvars.copy_context()
         self._context.run(CURRENT.set, self)
         self._context.run(self._assemble)
@@ -175,6 +177,9 @@ class Node:
     @asynccontextmanager
     async def owner_of(self, partition):
         yield self.world.owners[partition]
+
+    def processors(self):
+        return [name for name in self.world.nodes if name != self.name]
 
     async def call(self, owner_name, call):
         await self.cross_network()

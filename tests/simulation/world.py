@@ -51,6 +51,7 @@ class Stream:
         self.name = "control" if partition is None else f"inbox {partition}"
         self.records = []
         self.first = 0  # Nodes cannot read those below it.
+        self.segment_starts = [0]
         self.grown = asyncio.Event()
         self._world, self._partition = world, partition
 

@@ -96,7 +96,7 @@ class Owner:
         deleter = Deleter(context, tombstone_ms)
         self._removals = Removals(context)
         self._sweep = Sweep(context, shared.gc, deleter, owners)
-        self._eraser = Eraser(context, self.snapshots, log, owners)
+        self._eraser = Eraser(context, self.snapshots, shared.snapshotting.turn, log, owners)
         self.responder = Responder(
             context,
             self._copier,

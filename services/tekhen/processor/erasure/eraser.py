@@ -8,8 +8,9 @@ from tekhen.processor.context import PartitionContext
 from tekhen.processor.duties.snapshots import Snapshots
 from tekhen.processor.erasure.coordinator import ErasureCoordinator
 from tekhen.processor.erasure.partition_steps import PartitionSteps
+from tekhen.processor.erasure.stray_pieces import StrayPieces
 from tekhen.protocol import erasures
-from tekhen.protocol.errors import Unavailable
+from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Compact, ErasureOutcome, TakeErasureStep
 
@@ -17,10 +18,14 @@ _LOOK_EVERY_S = 60.0
 
 
 class Eraser:
-    def __init__(self, context: PartitionContext, snapshots: Snapshots, log: Log, owners: Owners) -> None:
+    def __init__(
+        self, context: PartitionContext, snapshots: Snapshots, turn: asyncio.Lock, log: Log, owners: Owners
+    ) -> None:
         self._context = context
         self._owners = owners
-        self._steps = PartitionSteps(context, snapshots)
+        self._is_shared = log.is_shared
+        self._strays = StrayPieces(context.store, log.snapshots(context.store.number), turn)
+        self._steps = PartitionSteps(context, snapshots, self._strays)
         self._coordinator = ErasureCoordinator(log, owners, context.tasks)
 
     async def answer(self, query: Compact | TakeErasureStep) -> ErasureOutcome | None:
@@ -31,8 +36,15 @@ class Eraser:
     async def serve(self) -> None:
         """Asks for an erasure while one is due."""
         while True:
-            since_us = self._context.store.state().partition.erasure_due_since_us
-            if since_us and since_us + erasures.DUE_AFTER_US <= self._context.clock.now_ms() * 1000:
+            if await self._is_due():
                 with suppress(Unavailable):
                     await self._owners.ask(erasures.COORDINATOR, Compact(None))
             await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _is_due(self) -> bool:
+        partition = self._context.store.state().partition
+        if since_us := partition.erasure_due_since_us:
+            return since_us + erasures.DUE_AFTER_US <= self._context.clock.now_ms() * 1000
+        with suppress(StorageError):  # The snapshots' own duty reports that.
+            return self._is_shared and partition.erasures_done > 0 and await self._strays.are_there()
+        return False

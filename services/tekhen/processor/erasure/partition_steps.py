@@ -5,6 +5,7 @@ import asyncio
 from tekhen.formats.events import ErasureBegun
 from tekhen.processor.context import PartitionContext
 from tekhen.processor.duties.snapshots import Snapshots
+from tekhen.processor.erasure.stray_pieces import StrayPieces
 from tekhen.protocol.erasures import ANSWER_AFTER_S
 from tekhen.protocol.errors import Misread, StorageError, Trimmed, Unavailable
 from tekhen.protocol.queries import ErasureOutcome, TakeErasureStep
@@ -12,10 +13,12 @@ from tekhen.protocol.retry import until_answered
 
 _REMOVAL_WITHIN_S = 120.0
 _REMOVAL_POLL_S = 0.05
+_TRIMS = 3
 
 
 class PartitionSteps:
-    def __init__(self, context: PartitionContext, snapshots: Snapshots) -> None:
+    def __init__(self, context: PartitionContext, snapshots: Snapshots, strays: StrayPieces) -> None:
+        self._strays = strays
         self._context = context
         self._snapshots = snapshots
         self._running: dict[TakeErasureStep, asyncio.Task[ErasureOutcome]] = {}
@@ -61,9 +64,10 @@ class PartitionSteps:
     async def _trim(self) -> ErasureOutcome:
         end = await until_answered(self._context.store.cache.stream.end)  # It is past the closed segments.
         await until_answered(self._context.store.cache.catch_up)
-        for _ in range(2):  # A damaged snapshot must still have one to fall back on.
-            await self._snapshots.take_now()
-        await self._snapshots.trim(spare_ms=0)
-        if self._snapshots.inbox_first < end - 1:
-            raise Unavailable("a new snapshot is damaged, so the inbox was not trimmed up to it")
-        return ErasureOutcome()
+        for _ in range(_TRIMS):
+            for _ in range(2):  # A damaged snapshot must still have one to fall back on.
+                await self._snapshots.take_now()
+            await self._snapshots.trim(spare_ms=0)
+            if self._snapshots.inbox_first >= end - 1 and not await self._strays.are_there():
+                return ErasureOutcome()
+        raise Unavailable("its new snapshots keep being damaged, or another node is still writing an old one")
