@@ -1,6 +1,7 @@
 """A purge leaves nothing of deleted rows in any of RocksDB's files."""
 
 import asyncio
+import gc
 import os
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import pytest
 
 from tekhen.disk.rocks import Rocks
 from tekhen.protocol.errors import Unavailable
+from tests.harness.waiting import PATIENCE_S
 
 MARKER = b"~7fQ2xLw9ZpK4vB8n"  # It is the last key, which the MANIFEST names, and does not compress.
 
@@ -51,6 +53,20 @@ async def test_it_waits_for_a_reader_that_keeps_old_tables(rocks):
     assert not purging.done() and files_with_marker(rocks.folder)
     reader.close()
     await purging
+
+    assert not files_with_marker(rocks.folder)
+
+
+async def test_a_reader_that_only_a_cycle_keeps_does_not_hold_it_up(rocks, request):
+    await rocks.purge()
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    cycle = [rocks.scan(b"")]
+    cycle += [next(cycle[0]), cycle]
+    del cycle
+    rocks.write([(MARKER, None)])
+
+    await asyncio.wait_for(rocks.purge(), PATIENCE_S)
 
     assert not files_with_marker(rocks.folder)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import os
 import resource
 import threading
@@ -40,6 +41,7 @@ _PURGED_FILE = "PURGED"
 _BULK_FILE = "BULK"
 _BULK_FILE_BYTES = 16 << 20
 _READERS_POLL_S = 0.05
+_POLLS_BEFORE_COLLECTION, _POLLS_BETWEEN_COLLECTIONS = 20, 1200
 
 
 class Damaged(StorageError):
@@ -267,7 +269,10 @@ class Rocks:
         self._require_open()
         # An iterator keeps the tables that it began with.
         unused = self._tables_on_disk() - self._live_tables()
+        polls = 0
         while unused := (unused & self._tables_on_disk()) - self._live_tables():
+            if (polls := polls + 1) % _POLLS_BETWEEN_COLLECTIONS == _POLLS_BEFORE_COLLECTION:
+                gc.collect()  # A traceback can keep an iterator in a cycle, and an idle node never collects.
             await asyncio.sleep(_READERS_POLL_S)
             self._require_open()
         with storage_errors(self.folder):

@@ -1,4 +1,4 @@
-"""A former owner that was cut off can go on writing a snapshot from before an erasure, which nobody records."""
+"""A former owner that was cut off can go on writing a snapshot from before an erasure, unrecorded."""
 
 import asyncio
 
