@@ -25,6 +25,7 @@ TWO_SNAPSHOTS = "two snapshots that were written well stand in for what has been
 DELETABLE = "only what has finished is deleted, with its retries, and by retention only once it is old"
 GONE = "nobody sees or changes a deleted tree"
 NOTHING_LEFT = "in the end, retention leaves nothing"
+SHARED = "a shared value is stored while a row needs it, and goes with its tree"
 
 
 class Violation(Exception):

@@ -1,7 +1,7 @@
 """RocksDB that holds each large value of a tree's histories once, compressed. Its users see whole rows.
 
-The values lie in their tree's key range. History rows are never changed, and are removed only with their
-tree, so nothing counts references: the values go in the batch that removes the tree's last history row.
+The values lie in their tree's key range. Nothing counts references: the values go in the batch that removes
+the tree's last history row. Only a cron driver loses rows before that, and its parameters never change.
 """
 
 from collections import defaultdict
