@@ -17,6 +17,7 @@ from tekhen.formats.values import Err, Ok
 from tekhen.store.buffered import BufferedRocks
 from tekhen.store.large_values import LARGE_BYTES
 from tekhen.store.sharing import SharingRocks
+from tekhen.store.snapshot_chunks import pack
 
 ROOTS = ["E_" + digit * 26 for digit in "12"]
 TREE = tree_prefix(ROOTS[0])
@@ -89,6 +90,14 @@ def test_what_a_step_leaves_unchanged_in_a_value_is_not_stored_again(rocks):
     for step in range(5):
         rocks.write(rows_of({"step": step, "document": noise(100_000)}, first=4 * step))
     assert stored_bytes(rocks) < 100_000
+
+
+@pytest.mark.parametrize("size", [100_000, 1_000_000])
+def test_a_snapshot_has_a_value_once_in_each_chunk(rocks, size):
+    for first in range(0, 16, 4):
+        rocks.write(rows_of(noise(size), first=first))
+    chunks = list(pack(rocks.scan(b"")))
+    assert sum(len(compressed) for compressed, *_ in chunks) < size * len(chunks) <= 4_000_000
 
 
 def test_a_value_is_compressed(rocks):
