@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tekhen.formats.catalog import Cron, Function
 from tekhen.formats.versions import Format
@@ -99,7 +99,7 @@ class Copied(_Record, frozen=True, tag="copied"):
 
     offset: int  # It is ignored unless this is the next.
     time_ms: int
-    record: str | None  # None for one that concerned only that app's topics
+    record: Raw  # null for one that concerned only that app's topics
 
 
 class RestoreFinished(_Record, frozen=True, tag="restore_finished"):

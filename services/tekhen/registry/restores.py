@@ -1,12 +1,14 @@
 """Follows a restore through the control stream, and unwraps the records that it has copied."""
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tekhen.formats.control_records import Copied, RestoreBegun, RestoreFinished
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError
 
 RestoreRecord = RestoreBegun | Copied | RestoreFinished
+
+LEFT_OUT = Raw(b"null")
 
 
 class Restore(Struct):
@@ -31,8 +33,8 @@ class Restore(Struct):
             self.finished = content
         elif content.offset == self.copied:
             self.copied += 1
-            if content.record is not None:
-                return Record(content.offset, content.time_ms, content.record.encode())
+            if content.record != LEFT_OUT:
+                return Record(content.offset, content.time_ms, bytes(content.record))
         return None
 
     def require_whole(self) -> None:

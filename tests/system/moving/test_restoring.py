@@ -236,6 +236,12 @@ def test_a_bad_backup_is_refused_before_any_broker_is_asked(tmp_path, name, harm
         asyncio.run(restore(tmp_path, load_settings(None, {}), SECRET))
 
 
+def test_what_an_interrupted_backup_has_left_is_refused(released, tmp_path):
+    left = released.rename(tmp_path / "monday.x1.partial")
+    with pytest.raises(StorageError, match="an interrupted backup"):
+        asyncio.run(restore(left, load_settings(None, {}), SECRET))
+
+
 def test_no_server_runs_on_a_clusters_backup(tmp_path):
     files.Writer(tmp_path).finish("app", 1, [])
     with pytest.raises(StorageError, match="tekhen server restore"), DataFolder(tmp_path).locked():

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from msgspec import json
+from msgspec import Raw, json
 from msgspec.structs import replace
 
 from tekhen.cluster.sources import group_prefix
@@ -47,6 +47,7 @@ from tekhen.protocol.errors import StorageError
 from tekhen.protocol.public_records import read_fulfilment, read_submission
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
+from tekhen.registry.restores import LEFT_OUT
 from tekhen.scheduling.threads import in_thread
 from tekhen.store.seeding import seed
 
@@ -97,6 +98,8 @@ async def restore(source: Path, settings: Settings, secret: str) -> Restored:
 
 
 async def _open(source: Path, scratch: Path) -> files.Reader:
+    if source.resolve().suffix == ".partial":
+        raise StorageError(f"{source} is what an interrupted backup has left. Delete it, and back up again")
     if (source / BACKUP_MANIFEST).exists():
         return files.Reader(source)
     folder, converted = DataFolder(source), scratch / "backup"
@@ -184,18 +187,18 @@ class _Loading:
         """One for each offset, so that the new app's own records come after every offset that a row names."""
         offset = 0
         for record in self._backup.control():
-            yield from (Copied(FORMAT, left_out, 0, None) for left_out in range(offset, record.offset))
+            yield from (Copied(FORMAT, left_out, 0, LEFT_OUT) for left_out in range(offset, record.offset))
             content, payload = _content(record), record.payload
             if isinstance(content, DeploymentStored):
                 payload = json.encode(replace(content, partitions=self._log.partitions))
-            yield Copied(FORMAT, record.offset, record.time_ms, payload.decode())
+            yield Copied(FORMAT, record.offset, record.time_ms, Raw(payload))
             offset = record.offset + 1
         added: list[ControlRecord] = [
             *self._sources,
             FunctionPauseSet(FORMAT, None, paused=True, by_backup=True),
         ]
         for at, content in enumerate(added, offset):
-            yield Copied(FORMAT, at, self._log.clock.now_ms(), json.encode(content).decode())
+            yield Copied(FORMAT, at, self._log.clock.now_ms(), Raw(json.encode(content)))
 
     async def submit_unread(self, value_limit: int) -> None:
         """They keep their former topic and offset, and so their ids."""
