@@ -98,7 +98,7 @@ async def restore(source: Path, settings: Settings, secret: str) -> Restored:
 
 
 async def _open(source: Path, scratch: Path) -> files.Reader:
-    if source.resolve().suffix == ".partial":
+    if source.suffix == ".partial":
         raise StorageError(f"{source} is what an interrupted backup has left. Delete it, and back up again")
     if (source / BACKUP_MANIFEST).exists():
         return files.Reader(source)
