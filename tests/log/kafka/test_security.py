@@ -3,7 +3,7 @@
 import asyncio
 import json
 import subprocess
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,8 @@ from aiokafka.protocol.admin import CreateAclsRequest_v1, DescribeAclsRequest_v1
 from tekhen.config.settings import load_settings
 from tekhen.log.kafka import topics, topology
 from tekhen.log.kafka.connection import Connection
-from tekhen.protocol.errors import StorageError, Unavailable
+from tekhen.log.kafka.log import open_kafka
+from tekhen.protocol.errors import NotAllowed, StorageError, Unavailable
 from tests.cli.harness import Account
 from tests.harness.app import App
 from tests.harness.broker import admin_client
@@ -27,6 +28,7 @@ from tests.harness.waiting import PATIENCE_S
 
 PASSWORD = "pass-of-the-tests"
 USERS = {role: [role] for role in topology.roles()} | {"deployer": ["worker", "deployer"], "stranger": []}
+USERS["earlier"] = ["processor"]  # with the ACLs of a release that took no snapshots
 
 # Kafka's numbers for them.
 RESOURCES = {"topic": 2, "group": 3}
@@ -98,6 +100,7 @@ class Secured:
             for role in roles
             for grant in topology.grants("shop", role)
             for name in grant.operations
+            if user != "earlier" or (grant.name != "shop.snapshots" and name != "Delete")
         }
         everything = Prepared(DescribeAclsRequest_v1(ANY, None, ANY, None, None, ANY, ANY))
         async with admin_client(self.broker.address) as admin:
@@ -171,6 +174,36 @@ async def test_each_role_does_its_work_with_just_its_acls(secured, tmp_path):
             await admin.delete_topics(["shop.activities"])
         assert Engine(gateway.url).run(QUADRUPLE, 4) == {"ok": 16}
     assert [node.output for node in cluster.nodes if PASSWORD in node.output] == []
+
+
+@asynccontextmanager
+async def snapshots_of(secured, user):
+    async with open_kafka(load_settings(None, secured.env(user))) as log:
+        serving = asyncio.create_task(log.ends.serve())
+        try:
+            yield log.snapshots(0)
+        finally:
+            serving.cancel()
+            await asyncio.wait([serving])
+
+
+async def test_a_processor_may_take_snapshots_and_trim_and_is_told_what_it_lacks_otherwise(secured, caplog):
+    async with snapshots_of(secured, "processor") as storage:
+        await storage.prepare()
+        position = await storage.append(b"C")
+        assert await storage.read(position) == b"C"
+        await storage.remove_below(position + 1)
+        assert await storage.read(position) is None
+        await storage.trim_inbox(0)
+    assert "not trimmed" not in caplog.text
+    async with snapshots_of(secured, "earlier") as storage:
+        assert (
+            "not trimmed, since this Kafka user lacks the ACL Describe on the topic shop.snap" in caplog.text
+        )
+        with pytest.raises(NotAllowed, match=r"Describe on the topic shop\.snapshots"):
+            await storage.prepare()
+        with pytest.raises(NotAllowed, match=r"Delete on the topic shop\.inbox"):
+            await storage.trim_inbox(0)
 
 
 async def first_record(secured, topic, containing):

@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from tests.cli.debugger.shop import APP, COUNT, PLACE, Operator, metric
+from tests.cli.harness import Account
 from tests.harness import topics
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
@@ -125,3 +126,22 @@ def test_nodes_on_kafka_start_from_snapshots_and_notice_their_loss(tmp_path, bro
         assert (
             f"no snapshot in partition 0 of the topic {place.topic}" in cluster.node("worker").refused_start()
         )
+
+
+def test_a_cluster_without_the_topic_carries_on_and_uses_it_once_it_is_there(tmp_path, broker):
+    with Cluster(tmp_path, broker.address, partitions=1, env=EAGER) as cluster:
+        node = cluster.node(env={"OBELISK__KAFKA__CREATE_TOPICS": "false"})
+        with closing(Account(tmp_path)) as account:
+            account.run("topics", "apply", env=cluster.env)
+            topic = cluster.topic("snapshots")
+            topics.administer(cluster, lambda admin: admin.delete_topics([topic]))
+            eventually(lambda: topic not in topics.administer(cluster, lambda admin: admin.list_topics()))
+            node.start("-d", APP.write(tmp_path / "app"))
+            assert (
+                f"not trimmed, since {topic} does not exist. Create it with `tekhen topics apply`"
+                in node.output
+            )
+            eventually(lambda: metric(node, "snapshot_failures_total"))
+            assert Engine(node.url).run(COUNT, 1) == {"ok": "counted"}
+            account.run("topics", "apply", env=cluster.env)
+        eventually(lambda: metric(node, "snapshots_total"))

@@ -51,7 +51,6 @@ class Snapshots:
         self._shared = shared
         self._damaged: set[Snapshot] = set()
         self._damage_made_up_for = 0
-        self._just_checked: Snapshot | None = None
         self._trimmed_at: Snapshot | None = None
         self._began_ms: int | None = None
         # The snapshot from which the inbox's growth is counted, and the cache's count of bytes there.
@@ -72,7 +71,7 @@ class Snapshots:
                 if await self._is_due():
                     await self.take_now()
                 await self.trim(self._shared.spare_ms)
-                pause_s, self._just_checked = _LOOK_EVERY_S, None
+                pause_s = _LOOK_EVERY_S
             except (Trimmed, Misread):
                 raise
             except StorageError as error:
@@ -160,7 +159,7 @@ class Snapshots:
         if not (await self._context.proposals.append_with_retry(event)).succeeded:
             return False
         self._shared.taken += 1
-        self._just_checked, self._damage_made_up_for = snapshot, damage
+        self._damage_made_up_for = damage
         self._counted_from = snapshot.offset, bytes_taken
         logger.debug("Took a snapshot of partition %d at offset %d", store.number, snapshot.offset)
         return True
@@ -195,8 +194,7 @@ class Snapshots:
 
     async def _is_good(self, snapshot: Snapshot) -> bool:
         try:
-            if snapshot != self._just_checked:
-                await snapshots.check(self._storage, snapshot, _CHECK_PAUSE_S)
+            await snapshots.check(self._storage, snapshot, _CHECK_PAUSE_S)
         except DamagedSnapshot as error:
             if (await until_answered(self._storage.inbox_span)).first < snapshot.offset:
                 self._note_damage(snapshot, error)
