@@ -131,8 +131,8 @@ def _fail_over(survivors: list[Server], victim: Server, stop: signal.Signals) ->
         node_is_lost.set()
         _run_on_every_partition(survivors)
         new_s, cpu_s = time.perf_counter() - began_s, _cpu_s(survivors) - cpu_s
-        for execution_id in running:
-            _await(survivors, execution_id)
+        with ThreadPoolExecutor(_CLIENTS) as pool:
+            list(pool.map(lambda each: _await(survivors, each), running))
         return new_s, cpu_s, time.perf_counter() - began_s
 
 

@@ -1,5 +1,3 @@
-import inspect
-import textwrap
 from collections import Counter
 
 import pytest
@@ -7,6 +5,7 @@ import pytest
 from tekhen.cluster.directory import Directory
 from tekhen.processor.owner import Owner
 from tekhen.processor.takeovers import Takeovers
+from tests.simulation.planting import plant
 from tests.simulation.standby_world import LEASED, PREPARED, QUICK, QUIET, SETTLES, STEADY, StandbyWorld
 
 _EVENT = "OwnerChanged(known.epoch, self._node, self._url)"
@@ -98,11 +97,7 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_through_every_drill():
 @pytest.mark.slow
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     function, right, wrong, drill, expected = PLANTED[bug]
-    source = textwrap.dedent(inspect.getsource(function))
-    assert source.count(right) == 1
-    planted = {}
-    exec(source.replace(right, wrong), function.__globals__, planted)
-    monkeypatch.setattr(function, "__code__", planted[function.__name__].__code__)
+    plant(monkeypatch, function, right, wrong)
     monkeypatch.setattr(StandbyWorld, "drills", (drill,))
     monkeypatch.setattr(StandbyWorld, "settles_within_s", 60)
 
