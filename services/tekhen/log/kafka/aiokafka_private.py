@@ -33,8 +33,14 @@ async def probe_broker(host: str, port: int, **options: Any) -> None:
 
 
 async def _close(client: AIOKafkaClient | AIOKafkaAdminClient) -> None:
-    """In a task of its own, since `close` swallows a cancellation of the task that calls it."""
-    await asyncio.shield(client.close())
+    """In a task of its own, since `close` swallows a cancellation of the task that calls it.
+
+    It also raises one of its own, if an earlier `close` was cancelled while it waited for a connection.
+    """
+    closing = asyncio.ensure_future(client.close())
+    await asyncio.wait([closing])
+    if not closing.cancelled():
+        closing.result()
 
 
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
