@@ -28,5 +28,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def run_in_executor(self, executor, function, *arguments):
         done = self.create_future()
-        self.call_later(_THREAD_S, lambda: done.cancelled() or done.set_result(function(*arguments)))
+
+        def run():
+            try:
+                done.set_result(function(*arguments))
+            except Exception as error:
+                done.set_exception(error)
+
+        self.call_later(_THREAD_S, lambda: done.cancelled() or run())
         return done

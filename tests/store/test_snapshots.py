@@ -104,7 +104,10 @@ async def test_a_state_in_another_layout_is_replaced(tmp_path, trimmed, monkeypa
 async def test_a_load_that_was_interrupted_leaves_nothing_behind(tmp_path, trimmed):
     with opened_store(tmp_path / "other") as other, opened_store(tmp_path / "state") as store:
         fold_on(other, records_of(story(4)))
-        store.load(list(other.pinned_rows()))
+        # The partition's row says that there is another, which comes later.
+        store.load([(PARTITION_KEY, PARTITION.encode(Partition(has_function_pauses=True)))])
+        store.load([row for row in other.pinned_rows() if row[0].startswith(b"t")])
+        store.rocks.finish_bulk()
     assert await resumed(tmp_path) == (NEWER, 0, trimmed[-1])
 
 

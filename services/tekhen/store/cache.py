@@ -51,6 +51,9 @@ class FoldCache:
             self.rocks.flush()
         self.rocks.write([(_LAYOUT_KEY, _LAYOUT)])
         self._position = self._stored(_POSITION_KEY)
+        self._has_dropped_rows = False
+        if not self._position.next_offset:  # Any rows are part of a snapshot that was being loaded.
+            self._drop_rows()
         self._matches_stream = asyncio.Event()
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._tiebreak = itertools.count()
@@ -155,10 +158,16 @@ class FoldCache:
     async def clear(self) -> None:
         """Removes every row, from the files too. Call it before `following`."""
         self._position, self._is_verified = Position(), True
+        self._drop_rows()
+        if self._has_dropped_rows:
+            await self.rocks.compact(b"", b"\xff")
+            self._has_dropped_rows = False
+
+    def _drop_rows(self) -> None:
         if any(key not in (_LAYOUT_KEY, FORMER_POSITION_KEY) for key, _ in self.rocks.scan(b"")):
             self.rocks.flush()
             self.rocks.delete_range(b"", b"\xff", [(_LAYOUT_KEY, _LAYOUT)])
-            await self.rocks.compact(b"", b"\xff")
+            self._has_dropped_rows = True
 
     def commit(self, rows: Iterable[tuple[bytes, bytes | None]], last: Record) -> None:
         self._commit(rows, position_after(last))
