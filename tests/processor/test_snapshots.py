@@ -22,6 +22,7 @@ from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.registry.registry import Registry
 from tekhen.store import snapshot_chunks
 from tests.formats.fold.world import ACTIVATION, DAY_MS, START_MS, WORK
+from tests.harness import manual
 from tests.harness.snapshots import flip_a_bit, piece_files
 from tests.harness.waiting import PATIENCE_S
 
@@ -173,3 +174,10 @@ def test_a_shorter_retention_shortens_what_is_spared(enabled, hours, spared_ms):
     prefix = "OBELISK__MAINTENANCE__GC__RETENTION__EXECUTIONS__"
     settings = load_settings(None, {f"{prefix}ENABLED": enabled, f"{prefix}MAX_AGE__HOURS": str(hours)})
     assert settings.maintenance.spared_log_ms == spared_ms
+
+
+def test_the_manuals_example_spares_a_day(tmp_path):
+    (tmp_path / "server.toml").write_text(
+        manual.page("storage.md").read_text().split("```")[1].removeprefix("toml")
+    )
+    assert load_settings(tmp_path / "server.toml", {}).maintenance.spared_log_ms == DAY_MS
