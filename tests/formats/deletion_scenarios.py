@@ -71,6 +71,14 @@ def deleted_by_retention_then_by_an_operator(world):
 
 
 @scenario(since=2)
+def deleted_just_old_enough_beside_another_trees_early_answer(world):
+    run = finished(world)
+    world.apply(events.StubAnswered(f"{A}.g:1_1", "ok", "1", from_topic(1)))
+    for before_us in (1, 0):
+        world.apply(delete(run, unchanged_since_us=world.execution(run).finished_us - before_us))
+
+
+@scenario(since=2)
 def deleted_with_its_retries(world):
     runs = [start(world)]
     for _ in range(2):

@@ -34,6 +34,7 @@ from tekhen.protocol.errors import StorageError, Unavailable
 
 _BLOCK_CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 8 << 20
+_OWN_LOG_BYTES = 256 << 10  # RocksDB's LOG gains lines with each flush and compaction.
 # A node opens a folder for each partition, and needs most of its descriptors for connections.
 _SHARE_OF_OPEN_FILES = 32
 _FEWEST_OPEN_FILES, _MOST_OPEN_FILES = 20, 4096
@@ -109,6 +110,7 @@ class Rocks:
         options.set_max_open_files(_open_files())
         options.set_table_cache_num_shard_bits(0)  # Each shard would keep a table open, whatever the limit.
         options.set_keep_log_file_num(2)
+        options.set_max_log_file_size(_OWN_LOG_BYTES)
         options.set_stats_dump_period_sec(0)
         options.set_stats_persist_period_sec(0)
         if not is_log:  # The MANIFEST would otherwise keep the first and last key of every former table.

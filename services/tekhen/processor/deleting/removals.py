@@ -1,11 +1,15 @@
 """Has the rows of deleted trees removed, once the output topics have all that they are owed."""
 
 import asyncio
+import time
+from itertools import cycle, islice
 
 from tekhen.formats.events import RemovalContinued
 from tekhen.processor.context import PartitionContext
+from tekhen.processor.deleting.pacing import events_at_once
 
 _TREES_PER_EVENT = 64
+_TREES_AT_ONCE = 4096  # Each one that is done wakes the loop again.
 _LOOK_EVERY_S = 0.05
 
 
@@ -27,17 +31,18 @@ class Removals:
         self._has_work.set()
 
     async def serve(self) -> None:
-        removals = self._context.store.removals
         while True:
             self._has_work.clear()
-            if deleted := list(removals.items()):
+            if deleted_us := dict(islice(self._context.store.removals.items(), _TREES_AT_ONCE)):
                 await until_published(self._context)  # A deleted tree gains no outputs.
-                for start in range(0, len(deleted), _TREES_PER_EVENT):
-                    await self._remove(dict(deleted[start : start + _TREES_PER_EVENT]))
+                await self._remove(deleted_us)
             await self._has_work.wait()
 
     async def _remove(self, deleted_us: dict[str, int]) -> None:
-        store = self._context.store
-        while left := tuple(id_ for id_, at_us in deleted_us.items() if store.removals.get(id_) == at_us):
+        store, append = self._context.store, self._context.proposals.append_with_retry
+        through_us, began_s = max(deleted_us.values()), time.monotonic()
+        while left := [id_ for id_, at_us in deleted_us.items() if store.removals.get(id_) == at_us]:
             store.flush()  # The fold scans each tree, and each scan would search the write buffer.
-            await self._context.proposals.append_with_retry(RemovalContinued(left, max(deleted_us.values())))
+            starts = islice(cycle(range(0, len(left), _TREES_PER_EVENT)), events_at_once(began_s))
+            events = [RemovalContinued(tuple(left[at : at + _TREES_PER_EVENT]), through_us) for at in starts]
+            await asyncio.gather(*map(append, events))

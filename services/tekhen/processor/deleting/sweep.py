@@ -1,8 +1,8 @@
 """Looks through one partition at intervals for what is too old to keep."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import islice
 
@@ -11,9 +11,10 @@ from tekhen.formats import ids, limits
 from tekhen.formats.events import CronHistoryTrimmed, JobExpired, TombstonesExpired, VerdictsExpired
 from tekhen.formats.fold import copies
 from tekhen.formats.jobs import JobFilter
-from tekhen.formats.tables import ENTRIES, EXECUTIONS, JOB_PARTS, TOMBSTONES
+from tekhen.formats.tables import ENTRIES, EXECUTIONS, JOB_PARTS
 from tekhen.processor.context import PartitionContext
 from tekhen.processor.deleting.deleter import Deleter
+from tekhen.processor.deleting.pacing import events_at_once
 from tekhen.processor.deleting.removals import until_published
 from tekhen.protocol import deleting
 from tekhen.protocol.errors import Unavailable
@@ -21,8 +22,9 @@ from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import DeleteTrees, ReadJob
 from tekhen.store import expiry_indexes
 
-logger = logging.getLogger(__name__)
+_OnPage = Callable[[list[bytes]], Awaitable[None]]
 
+_VERDICTS_PER_EVENT = 64  # A name may hold an id of 4,096 characters.
 _FIRST_WITHIN_S = 30  # An owner may not last for a long interval.
 
 
@@ -58,19 +60,21 @@ class Sweep:
         if retention.max_count and self._store.number == 0:
             await self._delete_excess_trees(retention)
 
-    async def _pages(self, index: bytes, through_us: int, length: int) -> AsyncIterator[list[bytes]]:
-        """What follows the time in an index's keys, oldest first. It pauses after each `batch_size`."""
-        length = min(length, self._settings.batch_size)
-        start, below, unpaused = index, index + max(0, through_us + 1).to_bytes(8), 0
+    async def _for_each_page(self, index: bytes, through_us: int, length: int, act: _OnPage) -> None:
+        """A page has what follows the time in an index's keys. It pauses after each `batch_size` of them."""
+        start, below = index, index + max(0, through_us + 1).to_bytes(8)
+        began_s, left_in_batch = time.monotonic(), self._settings.batch_size
         while True:
             self._store.indexes.catch_up()
-            keys = [key for key, _ in islice(self._store.rocks.scan(index, start, below=below), length)]
+            count = min(length * events_at_once(began_s), left_in_batch)
+            keys = [key for key, _ in islice(self._store.rocks.scan(index, start, below=below), count)]
             if not keys:
                 return
-            yield [key[len(index) + 8 :] for key in keys]
-            start, unpaused = keys[-1] + b"\0", unpaused + len(keys)
-            if unpaused >= self._settings.batch_size:
-                unpaused = 0
+            names = [key[len(index) + 8 :] for key in keys]
+            await asyncio.gather(*(act(names[at : at + length]) for at in range(0, len(names), length)))
+            start, left_in_batch = keys[-1] + b"\0", left_in_batch - len(keys)
+            if not left_in_batch:
+                left_in_batch = self._settings.batch_size
                 await self._pause()
 
     async def _pause(self) -> None:
@@ -80,19 +84,24 @@ class Sweep:
             await asyncio.sleep(max(self._settings.batch_delay.total_ms, 25) / 1000)
 
     async def _expire_tombstones(self, now_us: int) -> None:
-        async for page in self._pages(expiry_indexes.TOMBSTONES_BY_EXPIRY, now_us, limits.EXPIRED_ROWS):
-            found = [self._store.require(TOMBSTONES, TOMBSTONES.key(each.decode())) for each in page]
-            through_us = max(each.deleted_us for each in found)
-            await self._append(TombstonesExpired(tuple(each.id for each in found), through_us))
+        async def expire(page: list[bytes]) -> None:
+            found = [
+                each for id_ in page if (each := self._store.tombstone(id_.decode())) and not each.has_rows
+            ]
+            if found:
+                through_us = max(each.deleted_us for each in found)
+                await self._append(TombstonesExpired(tuple(each.id for each in found), through_us))
+
+        await self._for_each_page(expiry_indexes.TOMBSTONES_BY_EXPIRY, now_us, limits.EXPIRED_ROWS, expire)
 
     async def _delete_old_trees(self, through_us: int) -> None:
-        count = 0
-        async for page in self._pages(expiry_indexes.FINISHED_TREES, through_us, deleting.TREES_PER_QUERY):
+        async def delete(page: list[bytes]) -> None:
             root_ids = tuple(each.decode() for each in page)
-            query = DeleteTrees(root_ids, by_retention=True, unchanged_since_us=through_us)
-            count += sum(each.runs for each in await self._deleter.delete(query))
-        if count:
-            logger.debug("Retention has deleted %d trees of partition %d", count, self._store.number)
+            await self._deleter.delete(
+                DeleteTrees(root_ids, by_retention=True, unchanged_since_us=through_us)
+            )
+
+        await self._for_each_page(expiry_indexes.FINISHED_TREES, through_us, deleting.TREES_PER_QUERY, delete)
 
     async def _delete_excess_trees(self, retention: Retention) -> None:
         """The count is of all partitions, so the first one applies it."""
@@ -118,9 +127,11 @@ class Sweep:
         return last
 
     async def _expire_verdicts(self, through_us: int) -> None:
-        async for page in self._pages(expiry_indexes.VERDICTS_BY_AGE, through_us, limits.EXPIRED_ROWS):
+        async def expire(page: list[bytes]) -> None:
             self._store.flush()  # The fold may scan each tree.
             await self._append(VerdictsExpired(tuple(map(copies.name_of, page)), through_us))
+
+        await self._for_each_page(expiry_indexes.VERDICTS_BY_AGE, through_us, _VERDICTS_PER_EVENT, expire)
 
     async def _expire_jobs(self, through_us: int) -> None:
         """Every partition has a part of a finished job, also the one that has its row."""
