@@ -12,7 +12,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.chaos import audit, takeovers
+from tests.chaos import audit, snapshots, takeovers
 from tests.chaos.bank import APP, Bank
 from tests.chaos.clients import Clients
 from tests.chaos.deleting import RETENTION
@@ -80,7 +80,7 @@ def split_node_from_brokers(chance, nodes, _brokers, network):
 
 
 FAULTS = [kill_node, wipe_node, freeze_node, kill_broker, hide_node, split_all_nodes, split_node_from_brokers]
-FAULTS += takeovers.FAULTS
+FAULTS += [*takeovers.FAULTS, snapshots.wipe_all_nodes]
 
 
 def require_alive(nodes):
@@ -96,7 +96,9 @@ def run(folder, seconds, seed, pause_s):
             stack.enter_context(network.add_broker(broker)).launch() for broker in kafka_cluster(folder)
         ]
         addresses = ",".join(broker.wait_until_ready().address for broker in brokers)
-        cluster = stack.enter_context(Cluster(folder, addresses, partitions=6, env=RETENTION))
+        cluster = stack.enter_context(
+            Cluster(folder, addresses, partitions=6, env=RETENTION | snapshots.SETTINGS)
+        )
         cluster.brokers = addresses.split(",")
         manifest = APP.write(folder / "app")
         nodes = [network.add_node(cluster.node()).start("-d", manifest) for _ in range(_NODES)]
@@ -138,6 +140,7 @@ def run(folder, seconds, seed, pause_s):
             is_settled, "every acknowledged transfer to finish and be published", _SETTLE_S
         )
         found = [*clients.deleter.findings(engine, histories), *audit.findings(bank, clients, histories)]
+        found += snapshots.findings(nodes[0])
         found += backups.findings(bank, histories)  # Last, since the restored copy calls the bank too.
         require_alive(nodes)
     outcomes = Counter(audit.outcome_of(events) for key, events in histories.items() if "." not in key)

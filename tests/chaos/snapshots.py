@@ -1,12 +1,14 @@
 """Snapshots and trims every ten seconds, and the loss of every node's disk."""
 
 import shutil
+import subprocess
+import sys
 import time
-from contextlib import closing
 
-from tests.cli.harness import Account
+from tests.harness.engine import Engine
 from tests.harness.server import TOKEN
 
+_TRIES = 5
 SETTINGS = {"OBELISK__MAINTENANCE__SNAPSHOTS__SPARE_LOG__SECONDS": "0"}
 
 
@@ -19,8 +21,17 @@ def wipe_all_nodes(chance, nodes, _brokers, _network):
         node.launch()
 
 
-def verify(folder, node):
-    """Fails unless each partition's state is the fold of its oldest snapshot and the records since."""
-    with closing(Account(folder)) as account:
-        env = {"OBELISK_API_URL": node.url, "OBELISK_API_TOKEN": TOKEN}
-        print(account.run("stream", "verify", env=env).stdout, end="")
+def findings(node):
+    """Each partition must have been trimmed, and be the fold of its oldest snapshot and the records since."""
+    for partition in Engine(node.url).get("/v1/streams/inbox")["partitions"]:
+        if not partition["first"]:
+            yield f"partition {partition['number']} was never trimmed"
+    command = [sys.executable, "-m", "tekhen", "stream", "verify"]
+    env = {"OBELISK_API_URL": node.url, "OBELISK_API_TOKEN": TOKEN, "HOME": node.env["HOME"]}
+    for _ in range(_TRIES):  # A trim may overtake it.
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        if not done.returncode or "differs" in done.stdout:
+            break
+    print(done.stdout, end="")
+    if done.returncode:
+        yield f"stream verify: {done.stderr}"

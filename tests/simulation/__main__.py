@@ -12,10 +12,14 @@ from multiprocessing import Pool
 from tests.simulation.deletion_world import DeletingWorld
 from tests.simulation.moving_world import MovingWorld
 from tests.simulation.sharing_world import SharingWorld
+from tests.simulation.snapshot_world import SnapshottingWorld
 from tests.simulation.standby_world import StandbyWorld
 from tests.simulation.world import World
 
-WORLDS = {world.story: world for world in (World, DeletingWorld, MovingWorld, SharingWorld, StandbyWorld)}
+WORLDS = {
+    world.story: world
+    for world in (World, DeletingWorld, MovingWorld, SharingWorld, SnapshottingWorld, StandbyWorld)
+}
 
 
 def world_of(story, seed):
