@@ -1,7 +1,9 @@
 """Scenarios of who owns a partition."""
 
-from tekhen.formats.events import OwnerChanged, OwnerQuestioned
-from tests.formats.scenarios import scenario
+from tekhen.formats.events import AttemptEnded, AttemptStarted, Interrupted, OwnerChanged, OwnerQuestioned
+from tekhen.formats.values import Run
+from tests.formats.fold.world import WORK
+from tests.formats.scenarios import scenario, start
 
 
 @scenario(since=2)
@@ -24,3 +26,13 @@ def owners_race_answer_and_are_replaced(world):
         OwnerChanged(5, "second", "http://b"),
     ]:
         world.apply(event)
+
+
+@scenario(since=2)
+def only_the_owner_ends_a_lease(world):
+    activity, run = start(world, WORK), Run("Exr_1", "Run_1")
+    world.apply(OwnerChanged(0, "first", "http://a"))
+    world.apply(AttemptStarted(activity, 0, run))
+    world.apply(OwnerChanged(1, "second", "http://b"))
+    for owner in ("first", "second"):
+        world.apply(AttemptEnded(activity, run.run_id, Interrupted("silent", lost=True), owner=owner))

@@ -28,7 +28,19 @@ LEASED = "a running attempt outlasts a change of owner"
 class StandbyWorld(World):
     story = "standbys"
     settles_within_s = 400  # A node that has gone silent again and again waits for up to 5 minutes.
-    drills = ("kill", "freeze", "isolate", "stop", "join", "cut_link", "outage", "slow_log", "stall", "idle")
+    drills = (
+        "kill",
+        "freeze",
+        "isolate",
+        "vanish",
+        "stop",
+        "join",
+        "cut_link",
+        "outage",
+        "slow_log",
+        "stall",
+        "idle",
+    )
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -202,6 +214,39 @@ class StandbyWorld(World):
         await self._until(lambda: not owner.processor.owned, 0.5, SETTLES)
         owner.reaches_log.set()
 
+    async def _drill_vanish(self, owner):
+        """It runs on without any network, so all its leases lapse, and it says so when it is back."""
+        await self._start_long_attempts()
+        trace = len(self.trace)
+        owner.connected.clear()
+        await self._see_others_serve(owner, 3)
+        await asyncio.sleep(SESSION_S)
+        owner.connected.set()
+        await asyncio.sleep(1)
+        self._end_long_attempts(trace, lost=owner)
+
+    async def _start_long_attempts(self):
+        self.attempts_hang = True
+        for _ in range(8):
+            await self._submit(WORK, "[1]")
+        await asyncio.sleep(0.1)
+
+    def _end_long_attempts(self, since, lost=None):
+        self.attempts_hang = False
+        accepted = [(at, parts[1]) for at, (_, parts) in enumerate(self.trace) if parts[2:3] == ("accepted",)]
+        workers = {
+            each.run.run_id: each.run.executor_id
+            for _, each in accepted
+            if isinstance(each, events.AttemptStarted)
+        }
+        for at, event in accepted:
+            if (
+                at >= since
+                and isinstance(event, events.AttemptEnded)
+                and getattr(event.ending, "lost", False)
+            ):
+                require(lost is not None and workers[event.run_id] == lost.name, LEASED, event)
+
     async def _drill_stop(self, owner):
         stopping = asyncio.create_task(owner.stop())
         await self._see_others_serve(owner, 0.5)
@@ -210,10 +255,7 @@ class StandbyWorld(World):
 
     async def _drill_join(self, _owner):
         """The log is slow, so that catching up takes a while."""
-        self.attempts_hang = True
-        for _ in range(8):
-            await self._submit(WORK, "[1]")
-        await asyncio.sleep(0.1)
+        await self._start_long_attempts()
         ends, trace = [len(inbox.records) for inbox in self.inboxes], len(self.trace)
         self.log_delay_s, joiner = 0.2, self._add_node()
 
@@ -227,9 +269,8 @@ class StandbyWorld(World):
         while not has_joined():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         await asyncio.sleep(SESSION_S + 1)
-        self.log_delay_s, self.attempts_hang = 0, False
-        lapsed = [parts for _, parts in self.trace[trace:] if "lost=True" in str(parts)]
-        require(not lapsed, LEASED, lapsed)
+        self.log_delay_s = 0
+        self._end_long_attempts(trace)
 
     async def _drill_cut_link(self, owner):
         await self._see_nothing_move(self._cut_link_for(owner, 12), 2 * self.partitions)

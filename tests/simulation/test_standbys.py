@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from tekhen.cluster.directory import Directory
+from tekhen.formats.fold import apply
 from tekhen.processor.owner import Owner
 from tekhen.processor.takeovers import Takeovers
 from tests.simulation.planting import plant
@@ -13,6 +14,13 @@ _CLAIM = f"self._log.inbox(number).append_ahead(envelopes.encode({_EVENT}), id)"
 
 # A function, a piece of its source, what replaces that, a drill, and the promises that may catch it.
 PLANTED = {
+    "a former owner ends leases": (
+        apply._apply_step,
+        "if event.owner and",
+        "if False and",
+        "vanish",
+        {LEASED},
+    ),
     "an owner does not answer a question": (
         Takeovers._step,
         "and ownership.is_questioned",
@@ -84,7 +92,7 @@ PLANTED = {
 @pytest.mark.slow
 def test_a_fixed_set_of_seeds_keeps_every_promise_through_every_drill():
     seen, drills = Counter(), set()
-    for seed in range(10):
+    for seed in range(len(StandbyWorld.drills)):
         world = StandbyWorld(seed).run()
         assert world.violation is None, world.report(seed)
         seen += world.oracle.seen

@@ -349,6 +349,7 @@ class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
     first_line: int = 0
     lines: tuple[Logged, ...] = ()
     traces: tuple[HttpTrace, ...] = ()
+    owner: str = ""  # for a lease that has lapsed, the node that watched it
 
 
 class WebhookHandler(Struct, frozen=True, forbid_unknown_fields=True):

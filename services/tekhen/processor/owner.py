@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tekhen.config.settings import Gc
 from tekhen.formats.events import AttemptEnded, CloseContinued, Interrupted, RetryContinued
+from tekhen.formats.fold import ownership
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.outputs import OUTPUT_TOPICS
 from tekhen.formats.rows import Execution
@@ -197,6 +198,7 @@ class Owner:
         """While catching up nothing was sent, so all that is owed is now derived from the state."""
         store, tasks = self.store, self._context.tasks
         await self._replica.catch_up()
+        self._leases.owner = ownership.current(store.state()).node
         await self._copier.copy_new()
         if self._shared.log.is_shared:
             number, offset = store.number, store.cache.next_offset

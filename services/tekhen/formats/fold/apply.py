@@ -173,6 +173,8 @@ def _apply_step(tree: Tree, execution: Execution, event: _Step) -> Verdict:
     if isinstance(event, events.AttemptStarted):
         start = decisions.mark_running if execution.kind == "workflow" else attempts.start
         return start(tree, execution, event)
+    if event.owner and event.owner != ownership.current(tree.state).node:
+        return ownership.FORMER_OWNER
     return (webhooks.abandon if execution.kind == "webhook" else attempts.end)(tree, execution, event)
 
 

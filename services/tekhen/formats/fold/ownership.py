@@ -5,6 +5,8 @@ from tekhen.formats.fold.state import State
 from tekhen.formats.rows import Ownership
 from tekhen.formats.tables import OWNERSHIP, OWNERSHIP_KEY
 
+FORMER_OWNER = Verdict(VerdictCode.STALE, "the lease is renewed with another owner by now")
+
 
 def current(state: State) -> Ownership:
     return state.get(OWNERSHIP, OWNERSHIP_KEY) or Ownership()

@@ -23,6 +23,7 @@ class _Lease:
 
 class Leases:
     def __init__(self, context: PartitionContext, observer: Observer) -> None:
+        self.owner = ""  # this node, as the inbox names it. A lapse counts only while it still does.
         self._context = context
         self._observer = observer
         self._leases: dict[str, _Lease] = {}
@@ -38,11 +39,13 @@ class Leases:
         for activity_id, lease in self._leases.items():
             lease.sweeps_left -= 1
             if lease.sweeps_left == 0:
-                ended = AttemptEnded(activity_id, lease.run_id, _LAPSED)
-                self._context.proposals.add(ended, partial(self._count, activity_id))
+                ended = AttemptEnded(activity_id, lease.run_id, _LAPSED, owner=self.owner)
+                self._context.proposals.add(ended, partial(self._note_verdict, activity_id, lease))
         if self._leases:
             self._context.scheduler.call_within(_SWEEP_S, self._sweep)
 
-    def _count(self, activity_id: str, verdict: Verdict) -> None:
+    def _note_verdict(self, activity_id: str, lease: _Lease, verdict: Verdict) -> None:
         if verdict.succeeded:
             self._observer.lease_lapsed(activity_id)
+        else:  # Another node may have owned the partition for only a moment.
+            lease.sweeps_left = _LEASE_SWEEPS
