@@ -149,9 +149,11 @@ class FilesInMemory:
             self._pieces.remove(unwanted)
 
 
-async def take_and_trim(world):
+async def take_and_trim(world, partition=None):
     """Every node that takes itself for a partition's owner does, so two may at once."""
-    partition, spare_ms = world.chance.randrange(world.partitions), world.chance.choice([0, 0, 1000])
+    if partition is None:
+        partition = world.chance.randrange(world.partitions)
+    spare_ms = world.chance.choice([0, 0, 1000])
 
     async def on(node, owner):
         async def work():
