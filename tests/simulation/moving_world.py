@@ -183,7 +183,7 @@ class MovingWorld(World):
             patch("tekhen.store.snapshots.in_thread", at_once),
         ):
             for _ in range(2):
-                assert not [*seed(stream, storage, staging.new_rows(number), row).__await__()]
+                assert not any(seed(stream, storage, staging.new_rows(number), row).__await__())
 
     async def _through_a_node(self, act):
         """A client may have worked out its partition before a move."""
