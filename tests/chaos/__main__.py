@@ -141,6 +141,7 @@ def run(folder, seconds, seed, pause_s):
         )
         found = [*clients.deleter.findings(engine, histories), *audit.findings(bank, clients, histories)]
         found += snapshots.findings(nodes[0])
+        found += clients.eraser.findings(engine)
         found += backups.findings(bank, histories)  # Last, since the restored copy calls the bank too.
         require_alive(nodes)
     outcomes = Counter(audit.outcome_of(events) for key, events in histories.items() if "." not in key)

@@ -11,6 +11,7 @@ from ulid import ULID
 
 from tests.chaos.bank import ACCOUNTS, APPROVAL_FROM, TRANSFER, memo
 from tests.chaos.deleting import Deleter
+from tests.chaos.erasing import Eraser
 from tests.harness import topics
 from tests.harness.engine import Engine, path_of
 
@@ -39,9 +40,11 @@ class Clients:
         self.answered = set()
         self.bodies = {}
         self.deleter = Deleter(cluster, self.bodies)
+        self.eraser = Eraser(cluster, self._new_marked)
         self.stopping = threading.Event()
         self._cluster, self._bank_url, self._pause_s = cluster, bank_url, pause_s
         jobs = [self._over_rest] * 4 + [self._over_topic, self._approve] + [self.deleter.act] * 3
+        jobs.append(self.eraser.act)
         self._threads = [
             threading.Thread(target=self._repeat, args=[job, random.Random(f"{seed} {number}")], daemon=True)
             for number, job in enumerate(jobs)
@@ -68,6 +71,12 @@ class Clients:
         body = {"ffqn": TRANSFER, "params": [self._bank_url + memo(transfer.id), *transfer[1:]]}
         self.bodies[transfer.id] = body
         return transfer, body
+
+    def _new_marked(self, chance, marker):
+        """Nobody submits it again, which would bring the marker back."""
+        transfer = Transfer(f"E_{ULID()}", *chance.sample(ACCOUNTS, 2), chance.randint(1, APPROVAL_FROM - 1))
+        self.tried[transfer.id] = transfer
+        return transfer.id, {"ffqn": TRANSFER, "params": [f"{self._bank_url}?memo={marker}", *transfer[1:]]}
 
     def _engine(self, chance):
         return Engine(chance.choice(self._cluster.nodes).url)

@@ -10,6 +10,7 @@ from functools import partial
 from multiprocessing import Pool
 
 from tests.simulation.deletion_world import DeletingWorld
+from tests.simulation.erasure_world import ErasingWorld
 from tests.simulation.moving_world import MovingWorld
 from tests.simulation.sharing_world import SharingWorld
 from tests.simulation.snapshot_world import SnapshottingWorld
@@ -18,7 +19,15 @@ from tests.simulation.world import World
 
 WORLDS = {
     world.story: world
-    for world in (World, DeletingWorld, MovingWorld, SharingWorld, SnapshottingWorld, StandbyWorld)
+    for world in (
+        World,
+        DeletingWorld,
+        ErasingWorld,
+        MovingWorld,
+        SharingWorld,
+        SnapshottingWorld,
+        StandbyWorld,
+    )
 }
 
 

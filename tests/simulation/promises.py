@@ -26,6 +26,9 @@ DELETABLE = "only what has finished is deleted, with its retries, and by retenti
 GONE = "nobody sees or changes a deleted tree"
 NOTHING_LEFT = "in the end, retention leaves nothing"
 SHARED = "a shared value is stored while a row needs it, and goes with its tree"
+ERASED = "when a compact has answered, no inbox, snapshot or file has what was deleted before it"
+ERASED_IN_A_DAY = "within a day, no inbox, snapshot or file has what an operator has deleted"
+CODE_KEPT = "no deployment is deleted that a stored execution needs"
 
 
 class Violation(Exception):

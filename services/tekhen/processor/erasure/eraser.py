@@ -15,6 +15,7 @@ from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Compact, ErasureOutcome, TakeErasureStep
 
 _LOOK_EVERY_S = 60.0
+_CLOCK_SLACK_US = 600 * 1_000_000
 
 
 class Eraser:
@@ -44,7 +45,10 @@ class Eraser:
     async def _is_due(self) -> bool:
         partition = self._context.store.state().partition
         if since_us := partition.erasure_due_since_us:
-            return since_us + erasures.DUE_AFTER_US <= self._context.clock.now_ms() * 1000
+            waited_us = self._context.clock.now_ms() * 1000 - since_us
+            is_requested = partition.erasures_requested > partition.erasures_done
+            # If the request came from a clock that was ahead, nobody knows how long it has waited.
+            return waited_us >= erasures.DUE_AFTER_US or (is_requested and waited_us < -_CLOCK_SLACK_US)
         with suppress(StorageError):  # The snapshots' own duty reports that.
             return self._is_shared and partition.erasures_done > 0 and await self._strays.are_there()
         return False
