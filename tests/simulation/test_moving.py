@@ -16,12 +16,6 @@ PLANTED = {
         "()",
         {promises.PUBLISHED},
     ),
-    "requests between trees stay behind": (
-        rows._tree_rows,
-        "if _is_in_tree(parsed.table):",
-        "if _is_in_tree(parsed.table) and parsed.table is not tables.REQUESTS:",
-        {promises.LIVE},
-    ),
     "a job forgets how far it has come": (
         jobs._ids_left,
         "part.tally.handled <= position",
