@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -291,7 +291,10 @@ class Registry:
         return self._ids_by_digest.get(package.digest)
 
     async def active(self) -> Deployment | None:
-        return None if self.active_id is None else await self.load(self.active_id)
+        while self.active_id is not None:
+            with suppress(DeploymentDeleted):  # Another is active by now.
+                return await self.load(self.active_id)
+        return None
 
     def loaded(self, deployment_id: str) -> Deployment | None:
         """None if it takes `load`."""
