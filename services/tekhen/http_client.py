@@ -112,9 +112,13 @@ class HttpClient:
         with self._exchange("GET", path, None, {"follow": True}, {"Accept": "text/event-stream"}) as response:
             if self._connection.sock is not None:
                 self._connection.sock.settimeout(None)  # An execution may sleep for months.
+            is_deleted = False
             for line in response:
+                is_deleted |= line == b"event: deleted\n"
                 if line.startswith(b"data:") and line.endswith(b"\n"):
                     status = self._parse(line.removeprefix(b"data:"))
+                    if is_deleted:
+                        raise Refused(HTTPStatus.GONE, status["err"], status)
                     yield status
                     if is_last(status):
                         self.close()

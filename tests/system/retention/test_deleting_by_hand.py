@@ -222,7 +222,8 @@ def test_force_stops_a_run_of_a_former_deployment_and_ends_its_followers(user, e
         user.run("deployment", "apply", manifest)
         assert delete(engine, run).status == 412
         eventually(lambda: delete(engine, run, force_non_terminal=True).status == 200)
-        assert last.result()["pending_state"]["status"] == "finished"
+        ending = last.exception()  # The follower may not have asked again before the delete.
+        assert ending.status == 410 if ending else last.result()["pending_state"]["status"] == "finished"
     assert listed(engine, show_derived=True) == []
 
 

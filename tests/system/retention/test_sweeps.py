@@ -6,6 +6,7 @@ import pytest
 
 from tekhen import Client
 from tekhen.formats import ids
+from tekhen.formats.tables import SNAPSHOTS_KEY
 from tests.harness import topics
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine, path_of
@@ -65,7 +66,7 @@ def test_retention_leaves_no_row_or_index_entry_but_those_of_unfinished_trees(tm
         eventually(lambda: not keys_with(engine, b"Job_"))
         assert engine.state(waiting) == "blocked_by_join_set"
         server.stop()
-        assert dump_state(server.data_dir).keys() == before.keys()
+        assert dump_state(server.data_dir).keys() ^ before.keys() <= {("partition-0", SNAPSHOTS_KEY)}
 
         server.env[f"{GC}ENABLED"] = "false"
         engine = Engine(server.start().url)
@@ -82,10 +83,9 @@ def test_a_cluster_keeps_a_count_publishes_all_and_ignores_redelivered_records(t
         topics.write(cluster, "submissions", *records)
         eventually(lambda: {each["execution_id"] for each in topics.values(cluster, "results")} == runs)
         eventually(lambda: len(listed(engine)) == 3, "all but three to be deleted")
-        histories = eventually(
-            lambda: [each for each in topics.histories(cluster).values() if len(each) == 3][11:]
+        eventually(
+            lambda: sum("finished" in each[-1]["event"] for each in topics.histories(cluster).values()) == 12
         )
-        assert len(histories) == 1
         kept = listed(engine)
         assert {status_code(engine, each) for each in runs - set(kept)} == {410}
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 from typing import NamedTuple, TypeVar
 
 import orjson
@@ -11,7 +12,7 @@ from aiohttp import web
 
 from tekhen.api import views
 from tekhen.gateway.http.context import GATEWAY, Gateway
-from tekhen.gateway.http.replies import EVENT_STREAM, JSON, accepted_types
+from tekhen.gateway.http.replies import EVENT_STREAM, JSON, Refused, accepted_types
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.queries import AwaitExecution, ExecutionView
 
@@ -48,6 +49,10 @@ class Followers:
             async with deadline:
                 self._deadlines.add(deadline)
                 await write_body()
+        except Refused as refusal:
+            if refusal.status == HTTPStatus.GONE and response.content_type == EVENT_STREAM:
+                await response.write(_event("deleted", None, orjson.dumps({"err": str(refusal)})))
+            raise
         except TimeoutError:
             if not deadline.expired():
                 raise
