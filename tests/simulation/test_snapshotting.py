@@ -60,7 +60,7 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_while_inboxes_are_trimmed(capl
         seen += world.oracle.seen
         trims[world.is_embedded] += sum(pieces.trims for pieces in world.pieces)
     assert seen["SnapshotTaken", "stale"] and trims[True] and trims[False]
-    for said in ("Loaded partition", "no longer has the records", "Falling back", "will be tried again"):
+    for said in ("Loaded partition", "no longer has the records", "Falling back"):
         assert said in caplog.text
 
 

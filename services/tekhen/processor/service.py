@@ -27,6 +27,7 @@ from tekhen.protocol.errors import Moved, Trimmed
 from tekhen.protocol.local import LocalWorker, OnOutcome
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import Answer, ErasureOutcome, PurgeFiles, Query
+from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
 from tekhen.scheduling.scheduler import Scheduler
 from tekhen.store.partition import PartitionStore
@@ -134,6 +135,8 @@ class Processor:
             try:
                 await self._open_and_fold(number, owners, worker)
             except* Trimmed:
+                if not (await until_answered(self._log.snapshots(number).inbox_span)).first:
+                    raise  # It has been recreated.
                 logger.info("Partition %d no longer has the records that this node would fold next", number)
 
     async def _open_and_fold(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
