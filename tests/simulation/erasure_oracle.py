@@ -21,6 +21,7 @@ class Deleted(NamedTuple):
     roots: frozenset[str]
     inbox_ends: list[int]
     piece_ends: list[int]
+    may_be_on_brokers: bool = False
 
 
 def _has_data(key, roots):
@@ -67,7 +68,9 @@ class ErasureOracle(DeletionOracle):
         for inbox, end, roots in zip(world.inboxes, deleted.inbox_ends, self._roots_by_offset, strict=True):
             # Only a whole segment leaves a broker's disk.
             first = max(start for start in inbox.segment_starts if start <= inbox.first)
-            for offset in range(inbox.first if world.is_embedded else first, end):
+            for offset in range(
+                inbox.first if world.is_embedded or deleted.may_be_on_brokers else first, end
+            ):
                 if roots.get(offset) in deleted.roots:
                     yield f"offset {offset} of {inbox.name}"
 

@@ -17,8 +17,7 @@ from tests.simulation.nodes import CURRENT, LoneNode, Node
 from tests.simulation.programs import DEPLOYMENTS, WORK
 from tests.simulation.world import World
 
-_DAY_S = 24 * 60 * 60
-_LOOKS_TO_THE_END = 8
+_HOURS_BETWEEN_LOOKS = (0, 13, 0, 0, 0, 10, 0, 0)
 
 
 class _Folder(type(Path())):
@@ -60,12 +59,13 @@ class ErasingWorld(DeletingWorld):
     def __init__(self, seed):
         super().__init__(seed)
         self._new_node = _EmbeddedNode if self.is_embedded else _KafkaNode
+        self.may_close_segments = self.is_embedded or self.chance.random() < 0.7
         if self.chance.random() < 0.6:  # Retention would leave operators little to delete.
             self.gc = Gc(tombstone_max_age=self.gc.tombstone_max_age)
 
     def _actions(self):
         own = {self._compact: 6, self._delete_deployment: 4, self._serve_webhook_late: 2, self._deploy: 3}
-        return super()._actions() | own | {self._run_a_day_ahead: 1}
+        return super()._actions() | own | {self._run_a_day_ahead: int(self.may_close_segments)}
 
     def _rebalance(self, untold=None):
         """A node is a standby of some of the others' partitions, and at first of those that it finds."""
@@ -91,7 +91,9 @@ class ErasingWorld(DeletingWorld):
         while not (compacting.done() or node.is_dead):
             await asyncio.wait([compacting], timeout=1)
         if not node.is_dead and not compacting.result().problems:
-            self.oracle.check_erased(self, deleted)
+            self.oracle.check_erased(
+                self, deleted._replace(may_be_on_brokers=bool(compacting.result().warning))
+            )
 
     async def _delete_deployment(self):
         """With no look beforehand at whether it is in use."""
@@ -128,10 +130,10 @@ class ErasingWorld(DeletingWorld):
         """Then most of a day passes, and nobody compacts."""
         await World._story(self)
         await asyncio.sleep(10)  # for appends that are still on their way
-        self.log_clock_offset_s += _DAY_S - 3600
-        for node in self.nodes.values():
-            node.clock_offset_s = self.log_clock_offset_s
-        for _ in range(_LOOKS_TO_THE_END):
+        for hours in _HOURS_BETWEEN_LOOKS:
+            self.log_clock_offset_s += hours * 3600
+            for node in self.nodes.values():
+                node.clock_offset_s = self.log_clock_offset_s
             await asyncio.sleep(70)
             if not (left := self.oracle.traces(self, self.oracle.note_deleted(self))):
                 break

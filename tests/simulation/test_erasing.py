@@ -1,4 +1,7 @@
+import asyncio
+import re
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -6,6 +9,7 @@ from tekhen.formats.fold import deleting, deployment_deletions, erasures
 from tekhen.log.embedded.erasing import EmbeddedEraser
 from tekhen.processor import purger
 from tekhen.processor.erasure import coordinator, eraser, partition_steps
+from tekhen.protocol.erasures import compact
 from tekhen.registry import deleting as deleting_deployments
 from tests.simulation.erasure_world import ErasingWorld
 from tests.simulation.planting import plant
@@ -18,6 +22,12 @@ PLANTED = {
         "await log.eraser.close_segments(_FILLER)",
         "None",
         {ERASED, ERASED_IN_A_DAY},
+    ),
+    "segments that could not be closed are forgotten": (
+        coordinator._Erasure.run,
+        "repeat_us - erasures.DUE_AFTER_US",
+        "0",
+        {ERASED_IN_A_DAY},
     ),
     "the embedded log keeps its files": (
         EmbeddedEraser.free_trimmed,
@@ -84,6 +94,29 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_while_data_is_erased():
         *(("a deployment's deletion", step) for step in ("abandoned", "done")),
     }
     assert wanted - seen.keys() == set()
+
+
+class WithSilentNode(ErasingWorld):
+    """In calm weather, one of the nodes that own nothing is cut off."""
+
+    outcome = None
+
+    def _actions(self):
+        return {self._submit: 0.01, partial(asyncio.sleep, 0): 1}
+
+    async def _see_everything_finish(self):
+        await super()._see_everything_finish()
+        if silent := self.nodes.get("node-1"):
+            self._rebalance(untold=silent)
+            silent.connected.clear()
+            self.outcome = await self.nodes["node-0"].spawn(compact(self.nodes["node-0"].router))
+            silent.connected.set()
+
+
+def test_a_compact_names_the_node_that_it_could_not_reach():
+    outcomes = (WithSilentNode(seed).run().outcome for seed in range(50))
+    (problem,) = next(filter(None, outcomes)).problems
+    assert re.fullmatch(r"partitions? [0-9, ]+: the node at node-1 does not answer", problem)
 
 
 @pytest.mark.parametrize("bug", PLANTED)

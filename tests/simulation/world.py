@@ -77,6 +77,7 @@ class World:
     new_oracle = oracle.Oracle
     job_actions = ("cancel", "unpause")
     gc = None
+    may_close_segments = True
     story = "plain"
 
     def __init__(self, seed):

@@ -5,6 +5,7 @@ import json
 import subprocess
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -12,7 +13,9 @@ from aiokafka.errors import TopicAuthorizationFailedError
 from aiokafka.protocol.admin import CreateAclsRequest_v1, DescribeAclsRequest_v1
 
 from tekhen.config.settings import load_settings
-from tekhen.log.kafka import topics, topology
+from tekhen.formats.envelopes import encode
+from tekhen.formats.events import ErasureBegun
+from tekhen.log.kafka import erasing, topics, topology
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.log import open_kafka
 from tekhen.protocol.errors import NotAllowed, StorageError, Unavailable
@@ -170,6 +173,9 @@ async def test_each_role_does_its_work_with_just_its_acls(secured, tmp_path):
         assert (await first_record(secured, "history", DOUBLE.encode()))["execution_id"]
         assert (await first_record(secured, "dead-letters", b""))["topic"] == "shop.fulfilments"
 
+        compacted = Engine(gateway.url).request("POST", "/v1/admin/compact")
+        assert compacted.json == {"partitions": 2, "warning": None}
+
         async with admin_client(secured.broker.address) as admin:
             await admin.delete_topics(["shop.activities"])
         assert Engine(gateway.url).run(QUADRUPLE, 4) == {"ok": 16}
@@ -204,6 +210,15 @@ async def test_a_processor_may_take_snapshots_and_trim_and_is_told_what_it_lacks
             await storage.prepare()
         with pytest.raises(NotAllowed, match=r"Delete on the topic shop\.inbox"):
             await storage.trim_inbox(0)
+
+
+async def test_segments_stay_open_without_the_acl_to_alter_them(secured):
+    """A worker may write the inbox, and has no other right that this takes."""
+    connection = Connection(load_settings(None, secured.env("worker")))
+    with patch.object(erasing, "_TOPICS", ("inbox",)):
+        left_open = await erasing.KafkaEraser(connection, 1 << 20).close_segments(encode(ErasureBegun(0)))
+    assert left_open.close_within_ms == 6 * 3_600_000
+    assert "lacks the ACL AlterConfigs on the topic shop.inbox" in left_open.reason
 
 
 async def first_record(secured, topic, containing):

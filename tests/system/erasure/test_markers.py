@@ -1,6 +1,7 @@
 """After `delete` and `compact`, nothing of a run is in any file or private topic."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -89,7 +90,8 @@ def test_on_kafka(tmp_path, broker_programs):
         eventually(lambda: not traces.in_segments(broker, cluster, gone), "the broker's sweep")
         assert _topic_settings(cluster) == settings
         assert is_whole(engine, *kept)
-        assert traces.in_topics(cluster, recent[1], ["results", "history"]).keys() == {"results", "history"}
+        public = traces.in_topics(cluster, recent[1], ["results", "history"])
+        assert places(public) == recent[1].keys() - {"log"}
 
         # A node that is stopped meanwhile erases when it is back.
         second.stop()
@@ -98,6 +100,34 @@ def test_on_kafka(tmp_path, broker_programs):
         assert [bool(found) for found in on_nodes(kept[1])] == [False, True, False]
         second.start()
         eventually(lambda: not any(on_nodes(kept[1])), "the restarted node to erase")
+
+
+@pytest.mark.slow
+def test_an_erasure_that_is_killed_is_repeated_and_a_former_processor_keeps_no_rows(tmp_path, broker):
+    with Cluster(tmp_path, broker.address, partitions=1) as cluster, ThreadPoolExecutor() as threads:
+        node = cluster.node(env={"OBELISK__KAFKA__SESSION_TIMEOUT__SECONDS": "2"})
+        engine = Engine(node.start("-d", APP.write(tmp_path / "app")).url)
+        kept, (run, markers) = run_marked(engine), run_marked(engine)
+        settings = _topic_settings(cluster)
+        delete(engine, run)
+
+        def kill_while_lowered():
+            compacting = threads.submit(engine.request, "POST", "/v1/admin/compact")
+            eventually(lambda: compacting.done() or _topic_settings(cluster) != settings)
+            node.kill()
+            is_lowered = _topic_settings(cluster) != settings
+            node.start()
+            return is_lowered
+
+        eventually(kill_while_lowered, "a kill at the right moment")
+
+        eventually(lambda: "Erased all that had been deleted" in node.output, "the erasure to be repeated")
+        assert _topic_settings(cluster) == settings
+        assert (traces.in_topics(cluster, markers), traces.in_files(node.data_dir, markers)) == ({}, {})
+        assert traces.in_files(node.data_dir, kept[1])
+        node.stop()
+        node.start("--roles", "gateway")
+        assert not traces.in_files(node.data_dir, kept[1])
 
 
 def _topic_settings(cluster):
