@@ -32,7 +32,7 @@ def test_the_pages_commands_make_topics_that_pass(account, broker, app_name):
     assert len(account.json("topics", "check", code=1)["faults"]) == 9
     (script,) = shell_blocks(manual.page("topics.md"))
     output = account.shell(script).stdout
-    assert output.count(f"Created {app_name}.") == 8
+    assert output.count(f"Created {app_name}.") == 9
     assert output.endswith(f"The topics of {app_name} are in order.\n" * 2)
     assert account.json("topics", "apply") == {"changes": [], "faults": []}
 
