@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import os
+import shutil
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ from tekhen.processor.service import Processor
 from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.registry.registry import Registry
 from tekhen.store import snapshot_chunks
+from tekhen.store.snapshots import check
 from tests.formats.fold.world import ACTIVATION, DAY_MS, START_MS, WORK
 from tests.harness import manual
 from tests.harness.snapshots import flip_a_bit, piece_files
@@ -87,6 +89,12 @@ def at(snapshot):
     return snapshot.offset, snapshot.first_position
 
 
+async def until(holds):
+    async with asyncio.timeout(PATIENCE_S):
+        while not holds():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
 async def test_the_last_week_and_the_last_two_snapshots_are_spared(node):
     await node.take()
     second, third, _ = await node.take(1), await node.take(1), await node.take(4)
@@ -138,6 +146,29 @@ async def test_a_quiet_partition_gets_two_in_two_weeks_and_then_no_more(node):
     assert taken_on == [7, 14]
 
 
+async def test_an_idle_owner_replaces_snapshots_that_were_deleted_under_it(node, tmp_path, monkeypatch):
+    for _ in range(3):
+        await node.take()
+    await node.duty.trim(0)
+    looks, is_due = [], node.duty._is_due
+
+    async def noted_is_due():
+        looks.append(await is_due())
+        return looks[-1]
+
+    monkeypatch.setattr(snapshots, "_LOOK_EVERY_S", 0.001)
+    monkeypatch.setattr(node.duty, "_is_due", noted_is_due)
+    serving = asyncio.create_task(node.duty.serve())
+    await until(lambda: looks)
+    shutil.rmtree(tmp_path / "log" / "snapshots")
+    await until(lambda: any(looks) and not looks[-1])
+    serving.cancel()
+    await asyncio.wait([serving])
+    assert node.shared.taken == 3 + 2
+    for each in node.duty.recorded()[-2:]:
+        await check(node.duty._storage, each.snapshot)
+
+
 async def test_a_full_disk_costs_only_the_snapshot(node, tmp_path, monkeypatch, caplog):
     written = embedded_snapshots.write_durably
 
@@ -145,11 +176,6 @@ async def test_a_full_disk_costs_only_the_snapshot(node, tmp_path, monkeypatch, 
         if piece_files(tmp_path / "log").positions():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         written(path, content)
-
-    async def until(holds):
-        async with asyncio.timeout(PATIENCE_S):
-            while not holds():  # noqa: ASYNC110
-                await asyncio.sleep(0.005)
 
     monkeypatch.setattr(snapshots, "_LOOK_EVERY_S", 0.01)
     monkeypatch.setattr(snapshots, "_LONGEST_PAUSE_S", 0.01)

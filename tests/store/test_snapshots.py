@@ -1,6 +1,10 @@
 """Snapshots written to the embedded log, and stores that start from them."""
 
+import asyncio
+import errno
 import logging
+import os
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -10,11 +14,12 @@ from msgspec.structs import replace
 from tekhen.formats import events, row_schemas
 from tekhen.formats.fold.snapshots import recorded
 from tekhen.formats.rows import Partition
-from tekhen.formats.tables import ENTRIES, EXECUTIONS, PARTITION, PARTITION_KEY, TABLES
+from tekhen.formats.tables import ENTRIES, EXECUTIONS, PARTITION, PARTITION_KEY, TABLES, letter_index
 from tekhen.log.embedded import layout
 from tekhen.log.embedded.copying import copy_log
 from tekhen.log.embedded.recovery import intact_ends
 from tekhen.log.snapshots import PIECE_BYTES
+from tekhen.node.data_folder import DataFolder
 from tekhen.protocol.errors import StorageError
 from tekhen.store import cache, restoring, seeding, snapshot_chunks, snapshots
 from tests.formats.fold.world import ROOTS, story
@@ -111,11 +116,27 @@ async def test_a_load_that_was_interrupted_leaves_nothing_behind(tmp_path, trimm
     assert await resumed(tmp_path) == (NEWER, 0, trimmed[-1])
 
 
-@pytest.mark.parametrize("damage", ["last chunk", "manifest", "missing chunk"])
-async def test_a_damaged_snapshot_falls_back_to_the_one_before_loudly(tmp_path, trimmed, caplog, damage):
+def make_unreadable(monkeypatch, log_folder, position):
+    """As a bad sector does, or a file system's own checksum."""
+    read_bytes, file = Path.read_bytes, piece_files(log_folder)._file(position)
+
+    def read_or_fail(path):
+        if path == file:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", read_or_fail)
+
+
+@pytest.mark.parametrize("damage", ["last chunk", "manifest", "missing chunk", "bad sector"])
+async def test_a_damaged_snapshot_falls_back_to_the_one_before_loudly(
+    tmp_path, trimmed, caplog, monkeypatch, damage
+):
     _, newer, expected = trimmed
     if damage == "missing chunk":
         piece_files(tmp_path / "log").remove(range(newer.first_position, newer.first_position + 1))
+    elif damage == "bad sector":
+        make_unreadable(monkeypatch, tmp_path / "log", newer.first_position)
     else:
         flip_a_bit(tmp_path / "log", newer.manifest_position - (damage == "last chunk"))
     assert await resumed(tmp_path) == (OLDER, 1, expected)
@@ -140,6 +161,19 @@ async def test_the_snapshots_of_another_inbox_are_not_used(tmp_path, trimmed):
 async def test_a_copy_of_a_trimmed_log_has_its_snapshots(tmp_path, trimmed):
     assert copy_log(tmp_path / "log", tmp_path / "copy") == len(RECORDS) - (OLDER - 1)
     assert await resumed(tmp_path, "copy") == (NEWER, 0, trimmed[-1])
+
+
+async def test_a_backup_needs_one_good_snapshot(tmp_path, trimmed, caplog, monkeypatch):
+    older, newer, expected = trimmed
+    make_unreadable(monkeypatch, tmp_path / "log", newer.first_position)
+    await asyncio.to_thread(DataFolder(tmp_path).back_up, tmp_path / "backups" / "good")
+    assert f"at offset {NEWER} in {piece_files(tmp_path / 'log').folder} is damaged" in caplog.text
+    assert await resumed(tmp_path, "backups/good/log") == (OLDER, 1, expected)
+
+    flip_a_bit(tmp_path / "log", older.first_position)
+    with pytest.raises(StorageError, match="a copy could not be restored"):
+        await asyncio.to_thread(DataFolder(tmp_path).back_up, tmp_path / "backups" / "bad")
+    assert os.listdir(tmp_path / "backups") == ["good"]
 
 
 async def test_a_trimmed_log_is_told_from_one_whose_journal_has_lost_its_beginning(tmp_path):
@@ -194,6 +228,23 @@ def test_rows_are_converted_by_the_names_of_their_tables_and_fields():
         (PARTITION_KEY, PARTITION.encode(Partition(last_created_us=7))),
         (key, EXECUTIONS.encode(execution)),
     ]
+
+
+async def test_a_snapshot_from_before_a_table_changed_its_letter_is_loaded(tmp_path, monkeypatch):
+    def as_it_was(key):
+        at = letter_index(key)
+        return key[:at] + b"b" + key[at + 1 :] if key[at : at + 1] == b"x" else key
+
+    today = row_schemas.current_schema()
+    tables = {"b" if letter == "x" else letter: name for letter, name in today.tables.items()}
+    monkeypatch.setattr(snapshots, "current_schema", lambda: replace(today, tables=tables))
+    async with embedded_log(tmp_path / "log", RECORDS) as log:
+        with opened_store(tmp_path / "original") as store:
+            fold_on(store, RECORDS)
+            rows = sorted((as_it_was(key), value) for key, value in store.pinned_rows())
+            await snapshots.write(log.snapshots(0), rows, store.cache.position, Partition())
+            expected = content_of(store)
+    assert await resumed(tmp_path) == (len(RECORDS), 0, expected)
 
 
 def test_a_table_or_a_field_of_a_later_version_is_refused_by_name():

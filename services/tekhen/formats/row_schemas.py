@@ -50,7 +50,7 @@ def current_schema() -> Schema:
 
 
 def converter(schema: Schema) -> Callable[[list[StoredRow]], list[StoredRow]]:
-    """From rows in `schema` to today's. A field that was added since gets its default."""
+    """From rows in `schema` to today's, in the order of their keys. A field added since gets its default."""
     current = current_schema()
     by_name = {table.name: table for table in _tables()}
     unknown = [f"the table {name}" for name in schema.tables.values() if name not in by_name]
@@ -79,7 +79,7 @@ def converter(schema: Schema) -> Callable[[list[StoredRow]], list[StoredRow]]:
             value = table.encode(table.decode(msgpack.encode(rearranged)))
         return key[:at] + table.letter.encode() + key[at + 1 :], value
 
-    return (lambda rows: [convert(*row) for row in rows]) if outdated else (lambda rows: rows)
+    return (lambda rows: sorted(convert(*row) for row in rows)) if outdated else (lambda rows: rows)
 
 
 def _rearranged(value: Any, info: inspect.Type, schema: Schema) -> Any:

@@ -4,9 +4,14 @@ from typing import Protocol
 
 from tekhen.log.inspection import Span
 from tekhen.log.records import Record
+from tekhen.protocol.errors import StorageError
 
 # A record of this size fits the default limit of brokers.
 PIECE_BYTES = 900 << 10
+
+
+class Unreadable(StorageError):
+    """The disk or the broker has it, and cannot give it as it was written."""
 
 
 class SnapshotSource(Protocol):
@@ -17,7 +22,7 @@ class SnapshotSource(Protocol):
     async def span(self) -> Span: ...
 
     async def read(self, position: int) -> bytes | None:
-        """None if there is no such piece."""
+        """None if there is no such piece. May raise `Unreadable`."""
 
     async def inbox_span(self) -> Span: ...
 

@@ -1,12 +1,13 @@
 """A node's data folder: `log/` is the truth of an embedded engine, and `state/` can be rebuilt from a log."""
 
+import asyncio
 import fcntl
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +18,10 @@ from tekhen.disk.rocks import storage_errors
 from tekhen.formats.control_records import FunctionPauseSet
 from tekhen.formats.versions import FORMAT
 from tekhen.log.embedded.copying import append_control_record, copy_log
+from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.log.embedded.recovery import holds_log
 from tekhen.protocol.errors import StorageError
+from tekhen.store.snapshots import has_whole
 
 BACKUP_MANIFEST = "backup.json"  # Only the backup of a cluster has it.
 
@@ -124,6 +127,7 @@ class DataFolder:
         with new_backup(target) as path:
             draft = DataFolder(path)
             records = copy_log(self.log, draft.log, salvage=salvage)
+            asyncio.run(self._require_snapshots_in(draft))
             append_control_record(draft.log, _PAUSE_ALL)
             # Read after the log, so that it is there for every callback URL in the copy.
             key = self.existing_callback_key()
@@ -131,6 +135,17 @@ class DataFolder:
                 if key is not None:
                     write_durably(draft._callback_key, key)
         return records
+
+    async def _require_snapshots_in(self, copy: "DataFolder") -> None:
+        with closing(EmbeddedLog(copy.log)) as log:
+            for source in map(log.snapshots, range(log.partitions)):
+                source.name = source.name.replace(str(copy.log), str(self.log))  # The damage is there.
+                if (await source.inbox_span()).first and not await has_whole(source):
+                    raise StorageError(
+                        f"the inbox has been trimmed, and {source.name} has no whole snapshot, so a copy "
+                        f"could not be restored. Keep {self.state}: a server that has it writes new "
+                        "snapshots on `tekhen server compact`"
+                    )
 
     def remove_partitions(self) -> None:
         """For a node that was a processor, and would otherwise keep their rows beyond any erasure."""

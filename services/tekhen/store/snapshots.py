@@ -12,7 +12,7 @@ from msgspec import ValidationError, json
 from tekhen.formats.row_schemas import StoredRow, UnknownSchema, converter, current_schema
 from tekhen.formats.rows import Partition
 from tekhen.formats.snapshots import CHUNK_PIECE, MANIFEST_PIECE, Chunk, Manifest, Snapshot
-from tekhen.log.snapshots import PIECE_BYTES, SnapshotSource, SnapshotStorage
+from tekhen.log.snapshots import PIECE_BYTES, SnapshotSource, SnapshotStorage, Unreadable
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.retry import until_answered
 from tekhen.scheduling.threads import in_thread
@@ -91,6 +91,18 @@ async def check(source: SnapshotSource, snapshot: Snapshot, pause_s: float = 0) 
         await asyncio.sleep(pause_s)
 
 
+async def has_whole(source: SnapshotSource) -> bool:
+    """Whether any snapshot could be loaded."""
+    async for found in newest_first(source):
+        try:
+            await check(source, found.snapshot)
+        except DamagedSnapshot as error:
+            report(error)
+        else:
+            return True
+    return False
+
+
 async def open_recorded(source: SnapshotSource, snapshot: Snapshot) -> Found:
     """Raises DamagedSnapshot unless its manifest is whole, and fits the inbox."""
     found = await _manifest_at(source, snapshot.manifest_position)
@@ -113,10 +125,16 @@ async def newest_first(
 ) -> AsyncIterator[Found]:
     """Those from which the inbox can be folded on, up to the offset `at_most`. Chunks are not checked."""
     positions = range(*await until_answered(source.span))
+    chunk_pieces: set[int] = set()
     for position in positions if reverse else reversed(positions):
+        if position in chunk_pieces:
+            continue
         try:
             found = await _manifest_at(source, position)
-            if found is None or (at_most is not None and found.snapshot.offset > at_most):
+            if found is None:
+                continue
+            chunk_pieces.update(*(chunk.positions for chunk in found.manifest.chunks))
+            if at_most is not None and found.snapshot.offset > at_most:
                 continue
             try:
                 await _require_fitting(source, found)
@@ -139,8 +157,15 @@ async def read_rows(source: SnapshotSource, found: Found) -> AsyncIterator[list[
         yield convert(snapshot_chunks.rows_of(await _read_chunk(source, found, chunk)))
 
 
+async def _read_piece(source: SnapshotSource, position: int) -> bytes | None:
+    try:
+        return await until_answered(partial(source.read, position))
+    except Unreadable as error:
+        raise DamagedSnapshot(source, f"with piece {position}", str(error)) from None
+
+
 async def _manifest_at(source: SnapshotSource, position: int) -> Found | None:
-    piece = await until_answered(partial(source.read, position))
+    piece = await _read_piece(source, position)
     if not piece or piece.startswith(_CHUNK):
         return None
     text = piece[_MANIFEST_JSON_AT:]
@@ -164,7 +189,7 @@ async def _require_fitting(source: SnapshotSource, found: Found) -> None:
 async def _read_chunk(source: SnapshotSource, found: Found, chunk: Chunk) -> memoryview:
     parts = []
     for position in chunk.positions:
-        piece = await until_answered(partial(source.read, position))
+        piece = await _read_piece(source, position)
         if piece is None:
             raise _damaged(source, found.snapshot, f"piece {position} is missing")
         parts.append(piece[len(_CHUNK) :])

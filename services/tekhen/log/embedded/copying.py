@@ -18,6 +18,7 @@ from tekhen.log.embedded.recovery import (
     read_acknowledged,
 )
 from tekhen.log.embedded.snapshots import PieceFiles, pieces_folder
+from tekhen.log.snapshots import Unreadable
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import StorageError
 
@@ -83,9 +84,10 @@ def _copy_beginnings(source: Path, original: Rocks, copy: LogRocks) -> None:
         if not (positions := pieces.positions()):
             continue
         for position in positions:
-            if (piece := pieces.read(position)) is None:
-                raise _Trimmed
-            copies.write(position, piece)
+            with suppress(Unreadable):  # Another snapshot may be whole.
+                if (piece := pieces.read(position)) is None:
+                    raise _Trimmed
+                copies.write(position, piece)
         try:
             with _opened(source, {}) as later:
                 if layout.first_of(later, inbox) != first:

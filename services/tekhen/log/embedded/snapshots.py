@@ -1,5 +1,6 @@
 """The embedded log's snapshots: a folder with a file for each piece, named by its position."""
 
+import errno
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Protocol
 from tekhen.disk.files import make_folder_durably, write_durably
 from tekhen.disk.rocks import storage_errors
 from tekhen.log.inspection import Span
+from tekhen.log.snapshots import Unreadable
 from tekhen.log.streams import Record
 from tekhen.scheduling.threads import in_thread
+
+_DECAYED = (errno.EIO, errno.EBADMSG)  # a bad sector, or the file system's own checksum
 
 
 def pieces_folder(log_folder: Path, inbox: str) -> Path:
@@ -42,6 +46,11 @@ class PieceFiles:
                 return self._file(position).read_bytes()
             except FileNotFoundError:
                 return None
+            except OSError as error:
+                if error.errno not in _DECAYED:
+                    raise
+                cause = error.strerror
+        raise Unreadable(f"{self._file(position)} cannot be read: {cause}")
 
     def write(self, position: int, piece: bytes) -> None:
         with storage_errors(self.folder):

@@ -5,7 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiokafka import ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
+from aiokafka.errors import (
+    CorruptRecordException,
+    KafkaError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+)
 
 from tekhen.config.settings import Settings
 from tekhen.log.inspection import Span
@@ -15,6 +20,7 @@ from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.ends import Ends
 from tekhen.log.kafka.sending import Outgoing, Sender
+from tekhen.log.snapshots import Unreadable
 from tekhen.log.streams import Record
 from tekhen.protocol.errors import NotAllowed, StorageError, Unavailable
 
@@ -65,6 +71,10 @@ class SnapshotsTopic:
                 message = await consumer.getone()
             except OffsetOutOfRangeError:
                 return None
+            except CorruptRecordException:
+                raise Unreadable(
+                    f"offset {offset} of partition {place.partition} of {place.topic} fails its checksum"
+                ) from None
             finally:
                 consumer.pause(place)
             return message if message.offset == offset else None

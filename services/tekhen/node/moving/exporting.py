@@ -61,7 +61,7 @@ async def export(
 async def export_embedded(folder: DataFolder, target: Path, scratch: Path) -> None:
     """It works on a copy, since opening a log writes to it."""
     copy = DataFolder(scratch / "copy")
-    folder.back_up(copy.path)
+    await in_thread(partial(folder.back_up, copy.path))
     writer, key = files.Writer(target), copy.existing_callback_key()
     async with open_services() as services:
         log = services.enter_context(closing(EmbeddedLog(copy.log)))

@@ -20,6 +20,7 @@ from tekhen.store.snapshots import DamagedSnapshot
 logger = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
+_LOOKS_PER_SURVEY = 60
 _CHECK_PAUSE_S = 0.005
 _LONGEST_PAUSE_S = 600.0
 _SHORTEST_PERIOD_MS = 10_000
@@ -61,13 +62,13 @@ class Snapshots:
 
     async def serve(self) -> None:
         """A failure leaves the inbox untrimmed, and the partition at work."""
-        pause_s, has_looked = _LOOK_EVERY_S, False
+        pause_s, looks = _LOOK_EVERY_S, 0
         while True:
             await asyncio.sleep(pause_s)
             try:
-                if not has_looked:
-                    await self._look_at_newest()
-                    has_looked = True
+                if looks % _LOOKS_PER_SURVEY == 0:
+                    await self._survey()
+                looks += 1
                 if await self._is_due():
                     await self.take_now()
                 await self.trim(self._shared.spare_ms)
@@ -88,23 +89,36 @@ class Snapshots:
             self._shared.last_warning = str(error)
             logger.warning("The inbox is not trimmed, since %s", error)
 
-    async def _look_at_newest(self) -> None:
-        if known := self.recorded():
-            self.inbox_first = (await until_answered(self._storage.inbox_span)).first
-            try:
-                await snapshots.open_recorded(self._storage, known[-1].snapshot)
-            except DamagedSnapshot as error:
-                self._note_damage(known[-1].snapshot, error)
+    def _good(self) -> list[RecordedSnapshot]:
+        """As far as this owner knows."""
+        return [each for each in self.recorded() if each.snapshot not in self._damaged]
 
-    def _note_damage(self, snapshot: Snapshot, error: DamagedSnapshot) -> None:
+    async def _survey(self) -> None:
+        """Notices snapshots that are gone, while this node's state can still replace them."""
+        if good := self._good():
+            first = (await until_answered(self._storage.inbox_span)).first
+            self.inbox_first = max(self.inbox_first, first)  # An erasure may have trimmed meanwhile.
+        for each in reversed(good):
+            try:
+                await snapshots.open_recorded(self._storage, each.snapshot)
+            except DamagedSnapshot as error:
+                await self._note_damage(each.snapshot, error)
+            else:
+                return
+
+    async def _note_damage(self, snapshot: Snapshot, error: DamagedSnapshot) -> None:
+        was_trimmed_away = (await until_answered(self._storage.inbox_span)).first >= snapshot.offset
         self._damaged.add(snapshot)
-        self._store.damaged_snapshots += 1
-        logger.error("%s. Taking another", error)
+        if not was_trimmed_away:
+            self._store.damaged_snapshots += 1
+            logger.error("%s. Taking another", error)
 
     async def _is_due(self) -> bool:
         known, end = self.recorded(), self._store.cache.next_offset
         if self._store.damaged_snapshots > self._damage_made_up_for:
             return end > 0
+        if self._damaged and self.inbox_first and len(self._good()) < 2:
+            return True
         offset, size = (known[-1].snapshot.offset, known[-1].snapshot.size_bytes) if known else (0, 0)
         if self._bytes_since(offset) >= max(size, self._shared.log_bytes):
             return True
@@ -185,7 +199,7 @@ class Snapshots:
 
     def _choose(self, spare_ms: int) -> tuple[Snapshot, Snapshot] | None:
         """Where to trim, and the newest snapshot. None if there is nothing to do."""
-        good = [each for each in self.recorded() if each.snapshot not in self._damaged]
+        good = self._good()
         before_ms = self._context.clock.now_ms() - spare_ms
         old = [each.snapshot for each in good[:-1] if not spare_ms or each.time_ms <= before_ms]
         if not old or (self._trimmed_at and old[-1].offset <= self._trimmed_at.offset):
@@ -196,9 +210,6 @@ class Snapshots:
         try:
             await snapshots.check(self._storage, snapshot, _CHECK_PAUSE_S)
         except DamagedSnapshot as error:
-            if (await until_answered(self._storage.inbox_span)).first < snapshot.offset:
-                self._note_damage(snapshot, error)
-            else:  # A later owner has removed it.
-                self._damaged.add(snapshot)
+            await self._note_damage(snapshot, error)
             return False
         return True
