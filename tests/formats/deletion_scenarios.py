@@ -53,6 +53,32 @@ def deleted_and_used_again(world):
     for wait_ms in (999, 1):
         world.now_ms += wait_ms
         twice(world, TombstonesExpired((run,), deleted_us - 1), TombstonesExpired((run,), deleted_us), again)
+    world.apply(replace(again, delivery=from_topic(2)))
+
+
+def record_at(run, offset, time_ms, ffqn=FLOW, partition=0):
+    return events.Submitted(
+        run, ffqn, "[]", delivery=Delivery("orders", partition, offset, time_ms, b"alice")
+    )
+
+
+def expire_after_finishing(world, run):
+    world.decide(run, result=DONE)
+    world.apply(delete(run))
+    remove(world, run)
+    world.now_ms += 2000
+    world.apply(TombstonesExpired((run,), EVER_US))
+
+
+@scenario(since=2)
+def topic_read_again_after_expiry(world):
+    twice(world, record_at(A, 5, 40), record_at(A, 4, 50), record_at(A, 9, 90, "no:such/a.function"))
+    world.apply(record_at("E_1", 9, 90))
+    expire_after_finishing(world, A)
+    twice(world, record_at(A, 5, 40), record_at(A, 4, 50), record_at("E_1", 3, 30))
+    for newer in (record_at(A, 6, 50), record_at(A, 5, 51), record_at(A, 0, 2**60, partition=1)):
+        twice(world, newer, record_at(A, 2, 20))
+        expire_after_finishing(world, A)
 
 
 @scenario(since=2)

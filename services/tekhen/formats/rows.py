@@ -172,6 +172,13 @@ class Tombstone(Struct, array_like=True):
     has_rows: bool = True
 
 
+class TopicPosition(Struct, frozen=True, array_like=True):
+    """The highest offset and the latest time of some records of one topic's partition."""
+
+    offset: int
+    time_ms: int
+
+
 class KeptVerdict(Verdict, frozen=True):
     kept_us: int = 0
 

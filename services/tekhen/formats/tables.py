@@ -27,6 +27,7 @@ from tekhen.formats.rows import (
     Partition,
     StoredLine,
     Tombstone,
+    TopicPosition,
     TreeClock,
 )
 from tekhen.formats.snapshots import RecordedSnapshot
@@ -121,6 +122,8 @@ LETTER_MARKS: Table[LetterMark] = _table(Table, "letter_marks", "4", LetterMark)
 LETTER_ORDER: Table[str] = _table(Table, "letter_order", "5", str, numbered=True)
 LETTER_TOTALS: Table[LetterTotals] = _table(Table, "letter_totals", "6", LetterTotals)
 LETTER_TOTALS_KEY = LETTER_TOTALS.key("")
+# Of the trees whose tombstones have expired, by the names in ORIGINS.
+EXPIRED_ORIGINS: Table[TopicPosition] = _table(Table, "expired_origins", "7", TopicPosition)
 
 CLOCKS: Table[TreeClock] = _table(TreeTable, "clocks", "c", TreeClock)  # by root
 EXECUTIONS: Table[Execution] = _table(TreeTable, "executions", "x", Execution)
@@ -151,6 +154,9 @@ REQUESTS: Table[Request] = _table(TreeTable, "requests", "q", Request, numbered=
 # Kept for copies of an event, by its target's root and what identifies the event.
 VERDICTS: Table[KeptVerdict] = _table(TreeTable, "verdicts", "v", KeptVerdict)
 TOMBSTONES: Table[Tombstone] = _table(TreeTable, "tombstones", "g", Tombstone)  # by root
+# The records of topics that have submitted a tree, by root.
+ORIGINS: Table[dict[str, TopicPosition]] = _table(TreeTable, "origins", "b", dict[str, TopicPosition])
+KEPT_WITH_TOMBSTONE = {CLOCKS, TOMBSTONES, ORIGINS}
 
 # Those that their topic has yet to acknowledge, by topic and number. The store keeps them, not the fold.
 OUTPUTS: Table[EntryAt | DeadLetter] = Table(

@@ -30,6 +30,7 @@ from tekhen.formats.tables import (
     JOBS,
     JOIN_SETS,
     LINES,
+    ORIGINS,
     OUTPUTS,
     OWN_LINES,
     PARTITION,
@@ -59,7 +60,7 @@ _AWAITED_STUBS = b"A"
 # Most rows are of these tables. No index follows from them, so those of a snapshot are stored unread.
 _UNINDEXED = {
     ord(table.letter)
-    for table in (ENTRIES, RESPONSES, LINES, OWN_LINES, JOIN_SETS, CLOCKS, PARTITION, OUTPUTS)
+    for table in (ENTRIES, RESPONSES, LINES, OWN_LINES, JOIN_SETS, CLOCKS, ORIGINS, PARTITION, OUTPUTS)
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tekhen.formats.rows import Tombstone
-from tekhen.formats.tables import CLOCKS, TOMBSTONES, tree_prefix, tree_table
+from tekhen.formats.tables import KEPT_WITH_TOMBSTONE, TOMBSTONES, tree_prefix, tree_table
 from tekhen.store import expiry_indexes
 from tekhen.store.buffered import BufferedRocks
 
@@ -32,10 +32,10 @@ class Removals(dict[str, int]):
         return expiry_indexes.tombstone_writes(before, after)
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """For the fold. It may leave out a deleted tree's clock and tombstone."""
+        """For the fold. It may leave out the rows that stay of a deleted tree."""
         start = self._first_keys.get(prefix)
         is_looking = start is not None
         for key, value in self._rocks.scan(prefix, start, below=prefix + b"\xff" * 9):
-            if is_looking and tree_table(key) not in (CLOCKS, TOMBSTONES):
+            if is_looking and tree_table(key) not in KEPT_WITH_TOMBSTONE:
                 self._first_keys[prefix], is_looking = key, False
             yield key, value

@@ -11,8 +11,15 @@ from tekhen.formats.events import RemovalContinued, TombstonesExpired, VerdictCo
 from tekhen.formats.fold import crons
 from tekhen.formats.values import LogLine
 from tests.formats import deletion_scenarios as scenarios
-from tests.formats.deletion_scenarios import EVER_US, delete, finished, remove
-from tests.formats.fold.world import FLOW, ROOTS, WEBHOOKS, World, commit, next_event
+from tests.formats.deletion_scenarios import (
+    EVER_US,
+    delete,
+    expire_after_finishing,
+    finished,
+    record_at,
+    remove,
+)
+from tests.formats.fold.world import FLOW, ROOTS, WEBHOOKS, WORK, World, commit, next_event
 from tests.formats.scenarios import DONE, SCENARIOS, start
 
 
@@ -110,6 +117,36 @@ def test_late_copies_leave_alone_a_later_tree_with_the_same_id():
     world.apply(delete(run))
     world.now_ms += 1000
     assert {world.apply(event).code for event in (first_life[1], expiry)} == {VerdictCode.STALE}
+
+
+def test_a_topic_that_is_read_again_starts_nothing_once_the_tombstone_has_expired():
+    world, run = World(), scenarios.A
+    first, repeated, late = (record_at(run, 5, 50, partition=number) for number in range(3))
+    assert [world.apply(each).code for each in (first, repeated)] == ["accepted", "repeated"]
+    world.decide(run, result=DONE)
+    world.apply(delete(run))
+    assert world.apply(late).code is VerdictCode.DELETED
+    expire_after_finishing(world, run)
+    assert not tree(world, run)
+    assert {world.apply(each).code for each in (first, repeated, late) * 2} == {VerdictCode.DELETED}
+    assert not world.rows(tables.EXECUTIONS)
+
+
+@pytest.mark.parametrize(
+    "unread",
+    [
+        record_at(scenarios.A, 6, 1),
+        record_at(scenarios.A, 0, 51),
+        record_at(scenarios.A, 0, 1, partition=1),
+        record_at(scenarios.A, 5, 50, WORK),
+    ],
+    ids=["later with an old time", "of a recreated topic", "of another partition", "for another source"],
+)
+def test_an_expired_tombstone_keeps_no_unread_record_from_running(unread):
+    world = World()
+    world.apply(record_at(scenarios.A, 5, 50))
+    expire_after_finishing(world, scenarios.A)
+    assert world.apply(unread).code is VerdictCode.ACCEPTED
 
 
 def test_expiry_leaves_nothing_of_jobs_verdicts_or_trees_that_never_came(monkeypatch):

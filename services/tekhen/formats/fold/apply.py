@@ -28,6 +28,7 @@ from tekhen.formats.fold import (
     jobs,
     letter_marks,
     operator_actions,
+    origins,
     ownership,
     requests,
     retries,
@@ -91,9 +92,11 @@ def fold(state: State, envelope: events.Envelope, time_ms: int) -> Verdict:
     if refusal := _malformed(event, envelope.format):
         return refusal
     tree = Tree(state, event.id, time_ms, envelope.format)
+    if isinstance(event, events.Submitted) and event.delivery is not None:
+        return _submit_from_topic(tree, event, event.delivery)
     if tree.is_deleted:
         return deleting.verdict_on_deleted(tree, event)
-    if isinstance(event, events.Submitted | events.StubAnswered) and event.delivery is not None:
+    if isinstance(event, events.StubAnswered) and event.delivery is not None:
         return copies.decide_delivery(tree, event.id, event.delivery, partial(_decide, tree, event))
     if isinstance(event, events.Action) and event.action_id:
         return copies.decide_action(tree, event, partial(_decide, tree, event))
@@ -106,6 +109,17 @@ def _malformed(event: events.TreeEvent, format: Format) -> Verdict | None:
     if format >= 2 and (field := shapes.malformed_field(event)):
         return Verdict(VerdictCode.MALFORMED, f"the event's `{field}` is malformed")
     return None
+
+
+def _submit_from_topic(tree: Tree, event: events.Submitted, delivery: Delivery) -> Verdict:
+    if tree.is_deleted:
+        verdict = deleting.verdict_on_deleted(tree, event)
+    else:
+        verdict = origins.refusal(tree, event, delivery) or copies.decide_delivery(
+            tree, event.id, delivery, partial(_decide, tree, event)
+        )
+    origins.note(tree, event, delivery)
+    return verdict
 
 
 def _decide(tree: Tree, event: events.TreeEvent) -> Verdict:

@@ -20,7 +20,7 @@ from tekhen.formats.events import (
     Verdict,
     VerdictCode,
 )
-from tekhen.formats.fold import erasures
+from tekhen.formats.fold import erasures, origins
 from tekhen.formats.fold.state import State
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Execution, Tombstone
@@ -30,6 +30,7 @@ from tekhen.formats.tables import (
     EARLY_ANSWERS,
     EXECUTIONS,
     JOIN_SETS,
+    KEPT_WITH_TOMBSTONE,
     TOMBSTONES,
     tree_prefix,
     tree_table,
@@ -140,7 +141,7 @@ def continue_removal(state: State, event: RemovalContinued, time_ms: int) -> Ver
 def _remove_rows(state: State, tombstone: Tombstone, time_ms: int) -> Iterator[int]:
     """Gives each row's size once it is removed."""
     for key, stored in state.scan(tree_prefix(tombstone.id)):
-        if (table := tree_table(key)) not in (CLOCKS, TOMBSTONES):
+        if (table := tree_table(key)) not in KEPT_WITH_TOMBSTONE:
             state.remove(table, key, stored)
             yield len(stored)
     tombstone.has_rows = False
@@ -156,4 +157,5 @@ def expire(state: State, event: TombstonesExpired, time_ms: int) -> Verdict:
             list(_remove_rows(state, tombstone, time_ms))
         state.take(TOMBSTONES, TOMBSTONES.key(tombstone.id))
         state.take(CLOCKS, CLOCKS.key(tombstone.id))
+        origins.expire(state, tombstone.id, time_ms)
     return ACCEPTED if expired else _STALE

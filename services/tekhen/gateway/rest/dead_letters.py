@@ -39,18 +39,22 @@ async def redrive(request: web.Request) -> web.Response:
     if record is None or letter is None:
         raise Refused(404, "dead letter not found")
     view: operations.Redrive = {"outcome": "refused", "execution_id": letter.execution_id, "reason": None}
+    id_ = letter_id(record.value or b"")
     try:
         event = await _event(inspection, letter, gateway.value_limit)
     except BadInput as error:
         view["reason"] = str(error)
         return json_reply(view)
+    mark = (await letter_marks.read(gateway, [id_])).of(id_, record.time_ms)
+    if mark.redriven_ms is not None:  # Its execution may have been deleted since, and would run again.
+        return json_reply(view | {"outcome": "repeated", "execution_id": event.id})
     # With its delivery, the fold would repeat the refusal that it has kept.
     verdict = await gateway.owners.propose(replace(event, delivery=None))
     if verdict.code is VerdictCode.OVERLOADED:
         raise Refused(503, verdict.message)
     view["execution_id"] = event.id
     if verdict.succeeded:
-        await letter_marks.add(gateway, DeadLetterRedriven(letter_id(record.value or b"")))
+        await letter_marks.add(gateway, DeadLetterRedriven(id_))
         view["outcome"] = "accepted" if verdict.code is VerdictCode.ACCEPTED else "repeated"
     else:
         view["reason"] = verdict.message
@@ -67,6 +71,8 @@ async def _record_at(inspector: Inspector, topic: str, partition: int, offset: i
 
 async def _event(inspection: Inspection, letter: Letter, value_limit: int) -> Submitted | StubAnswered:
     """What the record stands for today, under the id that it had. Raises BadInput."""
+    if letter.truncated and not letter.content:
+        raise BadInput("it has been read before. To run it once more, submit it anew")
     readings = _readings(inspection, letter.topic)
     incoming = await _incoming(inspection.inspector, letter)
     if len(readings) == 1:

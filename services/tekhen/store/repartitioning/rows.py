@@ -34,6 +34,7 @@ _LEFT_BEHIND = (
     tables.LETTER_MARKS,
     tables.LETTER_ORDER,
     tables.LETTER_TOTALS,
+    tables.EXPIRED_ORIGINS,
 )
 _REBUILT = (PARTITION, tables.JOBS, tables.JOB_PARTS, tables.JOB_PAGES)
 
