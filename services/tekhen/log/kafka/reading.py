@@ -14,7 +14,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
+from aiokafka.errors import (
+    CorruptRecordException,
+    KafkaError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+)
 
 from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
@@ -146,6 +151,11 @@ class Reader:
                 continue
             except TopicAuthorizationFailedError as error:
                 raise StorageError(f"this node may not read a topic that it needs: {error}") from None
+            except CorruptRecordException as error:  # aiokafka has dropped the records fetched with it.
+                raise StorageError(
+                    f"a broker has sent a damaged record ({error}). Make a replica with a good copy the "
+                    "partition's leader, or restore a backup"
+                ) from None
             except KafkaError:
                 await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
                 continue
