@@ -148,6 +148,19 @@ async def test_every_unsafe_setting_is_named_at_once_and_apply_corrects_just_tho
     assert await app.apply() == ([], [])
 
 
+@pytest.mark.parametrize("command", ["ensure", "apply"])
+async def test_an_inbox_with_the_brokers_segments_gets_short_ones_and_keeps_its_settings(app, command):
+    await app.ensure(partitions=1)
+    created = (await app.found())["inbox"].overrides
+    async with app.admin() as admin:
+        await admin.replace_overrides("inbox", {key: created[key] for key in created.keys() - {"segment.ms"}})
+    await app.until(lambda found: "segment.ms" not in found["inbox"].overrides)
+    await getattr(app, command)()
+    await app.until(lambda found: found["inbox"].overrides == created)
+    await app.set("inbox", {"segment.ms": "999999999"})
+    assert await app.apply() == ([], [])
+
+
 async def test_an_inbox_that_a_power_cut_could_shorten_is_refused(app):
     await app.ensure(partitions=1)
     if docker_runs():

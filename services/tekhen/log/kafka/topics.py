@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tekhen.config.settings import Settings
@@ -15,6 +16,7 @@ from tekhen.protocol.errors import NotAllowed, StorageError
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
+_SEGMENT_MS = "segment.ms"
 
 
 class Layout(NamedTuple):
@@ -33,6 +35,8 @@ async def ensure(connection: Connection, settings: Settings) -> Layout:
             found = await _create_missing(admin, settings, found, essential)
             if "processor" in settings.cluster.roles and not _faults(admin, settings, found, essential):
                 await _enlarge(admin, "activities", found)
+                with suppress(StorageError):  # Trimmed records then only keep their space for longer.
+                    await _shorten_segments(admin, found["inbox"])
         _raise_for_faults(connection, _faults(admin, settings, found, essential))
         try:
             found["snapshots"] = await _ensure_snapshots(admin, settings)
@@ -101,6 +105,9 @@ async def apply(connection: Connection, settings: Settings, report: Callable[[st
             must_match = not topology.topics()[name].any_count and settings.kafka.partitions == count
             if (must_match or name == "activities") and await _enlarge(admin, name, found):
                 report(f"Enlarged {topic} to {count} partitions.")
+        inbox = await wait_for(admin, "inbox", lambda now: not _remedy(admin, settings, "inbox", now))
+        if changed := await _shorten_segments(admin, inbox):
+            report(f"Set {_assignments(changed)} on {connection.topic('inbox')}.")
         for warning in _warnings(admin, settings, {name: found[name] for name in found.keys() - before}):
             report(f"Warning: {warning}.")
         return _faults(admin, settings, await admin.describe(topology.topics()))
@@ -178,6 +185,16 @@ async def _enlarge(admin: Admin, name: str, found: Mapping[str, Found]) -> bool:
     await admin.enlarge(name, count)
     await wait_for(admin, name, lambda now: now.partitions >= count and now.has_leaders)
     return True
+
+
+async def _shorten_segments(admin: Admin, inbox: Found) -> dict[str, str]:
+    """Of an inbox from 0.1.0, which has the broker's segment.ms. Returns what it has set."""
+    wanted = topology.topics()["inbox"].initial[_SEGMENT_MS]
+    if _SEGMENT_MS in inbox.overrides or int(inbox.settings.get(_SEGMENT_MS, wanted)) <= int(wanted):
+        return {}
+    await admin.replace_overrides("inbox", inbox.overrides | {_SEGMENT_MS: wanted})
+    await wait_for(admin, "inbox", lambda now: _SEGMENT_MS in now.overrides)
+    return {_SEGMENT_MS: wanted}
 
 
 async def wait_for(admin: Admin, name: str, is_done: Callable[..., bool]) -> Found:
