@@ -1,7 +1,11 @@
-"""Plain files that survive a power cut."""
+"""Plain files and folders that a crash or a power cut leaves in order."""
 
+import fcntl
 import os
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -22,6 +26,32 @@ def make_folder_durably(path: Path, mode: int = 0o777) -> None:
         make_folder_durably(path.parent)
         path.mkdir(mode, exist_ok=True)
         sync_path(path.parent)
+
+
+@contextmanager
+def scratch_folder(prefix: str) -> Iterator[Path]:
+    """A temporary one. It first removes those of this prefix and user whose process was killed."""
+    for former in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        with suppress(OSError), _locked(former, fcntl.LOCK_NB):
+            # An empty one may be about to be locked.
+            if former.lstat().st_uid == os.getuid() and any(former.iterdir()):
+                shutil.rmtree(former)
+    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    with _locked(folder):
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def size_of(folder: Path) -> int:

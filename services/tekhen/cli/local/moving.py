@@ -1,5 +1,6 @@
 """Backs up and restores in this process."""
 
+import signal
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ from tekhen.node.data_folder import DataFolder
 
 
 def back_up(setup: Setup, target: Path, *, salvage: bool) -> None:
+    _clean_up_on_signals()
     settings = setup.settings
     if not settings.kafka.brokers:
         records = DataFolder(setup.server_data_dir).back_up(target, salvage=salvage)
@@ -28,6 +30,7 @@ def back_up(setup: Setup, target: Path, *, salvage: bool) -> None:
 
 
 def restore(setup: Setup, source: Path, partitions: int | None) -> None:
+    _clean_up_on_signals()
     settings = setup.settings
     if not settings.kafka.brokers:
         raise click.UsageError(
@@ -48,6 +51,13 @@ def restore(setup: Setup, source: Path, partitions: int | None) -> None:
     if (pauses := restored.former_pauses).exceptions:
         which = "All functions but these" if pauses.by_default else "These functions"
         say(f"{which} were paused in the original too: {', '.join(pauses.exceptions)}")
+
+
+def _clean_up_on_signals() -> None:
+    """As on Ctrl-C, since the temporary folders hold users' data."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
+            signal.signal(number, signal.default_int_handler)
 
 
 def _secret(settings: Settings) -> str:

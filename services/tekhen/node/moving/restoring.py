@@ -10,7 +10,6 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from msgspec import Raw, json
@@ -19,6 +18,7 @@ from msgspec.structs import replace
 from tekhen.cluster.sources import group_prefix
 from tekhen.config.settings import Settings
 from tekhen.deployment.verify import Options
+from tekhen.disk.files import scratch_folder
 from tekhen.formats.control_records import (
     ControlRecord,
     Copied,
@@ -62,8 +62,7 @@ class Restored(NamedTuple):
 
 
 async def restore(source: Path, settings: Settings, secret: str) -> Restored:
-    with TemporaryDirectory(prefix="tekhen-restore-") as name:
-        scratch = Path(name)
+    with scratch_folder("tekhen-restore-") as scratch:
         backup = await _open(source, scratch)
         if not any(isinstance(_content(record), DeploymentActivated) for record in backup.control()):
             raise StorageError(f"{source} has never had an active deployment, so there is nothing to restore")
