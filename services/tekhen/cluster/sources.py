@@ -4,21 +4,26 @@ import asyncio
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
+from msgspec.structs import replace
 
+from tekhen.cluster import source_marks
 from tekhen.cluster.commits import CommittingConsumer, Progress
 from tekhen.config.settings import Source
-from tekhen.formats.control_records import SourceStarted
+from tekhen.formats.control_records import SourceMark, SourceStarted
 from tekhen.formats.versions import FORMAT
 from tekhen.log.kafka.aiokafka_private import Consumer, OutsideConsumer
 from tekhen.log.kafka.connection import Connection
 from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.public_records import Incoming
+from tekhen.protocol.retry import until_answered
 
 log = logging.getLogger(__name__)
 
@@ -65,23 +70,56 @@ class SourceTopic:
     async def start_at(self, ends: dict[int, int]) -> SourceStarted:
         oldest = {number: (end, 0) for number, end in ends.items() if end}
         unread = {TopicPartition(self.name, number) for number in oldest}
+        async with self._consumer() as consumer:
+            consumer.assign(list(unread))
+            while unread:
+                fetched = await consumer.getmany(*unread, timeout_ms=FETCH_WAIT_MS)
+                for place in list(unread):
+                    if place in fetched:
+                        oldest[place.partition] = _identity(fetched[place][0])
+                    # Its records may all be aborted or expired.
+                    if place in fetched or await consumer.position(place) >= ends[place.partition]:
+                        unread.remove(place)
+                        consumer.pause(place)
+        return SourceStarted(FORMAT, self.group, ends, oldest)
+
+    async def last_records(self, offsets: Mapping[int, range]) -> dict[int, SourceMark]:
+        """By partition, for those that have any there."""
+        async with self._consumer() as consumer:
+            return {
+                number: mark
+                for number, each in offsets.items()
+                if (mark := await source_marks.last_in(consumer, TopicPartition(self.name, number), each))
+            }
+
+    async def located(self, start: SourceStarted) -> SourceStarted:
+        """With the offsets that this topic has for what a former app read last."""
+        beginnings, ends = await self.bounds()
+        places = [TopicPartition(self.name, number) for number in start.last_read if ends.get(number)]
+        async with self._consumer(group_id=self.group, enable_auto_commit=False) as consumer:
+            commits = await consumer.commits_of(places) if places else {}
+        first_offsets, oldest = dict(start.first_offsets), dict(start.oldest_records)
+        async with self._consumer() as consumer:
+            for place in sorted(set(places) - commits.keys()):
+                number = place.partition
+                offsets, mark = range(beginnings[number], ends[number]), start.last_read[number]
+                if (found := await source_marks.find(consumer, place, offsets, mark)) is not None:
+                    first_offsets[number] = found + 1
+                    oldest.pop(number, None)
+                elif mark.offset >= offsets.start:
+                    message = "Partition %d of %s lacks the record that was read last before the backup"
+                    log.warning(message, number, self.name)
+        return replace(start, first_offsets=first_offsets, oldest_records=oldest)
+
+    @asynccontextmanager
+    async def _consumer(self, **options: Any) -> AsyncIterator[OutsideConsumer]:
         try:
-            async with OutsideConsumer(**self._options, auto_offset_reset="earliest") as consumer:
-                consumer.assign(list(unread))
-                while unread:
-                    fetched = await consumer.getmany(*unread, timeout_ms=FETCH_WAIT_MS)
-                    for place in list(unread):
-                        if place in fetched:
-                            oldest[place.partition] = _identity(fetched[place][0])
-                        # Its records may all be aborted or expired.
-                        if place in fetched or await consumer.position(place) >= ends[place.partition]:
-                            unread.remove(place)
-                            consumer.pause(place)
+            async with OutsideConsumer(**self._options, **options, auto_offset_reset="earliest") as consumer:
+                yield consumer
         except _DENIED:
             raise _denied(self.name, self.group) from None
         except KafkaError as error:
             raise Unavailable(f"cannot read {self.name}: {error}") from error
-        return SourceStarted(FORMAT, self.group, ends, oldest)
 
 
 class SourceReader:
@@ -95,6 +133,8 @@ class SourceReader:
 
     async def serve(self, start: SourceStarted, handle: Handler, expired: Counter[str]) -> None:
         """Commits only what `handle` has returned for. Without a commit, it begins at `start`."""
+        if start.last_read:
+            start = await until_answered(partial(self.topic.located, start))
         progress = Progress(expired, dict(start.first_offsets))
         first_offsets = progress.first_offsets if self._skips_old or start.by_backup else {}
         consumer = CommittingConsumer(

@@ -61,6 +61,14 @@ class FunctionPauseSet(_Record, frozen=True, tag="function_pause"):
     by_backup: bool = False
 
 
+class SourceMark(Struct, frozen=True, forbid_unknown_fields=True):
+    """A record of a source topic."""
+
+    offset: int
+    time_ms: int
+    digest: str  # SHA-256 of its value
+
+
 class SourceStarted(_Record, frozen=True, tag="source"):
     """Where a source began. The first counts, and unlike a commit never expires."""
 
@@ -69,6 +77,7 @@ class SourceStarted(_Record, frozen=True, tag="source"):
     # The offset and time of each partition's oldest record then, which a recreated topic does not have.
     oldest_records: dict[int, tuple[int, int]] = {}
     by_backup: bool = False  # A former app has read what lies before, so the source's `start` does not count.
+    last_read: dict[int, SourceMark] = {}  # by that app. In a copy of the topic, reading begins after it.
 
 
 class InboxBegun(_Record, frozen=True, tag="inbox"):

@@ -7,11 +7,11 @@ from functools import partial
 
 from aiokafka import TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
-from msgspec.structs import replace
 
 from tekhen.cluster.commits import Offsets
 from tekhen.cluster.sources import SourceTopic
-from tekhen.formats.control_records import SourceStarted
+from tekhen.formats.control_records import SourceMark, SourceStarted
+from tekhen.formats.versions import FORMAT
 from tekhen.log.kafka.aiokafka_private import Consumer
 from tekhen.log.kafka.connection import Connection
 from tekhen.protocol.errors import StorageError, Unavailable
@@ -66,12 +66,19 @@ async def resumed(connection: Connection, start: SourceStarted, commits: Offsets
         logger.warning("The backup does not say how far %s has been read: %s", topic.name, error)
         return start
     oldest = (await until_answered(partial(topic.start_at, ends))).oldest_records
-    first_offsets = {}
+    first_offsets, read = {}, {}
+    last_read: dict[int, SourceMark] = {}
     for number, beginning in beginnings.items():
         if (commit := commits.get(TopicPartition(topic.name, number))) is not None:
             first_offsets[number] = commit
         elif number in start.oldest_records:  # It still waits where it was told to start.
             first_offsets[number], oldest[number] = start.first_offsets[number], start.oldest_records[number]
+            if start.by_backup:  # Those offsets may be of another copy of the topic.
+                last_read |= {number: start.last_read[number]} if number in start.last_read else {}
+                continue
         else:
             first_offsets[number] = min(start.first_offsets.get(number, 0), beginning)
-    return replace(start, first_offsets=first_offsets, oldest_records=oldest, by_backup=True)
+        if first_offsets[number] <= ends[number]:
+            read[number] = range(beginning, first_offsets[number])
+    last_read |= await until_answered(partial(topic.last_records, read))
+    return SourceStarted(FORMAT, start.group, first_offsets, oldest, by_backup=True, last_read=last_read)
