@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import cast
 
 from msgspec import DecodeError
@@ -12,6 +10,7 @@ from msgspec import DecodeError
 from tekhen.cli.debugger import remote
 from tekhen.cli.terminal import Problem
 from tekhen.client import Client
+from tekhen.disk.files import scratch_folder
 from tekhen.formats import envelopes
 from tekhen.formats.events import Envelope, Verdict
 from tekhen.formats.fold.apply import fold
@@ -78,11 +77,9 @@ class Refold:
 def refolding(client: Client, inbox: remote.Layout, partition: int) -> Iterator[Refold]:
     no_stream = cast("Stream", None)  # The store is handed its records.
     try:
-        with TemporaryDirectory(prefix="tekhen-refold-") as folder:
+        with scratch_folder("tekhen-refold-") as folder:
             partitions = len(inbox.spans)
-            store = PartitionStore(
-                Path(folder), no_stream, partition, partitions, keeps_outputs=inbox.is_kafka
-            )
+            store = PartitionStore(folder, no_stream, partition, partitions, keeps_outputs=inbox.is_kafka)
             with closing(store):
                 asyncio.run(_start(store, remote.Snapshots(client, partition)))
                 yield Refold(client, store)
