@@ -1,10 +1,13 @@
 """The options that choose executions, for `execution list` and for `--all`."""
 
+import re
 from typing import Any
 
 import click
 
 from tekhen.client import Client
+
+_WHOLE_NAME = re.compile(r".+/.+\.[A-Za-z][^.]*")
 
 FILTER_OPTIONS = {
     "ffqn": click.option(
@@ -34,9 +37,10 @@ def given_filters(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
 
-def rest_filters(client: Client, options: dict[str, Any]) -> dict[str, Any]:
-    """Under the API's names."""
+def rest_filters(client: Client, options: dict[str, Any], *, to_act: bool = False) -> dict[str, Any]:
+    """Under the API's names. Once a function's runs are deleted, an action must not pass to longer names."""
     filters = given_filters(options)
     if (ffqn := filters.pop("ffqn", None)) is not None:
-        filters["function" if ffqn and client.is_function(ffqn) else "ffqn_prefix"] = ffqn
+        is_whole = (to_act and _WHOLE_NAME.fullmatch(ffqn)) or (ffqn and client.is_function(ffqn))
+        filters["function" if is_whole else "ffqn_prefix"] = ffqn
     return filters

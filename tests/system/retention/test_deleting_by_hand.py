@@ -199,6 +199,8 @@ def test_the_commands(user, engine):
     assert user.run("stream", "explain", first, "--at", offset).stdout.endswith("it has been deleted.\n")
     output = user.run("execution", "delete", "--all", "--ffqn", FAIL, "-y").stdout
     assert "Finished: 2 done and 0 refused, of 2" in output
+    output = user.run("execution", "delete", "--all", "--ffqn", ECHO[:-1], "-y").stdout
+    assert output == "0 executions to delete.\n"  # It may be a function whose last runs have been deleted.
     retaining = ("admin", "executions", "retain")
     output = user.run(*retaining, "--count", 0, "--batch-size", 1, "--dry-run").stdout
     assert output == "Would delete 1 execution tree of 2.\nSkipped 1 unfinished tree.\n"

@@ -63,7 +63,8 @@ def id_or_all(action: JobAction) -> Callable[[Callable[..., None]], Callable[...
             if options.get("start") is not None or options.get("follow"):
                 raise click.UsageError("--from and --follow go with an ID, not with --all")
             with connect() as client:
-                wanted = rest_filters(client, filters) | ({"hide_cancelled": False} if with_cancelled else {})
+                wanted = rest_filters(client, filters, to_act=True)
+                wanted |= {"hide_cancelled": False} if with_cancelled else {}
                 return _act_on_all(client, action, wanted, per_second, yes, options)
 
         command: Callable[..., None] = act
