@@ -20,6 +20,8 @@ QUICK_SWEEP = {
     "log.initial.task.delay.ms": 200,
     "log.segment.delete.delay.ms": 0,
 }
+# Python imports a module named sitecustomize at its start.
+HALF_A_DAY_AGO = "import time; real_ns = time.time_ns; time.time_ns = lambda: real_ns() - 43_200 * 10**9"
 
 
 @pytest.mark.slow
@@ -49,6 +51,24 @@ def test_on_the_embedded_log(tmp_path):
         engine = Engine(server.start().url)
         assert is_whole(engine, *kept)
         assert engine.request("GET", f"/v1/executions/{recent[0]}/status").status == 410
+
+
+@pytest.mark.slow
+def test_an_erasure_starts_by_itself_half_a_day_after_a_delete(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(HALF_A_DAY_AGO)
+    with Server(tmp_path, "-d", APP.write(tmp_path / "app"), env={"PYTHONPATH": str(tmp_path)}) as server:
+        engine = Engine(server.start().url)
+        kept, (run, markers) = run_marked(engine), run_marked(engine)
+        delete(engine, run)
+        eventually(lambda: engine.get("/v1/admin/storage")["execution_count"] == 2, "its rows to be removed")
+        server.stop()
+        assert places(traces.in_files(server.data_dir, markers)) == markers.keys()
+
+        del server.env["PYTHONPATH"]
+        engine = Engine(server.start().url)
+        eventually(lambda: "Erased all that had been deleted" in server.output, "the erasure")
+        assert traces.in_files(server.data_dir, markers) == {}
+        assert is_whole(engine, *kept)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """With retention on, nothing stays, and nothing that was deleted runs again."""
 
 import base64
+import json
 
 import pytest
 
@@ -97,3 +98,38 @@ def test_a_cluster_keeps_a_count_publishes_all_and_ignores_redelivered_records(t
         )
         assert listed(engine) == kept
         assert topics.read(cluster, "dead-letters") == []
+
+
+@pytest.mark.slow
+def test_neither_a_rewound_group_nor_a_redrive_runs_what_has_no_tombstone_left(tmp_path, broker):
+    def redrive(letter):
+        return engine.request(
+            "PUT", "/v1/dead-letters/{partition}/{offset}/redrive".format_map(letter["position"])
+        ).json
+
+    def record(key):
+        return {"ffqn": ECHO, "params": [key], "idempotency_key": key}
+
+    with Cluster(tmp_path, broker.address, partitions=1, env=OFTEN | BRIEFLY) as cluster:
+        node = cluster.node()
+        engine = Engine(node.start("-d", APP.write(tmp_path / "app")).url)
+        origin = {"topic": cluster.topic("submissions"), "partition": 0, "offset": 9, "execution_id": None}
+        content = {"value": json.dumps(record("refused")), "value_base64": None, "truncated": False}
+        topics.write(cluster, "dead-letters", origin | content | {"reason": "no such function"})
+        topics.write(cluster, "submissions", record("accepted"))
+        (refused,) = eventually(lambda: engine.get("/v1/dead-letters"))
+        assert redrive(refused)["outcome"] == "accepted"
+        eventually(lambda: len(listed(engine)) == 2)
+        for run in listed(engine):
+            engine.result(run)
+            delete(engine, run)
+            eventually(lambda run=run: status_code(engine, run) == 404, "the tombstone to expire")
+        assert redrive(refused)["outcome"] == "repeated"
+
+        node.stop()
+        topics.rewind(cluster, "submissions", f"{cluster.app_name}.processors")
+        engine = Engine(node.start().url)
+        topics.write(cluster, "submissions", record("new"))
+        assert eventually(lambda: listed(engine)) == [ids.idempotent_id(ECHO, "new")]
+        (letter,) = eventually(lambda: [each for each in engine.get("/v1/dead-letters") if each["truncated"]])
+        assert (letter["value"], redrive(letter)["outcome"]) == ("", "refused")
