@@ -58,13 +58,15 @@ def test_partitions_are_spread_taken_over_and_handed_back(tmp_path, broker):
         second, third = (cluster.node("processor").launch() for _ in range(2))
         urls = [node.wait_until_ready().url for node in (first, second, third)]
         wait_until_spread(first, urls)
-        for node in cluster.nodes:
-            eventually(lambda node=node: len(folders(node)) == 2, "a spare replica's files to be removed")
-            eventually(lambda node=node: metric(node, "partition_standby") == 1)
-        described = engine.get("/v1/cluster")["nodes"]
-        assert {each["url"]: {*each["partitions"], *each["standby_partitions"]} for each in described} == {
-            node.url: folders(node) for node in cluster.nodes
-        }
+
+        def has_no_spare_files():
+            described = engine.get("/v1/cluster")["nodes"]
+            held = {each["url"]: {*each["partitions"], *each["standby_partitions"]} for each in described}
+            stored = {node.url: folders(node) for node in cluster.nodes}
+            return held == stored and sum(map(len, stored.values())) == 2 * PARTITIONS
+
+        eventually(has_no_spare_files)
+        eventually(lambda: sum(metric(node, "partition_standby") for node in cluster.nodes) == PARTITIONS)
 
         losses = second.output.count("Lost partition")
         second.process.send_signal(signal.SIGSTOP)
@@ -105,3 +107,12 @@ def test_activities_run_while_the_workers_group_waits_for_a_lost_member(tmp_path
         eventually(lambda: group_state() == ("PreparingRebalance", 2))
         run_everywhere(Engine(owner.wait_until_ready().url))
         worker.kill()
+
+
+def test_a_processor_with_the_address_of_another_says_so(tmp_path, broker):
+    with Cluster(tmp_path, broker.address, partitions=1, env=ENV) as cluster:
+        first = cluster.node("processor").start()
+        second = cluster.node("processor").launch("--advertise", first.url)
+        eventually(lambda: f"processor has this node's address, {first.url}" in first.output + second.output)
+        second.kill()
+        first.kill()

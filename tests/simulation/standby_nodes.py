@@ -82,6 +82,8 @@ class StandbyNode(Node):
         await super().cross_network()
         if self.world.log_delay_s:
             await asyncio.sleep(self.world.log_delay_s * self.world.chance.random())
+        if self.world.least_log_delay_s:
+            await asyncio.sleep(self.world.least_log_delay_s)
         await self.reaches_log.wait()
 
     async def _run(self, attempt, on_lines):

@@ -22,6 +22,7 @@ QUICK = "a lost owner's partitions are served again within 3 s, and a stopped on
 STEADY = "no partition is taken from an owner that reaches Kafka"
 QUIET = "the inbox does not fill with records about owners"
 PREPARED = "a node takes a partition from a running owner only once it has caught up"
+TAKEN = "a partition whose owner has left the group gets another, whatever else is amiss"
 LEASED = "a running attempt outlasts a change of owner"
 
 
@@ -40,6 +41,9 @@ class StandbyWorld(World):
         "slow_log",
         "stall",
         "idle",
+        "isolate_holders",
+        "restart_unheard",
+        "kill_on_slow_log",
     )
 
     def __init__(self, seed):
@@ -50,7 +54,7 @@ class StandbyWorld(World):
         self.starts = itertools.count()
         self.group_seen_s = {}  # when the group last heard from each node
         self.cut_links = []
-        self.log_delay_s = 0
+        self.log_delay_s = self.least_log_delay_s = 0
         self.attempts_hang = False
         # They take turns at being the first, so that a few seeds meet them all.
         self._drills = dict.fromkeys([self.drills[seed % len(self.drills)], self.chance.choice(self.drills)])
@@ -169,11 +173,13 @@ class StandbyWorld(World):
         await self._until(self._is_settled, self.settles_within_s, SETTLES)
         await super()._see_everything_finish()
 
-    async def _see_others_serve(self, lost, within_s):
-        others = [node for node in self.nodes.values() if node is not lost]
+    async def _see_served(self, nodes, within_s, promise):
         await self._until(
-            lambda: all(self._is_served(n, others) for n in range(self.partitions)), within_s, QUICK
+            lambda: all(self._is_served(n, nodes) for n in range(self.partitions)), within_s, promise
         )
+
+    async def _see_others_serve(self, lost, within_s):
+        await self._see_served([node for node in self.nodes.values() if node is not lost], within_s, QUICK)
 
     async def _see_nothing_move(self, fault, most_records):
         owners, records = self._owners(), self._ownership_records()
@@ -213,6 +219,34 @@ class StandbyWorld(World):
         await self._see_others_serve(owner, SESSION_S + 3)
         await self._until(lambda: not owner.processor.owned, 0.5, SETTLES)
         owner.reaches_log.set()
+
+    async def _drill_isolate_holders(self, _owner):
+        """A partition's owner and standby lose the log, and the others still hear them."""
+        if len(self.nodes) < 3:
+            self._add_node()
+            await self._until(self._is_settled, self.settles_within_s, SETTLES)
+        holders = [node for node in self.nodes.values() if 0 in node.processor.replicas]
+        for node in holders:
+            node.reaches_log.clear()
+        await self._see_served([node for node in self.nodes.values() if node not in holders], 12, TAKEN)
+        for node in holders:
+            node.reaches_log.set()
+
+    async def _drill_restart_unheard(self, owner):
+        """It has answered in the inbox, and its address never leaves the group."""
+        self.cut_links = [{owner.name, name} for name in self.nodes]
+        await asyncio.sleep(3)
+        self.cut_links = []
+        self.restart(owner)
+        await self._see_served(self.nodes.values(), 4, TAKEN)
+
+    async def _drill_kill_on_slow_log(self, owner):
+        self.least_log_delay_s = 1
+        owner.connected.clear()
+        owner.freeze()
+        await self._until(lambda: owner.id not in self._owners(), 60, TAKEN)
+        self.least_log_delay_s = 0
+        self.restart(owner)
 
     async def _drill_vanish(self, owner):
         """It runs on without any network, so all its leases lapse, and it says so when it is back."""

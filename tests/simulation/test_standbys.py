@@ -7,7 +7,16 @@ from tekhen.formats.fold import apply
 from tekhen.processor.owner import Owner
 from tekhen.processor.takeovers import Takeovers
 from tests.simulation.planting import plant
-from tests.simulation.standby_world import LEASED, PREPARED, QUICK, QUIET, SETTLES, STEADY, StandbyWorld
+from tests.simulation.standby_world import (
+    LEASED,
+    PREPARED,
+    QUICK,
+    QUIET,
+    SETTLES,
+    STEADY,
+    TAKEN,
+    StandbyWorld,
+)
 
 _EVENT = "OwnerChanged(known.epoch, self._node, self._url)"
 _CLAIM = f"self._log.inbox(number).append_ahead(envelopes.encode({_EVENT}), id)"
@@ -78,6 +87,27 @@ PLANTED = {
         "status.url == each.url",
         "freeze",
         {QUICK, SETTLES},
+    ),
+    "nodes that have lost Kafka are waited for": (
+        Takeovers._succeeds,
+        " & {*self._heartbeats.group.urls}",
+        "",
+        "isolate_holders",
+        {TAKEN},
+    ),
+    "an owner is mistaken for the next process at its address": (
+        Takeovers._is_in_group,
+        "self._directory.owners.get(number)",
+        "self._directory.ownerships[number].url",
+        "restart_unheard",
+        {TAKEN},
+    ),
+    "a slow log keeps a dead owner in place": (
+        Takeovers._question,
+        " and self._is_in_group(number)",
+        "",
+        "kill_on_slow_log",
+        {TAKEN},
     ),
     "a new owner ends the attempts that are running": (
         Owner._take_charge,

@@ -14,7 +14,7 @@ import math
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tekhen.cluster import placement
@@ -60,6 +60,7 @@ class _Absence:
 
     since_round: int
     has_answered: bool = False  # in an inbox
+    pause: _Pause = field(default_factory=_Pause)  # between questions, while the group does not watch it
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Takeovers:
         self._places: list[Place] = []
         self._absences: dict[str, _Absence] = {}  # by node
         self._steady_round = 0  # from which Kafka has answered for long enough
-        self._balancing, self._questioning = _Pause(), _Pause()
+        self._balancing = _Pause()
         self._attempts: dict[int, tuple[Ownership, asyncio.Task[None]]] = {}  # by partition
         self._tasks = asyncio.TaskGroup()
         self._has_news = asyncio.Event()
@@ -173,7 +174,7 @@ class Takeovers:
         if known.node and absence is None:
             is_wanted = self._may_balance(view) and self._places[number].owner == self._url
         else:
-            is_wanted = self._succeeds(number, view) and (absence is None or self._doubts(known, absence))
+            is_wanted = self._succeeds(number, view) and (absence is None or self._doubts(number, absence))
         folded = self._heartbeats.own.replicas.get(number)
         if is_wanted and folded is not None and folded.epoch == known.epoch:
             if absence is None:
@@ -186,24 +187,24 @@ class Takeovers:
         return view.is_complete and self._heartbeats.round >= self._balancing.until_round
 
     def _succeeds(self, number: int, view: _View) -> bool:
-        """A node does not begin to fold a partition while one that holds it may only be out of reach."""
-        if number not in self._held and any(
-            number in candidate.held for url, candidate in view.candidates.items() if url not in view.present
-        ):
+        """A node does not begin to fold a partition while Kafka still hears from another that holds it."""
+        doubtful = (view.candidates.keys() - view.present.keys()) & {*self._heartbeats.group.urls}
+        if number not in self._held and any(number in view.candidates[url].held for url in doubtful):
             return False
         return placement.successor(number, {url: view.candidates[url] for url in view.present}) == self._url
 
-    def _doubts(self, ownership: Ownership, absence: _Absence) -> bool:
+    def _doubts(self, number: int, absence: _Absence) -> bool:
         """Once an owner has answered, it is the group that watches it. Questions would fill the inbox."""
         now = self._heartbeats.round
         if now < self._steady_round:
             return False
-        if not absence.has_answered:
-            return True
-        is_member = ownership.url in self._heartbeats.group.urls and ownership.url in {
-            *self._directory.owners.values()
-        }
-        return not is_member and now >= self._questioning.until_round
+        return not absence.has_answered or (
+            not self._is_in_group(number) and now >= absence.pause.until_round
+        )
+
+    def _is_in_group(self, number: int) -> bool:
+        """Whether the partition's owner is, rather than a later process at its address."""
+        return self._directory.owners.get(number) in self._heartbeats.group.urls
 
     def _is_needed(self, number: int, view: _View) -> bool:
         """A spare replica is kept until those that replace it have caught up."""
@@ -237,11 +238,21 @@ class Takeovers:
             folded = self._heartbeats.own.replicas.get(number)
             has_answered = folded is not None and folded.epoch > before.epoch and folded.node == before.node
             if has_answered and (absence := self._absences.get(before.node)):
-                absence.has_answered = True
-                self._questioning.begin(self._heartbeats.round)
+                self._note_answer(number, before, absence)
             if task.done() or folded is None or folded.epoch != before.epoch:
                 task.cancel()
                 del self._attempts[number]
+
+    def _note_answer(self, number: int, owner: Ownership, absence: _Absence) -> None:
+        if owner.url == self._url and not absence.has_answered:
+            logger.error(
+                "Another running processor has this node's address, %s, so neither reaches the other's "
+                "partitions. Give each its own api.listening_addr or --advertise",
+                self._url,
+            )
+        absence.has_answered = True
+        if not self._is_in_group(number):
+            absence.pause.begin(self._heartbeats.round)
 
     async def _claim(self, number: int, ownership: Ownership) -> None:
         """An owner answers a question in the same way."""
@@ -259,8 +270,10 @@ class Takeovers:
             await asyncio.sleep(ROUND_S)
         began_s = time.monotonic()
         await self._processor.catch_up(number)
-        is_log_quick = time.monotonic() - began_s < _SLOW_LOG_S and heartbeats.round >= self._steady_round
-        if is_log_quick and self._absences.get(ownership.node) is absence:
+        # A slow log may be holding the answer up. It must not keep a dead owner in place, though.
+        may_yet_answer = time.monotonic() - began_s >= _SLOW_LOG_S and self._is_in_group(number)
+        is_absent = self._absences.get(ownership.node) is absence
+        if is_absent and not may_yet_answer and heartbeats.round >= self._steady_round:
             await self._append(number, OwnerChanged(ownership.epoch, self._node, self._url))
 
     async def _append(self, number: int, event: OwnershipEvent) -> None:
