@@ -18,6 +18,7 @@ from tekhen.processor.purger import Purger
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.retry import until_answered
 from tekhen.scheduling.scheduler import Scheduler
+from tekhen.scheduling.turns import Turns
 from tekhen.store import restoring
 from tekhen.store.partition import Committed, PartitionStore
 
@@ -47,9 +48,9 @@ class Replica:
         self._position = 0
 
     @asynccontextmanager
-    async def following(self) -> AsyncIterator[None]:
+    async def following(self, turns: Turns | None = None) -> AsyncIterator[None]:
         """Inside, the scheduler is woken whenever there are records to fold, or more of them are durable."""
-        await restoring.resume(self.store, self._snapshots)
+        await restoring.resume(self.store, self._snapshots, turns)
         async with self.store.cache.following(lambda: self._scheduler.wake()):
             yield
 

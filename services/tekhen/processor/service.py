@@ -30,12 +30,19 @@ from tekhen.protocol.queries import Answer, ErasureOutcome, PurgeFiles, Query
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
 from tekhen.scheduling.scheduler import Scheduler
+from tekhen.scheduling.turns import Turns
 from tekhen.store.partition import PartitionStore
 
 logger = logging.getLogger(__name__)
 
 _ASIDE = "removed"
 _FOLDER_POLL_S = 0.1
+
+
+def _is_cancelled() -> bool:
+    """An error that is raised during a cancellation replaces it."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class Processor:
@@ -67,7 +74,7 @@ class Processor:
         self._assigned: frozenset[int] | None = None
         self._standbys: frozenset[int] = frozenset()
         self._role_changes: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
-        self._standby_turn = asyncio.Lock()
+        self._turns = Turns(lambda: any(each.responder.is_in_charge for each in self.owned.values()))
         self._reassigned = asyncio.Event()
         self._settled = asyncio.Event()
 
@@ -131,11 +138,12 @@ class Processor:
                     self._settled.set()
 
     async def _hold(self, number: int, owners: Owners, worker: LocalWorker | None) -> None:
-        while True:
+        source = self._log.snapshots(number)
+        while not _is_cancelled():
             try:
                 await self._open_and_fold(number, owners, worker)
             except* Trimmed:
-                if not (await until_answered(self._log.snapshots(number).inbox_span)).first:
+                if not _is_cancelled() and not (await until_answered(source.inbox_span)).first:
                     raise  # It has been recreated.
                 logger.info("Partition %d no longer has the records that this node would fold next", number)
 
@@ -159,15 +167,11 @@ class Processor:
 
         if is_assigned():  # Requests wait for it from now on.
             self.owned[number] = new_owner()
-        async with replica.following(), asyncio.TaskGroup() as tasks:
+        async with replica.following(self._turns), asyncio.TaskGroup() as tasks:
             tasks.create_task(replica.purger.serve())
             while True:
                 owner = self.owned.get(number)
-                role = tasks.create_task(
-                    owner.serve()
-                    if owner
-                    else stand_by(replica, self._standby_turn, lambda: bool(self.owned))
-                )
+                role = tasks.create_task(owner.serve() if owner else stand_by(replica, self._turns))
                 while is_assigned() == (owner is not None):
                     changed.clear()
                     await changed.wait()

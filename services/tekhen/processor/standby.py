@@ -1,20 +1,20 @@
 """A replica that only folds, so that its node can take the partition over at once."""
 
 import asyncio
-import time
-from collections.abc import Callable
 from contextlib import closing
 
 from tekhen.processor.replica import Replica
 from tekhen.scheduling.scheduler import Scheduler
+from tekhen.scheduling.turns import Turns
 
-# A long catch-up must delay neither the node's own partitions nor its heartbeats. So standbys take turns with
-# small batches, and beside an owner they leave the event loop as much time as each took.
+# Small, so that a long catch-up delays neither the node's own partitions nor its heartbeats.
 _BATCH_ROWS = 500
-_SHORTEST_PAUSE_S = 0.002
 
 
-async def stand_by(replica: Replica, turn: asyncio.Lock, has_owners: Callable[[], bool]) -> None:
+async def stand_by(replica: Replica, turns: Turns) -> None:
+    def fold() -> bool:
+        return replica.fold_next(_BATCH_ROWS) is not None and not replica.store.rocks.is_full
+
     with closing(Scheduler()) as scheduler:
         replica.attach(scheduler)
         async with asyncio.TaskGroup() as tasks:
@@ -22,10 +22,5 @@ async def stand_by(replica: Replica, turn: asyncio.Lock, has_owners: Callable[[]
             while True:
                 await scheduler.wait()
                 scheduler.run_pending()
-                async with turn:
-                    began_s = time.perf_counter()
-                    replica.fold_next(_BATCH_ROWS)
-                    pause_s = time.perf_counter() - began_s
-                    if pause_s >= _SHORTEST_PAUSE_S:
-                        await asyncio.sleep(pause_s if has_owners() else 0)
+                await turns.take(fold)
                 await replica.flush_if_full()

@@ -1,17 +1,19 @@
 """Fills a store from a snapshot."""
 
 import logging
+from functools import partial
 
 from tekhen.log.snapshots import SnapshotSource
 from tekhen.protocol.errors import NotAllowed, StorageError, Trimmed
 from tekhen.protocol.retry import until_answered
+from tekhen.scheduling.turns import Turns
 from tekhen.store import snapshots
 from tekhen.store.partition import PartitionStore
 
 logger = logging.getLogger(__name__)
 
 
-async def resume(store: PartitionStore, source: SnapshotSource) -> None:
+async def resume(store: PartitionStore, source: SnapshotSource, turns: Turns | None = None) -> None:
     """Afterwards the inbox has every record that the store has yet to fold."""
     try:
         await store.cache.verify()
@@ -19,11 +21,16 @@ async def resume(store: PartitionStore, source: SnapshotSource) -> None:
             return
     except Trimmed:
         pass
-    await restore(store, source)
+    await restore(store, source, turns=turns)
 
 
 async def restore(
-    store: PartitionStore, source: SnapshotSource, at_most: int | None = None, *, oldest: bool = False
+    store: PartitionStore,
+    source: SnapshotSource,
+    at_most: int | None = None,
+    *,
+    oldest: bool = False,
+    turns: Turns | None = None,
 ) -> None:
     """Replaces the rows by the newest good snapshot's, up to the offset `at_most`, or by the oldest's.
 
@@ -31,7 +38,7 @@ async def restore(
     """
     first, end = await until_answered(source.inbox_span)
     try:
-        if end and await _load_any(store, source, at_most, oldest=oldest):
+        if end and await _load_any(store, source, at_most, turns, oldest=oldest):
             return
     except NotAllowed:
         if first:
@@ -46,7 +53,7 @@ async def restore(
 
 
 async def _load_any(
-    store: PartitionStore, source: SnapshotSource, at_most: int | None, *, oldest: bool
+    store: PartitionStore, source: SnapshotSource, at_most: int | None, turns: Turns | None, *, oldest: bool
 ) -> bool:
     def note_damage(error: snapshots.DamagedSnapshot) -> None:
         store.damaged_snapshots += 1
@@ -58,7 +65,7 @@ async def _load_any(
         looked_at = span
         async for found in snapshots.newest_first(source, at_most, note_damage, reverse=oldest):
             try:
-                await load(store, source, found)
+                await load(store, source, found, turns)
             except snapshots.DamagedSnapshot as error:
                 if (await until_answered(source.span)).first > found.snapshot.first_position:
                     break
@@ -70,9 +77,14 @@ async def _load_any(
     return False
 
 
-async def load(store: PartitionStore, source: SnapshotSource, found: snapshots.Found) -> None:
+async def load(
+    store: PartitionStore, source: SnapshotSource, found: snapshots.Found, turns: Turns | None = None
+) -> None:
     """The position is stored last, so a load that is interrupted leaves a store that counts as empty."""
     await store.clear()
     async for rows in snapshots.read_rows(source, found):
-        store.load(rows)
+        if turns is None:
+            store.load(rows)
+        else:
+            await turns.take(partial(store.load, rows))
     store.finish_loading(found.position)
