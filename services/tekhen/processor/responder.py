@@ -46,7 +46,7 @@ from tekhen.protocol.queries import (
     DeleteTrees,
     ExecutionView,
     FindCurrentId,
-    HoldLease,
+    HoldLeases,
     ListDeploymentsInUse,
     ListExecutions,
     ListJobs,
@@ -178,7 +178,7 @@ class Responder:
         """Leases go on while the log is away. A result is final, so the wait for it can begin at once."""
         if isinstance(query, AwaitExecution) and query.after_revision is None and not query.until_delivered:
             return self._store.execution(query.id) is None
-        return not isinstance(query, HoldLease)
+        return not isinstance(query, HoldLeases)
 
     async def _catch_up(self, query: Query[Any]) -> None:
         async with _in_time("the partition is still catching up with its log"):
@@ -196,8 +196,8 @@ class Responder:
                 return execution and reads.execution_view(store, execution, query)
             case AwaitExecution():
                 return await self._await_execution(query)
-            case HoldLease():
-                return await self._hold_lease(query)
+            case HoldLeases():
+                return await self._hold_leases(query)
             case AwaitControlRecord():
                 return True
             case FindCurrentId():
@@ -278,12 +278,26 @@ class Responder:
         stored = self._store.execution(query.id)  # None if it has been deleted meanwhile
         return reads.execution_view(self._store, news or stored) if stored else None
 
-    async def _hold_lease(self, query: HoldLease) -> bool:
-        def must_stop(activity: Execution) -> bool:
-            return activity.cancelling or not attempts.holds_lock(activity, query.run_id)
+    async def _hold_leases(self, query: HoldLeases) -> frozenset[str]:
+        if refused := self._renew(query):
+            return refused
+        run_ids = dict(query.runs)
 
-        current = self._store.execution(query.id)
-        if current is None or must_stop(current):
-            return False
-        self._leases.renew(query.id, query.run_id)
-        return await self.watchers.wait(current, must_stop, HOLD_S) is None
+        def is_news_to_its_worker(row: Execution) -> bool:
+            return row.outcome not in ("ok", "err") and _must_stop(row, run_ids[row.id])
+
+        news = await self.watchers.wait_for_any(run_ids, is_news_to_its_worker, HOLD_S)
+        return frozenset([run_ids[news.id]] if news else ())
+
+    def _renew(self, query: HoldLeases) -> frozenset[str]:
+        refused = set()
+        for execution_id, run_id in query.runs:
+            if _must_stop(self._store.execution(execution_id), run_id):
+                refused.add(run_id)
+            else:
+                self._leases.renew(execution_id, run_id)
+        return frozenset(refused)
+
+
+def _must_stop(row: Execution | None, run_id: str) -> bool:
+    return row is None or row.cancelling or not attempts.holds_lock(row, run_id)

@@ -1,7 +1,7 @@
 """Wakes those who wait for an execution to change."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from tekhen.formats.rows import Execution
@@ -20,20 +20,25 @@ class Watchers:
 
     async def wait(self, current: Execution, condition: Condition, timeout_s: float) -> Execution | None:
         """The first state that meets the condition, or None once the time is up."""
-        if condition(current):
-            return current
+        return current if condition(current) else await self.wait_for_any([current.id], condition, timeout_s)
+
+    async def wait_for_any(
+        self, ids: Collection[str], condition: Condition, timeout_s: float
+    ) -> Execution | None:
+        """As `wait`, for the changes to come. The ids must differ."""
         met: asyncio.Future[Execution] = asyncio.get_running_loop().create_future()
-        waiting = self._waiting.setdefault(current.id, {})
-        waiting[met] = condition
+        for id_ in ids:
+            self._waiting.setdefault(id_, {})[met] = condition
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
                     return await met
             return None
         finally:
-            del waiting[met]
-            if not waiting:
-                del self._waiting[current.id]
+            for id_ in ids:
+                del self._waiting[id_][met]
+                if not self._waiting[id_]:
+                    del self._waiting[id_]
 
     def notify(self, execution: Execution) -> None:
         for met, condition in self._waiting.get(execution.id, {}).items():

@@ -100,11 +100,10 @@ class ReadLogs(Query[list[StoredLine] | None], frozen=True):
     with_children: bool = False
 
 
-class HoldLease(Query[bool], frozen=True):
-    """Renews an attempt's lease. Answers False as soon as the attempt must stop, else True after a while."""
+class HoldLeases(Query[frozenset[str]], frozen=True):
+    """Renews leases. Answers with the runs that must stop as soon as there are any, or after a while."""
 
-    id: str
-    run_id: str
+    runs: tuple[tuple[str, str], ...]  # execution ids and run ids
 
 
 class PlanRetry(Query[RetryPlan | None], frozen=True):
@@ -356,7 +355,7 @@ AnyQuery = (
     | AwaitExecution
     | ListExecutions
     | ReadLogs
-    | HoldLease
+    | HoldLeases
     | PlanRetry
     | FindCurrentId
     | ReadProgress

@@ -15,7 +15,7 @@ from tekhen.formats.events import Attempt, AttemptStarted, Ending, Interrupted, 
 from tekhen.formats.fold import attempts
 from tekhen.formats.values import HttpTrace, Run
 from tekhen.protocol.errors import Unavailable
-from tekhen.protocol.queries import HoldLease, ReadExecution
+from tekhen.protocol.queries import ReadExecution
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import DeploymentDeleted
 from tekhen.sandbox.jobs import STOPPED
@@ -222,9 +222,7 @@ class AttemptRun:
         self._lease = self._context.tasks.create_task(self._hold_lease())
 
     async def _hold_lease(self) -> None:
-        renewal = HoldLease(self._offer.id, self._start.run.run_id)
-        while await until_answered(lambda: self._context.owners.ask(self._partition, renewal)):
-            pass
+        await self._context.renewals.until_refused(self._offer.id, self._start.run.run_id)
         self.stop()
 
     def _finish(self) -> None:

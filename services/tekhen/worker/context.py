@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tekhen.log.streams import Log
 from tekhen.protocol.local import LocalOwners
 from tekhen.protocol.owners import Owners
+from tekhen.protocol.renewals import Renewals
 from tekhen.registry.registry import Registry
 from tekhen.scheduling.scheduler import Scheduler
 from tekhen.worker.activities import Activities
@@ -17,6 +18,7 @@ from tekhen.worker.starts import Starts
 class WorkerContext:
     log: Log
     owners: Owners
+    renewals: Renewals
     local_owners: LocalOwners | None
     registry: Registry
     activities: Activities

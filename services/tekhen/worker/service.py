@@ -7,6 +7,7 @@ from tekhen.log.streams import Log
 from tekhen.protocol.local import LocalOwners
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.owners import Owners
+from tekhen.protocol.renewals import Renewals
 from tekhen.protocol.runs import new_runs
 from tekhen.registry.registry import Registry
 from tekhen.scheduling.scheduler import Scheduler
@@ -41,6 +42,7 @@ class Worker:
         self._context = WorkerContext(
             log=log,
             owners=owners,
+            renewals=Renewals(owners),
             local_owners=local_owners,
             registry=registry,
             activities=activities,

@@ -14,7 +14,8 @@ from tekhen.formats.fold.webhooks import Ask, aborted
 from tekhen.formats.values import LogLine, Result
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners
-from tekhen.protocol.queries import AwaitExecution, HoldLease
+from tekhen.protocol.queries import AwaitExecution
+from tekhen.protocol.renewals import Renewals
 from tekhen.protocol.retry import until_answered
 
 # Most handlers end sooner than this, and then cost no lease renewal and no event for their log lines.
@@ -26,7 +27,12 @@ _POLL_MS = 15_000
 
 class Reporter:
     def __init__(
-        self, owners: Owners, execution_id: str, handler: WebhookHandler, start: Callable[["Reporter"], None]
+        self,
+        owners: Owners,
+        renewals: Renewals,
+        execution_id: str,
+        handler: WebhookHandler,
+        start: Callable[["Reporter"], None],
     ) -> None:
         """`start` is called once there is something to record. It must have `serve` run."""
         self.id = execution_id
@@ -36,6 +42,7 @@ class Reporter:
         # Resolves when nothing more will be recorded. Before `end`, the owner has abandoned the request.
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._owners = owners
+        self._renewals = renewals
         self._partition = ids.partition_of(execution_id, owners.partitions)
         self._start = start
         self._unsent: deque[LogLine | Ask] = deque()
@@ -94,9 +101,7 @@ class Reporter:
     async def _hold_lease(self, is_stored: asyncio.Event) -> None:
         await is_stored.wait()
         await asyncio.sleep(_SHORT_RUN_S)
-        renewal = HoldLease(self.id, self.handler.run.run_id)
-        while await until_answered(lambda: self._owners.ask(self._partition, renewal)):
-            pass
+        await self._renewals.until_refused(self.id, self.handler.run.run_id)
         self._close()
 
     async def _send_reports(self, is_stored: asyncio.Event) -> None:

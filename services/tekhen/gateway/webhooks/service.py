@@ -26,6 +26,7 @@ from tekhen.gateway.webhooks.reporter import Reporter
 from tekhen.gateway.webhooks.slots import Slots
 from tekhen.outbound import HttpSession, Outbound
 from tekhen.outbound.callbacks import Callbacks
+from tekhen.protocol.renewals import Renewals
 from tekhen.sandbox.jobs import HandlerFailed, HttpRequest, HttpResponse, WebhookJob
 from tekhen.sandbox.server.supervisor import Sandbox, WebhookEnding
 
@@ -52,6 +53,7 @@ class Webhooks:
         self.callbacks = callbacks
         self.settings = settings.webhooks
         self.capacity = Capacity(_REQUESTS_IN_FLIGHT, _BODY_BYTES_IN_FLIGHT)
+        self._renewals = Renewals(gateway.owners)
         self._sandbox = sandbox
         self._outbound = outbound
         self._executor_id = executor_id
@@ -86,7 +88,9 @@ class Webhooks:
             time_limit_ms=self.settings.request_timeout.total_ms,
             value_limit=self.gateway.value_limit,
         )
-        reporter = Reporter(self.gateway.owners, self._new_id(), handler, partial(self._record, admitted))
+        reporter = Reporter(
+            self.gateway.owners, self._renewals, self._new_id(), handler, partial(self._record, admitted)
+        )
         session = self._outbound.open_session(
             webhook.access, deployment.secret_values, reporter.add_lines, is_webhook=True
         )
