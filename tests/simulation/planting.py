@@ -1,7 +1,13 @@
-"""Plants a bug in the engine for the length of a test."""
+"""Plants a bug in the engine for the length of a test, and looks for a seed that catches it."""
 
+import fcntl
 import inspect
+import json
+import os
 import textwrap
+from pathlib import Path
+
+_CATCHING_SEEDS = Path(__file__).with_name("catching_seeds")
 
 
 def plant(monkeypatch, function, right, wrong):
@@ -11,3 +17,19 @@ def plant(monkeypatch, function, right, wrong):
     planted = {}
     exec(source.replace(right, wrong), function.__globals__, planted)
     monkeypatch.setattr(function, "__code__", planted[function.__name__].__code__)
+
+
+def first_violation(world_type, bug, seeds):
+    """A seed that breaks a promise, and its world. The one that did so last time is tried first."""
+    file = _CATCHING_SEEDS / f"{world_type.story}.json"
+    known = json.loads(file.read_text() or "{}")
+    tried = dict.fromkeys([known.get(bug, 0), *range(seeds)])
+    seed, world = next((seed, world) for seed in tried if (world := world_type(seed).run()).violation)
+    if os.environ.get("TEKHEN_TEST_RECORD_SEEDS"):
+        with file.open("a+") as shared:
+            fcntl.flock(shared, fcntl.LOCK_EX)  # Other processes record too.
+            shared.seek(0)
+            known = json.loads(shared.read() or "{}") | {bug: seed}
+            shared.truncate(0)
+            shared.write(json.dumps(known, indent=2, sort_keys=True) + "\n")
+    return seed, world

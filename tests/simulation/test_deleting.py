@@ -8,7 +8,7 @@ from tekhen.store import indexes, partition
 from tekhen.store import removals as stored_removals
 from tests.simulation import promises
 from tests.simulation.deletion_world import DeletingWorld
-from tests.simulation.planting import plant
+from tests.simulation.planting import first_violation, plant
 
 # As in test_simulation.py.
 PLANTED = {
@@ -86,6 +86,5 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_while_trees_are_deleted():
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     *change, expected = PLANTED[bug]
     plant(monkeypatch, *change)
-    seed, world = next((seed, world) for seed in range(200) if (world := DeletingWorld(seed).run()).violation)
+    seed, world = first_violation(DeletingWorld, bug, 200)
     assert world.violation.promise in expected, world.report(seed)
-    print(f"{bug}: seed {seed}: {world.violation.promise}")

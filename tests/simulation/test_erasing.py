@@ -12,7 +12,7 @@ from tekhen.processor.erasure import coordinator, eraser, partition_steps
 from tekhen.protocol.erasures import compact
 from tekhen.registry import deleting as deleting_deployments
 from tests.simulation.erasure_world import ErasingWorld
-from tests.simulation.planting import plant
+from tests.simulation.planting import first_violation, plant
 from tests.simulation.promises import CODE_KEPT, ERASED, ERASED_IN_A_DAY
 
 # As in test_simulation.py.
@@ -124,6 +124,5 @@ def test_a_compact_names_the_node_that_it_could_not_reach():
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     *change, expected = PLANTED[bug]
     plant(monkeypatch, *change)
-    seed, world = next((seed, world) for seed in range(200) if (world := ErasingWorld(seed).run()).violation)
+    seed, world = first_violation(ErasingWorld, bug, 200)
     assert world.violation.promise in expected, world.report(seed)
-    print(f"{bug}: seed {seed}: {world.violation.promise}")

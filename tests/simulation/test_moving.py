@@ -6,7 +6,7 @@ from tekhen.node.moving import cut
 from tekhen.store.repartitioning import jobs, rows
 from tests.simulation import promises
 from tests.simulation.moving_world import ONE_MOMENT, MovingWorld
-from tests.simulation.planting import plant
+from tests.simulation.planting import first_violation, plant
 
 PLANTED = {
     "one look at the ends is believed": (cut._standstill, "!= before", "is None", {ONE_MOMENT}),
@@ -40,6 +40,5 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_across_moves():
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     *change, expected = PLANTED[bug]
     plant(monkeypatch, *change)
-    seed, world = next((seed, world) for seed in range(200) if (world := MovingWorld(seed).run()).violation)
+    seed, world = first_violation(MovingWorld, bug, 200)
     assert world.violation.promise in expected, world.report(seed)
-    print(f"{bug}: seed {seed}: {world.violation.promise}")

@@ -2,6 +2,7 @@ import pytest
 
 from tekhen.store.sharing import SharingRocks
 from tests.simulation import promises
+from tests.simulation.planting import first_violation
 from tests.simulation.sharing_world import SharingWorld
 
 unused_values = SharingRocks._unused_values
@@ -31,6 +32,5 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_while_values_are_shared():
 @pytest.mark.slow
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(SharingRocks, "_unused_values", PLANTED[bug])
-    seed, world = next((seed, world) for seed in range(60) if (world := SharingWorld(seed).run()).violation)
+    seed, world = first_violation(SharingWorld, bug, 60)
     assert world.violation.promise == promises.SHARED, world.report(seed)
-    print(f"{bug}: seed {seed}")

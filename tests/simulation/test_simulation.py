@@ -19,7 +19,7 @@ from tekhen.processor.workflows import session
 from tekhen.store import cache, indexes
 from tekhen.worker import attempt
 from tests.simulation import promises
-from tests.simulation.planting import plant
+from tests.simulation.planting import first_violation, plant
 from tests.simulation.world import World
 
 QUICK_SEEDS = range(60)
@@ -216,7 +216,6 @@ def test_a_seed_always_tells_the_same_story():
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     function, right, wrong, expected = PLANTED[bug]
     plant(monkeypatch, function, right, wrong)
-    seed, world = next((seed, world) for seed in range(500) if (world := World(seed).run()).violation)
+    seed, world = first_violation(World, bug, 500)
     assert world.violation.promise in expected, world.report(seed)
     assert f"--first {seed} " in world.report(seed)
-    print(f"{bug}: seed {seed}: {world.violation.promise}")

@@ -6,7 +6,7 @@ from tekhen.processor.duties.snapshots import Snapshots
 from tekhen.store import restoring, snapshots
 from tekhen.store.partition import PartitionStore
 from tests.simulation import promises
-from tests.simulation.planting import plant
+from tests.simulation.planting import first_violation, plant
 from tests.simulation.snapshot_world import SnapshottingWorld
 
 # A function, a piece of its source, what replaces that, and the promises that may catch it.
@@ -69,7 +69,5 @@ def test_a_fixed_set_of_seeds_keeps_every_promise_while_inboxes_are_trimmed(capl
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     *change, expected = PLANTED[bug]
     plant(monkeypatch, *change)
-    worlds = ((seed, SnapshottingWorld(seed).run()) for seed in range(200))
-    seed, world = next((seed, world) for seed, world in worlds if world.violation)
+    seed, world = first_violation(SnapshottingWorld, bug, 200)
     assert world.violation.promise in expected, world.report(seed)
-    print(f"{bug}: seed {seed}: {world.violation.promise}")

@@ -6,7 +6,7 @@ from tekhen.cluster.directory import Directory
 from tekhen.formats.fold import apply
 from tekhen.processor.owner import Owner
 from tekhen.processor.takeovers import Takeovers
-from tests.simulation.planting import plant
+from tests.simulation.planting import first_violation, plant
 from tests.simulation.standby_world import (
     LEASED,
     PREPARED,
@@ -139,6 +139,5 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(StandbyWorld, "drills", (drill,))
     monkeypatch.setattr(StandbyWorld, "settles_within_s", 60)
 
-    seed, world = next((seed, world) for seed in range(60) if (world := StandbyWorld(seed).run()).violation)
+    seed, world = first_violation(StandbyWorld, bug, 60)
     assert world.violation.promise in expected, world.report(seed)
-    print(f"{bug}: seed {seed}: {world.violation.promise}")

@@ -6,6 +6,7 @@ import random
 import time
 from contextlib import ExitStack
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from tekhen.formats import events, history, ids, limits
@@ -138,6 +139,11 @@ class World:
 
         yield patch.object(time, "time_ns", wall_ns)
         yield patch.object(time, "monotonic", self._loop.time)
+        # A snapshot's digest covers the ticket of the record before it.
+        prefixes = (f"{number}-" for number in itertools.count())
+        yield patch(
+            "tekhen.processor.proposals.secrets", SimpleNamespace(token_urlsafe=lambda _: next(prefixes))
+        )
         yield patch.object(limits, "CLOSE_STEPS", self.chance.choice(self.close_steps))
         yield patch.multiple(limits, JOB_PAGE_IDS=3, JOB_BATCH_IDS=2, JOB_PAGES_REMOVED=1)
         yield patch.object(time, "perf_counter", self._loop.time)
