@@ -76,6 +76,7 @@ def test_a_schema_is_valid_and_whole(name):
 def test_asyncapi_has_every_topic_with_its_schema():
     channels = published("asyncapi.json")["channels"]
     assert set(channels) == set(tomllib.loads((REPO / "topology/topics.toml").read_text()))
+    assert channels.pop("snapshots")["messages"]["record"]["contentType"] == "application/octet-stream"
     for name, channel in channels.items():
         assert channel["address"] == f"{{app}}.{name}"
         assert name in published(channel["messages"]["record"]["payload"]["schema"]["$ref"])["title"]

@@ -42,6 +42,7 @@ TOPICS = {
     "control": Topic(ControlRecord, ("send", "receive"), f"Deployments and their activations. {_PRIVATE}"),
     "activities": Topic(Offer, ("send", "receive"), f"Offers to workers. {_PRIVATE}"),
 }
+_SNAPSHOTS = Topic(bytes, ("send", "receive"), f"Compressed pieces of the partitions' state. {_PRIVATE}")
 
 
 def record_file(topic: str) -> str:
@@ -65,6 +66,7 @@ def record_schema(topic: str) -> Schema:
 
 
 def asyncapi() -> Schema:
+    channels = TOPICS | {"snapshots": _SNAPSHOTS}
     return {
         "asyncapi": "3.0.0",
         "info": {
@@ -74,10 +76,10 @@ def asyncapi() -> Schema:
         },
         "defaultContentType": "application/json",
         "servers": {"brokers": {"host": "127.0.0.1:19092", "protocol": "kafka"}},
-        "channels": {name: _channel(name, topic) for name, topic in TOPICS.items()},
+        "channels": {name: _channel(name, topic) for name, topic in channels.items()},
         "operations": {
             f"{action}-{name}": {"action": action, "channel": {"$ref": f"#/channels/{name}"}}
-            for name, topic in TOPICS.items()
+            for name, topic in channels.items()
             for action in topic.actions
         },
     }
@@ -88,9 +90,10 @@ def _channel(name: str, topic: Topic) -> Schema:
         "schemaFormat": "application/schema+json;version=draft-07",
         "schema": {"$ref": record_file(name)},
     }
+    content = {"contentType": "application/octet-stream"} if topic.shape is bytes else {"payload": payload}
     return {
         "address": f"{{app}}.{name}",
         "description": topic.description,
         "parameters": {"app": {"description": "The app's name, OBELISK_APP_NAME.", "default": "tekhen"}},
-        "messages": {"record": {"name": name, "payload": payload}},
+        "messages": {"record": {"name": name, **content}},
     }

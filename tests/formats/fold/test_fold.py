@@ -112,7 +112,9 @@ def test_the_stories_reach_every_kind_of_event():
     }
     # These have tests of their own.
     assert set(get_args(events.TreeEvent)) - accepted <= {
+        events.CronHistoryTrimmed,
         events.CronTakeoverRequested,
+        events.DeleteRequested,
         events.RetryNowRequested,
         events.TimerReset,
     }

@@ -24,18 +24,21 @@ def app(proxy, app_name):
     return App(proxy.address, app_name)
 
 
+DURABLE = ["inbox", "snapshots", "control"]
+
+
 def warned_of(caplog):
     return [line.split()[0].split(".")[1] for line in caplog.messages if "has one replica" in line]
 
 
 @pytest.mark.parametrize(
     ("members", "live", "replicas", "warnings"),
-    [(1, 1, 1, []), (2, 2, 1, ["inbox", "control"]), (3, 2, 3, []), (3, 1, 3, []), (4, 4, 3, [])],
+    [(1, 1, 1, []), (2, 2, 1, DURABLE), (3, 2, 3, []), (3, 1, 3, []), (4, 4, 3, [])],
 )
 async def test_replicas_follow_the_size_of_the_cluster(proxy, app, caplog, members, live, replicas, warnings):
     proxy.members, proxy.live = members, live
     await app.ensure(partitions=1)
-    assert list(proxy.replicas.values()) == [replicas] * 8
+    assert list(proxy.replicas.values()) == [replicas] * 9
     assert warned_of(caplog) == warnings
 
 
@@ -47,13 +50,13 @@ async def test_one_replica_on_a_larger_cluster_is_named_until_it_is_chosen(proxy
     await app.ensure(replication_factor=1)
     assert warned_of(caplog) == []
     await app.ensure()
-    assert warned_of(caplog) == ["inbox", "control"]
+    assert warned_of(caplog) == DURABLE
 
 
 async def test_a_cluster_that_is_still_forming_is_known_by_its_addresses(proxy, app, caplog):
     async with RedpandaProxy(proxy.address) as second:
         await App(f"{proxy.address},{second.address}", app.name).ensure(partitions=1)
-    assert warned_of(caplog) == ["inbox", "control"]
+    assert warned_of(caplog) == DURABLE
 
 
 async def test_an_even_count_that_was_asked_for_is_not_replaced(proxy, app):

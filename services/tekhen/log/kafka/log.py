@@ -214,3 +214,9 @@ def _silence_library_logs() -> None:
     if not log.isEnabledFor(logging.DEBUG):
         for name in ("aiokafka", "faust", "mode"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        logging.getLogger("asyncio").addFilter(_is_not_about_a_dropped_connection)
+
+
+def _is_not_about_a_dropped_connection(record: logging.LogRecord) -> bool:
+    """A client that times out while it starts drops its connection, which closes itself and reports that."""
+    return not record.getMessage().startswith("Unclosed AIOKafkaConnection")
