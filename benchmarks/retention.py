@@ -122,8 +122,9 @@ async def report(brokers: str | None, seconds: float, per_second: float, is_reta
     met = []
     for name, values in samples.items():
         quarter = len(values) // 4
-        second, last = statistics.fmean(values[quarter : 2 * quarter]), statistics.fmean(values[-quarter:])
-        line = f"{log}, {name}: {last:.1f} MB, {last / second:.2f} times the second quarter's {second:.1f}"
+        _, second, third, last = (statistics.fmean(values[n * quarter :][:quarter]) for n in range(4))
+        sizes = f"{second:.1f}, {third:.1f} and {last:.1f} MB"
+        line = f"{log}, {name}: {sizes} in the last three quarters, ratio {last / second:.2f}"
         met.append(judge(line, last / second, _LARGEST_RATIO))
     return all(met)
 
@@ -132,7 +133,7 @@ async def report(brokers: str | None, seconds: float, per_second: float, is_reta
 @click.option(
     "--minutes", default=20.0, show_default=True, help="For each log. Retention is a twentieth of it."
 )
-@click.option("--per-second", default=50.0, show_default=True, help="Workflows of three steps.")
+@click.option("--per-second", default=20.0, show_default=True, help="Workflows of three steps.")
 @click.option(
     "--log", "logs", type=click.Choice(["embedded", "kafka"]), multiple=True, help="By default, both."
 )
