@@ -27,6 +27,10 @@ def _use_real_path(case, follows):
     path, values = case.operation.path, case.path_parameters or {}
     if path.startswith("/v1/delays/"):
         values["id"] = _chance.choice(KNOWN["delays"])
+    elif path == "/v1/admin/executions/{id}":
+        values["id"] = _chance.choice(KNOWN["executions"])
+    elif path == "/v1/admin/deployments/{id}":
+        values["id"] = _chance.choice(KNOWN["deployments"])
     elif path.startswith("/v1/executions/{id}") and not (case.operation.body and path.endswith("}")):
         action = path.rpartition("/")[2]
         fitting = KNOWN.get(action) if _chance.random() < 0.6 else None

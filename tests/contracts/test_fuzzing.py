@@ -42,6 +42,7 @@ def known_inputs(tour):
         "executions": ids(),
         "finished": ids(status="finished"),
         "delays": tour.delay_ids,
+        "deployments": [each["deployment_id"] for each in tour.engine.get("/v1/deployments")],
         "stub": ids(component_type="activity_stub", status="pending_at"),
         "cancel": ids(ffqn="t:c/flow.nap-cancellable"),
         "upgrade": ids(ffqn="t:c/flow.ask"),
