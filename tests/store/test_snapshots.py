@@ -233,10 +233,10 @@ def test_rows_are_converted_by_the_names_of_their_tables_and_fields():
 async def test_a_snapshot_from_before_a_table_changed_its_letter_is_loaded(tmp_path, monkeypatch):
     def as_it_was(key):
         at = letter_index(key)
-        return key[:at] + b"b" + key[at + 1 :] if key[at : at + 1] == b"x" else key
+        return key[:at] + b"!" + key[at + 1 :] if key[at : at + 1] == b"x" else key
 
     today = row_schemas.current_schema()
-    tables = {"b" if letter == "x" else letter: name for letter, name in today.tables.items()}
+    tables = {"!" if letter == "x" else letter: name for letter, name in today.tables.items()}
     monkeypatch.setattr(snapshots, "current_schema", lambda: replace(today, tables=tables))
     async with embedded_log(tmp_path / "log", RECORDS) as log:
         with opened_store(tmp_path / "original") as store:
