@@ -3,6 +3,7 @@
 It is apart from `aiokafka_private`, since Faust takes long to import and only processors need it.
 """
 
+import asyncio
 import logging
 from typing import Any
 
@@ -21,10 +22,15 @@ _HEARTBEAT_MS = 500  # also how soon a member learns of a rebalance
 
 def replace_driver(
     app: faust.App, connection: Connection, session_timeout_ms: int, progress: Progress
-) -> None:
-    """The app then has no producer, and commits only what `progress` says has been handled."""
+) -> asyncio.Future[None]:
+    """The app then has no producer, and commits only what `progress` says has been handled.
+
+    The future is done once the consumer's thread has started. A stop before that leaves the thread running.
+    """
+    has_thread: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     app.boot_strategy = _Boot(app)
-    app.transport = _transport(app, connection, session_timeout_ms, progress)
+    app.transport = _transport(app, connection, session_timeout_ms, progress, has_thread)
+    return has_thread
 
 
 async def wait_for_crash(app: faust.App) -> BaseException | None:
@@ -35,6 +41,14 @@ async def wait_for_crash(app: faust.App) -> BaseException | None:
 
 class _Boot(BootStrategy):
     enable_kafka_producer = False  # Faust's is not idempotent, and only logs a failed send.
+
+
+class _DaemonThread(driver.AIOKafkaConsumerThread.Worker):  # type: ignore[valid-type,misc]
+    """One that waits for Kafka for longer than a stop may take must not keep the process alive."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
 
 
 class _NoOffsets(dict[TP, int | None]):
@@ -56,10 +70,20 @@ class _RewindingConsumer(CommittingConsumer):
 
 
 def _transport(
-    app: faust.App, connection: Connection, session_timeout_ms: int, progress: Progress
+    app: faust.App,
+    connection: Connection,
+    session_timeout_ms: int,
+    progress: Progress,
+    has_thread: asyncio.Future[None],
 ) -> driver.Transport:
     class ConsumerThread(driver.AIOKafkaConsumerThread):
         logger = logging.getLogger("faust.consumer")  # Otherwise it logs as this module.
+        Worker = _DaemonThread
+
+        async def start(self) -> None:
+            await super().start()
+            if not has_thread.done():
+                has_thread.set_result(None)
 
         def verify_event_path(self, now: float, tp: TP) -> None:
             """Faust's own only logs, and fails between two assignments."""

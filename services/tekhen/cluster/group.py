@@ -58,7 +58,9 @@ class Group:
             stream_wait_empty=False,
             stream_buffer_maxsize=_RECORDS_IN_FLIGHT,
         )
-        faust_private.replace_driver(self._app, connection, session_timeout_ms, self._progress)
+        self._has_thread = faust_private.replace_driver(
+            self._app, connection, session_timeout_ms, self._progress
+        )
         self._app.on_partitions_assigned.connect(self._note_assignment)
         for topic, handler in handlers.items():
             self._add_agent(topic, handler)
@@ -86,7 +88,7 @@ class Group:
         finally:
             # Leave the group, so the others need not wait for the session timeout.
             # `wait_for` would be no limit, since Faust ignores a cancellation while it stops.
-            await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_LEAVE_WITHIN_S)
+            await asyncio.wait([asyncio.create_task(self._stop_app(running))], timeout=_LEAVE_WITHIN_S)
             running.cancel()
             acknowledging.cancel()
             while not self._in_flight.empty():
@@ -96,6 +98,10 @@ class Group:
         await self._app.start()
         cause = await faust_private.wait_for_crash(self._app)
         raise StorageError(f"the consumer group {self._connection.processors_group} failed: {cause!r}")
+
+    async def _stop_app(self, running: asyncio.Task[None]) -> None:
+        await asyncio.wait([self._has_thread, running], return_when=asyncio.FIRST_COMPLETED)
+        await self._app.stop()
 
     async def _acknowledge_in_order(self) -> None:
         """A commit covers every record before it, so the order must be kept."""
