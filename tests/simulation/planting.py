@@ -19,14 +19,21 @@ def plant(monkeypatch, function, right, wrong):
     monkeypatch.setattr(function, "__code__", planted[function.__name__].__code__)
 
 
+def _file_of(world_type):
+    return _CATCHING_SEEDS / f"{world_type.story}.json"
+
+
+def catching_seeds(world_type):
+    """By bug. The file is empty for a moment while another process records."""
+    return json.loads(_file_of(world_type).read_text() or "{}")
+
+
 def first_violation(world_type, bug, seeds):
     """A seed that breaks a promise, and its world. The one that did so last time is tried first."""
-    file = _CATCHING_SEEDS / f"{world_type.story}.json"
-    known = json.loads(file.read_text() or "{}")
-    tried = dict.fromkeys([known.get(bug, 0), *range(seeds)])
+    tried = dict.fromkeys([catching_seeds(world_type).get(bug, 0), *range(seeds)])
     seed, world = next((seed, world) for seed in tried if (world := world_type(seed).run()).violation)
     if os.environ.get("TEKHEN_TEST_RECORD_SEEDS"):
-        with file.open("a+") as shared:
+        with _file_of(world_type).open("a+") as shared:
             fcntl.flock(shared, fcntl.LOCK_EX)  # Other processes record too.
             shared.seek(0)
             known = json.loads(shared.read() or "{}") | {bug: seed}

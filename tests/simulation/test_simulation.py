@@ -19,10 +19,11 @@ from tekhen.processor.workflows import session
 from tekhen.store import cache, indexes
 from tekhen.worker import attempt
 from tests.simulation import promises
-from tests.simulation.planting import first_violation, plant
+from tests.simulation.planting import catching_seeds, first_violation, plant
 from tests.simulation.world import World
 
-QUICK_SEEDS = range(60)
+# A seed that catches a bug has a rare race.
+QUICK_SEEDS = sorted({*range(40), *catching_seeds(World).values()})
 
 # A function, a piece of its source, what replaces that, and the promises that may catch it.
 PLANTED = {
