@@ -10,7 +10,12 @@ from functools import partial
 from typing import Any
 
 from aiokafka import ConsumerRecord, TopicPartition
-from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
+from aiokafka.errors import (
+    CorruptRecordException,
+    GroupAuthorizationFailedError,
+    KafkaError,
+    TopicAuthorizationFailedError,
+)
 from msgspec.structs import replace
 
 from tekhen.cluster import source_marks
@@ -153,6 +158,11 @@ class SourceReader:
                     await _take_some(consumer, first_offsets, start.oldest_records, handle)
                 except _DENIED:
                     raise
+                except CorruptRecordException as error:  # Other partitions' records were dropped with it.
+                    raise StorageError(
+                        f"the source topic {self.topic.name} has a damaged record ({error}). Make a replica "
+                        "with a good copy the leader, or move the group's offset past it"
+                    ) from None
                 except KafkaError as error:
                     log.debug("reading %s failed", self.topic.name, exc_info=error)
                     await asyncio.sleep(_PAUSE_S)

@@ -1,13 +1,17 @@
 """Records that have decayed on a broker, which sends them without looking at them."""
 
 import asyncio
+from collections import Counter
 from contextlib import closing
 
 import pytest
 from aiokafka.consumer import fetcher
 
-from tekhen.config.settings import load_settings
+from tekhen.cluster.sources import SourceReader
+from tekhen.config.settings import Source, load_settings
+from tekhen.formats.control_records import SourceStarted
 from tekhen.formats.rows import Partition
+from tekhen.formats.versions import FORMAT
 from tekhen.log.kafka.log import open_kafka
 from tekhen.node.services import open_services
 from tekhen.protocol.errors import StorageError
@@ -43,6 +47,19 @@ async def test_a_record_of_the_inbox_with_a_wrong_checksum_stops_the_node(tmp_pa
             async with asyncio.timeout(PATIENCE_S):
                 await log.serve()
     assert stopped.group_contains(StorageError, match="has sent a damaged record .*inbox")
+
+
+async def test_a_damaged_record_of_a_source_stops_the_node_before_anything_is_skipped(
+    tmp_path, broker, monkeypatch
+):
+    async with open_kafka(load_settings(None, Cluster(tmp_path, broker.address, partitions=1).env)) as log:
+        decay(monkeypatch, await log.inbox(0).append(b"{}"))
+        reader = SourceReader(
+            log.connection, Source(topic=log.inbox(0).place.topic, ffqn="a:b/c.d", start="earliest"), 6000
+        )
+        with pytest.raises(StorageError, match=r"the source topic .* has a damaged record"):
+            async with asyncio.timeout(PATIENCE_S):
+                await reader.serve(SourceStarted(FORMAT, reader.group, {}), pytest.fail, Counter())
 
 
 async def test_a_piece_with_a_wrong_checksum_falls_back_to_the_snapshot_before(
