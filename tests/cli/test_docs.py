@@ -1,6 +1,7 @@
 import re
 
 import click
+import pytest
 
 from tekhen.cli.program import program
 from tests.cli.harness import copy_trip, shell_blocks
@@ -27,6 +28,7 @@ def test_the_page_names_every_verb_and_option_and_no_others():
     assert named - {name for option in options for name in option.opts} == {"--help"}
 
 
+@pytest.mark.slow
 def test_the_pages_commands_work(account):
     folder = copy_trip(account.home)
     run, serve, use, generate = shell_blocks(PAGE)

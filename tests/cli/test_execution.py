@@ -33,6 +33,7 @@ def awaiting_stub(user):
     return execution_id, f"{execution_id}.o:2-ask_1", follower
 
 
+@pytest.mark.slow
 def test_submit_prints_the_id_and_result_the_finish_block(user):
     (execution_id,) = lines(user, "submit", "test:cli/values.echo", '["hi"]')
     assert is_top_level_id(execution_id)
@@ -44,6 +45,7 @@ def test_submit_prints_the_id_and_result_the_finish_block(user):
     assert user.json("execution", "status", execution_id)["pending_state"]["result_kind"] == "ok"
 
 
+@pytest.mark.slow
 def test_an_error_or_failure_exits_1_but_0_with_json(user):
     failing = ("submit", "-f", "test:cli/values.fail", '["no"]')
     output = lines(user, *failing, code=1)
@@ -54,6 +56,7 @@ def test_an_error_or_failure_exits_1_but_0_with_json(user):
     assert "Execution finished: Execution failure (Uncategorized): `" in output
 
 
+@pytest.mark.slow
 def test_a_short_name_must_fit_exactly_one_function(user):
     output = lines(user, "submit", "-f", ".../values@1.0.0.twin")
     assert output[0] == "Matched test:cli/values@1.0.0.twin"
@@ -80,6 +83,7 @@ def test_every_way_to_give_parameters_keeps_them_exact(user, tmp_path, args):
     assert output == ['{"ok":[18446744073709551615,"é"]}']
 
 
+@pytest.mark.slow
 def test_a_chosen_id_makes_a_submission_repeatable(user):
     chosen = user.json("generate", "execution-id")
     assert [submit(user, "values.echo", "a", flags=["-e", chosen]) for _ in range(2)] == [chosen, chosen]
@@ -103,6 +107,7 @@ def test_the_servers_refusals(user, args, message):
     assert is_harmless(done.stderr)
 
 
+@pytest.mark.slow
 def test_answering_a_stub(user):
     execution_id, stub_id, follower = awaiting_stub(user)
     assert lines(user, "result", execution_id, code=1) == ["BlockedByJoinSet o:2-ask"]
@@ -113,6 +118,7 @@ def test_answering_a_stub(user):
     assert user.json("execution", "result", execution_id) == {"ok": "go"}
 
 
+@pytest.mark.slow
 def test_cancelling_a_stub_and_a_delay(user):
     execution_id, stub_id, follower = awaiting_stub(user)
     user.run("execution", "cancel", execution_id, code=1)
@@ -129,6 +135,7 @@ def test_cancelling_a_stub_and_a_delay(user):
     assert follower.wait() == 1
 
 
+@pytest.mark.slow
 def test_pausing_and_listing(user):
     first, second = (submit(user, "flows.nap", 0, flags=["--paused"]) for _ in range(2))
     assert lines(user, "status", first) == ["Paused"]
@@ -139,6 +146,7 @@ def test_pausing_and_listing(user):
     assert lines(user, "list", "-e", first, "--hide-finished") == []
 
 
+@pytest.mark.slow
 def test_lists_go_past_the_servers_page_length(user):
     execution_id = finished(user, "flows.spread", 250)
     listed = user.json("execution", "list", "-e", execution_id, "--show-derived", "--limit", 1000)
@@ -157,6 +165,7 @@ def test_lists_go_past_the_servers_page_length(user):
     assert lines(user, "events", execution_id)[-1].endswith("Finished: OK")
 
 
+@pytest.mark.slow
 def test_logs(user):
     execution_id = finished(user, "flows.chatter", 150, "line")
     first = user.run("execution", "logs", execution_id)
@@ -172,6 +181,7 @@ def test_logs(user):
     assert re.search(r"\[ERROR \] Run_\w+ line 149$", last)
 
 
+@pytest.mark.slow
 def test_users_text_never_reaches_the_terminal_as_escapes(user):
     params = json.dumps([0, HOSTILE])
     output = user.run("execution", "submit", "--follow-logs", "test:cli/flows.nest", params).stdout

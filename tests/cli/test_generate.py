@@ -65,11 +65,13 @@ def test_types_replace_only_earlier_types(shell, tmp_path):
 @pytest.mark.parametrize(
     "example", sorted(path.name for path in (ROOT / "examples").iterdir() if path.is_dir())
 )
+@pytest.mark.slow
 def test_typescript_accepts_each_example(example, shell, tsc, tmp_path):
     shutil.copytree(ROOT / "examples" / example, tmp_path / "app")
     shell(f"cd app; tekhen generate types; {tsc}")
 
 
+@pytest.mark.slow
 def test_typescript_knows_every_export_and_rejects_what_the_engine_would(shell, tsc, tmp_path):
     app = App()
     item = "record { sku: string, unit-price: option<u64>, size: enum { small, extra-large } }"

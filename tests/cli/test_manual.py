@@ -18,6 +18,7 @@ def block(page, language):
     return re.search(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)[1]
 
 
+@pytest.mark.slow
 def test_the_tutorial_survives_its_crash(account):
     first_run, serve, submit, finish = shell_blocks(TUTORIAL)
     assert account.shell(first_run).stdout.endswith('"Welcome aboard, Ada"\n')

@@ -1,5 +1,7 @@
 """What an operator sees of a back-off and of a pause on failure."""
 
+import pytest
+
 from tests.harness.app import App
 from tests.harness.engine import Engine
 from tests.harness.server import TOKEN, Server
@@ -17,6 +19,7 @@ ORDER = APP.workflow("t:o/flow.order", "export default () => obelisk.call('t:o/w
 BUGGY = APP.workflow("t:o/flow.buggy", "export default () => missing;", on_failure="pause")
 
 
+@pytest.mark.slow
 def test_skipping_the_last_back_off_leads_to_a_pause_with_its_error_in_view(account, tmp_path):
     with Server(tmp_path / "server") as server:
         engine = Engine(server.start("-d", APP.write(tmp_path / "app")).url)

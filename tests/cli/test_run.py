@@ -21,6 +21,7 @@ def steps(output):
     return re.findall(r"^ *(?:[\d.]+s|before)  (.*)$", output, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_steps_go_to_stderr_in_order_and_the_result_to_stdout(account):
     done = account.run(*RUN, "test:cli/flows.nest", "--", "2", '"no"')
     assert done.stdout == "2\n"
@@ -41,6 +42,7 @@ def test_steps_go_to_stderr_in_order_and_the_result_to_stdout(account):
     ]
 
 
+@pytest.mark.slow
 def test_an_error_exits_1_and_users_text_stays_text(account):
     done = account.run(*RUN, ".../values.fail", json.dumps([HOSTILE]), code=1)
     assert json.loads(done.stdout.removeprefix("Error: ")) == HOSTILE
@@ -57,6 +59,7 @@ def test_a_wrong_name_or_parameter_is_refused_before_anything_is_stored(account)
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_the_same_call_resumes_and_the_printed_command_answers_its_stub(account, how, code):
     first = account.start(*APPROVE)
     execution_id = first.expect(r"Running .* as (\S+)")[1]
@@ -78,6 +81,7 @@ def test_the_same_call_resumes_and_the_printed_command_answers_its_stub(account,
     assert account.start(*APPROVE).expect(r"Running .* as (\S+)")[1] != execution_id
 
 
+@pytest.mark.slow
 def test_new_starts_another_and_changed_code_is_pointed_out(account):
     manifest = shutil.copytree(APP.parent, account.home / "app") / APP.name
     approve = ("run", "-d", manifest, ".../flows.approve", '["ok?"]')
@@ -97,6 +101,7 @@ def test_new_starts_another_and_changed_code_is_pointed_out(account):
     interrupted().expect(f"(?s)Resuming .* as {second_id}.*Its code has changed")
 
 
+@pytest.mark.slow
 def test_a_run_that_finished_unseen_is_reported_and_not_repeated(account):
     nap = (*RUN, ".../flows.nap", "[1000000000]")
     account.env["TEKHEN_DATA_DIR"] = str(account.home / "data")
@@ -117,6 +122,7 @@ def test_it_works_beside_a_server_and_leaves_its_deployment_alone(user, tmp_path
     assert "not found" in user.run("execution", "submit", "a:b/c.d", code=1).stderr
 
 
+@pytest.mark.slow
 def test_every_step_of_a_long_workflow_is_shown_once(account):
     chain = steps(account.run(*RUN, ".../flows.chain", "[300]").stderr)
     forms = ['start   values.echo("{0}")', 'ok      values.echo("{0}") → "{0}"', "info    got {0}"]

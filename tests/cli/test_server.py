@@ -88,6 +88,7 @@ def test_a_found_token_goes_only_to_its_own_local_address(monkeypatch, tmp_path,
         assert tokens.find_token(Connection(own, peer)) == ("secret" if found else None)
 
 
+@pytest.mark.slow
 def test_a_server_that_cannot_start_says_why_and_disturbs_nothing(user, tmp_path):
     before = [(path, path.read_text()) for path in user.token_files()]
     address = urlsplit(user.env["OBELISK_API_URL"]).netloc

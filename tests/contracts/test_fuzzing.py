@@ -53,6 +53,7 @@ def known_inputs(tour):
     }
 
 
+@pytest.mark.slow
 def test_the_server_serves_the_published_document(tour):
     assert tour.engine.get("/openapi.json") == published("openapi.json")
 

@@ -29,6 +29,7 @@ def test_every_scenario_is_recorded_as_it_is_written():
 
 
 @pytest.mark.parametrize(("part", "every"), [("limits.py", 5), ("fold/decisions.py", 25)])
+@pytest.mark.slow
 def test_planted_changes_are_noticed(part, every):
     command = [sys.executable, "-m", "tests.formats.mutants", part, f"--every={every}"]
     output = subprocess.check_output(command, cwd=pinned.HERE.parents[1], text=True)

@@ -21,6 +21,7 @@ def test_the_recorded_inbox_gets_the_recorded_verdicts(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["records", "folder", "folder without state"])
+@pytest.mark.slow
 def test_a_server_shows_the_recorded_views_and_finishes_the_rest(tmp_path, source):
     with Server(tmp_path) as server:
         if source == "records":
@@ -44,6 +45,7 @@ def test_a_server_shows_the_recorded_views_and_finishes_the_rest(tmp_path, sourc
 
 
 @pytest.mark.parametrize("stream", ["inbox", "control"])
+@pytest.mark.slow
 def test_a_record_of_an_unknown_version_stops_the_server(tmp_path, stream):
     streams = tour.read_records(TOUR)
     last = streams[stream][-1]
@@ -55,6 +57,7 @@ def test_a_record_of_an_unknown_version_stops_the_server(tmp_path, stream):
     assert "later version of Tekhen" in output
 
 
+@pytest.mark.slow
 def test_the_recorder_keeps_what_exists(tmp_path):
     command = [sys.executable, "-m", "tests.formats.record", tmp_path]
     done = subprocess.run(command, cwd=REPO, capture_output=True, text=True)

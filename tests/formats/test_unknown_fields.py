@@ -17,6 +17,7 @@ def test_every_struct_of_a_stored_record_refuses_them():
 
 
 @pytest.mark.parametrize("stream", ["inbox", "control"])
+@pytest.mark.slow
 def test_one_in_a_record_stops_the_server(tmp_path, stream):
     streams = tour.read_records(V1 / "tour")
     offset, record = next(each for each in enumerate(streams[stream]) if "max_retries" in each[1]["payload"])

@@ -5,6 +5,8 @@ import json
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tekhen.config.settings import load_settings
 from tekhen.disk.rocks import Rocks
 from tekhen.formats.versions import FORMAT
@@ -38,6 +40,7 @@ def test_a_kafka_app_with_runs_in_flight_opens_and_finishes(tmp_path, broker):
             assert engine.result(run) == {"ok": result}
 
 
+@pytest.mark.slow
 def test_a_data_folder_gets_one_control_record_that_stops_an_earlier_server(tmp_path):
     """That server reads `control` before it stores its -d, and the inbox only afterwards."""
     streams = tour.read_records(HERE / "v1" / "tour")

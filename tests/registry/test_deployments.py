@@ -206,6 +206,7 @@ def test_the_templates_verify(tmp_path, flags):
     assert "--force" in site.tekhen("generate", "deployment", files[2], status=1)
 
 
+@pytest.mark.slow
 def test_the_manuals_python_and_commands(tmp_path):
     page = manual.page("python.md").read_text()
     (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

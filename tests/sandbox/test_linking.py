@@ -330,6 +330,7 @@ def test_stack_traces_show_the_place(run, newline, path, shown):
     assert stack.split("\n")[1:3] == [f"    at fail ({shown}:4:56)", "    at main.js:2:7"]
 
 
+@pytest.mark.slow
 def test_long_chains_need_no_recursion(run):
     chain = {f"m{i}": f'export {{ x }} from "./m{i + 1}.js"' for i in range(1100)}
     deep = "export const x = " + "+".join(["Math.abs(1)"] * 3000)

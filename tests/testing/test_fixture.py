@@ -60,6 +60,7 @@ def manifest(tmp_path):
     return APP.write(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_manuals_tests_pass_in_a_pytest_of_their_own(tmp_path):
     (source,) = re.findall(r"```python\n(.*?)```", manual.page("testing.md").read_text(), re.DOTALL)
     (tmp_path / "test_claims.py").write_text(source)

@@ -3,6 +3,8 @@
 import re
 from contextlib import closing
 
+import pytest
+
 from tests.cli.debugger.shop import Operator
 from tests.harness import manual
 from tests.harness.server import TOKEN, Server
@@ -19,6 +21,7 @@ def assert_transcript_holds(page, operator, **env):
         assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), line)
 
 
+@pytest.mark.slow
 def test_debugging(tmp_path, manifest):
     with Server(tmp_path) as server, closing(Operator(server.start("-d", manifest))) as operator:
         _, stub = operator.waiting_order("A-17")

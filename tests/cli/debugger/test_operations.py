@@ -4,6 +4,8 @@ import shutil
 import signal
 from contextlib import closing
 
+import pytest
+
 from tekhen.formats.rows import Execution
 from tekhen.processor.observer import FUNCTIONS_COUNTED, Observer
 from tekhen.processor.replica import Batch
@@ -38,6 +40,7 @@ def test_an_embedded_server_is_a_cluster_of_one(embedded):
     assert partition["folded"] + partition["lag"] == partition["end"] > 0
 
 
+@pytest.mark.slow
 def test_metrics_and_logs_tell_of_each_thing_once(tmp_path, manifest):
     def warnings():
         return [(line["execution_id"], line["message"]) for line in log_of(server) if line["level"] == "warn"]

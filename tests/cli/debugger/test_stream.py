@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing
 
+import pytest
 from msgspec.structs import replace
 
 from tekhen.disk.rocks import Rocks
@@ -60,6 +61,7 @@ def test_explain_says_why_a_stale_event_was_ignored(kafka):
     assert last[1].strip() == "→ ignored as stale: that attempt is no longer running"
 
 
+@pytest.mark.slow
 def test_tail_filters_and_follows(operator):
     engine = operator.engine
     engine.run(RESERVE, "earlier")
@@ -120,6 +122,7 @@ def test_mistakes_are_named(embedded):
         assert message in embedded.run("stream", *arguments, code=1).stderr
 
 
+@pytest.mark.slow
 def test_verify_passes_while_the_server_works(operator):
     done = threading.Event()
 
@@ -141,6 +144,7 @@ def test_verify_passes_while_the_server_works(operator):
     assert sum(report["rows"] for report in reports) > 50
 
 
+@pytest.mark.slow
 def test_verify_names_planted_differences(tmp_path, manifest):
     with Server(tmp_path) as server, closing(Operator(server.start("-d", manifest))) as operator:
         done = operator.engine.submit(RESERVE, "planted")

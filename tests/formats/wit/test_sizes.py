@@ -54,6 +54,7 @@ def punctuation(value):
 
 @seeded
 @given(st.lists(values, max_size=3))
+@pytest.mark.slow
 def test_only_punctuation_outside_strings_is_counted(value):
     text, count = json.dumps(value).encode(), punctuation(value)
     assert not intake.has_more_punctuation(text, count)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -42,6 +43,7 @@ def fan(engine, count):
     return fan_id, [f"{fan_id}.n:all_{number}" for number in range(1, count + 1)]
 
 
+@pytest.mark.slow
 def test_a_refresh_sends_only_what_has_changed(engine):
     fan_id, stubs = fan(engine, 30)
     reader = Reader(engine, fan_id)

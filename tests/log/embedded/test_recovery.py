@@ -68,6 +68,7 @@ harms = st.sampled_from([zero_page, os.truncate])
 @given(size=sizes, harm=harms, share=st.floats(0, 0.99))
 @example(size=WHOLE_BLOCK, harm=zero_page, share=0)
 @example(size=WHOLE_BLOCK, harm=zero_page, share=0.5)
+@pytest.mark.slow
 def test_a_torn_tail_is_dropped_and_the_log_goes_on(size, harm, share):
     with TemporaryDirectory() as root:
         log, synced_bytes = crashed(Path(root), synced=10, unsynced=40, size=size)

@@ -238,6 +238,7 @@ def test_following_a_submit_answers_at_once_and_leaving_changes_nothing(engine):
     assert engine.get(path_of(run)) == {"ok": 7}
 
 
+@pytest.mark.slow
 def test_a_shutdown_breaks_the_answer_and_a_value_at_the_default_limit_survives_it(tmp_path):
     quotes = '"' * (2**19 - 2)
     with Server(tmp_path, "-d", APP.write(tmp_path / "app")) as server:

@@ -296,6 +296,7 @@ def deployment(changed):
     return app
 
 
+@pytest.mark.slow
 def test_changed_code_runs_only_by_name_and_must_match_the_history(tmp_path):
     with Server(tmp_path) as server:
         engine = Engine(server.start("-d", deployment(changed=False).write(tmp_path / "old")).url)
@@ -317,6 +318,7 @@ def test_changed_code_runs_only_by_name_and_must_match_the_history(tmp_path):
         assert "version 5" in detail and '["a"]' in detail and '["b"]' in detail
 
 
+@pytest.mark.slow
 def test_a_crash_spends_no_retry_and_loses_no_teardown_or_delay(tmp_path):
     app = SharedFunctions()
     once = app.activity(

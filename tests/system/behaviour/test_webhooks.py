@@ -53,6 +53,7 @@ def waiting_call(site):
     return connection, child.removesuffix(".o:1_1"), site.api.wait_for(f"{child}.o:1-gate_1")
 
 
+@pytest.mark.slow
 def test_routes(site):
     expected = {
         ("GET", "/r/a/b"): ["literal", None],
@@ -272,6 +273,7 @@ def test_stub_rpc_releases_the_handler_when_the_workflow_is_cancelled(site):
     assert answer_on(connection)[:2] == (410, b"cancelled")
 
 
+@pytest.mark.slow
 def test_a_restart_aborts_handlers_and_stub_rpc_goes_on(site):
     waiting, request, gate = waiting_call(site)
     workflow = site.api.wait_for(site.api.submit(SERVE), "blocked_by_join_set")
@@ -325,6 +327,7 @@ def test_the_timeout_and_the_limits_on_requests_in_flight(tmp_path):
         eventually(lambda: hooks.get("/works").status == 200, "room")
 
 
+@pytest.mark.slow
 def test_more_than_1000_requests_in_flight_are_turned_away(tmp_path):
     with Server(tmp_path).start("-d", small_app(tmp_path, "old")) as server:
         hooks = Hooks(server)
@@ -349,6 +352,7 @@ def test_on_kafka_routing_follows_the_active_deployment(tmp_path, broker):
         assert "listener external" not in worker.output
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

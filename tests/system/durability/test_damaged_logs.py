@@ -103,6 +103,7 @@ def spread_over_tables(folder):
     assert len(list(folder.glob("*.sst"))) >= 75
 
 
+@pytest.mark.slow
 def test_more_tables_than_the_process_may_open(server, engine, early, account):
     runs = {engine.submit(ECHO, str(number)): str(number) for number in range(30)}
     for run in runs:

@@ -1,5 +1,7 @@
 """A history of many megabytes, in every place that replays one."""
 
+import pytest
+
 from tests.harness.app import App
 from tests.harness.engine import Engine, path_of
 from tests.harness.server import Server
@@ -27,6 +29,7 @@ def manifest(folder, version):
     return app.write(folder / version)
 
 
+@pytest.mark.slow
 def test_it_is_resumed_upgraded_and_replayed_from_the_store(tmp_path):
     with Server(tmp_path / "server") as server:
         engine = Engine(server.start("-d", manifest(tmp_path, "old")).url)

@@ -112,6 +112,7 @@ def test_no_sandbox_outlives_a_server_killed_while_code_runs(server, engine):
     assert kill_and_check_for_orphans(server) >= 2
 
 
+@pytest.mark.slow
 def test_a_teardown_and_its_supervisor_resume_after_crashes(server, engine):
     run = engine.submit(SUPERVISOR)
     team = f"{run}.o:2-team-cancellable_1"

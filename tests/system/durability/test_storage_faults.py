@@ -28,6 +28,7 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "lock"}
 
 
+@pytest.mark.slow
 def test_a_second_server_on_the_same_folder_is_refused(server, engine, manifest, tmp_path):
     server.start("-d", manifest)
     run = engine.submit(ECHO, "before")
@@ -42,6 +43,7 @@ def test_a_second_server_on_the_same_folder_is_refused(server, engine, manifest,
     assert engine.result(run) == {"ok": "before"}
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_refused_before_storage_is_touched(server, engine, manifest):
     server.start("-d", manifest)
     run = engine.submit(ECHO, "kept")

@@ -1,5 +1,7 @@
 """A real server whose wall clock is a day ahead for a while."""
 
+import pytest
+
 from tests.harness.app import App
 from tests.harness.waiting import eventually
 
@@ -28,6 +30,7 @@ POLL = APP.workflow(
 )
 
 
+@pytest.mark.slow
 def test_crons_and_polling_loops_go_on_once_the_clock_is_corrected(server, engine, tmp_path):
     def ticks():
         return len(engine.get("/v1/executions", ffqn_prefix=TICK, length=1000))

@@ -1,12 +1,15 @@
 import re
 from contextlib import closing
 
+import pytest
+
 from tests.cli.harness import Account, copy_trip, shell_blocks
 from tests.harness import manual
 
 PAGE = manual.page("upgrades.md")
 
 
+@pytest.mark.slow
 def test_the_pages_commands_print_what_it_shows(tmp_path):
     folder = copy_trip(tmp_path)
     with closing(Account(tmp_path)) as account:
