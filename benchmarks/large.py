@@ -70,7 +70,7 @@ async def report_restart(count: int) -> bool:
     async with filled(sleepers) as store:
         await _start_s(store, "blocked")
         took_s = statistics.median([await _start_s(store, "blocked") for _ in range(_ROUNDS)])
-    return _judge(f"restart with {count:,} unfinished workflows: {took_s:.2f} s", took_s < 3, "under 3")
+    return judge(f"restart with {count:,} unfinished workflows: {took_s:.2f} s", took_s < 3, "under 3")
 
 
 async def report_refold(count: int) -> bool:
@@ -85,9 +85,9 @@ async def report_refold(count: int) -> bool:
         took_s = await _start_s(store, "finished_ok") - await _start_s(store, "finished_ok")
     line = f"refold of {store.records:,} events"
     if took_s <= 0:
-        return _judge(f"{line}: too few to time", False, "at least 10,000")
+        return judge(f"{line}: too few to time", False, "at least 10,000")
     rate = store.records / took_s
-    return _judge(f"{line}: {rate:,.0f} a second", rate >= 10_000, "at least 10,000")
+    return judge(f"{line}: {rate:,.0f} a second", rate >= 10_000, "at least 10,000")
 
 
 async def _resume(server: Server, workflow_id: str, expected: int) -> None:
@@ -112,7 +112,7 @@ async def report_resume(steps: int) -> bool:
             await server.submit(histories.CHAIN, 3, follow=True)
             times_s = [await _seconds(_resume(server, each, steps)) for each in workflow_ids]
     took_s = statistics.median(times_s)
-    return _judge(f"resuming {steps:,} steps: {took_s:.2f} s", took_s < 0.5, "under 0.5")
+    return judge(f"resuming {steps:,} steps: {took_s:.2f} s", took_s < 0.5, "under 0.5")
 
 
 async def _peak_mb(pages: int) -> float:
@@ -141,7 +141,7 @@ async def _peak_mb(pages: int) -> float:
 async def report_memory(few: int, many: int) -> bool:
     few_mb, many_mb = await _peak_mb(few), await _peak_mb(many)
     line = f"memory to resume: {few_mb:.0f} MB with {few:,} pages each, {many_mb:.0f} MB with {many:,}"
-    return _judge(f"{line}, ratio {many_mb / few_mb:.2f}", many_mb <= 1.5 * few_mb, "at most 1.5")
+    return judge(f"{line}, ratio {many_mb / few_mb:.2f}", many_mb <= 1.5 * few_mb, "at most 1.5")
 
 
 def _stored(count: int, deployment_id: str) -> Iterator[Event]:
@@ -198,7 +198,7 @@ async def report_growth(few: int, many: int, requests: int) -> bool:
             few_ms, many_ms = (1000 * statistics.median(times_s) for times_s in zip(*pairs, strict=True))
             ratio = many_ms / few_ms
             line = f"{name}: {few_ms:.2f} ms with {few:,}, {many_ms:.2f} ms with {many:,}, ratio {ratio:.2f}"
-            met.append(_judge(line, ratio <= 2, "at most 2"))
+            met.append(judge(line, ratio <= 2, "at most 2"))
     return all(met)
 
 
@@ -208,10 +208,10 @@ async def report_cli() -> bool:
         env = {"PATH": os.environ["PATH"], "OBELISK_API_TOKEN": server.token}
         run = partial(subprocess.run, command, env=env, stdout=subprocess.DEVNULL, check=True)
         took_s = statistics.median([await _seconds(asyncio.to_thread(run)) for _ in range(_ROUNDS)])
-    return _judge(f"tekhen execution list: {took_s:.2f} s", took_s < 0.25, "under 0.25")
+    return judge(f"tekhen execution list: {took_s:.2f} s", took_s < 0.25, "under 0.25")
 
 
-def _judge(line: str, is_met: bool, target: str) -> bool:
+def judge(line: str, is_met: bool, target: str) -> bool:
     print(f"{line} ({'target' if is_met else 'MISSES'} {target})", flush=True)
     return is_met
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from benchmarks import histories
-from benchmarks.large import filled
+from benchmarks.large import filled, judge
 from benchmarks.server import Server, server_in
 from tekhen.formats.events import Event
 from tekhen.node.data_folder import DataFolder
@@ -84,7 +84,7 @@ async def report_latency(folder: Path) -> bool:
     )
     ratio = during_ms / usual_ms
     line = f"p99 of submissions: {during_ms:.1f} ms meanwhile, {usual_ms:.1f} ms otherwise, ratio {ratio:.2f}"
-    return _judge(line, ratio <= _LARGEST_P99_RATIO, f"at most {_LARGEST_P99_RATIO}")
+    return judge(line, ratio <= _LARGEST_P99_RATIO, f"at most {_LARGEST_P99_RATIO}")
 
 
 async def report(count: int) -> bool:
@@ -102,13 +102,8 @@ async def report(count: int) -> bool:
         loading_s = await _start_s(store.folder, on_empty_disk=True)
         speed_up = refold_s / loading_s
         line = f"start from the snapshot: {loading_s:.2f} s, {speed_up:.1f} times as fast as with a refold"
-        is_fast = _judge(line, speed_up >= _LEAST_SPEED_UP, f"at least {_LEAST_SPEED_UP}")
+        is_fast = judge(line, speed_up >= _LEAST_SPEED_UP, f"at least {_LEAST_SPEED_UP}")
         return await report_latency(store.folder) and is_fast
-
-
-def _judge(line: str, is_met: bool, target: str) -> bool:
-    print(f"{line} ({'meets' if is_met else 'MISSES'} {target})", flush=True)
-    return is_met
 
 
 @click.command(help=__doc__)
