@@ -159,7 +159,8 @@ class Rocks:
         Keys from `below` up are left out. Unlike stopping early, that avoids iterating over deleted ones.
         """
         options = ReadOptions()
-        options.fill_cache(bool(prefix))  # A scan of everything would only push the rows in use out.
+        # A scan of everything would only push out the rows in use. The stub lacks the parameter.
+        options.fill_cache(bool(prefix))  # type: ignore[call-arg]
         if below is not None:
             options.set_iterate_upper_bound(below)
         cursor = self._db.iter(options)
