@@ -35,7 +35,9 @@ def findings(bank, clients, histories):
         created = events[0]["event"]["created"]
         if created["ffqn"].endswith(".post"):
             key = created["params"][1]
-            if "".join(created["params"][0].partition("?")[1:]) != memo(key.split()[0]):
+            transfer_id = key.split()[0]
+            sent = clients.marked_memos.get(transfer_id) or memo(transfer_id)
+            if "".join(created["params"][0].partition("?")[1:]) != sent:
                 yield f"{key} was given another memo than its transfer"
             if key in starts:
                 yield f"{key} was asked for by two children"

@@ -39,6 +39,7 @@ class Clients:
         self.acknowledged = set()
         self.answered = set()
         self.bodies = {}
+        self.marked_memos = {}  # by transfer
         self.deleter = Deleter(cluster, self.bodies)
         self.eraser = Eraser(cluster, self._new_marked)
         self.stopping = threading.Event()
@@ -76,7 +77,8 @@ class Clients:
         """Nobody submits it again, which would bring the marker back."""
         transfer = Transfer(f"E_{ULID()}", *chance.sample(ACCOUNTS, 2), chance.randint(1, APPROVAL_FROM - 1))
         self.tried[transfer.id] = transfer
-        return transfer.id, {"ffqn": TRANSFER, "params": [f"{self._bank_url}?memo={marker}", *transfer[1:]]}
+        marked = self.marked_memos[transfer.id] = f"?memo={marker}"
+        return transfer.id, {"ffqn": TRANSFER, "params": [self._bank_url + marked, *transfer[1:]]}
 
     def _engine(self, chance):
         return Engine(chance.choice(self._cluster.nodes).url)

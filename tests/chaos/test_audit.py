@@ -16,7 +16,11 @@ from tests.harness.server import Server
 @pytest.fixture
 def books(tmp_path):
     """The bank, the clients and the histories after one real transfer and one real refund."""
-    bank, clients, histories = Bank(seed=1), SimpleNamespace(tried={}, acknowledged=set()), {}
+    bank, clients, histories = (
+        Bank(seed=1),
+        SimpleNamespace(marked_memos={}, tried={}, acknowledged=set()),
+        {},
+    )
     large_ids = filter(memo, (f"E_{number:026}" for number in range(100)))
     with MockHttp(bank.respond) as mock, Server(tmp_path) as server:
         engine = Engine(server.start("-d", APP.write(tmp_path / "app")).url)
