@@ -116,18 +116,22 @@ def refused_retries_and_terminations(world):
 
 
 @scenario(since=2)
-def requests_to_a_retry_that_waits_for_the_callers_place(world):
+def requests_to_a_retry_that_waits_for_its_turn(world):
     stopped, deployment = _stopped_tree(world), activation(2)
     limit = Limit(1, group="flows")
     functions = [
         replace(each, concurrency=limit) if each.ffqn == FLOW else each for each in deployment.functions
     ]
     world.apply(replace(deployment, functions=tuple(functions)))
-    limiter_id = world.execution(_retry(world, stopped)).waits_at.gate.limiter_id
+    holder = start(world, FLOW)
+    retry = _retry(world, stopped, f"{stopped}.g:1_6", waits_again=True)
     message = StubMessage(STUB.ffqn, "ok", "1")
-    for holds in ((), ("L_another",), (limiter_id,), ()):
-        world.apply(events.StubAnswerRequested(f"{stopped}.g:1_4", B, 1, "ok", "1", holds))
-        world.apply(events.MessageRequested(f"{stopped}.g:1_6", B, 2, message, 1000, holds))
+    for place in ("g:1_4", "g:1_6.g:1_1", "g:9_1"):
+        world.apply(events.StubAnswerRequested(f"{stopped}.{place}", B, 1, "ok", "1"))
+    world.apply(events.MessageRequested(f"{stopped}.g:1_6", B, 2, message, 1000))
+    world.apply(events.RetryContinued(retry))
+    world.decide(holder, result=DONE)
+    settle(world)
 
 
 def _at_random(seed):

@@ -11,12 +11,15 @@ class AnswerOracle:
         self._entries = entries
         self._waiting = {}  # the value and the time of arrival, by stub and delivery
         self._given_up = set()  # stubs that were said to be unable to come
+        self._deliveries = set()  # Only the first copy of each counts.
         self.lettered = set()
 
     def before(self, event, time_ms):
         is_delivered = isinstance(event, events.StubAnswered) and event.delivery is not None
-        if is_delivered and not self._entries.get(event.id) and event.delivery not in self.lettered:
-            self._waiting.setdefault((event.id, event.delivery), (event.value, time_ms))
+        if is_delivered and event.delivery not in self._deliveries:
+            self._deliveries.add(event.delivery)
+            if not self._entries.get(event.id):
+                self._waiting[event.id, event.delivery] = event.value, time_ms
 
     def after(self, outputs, latest_ms):
         letters = [content for _, _, content in outputs if isinstance(content, DeadLetter)]
@@ -35,8 +38,6 @@ class AnswerOracle:
             require(letter.delivery not in self.lettered, EARLY_ANSWER, f"a second letter: {letter}")
             self.lettered.add(letter.delivery)
             _, arrived_ms = self._waiting.pop((letter.execution_id, letter.delivery), (None, None))
-            # The same answer may also wait under its id in a retry.
-            self._waiting = {key: each for key, each in self._waiting.items() if key[1] != letter.delivery}
             if arrived_ms is not None and latest_ms - arrived_ms < limits.EARLY_ANSWER_MS:
                 self._given_up.add(letter.execution_id)
         came = [stub for stub in self._given_up if self._entries.get(stub)]

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 
-from tekhen.formats import events, history
+from tekhen.formats import events, history, ids
 from tests.simulation.chain_oracle import ChainOracle
 from tests.simulation.moving_world import MovingOracle
 from tests.simulation.oracle import Oracle
@@ -27,7 +27,7 @@ class LimitOracle(Oracle):
         self._ends = {}  # by run: its successor, or None
         self._earlier = {}  # by run: those that were in line when it was submitted
         self._out_of_line = set()
-        self._copying = set()
+        self._unstarted_retries = set()
         self._starts_ms = defaultdict(list)  # by queue
         self._now_ms = self._latest_ms = 0
 
@@ -50,7 +50,20 @@ class LimitOracle(Oracle):
 
     def append(self, partition, record):
         self._now_ms, self._latest_ms = record.time_ms, max(self._latest_ms, record.time_ms)
-        return super().append(partition, record)
+        folded = super().append(partition, record)
+        for run in sorted(self._unstarted_retries):
+            if ids.partition_of(run, len(self._stores)) == partition:
+                self._follow_retry(self._stores[partition].execution(run))
+        return folded
+
+    def _follow_retry(self, run):
+        """Its start leaves no entry, so only its row shows that."""
+        has_started = run.admission.has_started if run.admission else not (run.inheriting or run.ending)
+        if has_started or run.ending:
+            self._unstarted_retries.remove(run.id)
+        if has_started:
+            self._start(run.id, self.entries[run.id][0])
+            self._out_of_line.add(run.id)
 
     def _may_fail(self, owner, failure):
         """A child of a workflow may, if all workflows share their places."""
@@ -66,12 +79,9 @@ class LimitOracle(Oracle):
         created = self.entries[owner][0]
         if created.ffqn not in self.functions:
             return
-        if is_copy:  # A retry starts with its first copied entry, unless it was stopped before that.
-            was_stopped = any(isinstance(each, history.CancellationRequested) for each in self.entries[owner])
-            if created.ffqn != WORK and owner not in self._copying and not was_stopped:
-                self._copying.add(owner)
-                self._start(owner, created)
-                self._out_of_line.add(owner)
+        if is_copy:
+            if created.ffqn != WORK:
+                self._unstarted_retries.add(owner)
             return
         queue, limit = self.queue_of("concurrency", created.ffqn, created.params)
         holders = self.holders[queue]
@@ -97,6 +107,11 @@ class LimitOracle(Oracle):
         queue, limit = self.queue_of("concurrency", created.ffqn, created.params)
         holders = self.holders[queue]
         holders.add(owner)
+        if (member := ids.membership(owner)) and member.owner_id in self._unstarted_retries:
+            parent = self.entries[member.owner_id][0]
+            require(
+                not self._first_queue(parent.ffqn, parent.params)[0], IN_ORDER, f"{owner} passed its parent"
+            )
         require(not limit or len(holders) <= limit.limit, CONCURRENCY, f"{queue}: {sorted(holders)}")
         self.seen["every place is taken"] += bool(limit and len(holders) == limit.limit)
         self._check_order(owner, created)

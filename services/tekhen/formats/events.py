@@ -466,8 +466,6 @@ class StubAnswerRequested(_Event, frozen=True, tag="stub_answer_requested"):
     caller_version: int
     arm: Arm
     value: str
-    # The limiters at which the caller or an ancestor has a place. Only sent after the verdict `early`.
-    holds: tuple[str, ...] = ()
 
 
 class MessageRequested(_Event, frozen=True, tag="message_requested"):
@@ -478,7 +476,6 @@ class MessageRequested(_Event, frozen=True, tag="message_requested"):
     caller_version: int
     message: StubMessage
     value_limit: int
-    holds: tuple[str, ...] = ()  # as in `StubAnswerRequested`
 
 
 class CronTakeoverRequested(_Event, frozen=True, tag="cron_takeover_requested"):

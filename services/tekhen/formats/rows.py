@@ -88,7 +88,7 @@ class Execution(Struct, array_like=True):
     verdict_version: int = 0  # of the newest such step in its history
     ended_version: int = 0  # the newest when its code ended
     terminating: bool = False  # Its close cancels every child, whatever its name.
-    inheriting: bool = False  # It is a retry, and the kept history is still being copied.
+    inheriting: bool = False  # It is a retry that has yet to copy the kept history, or to start its children.
     inheriting_steps: int = 0  # Changes the row at each one, since only a changed row is dispatched.
 
     # Retries. The first two are as in `history.Created`.
@@ -140,6 +140,8 @@ class Execution(Struct, array_like=True):
 
     began_as_retry_of: str | None = None  # the `retry_of` of `began_as`, which may be deleted first
     task: Task | None = None  # of an external activity: the current or else the last one
+    is_copied: bool = False  # It is `inheriting`, and only the start of its children is left.
+    awaits_parent: bool = False  # It runs again in a retry, whose limits it must not overtake.
 
     @property
     def revision(self) -> int:
@@ -176,6 +178,7 @@ class Inheritance(Struct, array_like=True):
     responses: int = 0
     # For each entry that an operator's action put in between, the source's version that followed it.
     insertions: list[int] = []
+    starts_from: int | None = None  # No child that was requested before this version awaits its start.
 
 
 class JoinSet(Struct, array_like=True):

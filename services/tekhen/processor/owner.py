@@ -91,7 +91,7 @@ class Owner:
         self._tasks = Tasks(context)
         self.crons = Crons(context, owners, shared.cron_value_limit)
         self._early_answers = EarlyAnswerSweep(context)
-        self._requests = RequestSender(context, owners)
+        self._requests = RequestSender(self.proposals, owners)
         self._notes = NoteSender(context, owners)
         self._limit_review = LimitReview(context)
         self._publishers = {

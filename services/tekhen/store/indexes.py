@@ -59,7 +59,8 @@ def listed_state(execution: Execution) -> ListedState:
         return "cancelling"
     if execution.paused:
         return "paused"
-    return "scheduled" if execution.phase == "pending" and not execution.due else execution.phase
+    is_ready = execution.due and not execution.awaits_parent
+    return "scheduled" if execution.phase == "pending" and not is_ready else execution.phase
 
 
 def group_of(execution: Execution) -> Group:

@@ -20,8 +20,8 @@ def dead_letters(world):
     return world.rows(PARTITION)[0].outputs.get("dead-letters", 0)
 
 
-def create_stub(world, ffqn=ASK):
-    world.decide(ROOT, SET, history.ChildRequest("g:1", 1, ffqn, "[]"), history.JoinNext("g:1"))
+def create_stub(world, ffqn=ASK, parent=ROOT):
+    world.decide(parent, SET, history.ChildRequest("g:1", 1, ffqn, "[]"), history.JoinNext("g:1"))
 
 
 def test_an_answer_that_overtakes_the_submission_reaches_its_stub():
@@ -95,3 +95,18 @@ def test_a_direct_answer_and_one_of_format_1_do_not_wait():
     assert world.apply(events.StubAnswered(STUB, "ok", "7")).code is VerdictCode.NOT_FOUND
     assert world.apply(answer(), format=1).code is VerdictCode.NOT_FOUND
     assert (dead_letters(world), world.rows(EARLY_ANSWERS)) == (1, [])
+
+
+@pytest.mark.parametrize("expires_first", [False, True])
+def test_a_copy_does_not_reach_a_retry_while_the_first_becomes_a_dead_letter(expires_first):
+    world = World()
+    world.apply(events.Submitted(ROOT, CANCELLABLE, "[]"))
+    world.apply(answer())
+    world.apply(events.CancelRequested(ROOT))
+    retry = world.apply(events.RetryRequested(ROOT, None, (events.Cut(ROOT, 1),))).execution_id
+    assert world.apply(answer()).code is VerdictCode.REPEATED
+    if expires_first:
+        world.apply(events.TimerFired(STUB))
+    create_stub(world, parent=retry)
+    world.apply(events.TimerFired(STUB))
+    assert (dead_letters(world), world.responses(retry)) == (1, [])

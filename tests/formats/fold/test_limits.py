@@ -8,9 +8,7 @@ from msgspec.structs import replace
 from tekhen.formats import events, history, ids, tables
 from tekhen.formats.catalog import Function, Limit
 from tekhen.formats.events import VerdictCode
-from tekhen.formats.fold import admission, gates
-from tekhen.formats.fold.state import State
-from tekhen.formats.messages import StubMessage
+from tekhen.formats.fold import gates
 from tekhen.formats.values import Err, When
 from tekhen.formats.wit.signature import Param, Signature
 from tekhen.store.repartitioning.rows import repartition
@@ -115,32 +113,53 @@ def test_an_operator_frees_a_place_and_a_position(world, action, ffqn):
     assert world.ready() == [last]
 
 
-def test_a_retry_joins_at_the_back_and_starts_no_child_before_its_turn(world):
-    world.deploy(flow=ONE)
-    failed, behind = submit_all(world, FLOW, 0, 0)
-    (child,) = submit_children(world, failed, WORK, 0)
+def fail_in_child(world, failed, ffqn=WORK):
+    """Gives the child, and the request to retry the workflow from its wait for that."""
+    (child,) = submit_children(world, failed, ffqn, 0)
+    cut = events.Cut(failed, world.run(failed).version + 1, True)
     world.act(events.CancelRequested(child))
-    version = world.run(failed).version
     world.end(failed, Err())
-    retry = world.act(
-        events.RetryRequested(failed, None, (events.Cut(failed, version + 1, True),))
-    ).execution_id
-    assert world.ready() == [behind]
+    world.quiesce()
+    return child, events.RetryRequested(failed, None, (cut,))
+
+
+@pytest.mark.parametrize("childs_limits", [None, ONE])
+def test_a_retry_joins_at_the_back_and_starts_no_child_before_its_turn(world, childs_limits):
+    world.deploy(flow=ONE, work=childs_limits)
+    failed, behind = submit_all(world, FLOW, 0, 0)
+    child, request = fail_in_child(world, failed)
+    retry = world.act(request).execution_id
+    child = ids.in_tree(retry, child)
+    other = world.submit(WORK)
+    assert world.ready() == [behind, other]
+    assert not world.start(child)
+    world.complete(other)
     world.complete(behind)
     world.act(events.RetryContinued(retry))
-    assert ids.in_tree(retry, child) in world.ready()
+    assert world.ready() == [child]
+
+
+def test_a_retrys_grandchild_waits_for_the_turns_of_both_above_it(world):
+    world.deploy(flow=ONE_PER_KEY)
+    (middle,) = submit_children(world, root := world.submit(FLOW, 1), FLOW, 2)
+    root_cut = events.Cut(root, world.run(root).version + 1, True)
+    grandchild, request = fail_in_child(world, middle)
+    world.end(root, Err())
+    world.quiesce()
+    holders = submit_all(world, FLOW, 1, 2)
+    retry = world.act(events.RetryRequested(root, None, (root_cut, *request.cuts))).execution_id
+    for holder, waiter in zip(holders, (retry, ids.in_tree(retry, middle)), strict=True):
+        assert world.run(ids.in_tree(retry, grandchild)).awaits_parent and world.run(waiter).waits_at
+        world.complete(holder)
+        world.act(events.RetryContinued(waiter))
+    assert world.ready() == [ids.in_tree(retry, grandchild)]
 
 
 def test_a_retry_that_waits_for_its_child_again_has_used_its_turn_at_a_rate(world):
     world.deploy(flow={"rate": Limit(1, per_ms=1000)})
-    failed = world.submit(FLOW)
-    (child,) = submit_children(world, failed, WORK, 0)
-    waiting_version = world.run(failed).version
-    world.act(events.CancelRequested(child))
-    world.end(failed, Err())
+    _, request = fail_in_child(world, world.submit(FLOW))
     world.wait(1100)
-    cut = events.Cut(failed, waiting_version + 1, True)
-    retry = world.act(events.RetryRequested(failed, None, (cut,))).execution_id
+    retry = world.act(request).execution_id
     world.act(events.RetryContinued(retry))
     behind = world.submit(FLOW)
     assert (world.run(retry).phase, behind in world.ready()) == ("blocked", False)
@@ -148,29 +167,24 @@ def test_a_retry_that_waits_for_its_child_again_has_used_its_turn_at_a_rate(worl
     assert behind in world.ready()
 
 
-@pytest.mark.parametrize("is_message", [False, True])
-def test_a_request_does_not_wait_for_a_retry_that_waits_for_the_callers_place(is_message):
-    world = Partitions(1, flow=ONE)
+def test_a_limit_that_is_added_counts_a_retry_that_waits_for_its_child_again(world):
+    _, request = fail_in_child(world, world.submit(FLOW))
+    retry = world.act(request).execution_id
+    world.deploy(flow=HOURLY)
+    world.quiesce()
+    assert world.run(retry).admission.has_started
+    assert world.submit(FLOW) in world.ready()
+
+
+def test_a_retry_that_waits_for_its_turn_already_has_the_children_that_requests_name(world):
+    world.deploy(flow=ONE)
     failed, holder = submit_all(world, FLOW, 0, 0)
-    (child,) = submit_children(world, failed, WORK, 0)
-    world.act(events.CancelRequested(child))
-    version = world.run(failed).version
-    world.end(failed, Err())
-    world.act(events.RetryRequested(failed, None, (events.Cut(failed, version + 1, True),)))
-    (caller,) = submit_children(world, holder, OTHER, 0)
-    holds = admission.held_limiters(State(world.stored[0].get, 0, 1), caller)
-
-    def ask(holds):
-        if is_message:
-            message = StubMessage("a:b/c.d", "ok", "0")
-            return world.act(events.MessageRequested(child, caller, 1, message, 1000, holds))
-        return world.act(events.StubAnswerRequested(child, caller, 1, "ok", "0", holds))
-
-    assert ask(()).code is ask(("L_another",)).code is VerdictCode.EARLY
-    refusal = ask(holds)
-    assert refusal.code is VerdictCode.CONFLICT
-    assert refusal.message.endswith("waits for a place that the caller or its ancestor holds")
-    assert ask(()) == refusal  # A late copy changes nothing.
+    child, request = fail_in_child(world, failed)
+    assert world.run(world.act(request).execution_id).waits_at
+    for version, (target, code) in enumerate(
+        [(child, VerdictCode.NOT_A_STUB), (f"{failed}.g:1_2", VerdictCode.NOT_FOUND)]
+    ):
+        assert world.act(events.StubAnswerRequested(target, holder, version, "ok", "0")).code is code
 
 
 @pytest.mark.parametrize("ffqn", [FLOW, WORK])
@@ -285,13 +299,9 @@ def test_a_paused_function_keeps_its_order_and_does_not_stop_its_group(world):
 def test_a_retry_of_a_paused_function_still_waits_for_its_group(world):
     world.deploy(flow=SHARED, other=SHARED)
     failed, holder = world.submit(FLOW), world.submit(OTHER)
-    (child,) = submit_children(world, failed, WORK, 0)
-    world.act(events.CancelRequested(child))
-    cut = events.Cut(failed, world.run(failed).version + 1, True)
-    world.end(failed, Err())
-    world.quiesce()
+    _, request = fail_in_child(world, failed)
     assert world.start(holder)
-    retry = world.act(events.RetryRequested(failed, None, (cut,))).execution_id
+    retry = world.act(request).execution_id
     world.apply_everywhere(events.FunctionsPaused(10, False, (FLOW,)))
     world.quiesce()
     world.act(events.RetryContinued(retry))

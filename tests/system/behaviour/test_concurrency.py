@@ -107,7 +107,7 @@ def test_a_workflow_keeps_its_place_through_a_pause_and_a_new_run_and_a_cancel_f
         answer(engine, run)
 
 
-def test_an_answer_to_a_retry_that_waits_behind_the_answerer_fails_and_frees_it(engine):
+def test_a_run_can_answer_the_stub_of_a_retry_that_waits_behind_it(engine):
     cancelled = engine.wait_for(engine.submit(RELAY), "blocked_by_join_set")
     engine.cancel(cancelled)
     engine.result(cancelled)
@@ -115,8 +115,9 @@ def test_an_answer_to_a_retry_that_waits_behind_the_answerer_fails_and_frees_it(
     retry = engine.request("POST", path_of(cancelled, "retry"), {}).json["ok"]
     wait_behind(engine, retry, 0)
     answer(engine, holder, f"{cancelled}.o:1-ask_1")
-    assert "waits for a place that the caller or its ancestor holds" in engine.result(holder)["err"]
-    engine.wait_for(retry, "blocked_by_join_set")
+    assert engine.result(holder) == {"ok": "sent"}
+    assert engine.result(f"{retry}.o:1-ask_1") == {"ok": "relayed"}
+    assert "relayed" in engine.result(retry)["err"]  # It takes the answer for a stub's id.
 
 
 def test_only_an_activity_with_a_key_keeps_its_place_through_a_back_off(engine, api):

@@ -253,6 +253,8 @@ def state_text(row: Execution | Delay) -> str:
         return (
             "waiting for earlier records with its key" if kind == "order" else f"waiting for its {kind} limit"
         )
+    if row.awaits_parent:
+        return "waiting for its parent's retry to start"
     if row.phase == "blocked":
         return f"blocked on {row.blocked_on}"
     if row.phase == "locked":

@@ -82,8 +82,7 @@ def follow(tree: Tree, run: Execution) -> Failure | None:
     if run.admission is None:
         if not rules:
             return None
-        has_begun = run.phase == "locked" if run.kind in ACTIVITY_KINDS else run.run and not run.inheriting
-        run.admission = Admission(has_started=bool(has_begun))
+        run.admission = Admission(has_started=_has_begun(run))
     admission, before = run.admission, run.admission.places
     places = _places(tree, run, admission, _wanted(state, run, admission, rules))
     if run.is_child and not admission.has_started and (failure := _deadlock(state, run, places)):
@@ -106,6 +105,12 @@ def follow(tree: Tree, run: Execution) -> Failure | None:
     return None
 
 
+def _has_begun(run: Execution) -> bool:
+    if run.kind in ACTIVITY_KINDS:
+        return run.phase == "locked"
+    return not run.inheriting and (run.run is not None or run.phase == "blocked")  # A retry may begin so.
+
+
 def _leave(state: State, places: list[Place]) -> None:
     state.notes.extend(Leave(place.gate.limiter_id, place.ticket) for place in places)
 
@@ -116,7 +121,7 @@ def _wanted(
     """The limits at which it should now hold or await a place."""
     if admission.has_started and (run.kind == "workflow" or run.phase == "locked"):
         return {kind: rule for kind, rule in rules.items() if kind == "concurrency"}
-    if run.paused or run.ending:
+    if run.paused or run.ending or run.awaits_parent:
         return {}
     if run.phase == "pending" and not run.due:
         held = [place.gate for place in admission.places if place.is_granted]
@@ -128,7 +133,7 @@ def _wanted(
             and rule.key is not None
             and gates.is_same_queue(rule, gate.rule)
         }
-    # A pause does not hold back a retry's copying, so its limits have to.
+    # A pause does not hold back a retry's children, so its limits have to.
     if run.inheriting or not function_pauses.current(state).covers(run.ffqn):
         return rules
     wanted = {}
@@ -170,7 +175,8 @@ def _deadlock(state: State, run: Execution, places: list[Place]) -> Failure | No
     if gate is None:
         return None
     for ancestor in _ancestors(state, run):
-        if gate.limiter_id in _limiters(ancestor):
+        held = ancestor.admission.places if ancestor.admission else []
+        if any(place.gate.limiter_id == gate.limiter_id for place in held):
             scope = gate.ffqn if gate.rule.group is None else f"the group {gate.rule.group}"
             reason = (
                 f"it needs the concurrency limit of {scope}, "
@@ -180,17 +186,6 @@ def _deadlock(state: State, run: Execution, places: list[Place]) -> Failure | No
     return None
 
 
-def held_limiters(state: State, run_id: str) -> tuple[str, ...]:
-    """Those at which a run that has started, or an ancestor, has a place."""
-    run = state.execution(run_id)
-    lineage = [run, *_ancestors(state, run)] if run else []
-    return tuple(limiter_id for each in lineage for limiter_id in _limiters(each))
-
-
 def _ancestors(state: State, run: Execution) -> Iterator[Execution]:
     while (member := ids.membership(run.began_as or run.id)) and (owner := state.execution(member.owner_id)):
         yield (run := owner)
-
-
-def _limiters(run: Execution) -> list[str]:
-    return [place.gate.limiter_id for place in run.admission.places] if run.admission else []

@@ -211,7 +211,7 @@ def _apply_and_complete(tree: Tree, event: events.TreeEvent) -> Verdict:
         and isinstance(event, _NamesIdFromCode)
         and getattr(event, "delivery", None) is None
     ):
-        return retries.verdict_while_copying(tree.state, event.id, getattr(event, "holds", ())) or verdict
+        return retries.verdict_while_copying(tree.state, event.id) or verdict
     return verdict
 
 

@@ -1,7 +1,7 @@
 """The fold's own work that can be too large for one event: closing join sets, and inheriting a history."""
 
 from tekhen.formats import limits
-from tekhen.formats.fold import admission, closing, delivering, inheriting
+from tekhen.formats.fold import closing, delivering, inheriting
 from tekhen.formats.fold.effects import Effect, owed
 from tekhen.formats.fold.tree import Tree
 
@@ -17,17 +17,12 @@ def advance(tree: Tree) -> None:
     steps_left = limits.CLOSE_STEPS
     while tree.may_continue and steps_left > 0:
         workflow = tree.may_continue.popleft()
-        if workflow.inheriting and tree.state.partition.has_limits:
-            admission.follow(tree.of(workflow.id), workflow)
-            # Copying starts its children, and its own code may not run until they have ended.
-            if owed(workflow) is Effect.CONTINUE_INHERITING and inheriting.resumes(tree, workflow):
-                admission.start(tree.of(workflow.id), workflow)
         while steps_left > 0:
             effect = owed(workflow)
             if effect is Effect.CONTINUE_CLOSE:
                 steps_left -= 1
                 closing.step(tree.of(workflow.id), workflow)
-            elif effect is Effect.CONTINUE_INHERITING:
+            elif effect is Effect.CONTINUE_INHERITING and inheriting.may_step(tree.of(workflow.id), workflow):
                 steps_left -= inheriting.step(tree.of(workflow.id), workflow)
             else:
                 break

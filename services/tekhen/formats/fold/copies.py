@@ -78,9 +78,15 @@ def refuse_delivery(tree: Tree, target_id: str, delivery: Delivery, verdict: Ver
     """The record of a public topic becomes one dead letter, however often it is delivered."""
     state = tree.state
     key = _delivery_key(state, target_id, delivery)
-    if state.get(VERDICTS, key) is None:  # A copy can be refused while the answer still waits in a retry.
+    kept = state.get(VERDICTS, key)
+    if kept is None or kept.succeeded:
         _keep(tree, key, verdict)
         state.emit("dead-letters", DeadLetter(delivery, verdict.message, target_id))
+
+
+def keep_waiting(tree: Tree, target_id: str, delivery: Delivery, verdict: Verdict) -> None:
+    """Otherwise a copy could reach a retry's stub, while the first becomes a dead letter."""
+    _keep(tree, _delivery_key(tree.state, target_id, delivery), verdict)
 
 
 def _delivery_key(state: State, target_id: str, delivery: Delivery) -> bytes:

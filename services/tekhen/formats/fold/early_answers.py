@@ -49,6 +49,7 @@ def answer_or_keep(tree: Tree, event: StubAnswered, delivery: Delivery) -> Verdi
         )
     expires_us = tree.instant_us(When(in_ms=limits.EARLY_ANSWER_MS))
     row.answers.append(EarlyAnswer(event.arm, event.value, delivery, expires_us))
+    copies.keep_waiting(tree, event.id, delivery, _WAITING)
     return _WAITING
 
 

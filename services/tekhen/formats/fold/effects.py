@@ -17,6 +17,10 @@ class Effect(Enum):
 def owed(execution: Execution) -> Effect | None:
     if execution.phase == "finished" or execution.paused:
         return None
+    if execution.inheriting and not execution.is_copied:
+        return Effect.CONTINUE_INHERITING
+    if execution.awaits_parent and not execution.ending:
+        return None
     if execution.admission is not None and execution.waits_at is not None:
         return None
     if execution.kind == "workflow":
@@ -33,7 +37,7 @@ def owed(execution: Execution) -> Effect | None:
 def is_claimable(execution: Execution) -> bool:
     """An external activity is owed nothing until an outside worker asks for it."""
     is_due = execution.kind == "external" and execution.phase == "pending" and execution.due
-    return is_due and not execution.paused and execution.waits_at is None
+    return is_due and not (execution.paused or execution.awaits_parent) and execution.waits_at is None
 
 
 def _owed_to_workflow(workflow: Execution) -> Effect | None:

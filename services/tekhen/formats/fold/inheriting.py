@@ -3,6 +3,9 @@
 First come the entries, which rebuild the join sets. Then come the responses, each of which brings its member:
 as it ended if the code has seen that or it succeeded, and otherwise to run again. A stub whose message
 the code has not seen is opened again, since that message is back in its queue.
+
+Last, the children that run again are started. Only that waits for the retry's limits, so that a run
+which holds one of their places can still answer its stubs.
 """
 
 from bisect import bisect_right
@@ -11,7 +14,7 @@ from msgspec.structs import replace
 
 from tekhen.formats import history, ids
 from tekhen.formats.catalog import FunctionKind
-from tekhen.formats.fold import chains, continuing, early_answers, queues, states
+from tekhen.formats.fold import admission, chains, continuing, early_answers, queues, states
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Delay, Execution, Inheritance, JoinSet
@@ -67,6 +70,7 @@ def repeat(tree: Tree, old: Execution, inheritance: Inheritance | None, by: str 
     new = create_again(
         tree, old, own if old.kind == "workflow" else for_new_execution(tree.state, own), by=by
     )
+    new.awaits_parent = old.is_child and old.kind != "stub"
     if inheritance is not None:
         if inheritance.cut.state is not None:
             states.publish(tree.state, new.id, inheritance.cut.state)
@@ -89,12 +93,9 @@ def _repeat_last_run(
     return child
 
 
-def resumes(tree: Tree, workflow: Execution) -> bool:
-    """Whether it keeps any of the history, and has not been stopped."""
-    return (
-        not workflow.ending
-        and tree.state.require(INHERITANCES, INHERITANCES.key(workflow.id)).cut.version > 1
-    )
+def may_step(tree: Tree, workflow: Execution) -> bool:
+    """Starting its children counts as its own start, as its code may not run until they have ended."""
+    return not workflow.is_copied or workflow.ending or admission.start(tree, workflow) is None
 
 
 def step(tree: Tree, workflow: Execution) -> int:
@@ -111,15 +112,22 @@ def step(tree: Tree, workflow: Execution) -> int:
         progress.insertions += [progress.entries] * (workflow.version - _moved(progress, progress.entries))
         if not (cut.waits_again and progress.entries + 1 == cut.version):
             _count(tree, workflow, entry)
-        if isinstance(entry, history.Send):
-            return _weight(entry.message.value + (entry.message.start.params if entry.message.start else ""))
-        return _weight(getattr(entry, "params", "") or getattr(entry, "value", ""))
+        return _entry_weight(entry)
     if progress.responses < source.responses:
         progress.responses += 1
         response = state.require(RESPONSES, RESPONSES.numbered(source.id, progress.responses))
         return _bring_member(tree, workflow, progress, response)
+    if not workflow.is_copied and cut.version > 1:
+        workflow.is_copied = True
+        return 1
+    if progress.starts_from is not None and progress.starts_from <= workflow.version:
+        entry = state.require(ENTRIES, ENTRIES.numbered(workflow.id, progress.starts_from))
+        progress.starts_from += 1
+        if isinstance(entry, history.ChildRequest):
+            _start_child(tree, ids.child_id(workflow.id, entry.join_set, entry.number))
+        return _entry_weight(entry)
     state.take(INHERITANCES, INHERITANCES.key(workflow.id))
-    workflow.inheriting = False
+    workflow.inheriting = workflow.is_copied = False
     if workflow.mailbox_id is not None:
         tree.may_get_messages[workflow.id] = workflow
     last = state.require(ENTRIES, ENTRIES.numbered(source.id, cut.version - 1))
@@ -130,6 +138,15 @@ def step(tree: Tree, workflow: Execution) -> int:
     return 1
 
 
+def _start_child(tree: Tree, child_id: str) -> None:
+    child = tree.state.execution(child_id)
+    if child is not None and (last := chains.last(tree.state, child)).awaits_parent:
+        last.awaits_parent = False
+        tree.state.touch(last)
+        if last.inheriting:
+            tree.may_continue.append(last)
+
+
 def _moved(progress: Inheritance, version: int) -> int:
     """Where one of the source's entries is in the copy."""
     return version + bisect_right(progress.insertions, version)
@@ -137,6 +154,12 @@ def _moved(progress: Inheritance, version: int) -> int:
 
 def _weight(text: str) -> int:
     return 1 + len(text) // _CHARS_PER_STEP
+
+
+def _entry_weight(entry: history.Entry) -> int:
+    if isinstance(entry, history.Send):
+        return _weight(entry.message.value + (entry.message.start.params if entry.message.start else ""))
+    return _weight(getattr(entry, "params", "") or getattr(entry, "value", ""))
 
 
 def _count(tree: Tree, workflow: Execution, entry: history.Entry) -> None:
@@ -203,5 +226,8 @@ def _bring_member(tree: Tree, workflow: Execution, progress: Inheritance, respon
     child.requested_at_version = _moved(progress, old.requested_at_version)
     if child.kind == "stub":
         queues.number_stub(state, workflow, child, old.stub_number)
+    elif not child.is_kept:
+        version = child.requested_at_version
+        progress.starts_from = min(version, progress.starts_from or version)
     early_answers.deliver(tree, child.id)
     return _weight(tree.created(old).params) + _weight(getattr(response.result, "value", ""))

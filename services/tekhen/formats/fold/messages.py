@@ -146,7 +146,7 @@ def _obstacle(
     if run is None:
         if start is not None or (delivery is not None and early_answers.may_come(state, target_id)):
             return None
-        verdict = retries.verdict_while_copying(state, target_id, getattr(event, "holds", ()))
+        verdict = retries.verdict_while_copying(state, target_id)
         return verdict or Verdict(VerdictCode.NOT_FOUND, f"there is no execution {target_id}")
     if run.kind != "workflow":
         return mailboxes.not_a_workflow(run)

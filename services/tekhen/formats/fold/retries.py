@@ -94,16 +94,13 @@ def current_id(state: State, given_id: str) -> str:
     return new_id
 
 
-def verdict_while_copying(state: State, member_id: str, holds: tuple[str, ...]) -> Verdict | None:
+def verdict_while_copying(state: State, member_id: str) -> Verdict | None:
     """If a child or a delay may be missing only because a retry has not got to it yet."""
     if not (ids.is_execution_id(member_id) or ids.is_delay_id(member_id)) or _exists(state, member_id):
         return None
     owner = _nearest_ancestor(state, member_id)
-    if owner is None or not owner.inheriting:
+    if owner is None or not owner.inheriting or owner.is_copied:
         return None
-    if (place := owner.waits_at) is not None and place.gate.limiter_id in holds:
-        cause = f"the retry {owner.id} waits for a place that the caller or its ancestor holds"
-        return Verdict(VerdictCode.CONFLICT, f"there is no {member_id} yet: {cause}")
     return Verdict(VerdictCode.EARLY, f"the retry is still copying its history, and has no {member_id} yet")
 
 

@@ -122,7 +122,8 @@ def _require_workflow(execution: Execution) -> Execution:
         )
     if execution.inheriting:
         remedy = "unpause it" if execution.paused else "ask again"
-        raise Refused(409, f"{execution.id} is still copying the history of {execution.retry_of}; {remedy}")
+        doing = "waits to go on from" if execution.is_copied else "is still copying"
+        raise Refused(409, f"{execution.id} {doing} the history of {execution.retry_of}; {remedy}")
     return execution
 
 

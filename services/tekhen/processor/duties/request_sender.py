@@ -5,29 +5,19 @@ from contextlib import nullcontext
 from functools import partial
 from weakref import WeakValueDictionary
 
-from msgspec.structs import replace
-
 from tekhen.formats import ids
-from tekhen.formats.events import (
-    CronTakeoverRequested,
-    MessageRequested,
-    Request,
-    RequestAnswered,
-    StubAnswerRequested,
-    Verdict,
-    VerdictCode,
-)
-from tekhen.formats.fold import admission, stubs
-from tekhen.processor.context import PartitionContext
+from tekhen.formats.events import CronTakeoverRequested, Request, RequestAnswered, Verdict, VerdictCode
+from tekhen.formats.fold import stubs
 from tekhen.processor.duties.task_queue import TaskQueue
+from tekhen.processor.proposals import Proposals
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.retry import until_answered
 
 
 class RequestSender:
-    def __init__(self, context: PartitionContext, owners: Owners) -> None:
-        self._context = context
+    def __init__(self, proposals: Proposals, owners: Owners) -> None:
+        self._proposals = proposals
         self._owners = owners
         # A queue for each target partition, so that one without an owner holds up no other.
         self._queues = [TaskQueue() for _ in range(owners.partitions)]
@@ -49,18 +39,12 @@ class RequestSender:
             verdict = await until_answered(partial(self._ask, request))
         refusal = stubs.as_refusal(verdict)
         last_run_id = verdict.execution_id if isinstance(request, CronTakeoverRequested) else None
-        await self._context.proposals.append_with_retry(
+        await self._proposals.append_with_retry(
             RequestAnswered(request.caller_id, request.caller_version, refusal, last_run_id)
         )
 
     async def _ask(self, request: Request) -> Verdict:
         verdict = await self._owners.propose(request)
-        if (
-            verdict.code is VerdictCode.EARLY
-            and isinstance(request, StubAnswerRequested | MessageRequested)
-            and (holds := admission.held_limiters(self._context.store.state(), request.caller_id))
-        ):  # The target may be in a retry that waits for the caller's place.
-            verdict = await self._owners.propose(replace(request, holds=holds))
         if verdict.code is VerdictCode.EARLY:
             raise Unavailable(verdict.message)
         return verdict
