@@ -18,7 +18,7 @@ from tekhen.protocol.retry import until_answered
 from tekhen.store.buffered import BufferedRocks
 
 # Raise this with any change to rows or indexes. A cache in another layout is rebuilt.
-_LAYOUT = b"28"
+_LAYOUT = b"29"
 _LAYOUT_KEY = b"Layout"
 _POSITION_KEY = b"Position"
 # How far a cache in another layout had come. The stream is still checked against it.
