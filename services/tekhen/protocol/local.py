@@ -17,12 +17,12 @@ class Success(NamedTuple):
     activity_id: str
     ffqn: str
     result: Ok
-    append: Callable[[], None]
+    append: Callable[[], None] | None  # None if the worker does that next
 
 
 class LocalOwners(Protocol):
     def hand_over(self, success: Success) -> bool:
-        """True if the parent has been resumed with it. Its session then calls `append`, once and soon."""
+        """True if the parent has been resumed with it. Its session then calls any `append`, once and soon."""
 
     def propose_start(self, start: AttemptStarted, on_outcome: OnOutcome) -> bool:
         """Appends it before returning. False if this node is not in charge of its partition."""

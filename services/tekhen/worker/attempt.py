@@ -231,11 +231,13 @@ class AttemptRun:
         """The lease is kept until the end is in the log, or a slow log would get finished work repeated."""
         self._phase, self._stop_code = _Phase.REPORTING, None
         append = partial(self._reports.add_end, ending, tuple(self._traces))
-        if not self._hand_over(ending, append):
+        # Holding it saves a round trip to brokers. The embedded log rather folds it while the parent runs.
+        held = append if self._context.log.is_shared else None
+        if not (self._hand_over(ending, held) and held):
             append()
         self._free_slot(has_run=not isinstance(ending, Interrupted))
 
-    def _hand_over(self, ending: Ending, append: Callable[[], None]) -> bool:
+    def _hand_over(self, ending: Ending, append: Callable[[], None] | None) -> bool:
         """The parent's decision must follow the end in the log, so no log lines may be ahead of that."""
         local = self._context.local_owners
         if not (local and isinstance(ending, Returned) and isinstance(ending.result, Ok)):

@@ -4,9 +4,9 @@
 
 A session can end in any phase. If the workflow can still run, it then gets a new one.
 
-A result from this node's worker goes straight to the parked lane, and is appended along with the decision
-that follows from it. So a step takes one round trip to the log. A submission is held for the first
-decision in the same way.
+A result from this node's worker goes straight to the parked lane. On Kafka it is appended along with the
+decision that follows from it, so that a step takes one round trip to the log. A submission is held for the
+first decision in the same way, on either log.
 """
 
 import asyncio
@@ -141,7 +141,8 @@ class WorkflowSession:
             return False
         response = history.ChildFinished(member.join_set, member.number, success.ffqn, 0, success.result)
         self._seen, self._held = seen_responses.describe(workflow.responses + 1, response), success.append
-        self._scheduler.call_within(_HOLD_RESULT_S, self._append_held)
+        if self._held is not None:
+            self._scheduler.call_within(_HOLD_RESULT_S, self._append_held)
         self._lane.resume(appended(self._deliver_responses(), RESPONSES.encode(response)), None)
         self._begin_running()
         return True

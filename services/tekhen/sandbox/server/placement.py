@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from tekhen.formats.events import Crashed, Interrupted
 from tekhen.formats.values import Failure
 from tekhen.sandbox import messages
+from tekhen.sandbox.server.polling import Polling
 from tekhen.sandbox.server.process import Death, Process
 
 ISOLATED_PROCESSES = 3
@@ -81,7 +82,11 @@ class Assignment:
 
 class Placement:
     def __init__(
-        self, kind: messages.Kind, heap_limit_bytes: int | None, cache_folder: str | None = None
+        self,
+        kind: messages.Kind,
+        heap_limit_bytes: int | None,
+        polling: Polling,
+        cache_folder: str | None = None,
     ) -> None:
         def budget(heaps: int) -> int | None:
             return None if heap_limit_bytes is None else heaps * heap_limit_bytes + _BUDGET_SLACK_BYTES
@@ -90,6 +95,7 @@ class Placement:
             kind, heap_limit_bytes, budget(_SHARED_BUDGET), cache_folder
         )
         self._isolated_settings = replace(self._shared_settings, budget_bytes=budget(_ISOLATED_BUDGET))
+        self._polling = polling
         self._has_time_limits = kind != "workflow"
         # A handler may wait for long, and all requests to its endpoint would queue up behind it.
         self._unmarking = (
@@ -144,7 +150,9 @@ class Placement:
         await asyncio.gather(*(process.task for process in self._assignments))
 
     def _spawn(self, settings: messages.Settings) -> Process:
-        process = Process(settings, self._on_message, self._on_death, delay_s=self._start_delay_s)
+        process = Process(
+            settings, self._polling, self._on_message, self._on_death, delay_s=self._start_delay_s
+        )
         self._assignments[process] = {}
         return process
 

@@ -15,6 +15,7 @@ from msgspec import MsgspecError, json, msgpack
 
 from tekhen.deployment.model import Wasm
 from tekhen.sandbox import messages
+from tekhen.sandbox.server.polling import Polling
 
 _log = logging.getLogger(__name__)
 
@@ -41,12 +42,14 @@ class Process(asyncio.SubprocessProtocol):
     def __init__(
         self,
         settings: messages.Settings,
+        polling: Polling,
         on_message: Callable[["Process", messages.Report | messages.Stopped | messages.Stuck], None],
         on_death: Callable[["Process", Death], None],
         *,
         delay_s: float = 0,
     ) -> None:
         self.is_ready = False
+        self._polling = polling
         self._on_message, self._on_death = on_message, on_death
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.SubprocessTransport | None = None
@@ -65,9 +68,11 @@ class Process(asyncio.SubprocessProtocol):
         return self._killed.is_set()
 
     def send(self, message: messages.ToChild) -> None:
-        if not self._unsent:
-            self._loop.call_soon(self._flush)
         self._unsent.append(messages.framed(message))
+        if self._polling.note_message():
+            self._flush()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._flush)
 
     def provide(self, catalog: messages.Catalog, program: messages.Program) -> None:
         sent = self._sent_programs.get(catalog.deployment)
@@ -113,14 +118,16 @@ class Process(asyncio.SubprocessProtocol):
                 return
             if isinstance(message, messages.Ready):
                 self.is_ready = True
-            else:
-                self._on_message(self, message)
+                continue
+            if not isinstance(message, messages.Running):
+                self._polling.note_answer()
+            self._on_message(self, message)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._exited.set()
 
     def _flush(self) -> None:
-        if self._stdin is not None:
+        if self._stdin is not None and self._unsent:
             if not self._stdin.is_closing():
                 self._stdin.write(b"".join(self._unsent))
             self._unsent.clear()

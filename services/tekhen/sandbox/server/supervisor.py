@@ -18,6 +18,7 @@ from tekhen.sandbox.linking import LinkError
 from tekhen.sandbox.server.attempts import ActivityAttempt, NoHost, WasmAttempt, WebhookAttempt, WebhookEnding
 from tekhen.sandbox.server.checks import SandboxUnavailable, find_faults
 from tekhen.sandbox.server.placement import Placement
+from tekhen.sandbox.server.polling import Polling
 from tekhen.sandbox.server.process import Process
 from tekhen.sandbox.server.programs import Programs
 from tekhen.sandbox.server.workflow_lane import WorkflowLane
@@ -50,11 +51,12 @@ class Sandbox:
     ) -> None:
         self._programs = Programs()
         self._time_limits = Deadlines()
-        self._workflows = Placement("workflow", workflow_memory_bytes)
-        self._activities = Placement("activity", activity_memory_bytes)
-        self._webhooks = Placement("webhook", webhook_memory_bytes)
+        polling = Polling()
+        self._workflows = Placement("workflow", workflow_memory_bytes, polling)
+        self._activities = Placement("activity", activity_memory_bytes, polling)
+        self._webhooks = Placement("webhook", webhook_memory_bytes, polling)
         folder = compiled_folder or platformdirs.user_cache_path("tekhen") / "compiled"
-        self._wasm = Placement("wasm", activity_memory_bytes, str(folder.absolute()))
+        self._wasm = Placement("wasm", activity_memory_bytes, polling, str(folder.absolute()))
 
     async def __aenter__(self) -> Self:
         return self
