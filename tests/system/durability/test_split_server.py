@@ -20,6 +20,7 @@ from tekhen.config.settings import Cluster as ClusterSettings
 from tekhen.config.settings import Settings
 from tekhen.config.tokens import token_hash
 from tekhen.node.processes import choice
+from tekhen.scheduling.cores import cpu_quotas
 from tests.harness import topics
 from tests.harness.app import App
 from tests.harness.cluster import Cluster
@@ -235,7 +236,7 @@ def test_a_cpu_limit_is_found_in_either_kind_of_control_group(tmp_path, groups, 
     for path, text in files.items():
         (tmp_path / "sys/fs/cgroup" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "sys/fs/cgroup" / path).write_text(text)
-    assert list(choice.cpu_quotas(tmp_path)) == quotas
+    assert list(cpu_quotas(tmp_path)) == quotas
 
 
 @pytest.mark.parametrize(
@@ -250,5 +251,5 @@ def test_a_cpu_limit_is_found_in_either_kind_of_control_group(tmp_path, groups, 
 )
 def test_a_processor_splits_by_itself_from_four_cores_on(monkeypatch, cores, quotas, settings, splits):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
-    monkeypatch.setattr(choice, "cpu_quotas", lambda _: quotas)
+    monkeypatch.setattr("tekhen.scheduling.cores.cpu_quotas", lambda _: quotas)
     assert choice.splits(settings) == splits
