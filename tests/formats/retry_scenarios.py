@@ -115,7 +115,7 @@ def refused_retries_and_terminations(world):
     world.decide(start(world), history.Persist("random_u64", "7", "1", "2"))
 
 
-@scenario(since=2)
+@scenario(since=2, CLOSE_STEPS=STEPS)
 def requests_to_a_retry_that_waits_for_its_turn(world):
     stopped, deployment = _stopped_tree(world), activation(2)
     limit = Limit(1, group="flows")
@@ -125,6 +125,7 @@ def requests_to_a_retry_that_waits_for_its_turn(world):
     world.apply(replace(deployment, functions=tuple(functions)))
     holder = start(world, FLOW)
     retry = _retry(world, stopped, f"{stopped}.g:1_6", waits_again=True)
+    settle(world)
     message = StubMessage(STUB.ffqn, "ok", "1")
     for place in ("g:1_4", "g:1_6.g:1_1", "g:9_1"):
         world.apply(events.StubAnswerRequested(f"{stopped}.{place}", B, 1, "ok", "1"))
@@ -132,6 +133,10 @@ def requests_to_a_retry_that_waits_for_its_turn(world):
     world.apply(events.RetryContinued(retry))
     world.decide(holder, result=DONE)
     settle(world)
+    start(world, FLOW)
+    _stop(world, retry)
+    second = _retry(world, retry, waits_again=True)
+    _stop(world, second)
 
 
 def _at_random(seed):

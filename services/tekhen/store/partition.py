@@ -30,6 +30,7 @@ from tekhen.formats.tables import (
     ENTRIES,
     EXECUTIONS,
     FUNCTION_PAUSES,
+    INHERITANCES,
     JOBS,
     JOIN_SETS,
     LIMITERS,
@@ -48,6 +49,7 @@ from tekhen.formats.tables import (
     Row,
     Table,
     letter_index,
+    parse_key,
 )
 from tekhen.formats.values import Run
 from tekhen.log.streams import Record, Stream
@@ -63,6 +65,7 @@ _FEW_ROWS = 64
 # These rows lie in their trees' key ranges, so an owner that takes over finds them through an index.
 _REQUEST_KEYS = b"Q"
 _AWAITED_STUBS = b"A"
+_INHERITING_IDS = b"H"
 # Most rows are of these tables. Apart from first entries and failures, those of a snapshot are stored unread.
 _UNINDEXED = {
     ord(table.letter)
@@ -150,6 +153,8 @@ class PartitionStore:
             elif table is REQUESTS:
                 writes.append((_REQUEST_KEYS + key, None if row is None else b""))
                 committed.requests += [] if row is None else [row]
+            elif table is INHERITANCES and (parsed := parse_key(key)):
+                writes.append((_INHERITING_IDS + parsed.name.encode(), None if row is None else b""))
             elif table is EARLY_ANSWERS:
                 earlier: Any = None if stored is None else table.decode(stored)
                 stub_id = (row or earlier).id
@@ -291,9 +296,12 @@ class PartitionStore:
 
     def ids_that_may_be_owed(self) -> list[str]:
         """Whatever else is unfinished waits for a timer, a response or an operator."""
-        return self._ids(
+        listed = self._ids(
             ("pending", "locked", "cancelling"), ("workflow", "activity", "external", "webhook", "cron")
         )
+        # A retry copies its history even while it waits for a limit or for its parent.
+        inheriting = [key[1:].decode() for key, _ in self.rocks.scan(_INHERITING_IDS)]
+        return list(dict.fromkeys(listed + inheriting))
 
     def ids_waiting_for_a_turn(self) -> list[str]:
         return self._ids(("pending",), ("workflow", "activity", "external"))

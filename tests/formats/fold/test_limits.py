@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from tekhen.formats import events, history, ids, tables
+from tekhen.formats import events, history, ids, limits, tables
 from tekhen.formats.catalog import Function, Limit
 from tekhen.formats.events import VerdictCode
 from tekhen.formats.fold import gates
@@ -13,7 +13,7 @@ from tekhen.formats.values import Err, When
 from tekhen.formats.wit.signature import Param, Signature
 from tekhen.store.repartitioning.rows import repartition
 from tests.formats.fold.limit_world import FLOW, OTHER, WORK, Partitions
-from tests.formats.fold.world import DAY_MS
+from tests.formats.fold.world import DAY_MS, RUN
 from tests.formats.transcripts import scan
 
 ONE, ONE_PER_KEY = {"concurrency": Limit(1)}, {"concurrency": Limit(1, "/0")}
@@ -153,6 +153,35 @@ def test_a_retrys_grandchild_waits_for_the_turns_of_both_above_it(world):
         world.complete(holder)
         world.act(events.RetryContinued(waiter))
     assert world.ready() == [ids.in_tree(retry, grandchild)]
+
+
+@pytest.mark.parametrize("action", [events.CancelRequested, events.TerminateRequested])
+def test_a_retry_that_is_stopped_in_its_queue_starts_no_child_meanwhile(world, action, monkeypatch):
+    world.deploy(flow=ONE)
+    failed, holder = submit_all(world, FLOW, 0, 0)
+    _, request = fail_in_child(world, failed)
+    retry = world.act(request).execution_id
+    monkeypatch.setattr(limits, "CLOSE_STEPS", 1)
+    world.act(action(retry))
+    while (row := world.run(retry)).phase != "finished":
+        assert world.ready() == [holder]
+        assert world.act(
+            (events.RetryContinued if row.inheriting else events.CloseContinued)(retry)
+        ).succeeded
+
+
+def test_a_child_that_awaits_its_parents_retry_cannot_be_advanced(world):
+    world.deploy(flow=ONE_PER_KEY)
+    child, request = fail_in_child(world, failed := world.submit(FLOW, 1), FLOW)
+    world.submit(FLOW, 1)
+    retry = world.act(events.RetryRequested(failed, None, (*request.cuts, events.Cut(child, 1)))).execution_id
+    world.act(events.PauseRequested(child := ids.in_tree(retry, child)))
+    row = world.run(child)
+    decision = events.Decided(
+        child, row.head, "digest", RUN, row.deployment_id, (history.JoinSetCreate("g:1"),)
+    )
+    verdict = world.act(events.Advanced(id=child, version=row.version, decision=decision))
+    assert verdict.message == f"{child} is waiting for its parent's retry to start"
 
 
 def test_a_retry_that_waits_for_its_child_again_has_used_its_turn_at_a_rate(world):

@@ -25,6 +25,8 @@ def apply(tree: Tree, workflow: Execution, event: Advanced) -> Verdict:
         return upgrades.MOVED_ON
     if workflow.phase == "blocked" or workflow.awaits_verdict:
         return Verdict(VerdictCode.FORBIDDEN, f"{workflow.id} is waiting for an answer")
+    if workflow.awaits_parent:
+        return Verdict(VerdictCode.FORBIDDEN, f"{workflow.id} is waiting for its parent's retry to start")
 
     # Until a close has cancelled all that it can, history lacks it, and replays ask for it again.
     repeats_close = workflow.closing and history.CloseJoinSet(workflow.closing.join_set) in decision.commands

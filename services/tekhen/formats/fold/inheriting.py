@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tekhen.formats import history, ids
 from tekhen.formats.catalog import FunctionKind
-from tekhen.formats.fold import admission, chains, continuing, early_answers, queues, states
+from tekhen.formats.fold import admission, chains, closing, continuing, early_answers, queues, states
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution
 from tekhen.formats.fold.tree import Tree
 from tekhen.formats.rows import Delay, Execution, Inheritance, JoinSet
@@ -124,7 +124,7 @@ def step(tree: Tree, workflow: Execution) -> int:
         entry = state.require(ENTRIES, ENTRIES.numbered(workflow.id, progress.starts_from))
         progress.starts_from += 1
         if isinstance(entry, history.ChildRequest):
-            _start_child(tree, ids.child_id(workflow.id, entry.join_set, entry.number))
+            _start_child(tree, workflow, ids.child_id(workflow.id, entry.join_set, entry.number))
         return _entry_weight(entry)
     state.take(INHERITANCES, INHERITANCES.key(workflow.id))
     workflow.inheriting = workflow.is_copied = False
@@ -138,13 +138,16 @@ def step(tree: Tree, workflow: Execution) -> int:
     return 1
 
 
-def _start_child(tree: Tree, child_id: str) -> None:
-    child = tree.state.execution(child_id)
-    if child is not None and (last := chains.last(tree.state, child)).awaits_parent:
-        last.awaits_parent = False
-        tree.state.touch(last)
-        if last.inheriting:
-            tree.may_continue.append(last)
+def _start_child(tree: Tree, workflow: Execution, child_id: str) -> None:
+    first = tree.state.execution(child_id)
+    if first is None or not (child := chains.last(tree.state, first)).awaits_parent:
+        return
+    if workflow.terminating or (workflow.ending and closing.is_cancellable(child)):
+        return  # The close will cancel it.
+    child.awaits_parent = False
+    tree.state.touch(child)
+    if child.inheriting:
+        tree.may_continue.append(child)
 
 
 def _moved(progress: Inheritance, version: int) -> int:
