@@ -6,6 +6,7 @@ import pytest
 from ulid import ULID
 
 from tekhen.formats import events
+from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.processor.replica import Replica
 from tekhen.processor.workflows import session
 from tekhen.testing.engine import Engine
@@ -36,7 +37,7 @@ def engine(tmp_path):
         yield engine
 
 
-def test_three_steps_are_folded_in_four_batches(engine, monkeypatch):
+def test_on_a_shared_log_three_steps_are_folded_in_four_batches(engine, monkeypatch):
     batches, fold_next = [], Replica.fold_next
 
     def noted(replica):
@@ -47,6 +48,7 @@ def test_three_steps_are_folded_in_four_batches(engine, monkeypatch):
     monkeypatch.setattr(session, "_HOLD_RESULT_S", 60)
     monkeypatch.setattr(session, "_HOLD_SUBMISSION_S", 60)
     monkeypatch.setattr(session, "_SHOW_AS_RUNNING_S", 60)
+    monkeypatch.setattr(EmbeddedLog, "is_shared", True)
     monkeypatch.setattr(Replica, "fold_next", noted)
     assert engine.run(CHAIN) == 3
     step = [events.AttemptEnded, events.Decided, events.AttemptStarted]
@@ -71,7 +73,14 @@ def test_a_run_for_a_submission_that_loses_its_id_leaves_no_trace(engine, monkey
     eventually(lambda: not engine._owner._shared.lanes.lane_use().running, "the end of the loser's run")
 
 
-def test_a_submission_and_a_result_are_appended_although_their_workflows_never_decide(engine):
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_submission_and_a_result_are_appended_although_their_workflows_never_decide(
+    engine, monkeypatch, is_shared
+):
+    monkeypatch.setattr(EmbeddedLog, "is_shared", is_shared)
+    if not is_shared:  # The result is not held at all.
+        monkeypatch.setattr(session, "_HOLD_RESULT_S", 600)
+        monkeypatch.setattr(session, "_SHOW_AS_RUNNING_S", 600)
     assert [engine.submit(SPIN)] == engine.executions(function=SPIN)
     engine.submit(ENDLESS)
     children = eventually(lambda: engine.executions(function="t:o/work.next", show_derived=True))
