@@ -24,7 +24,8 @@ def test_the_model_may_hold_back_a_token_until_the_one_before_is_seen(tmp_path):
             closing(Hooks(server.start()).send("POST", "/ask", "How tall?")) as connection,
         ):
             response = connection.getresponse()
-            for token in ("Very", " tall", "\n"):
+            # A last letter is held back if the server's random API token begins with it.
+            for token in ("Very ", "tall ", "\n"):
                 events.put({"token": token})
                 assert response.read(len(token)) == token.encode()
             events.put({"move": {"answer": "Very tall"}})
