@@ -124,12 +124,12 @@ def test_reports_are_stored_before_a_later_byte_and_a_disconnect_cancels(site):
           await sleep(1);
           obelisk.schedule(id, "{HELD}", [], {{ hours: 1 }});
           console.log("scheduled");
-          c.enqueue(id);
+          c.enqueue(id + "\\n"); // A secret may begin with the id's last letter, which would wait.
         }}
         return from({{ start, cancel: () => console.log("cancelled") }});
     """
     with opened(site.hooks, code) as response:
-        scheduled, own = response.read(28).decode(), response.headers["x-id"]
+        scheduled, own = response.readline().decode().strip(), response.headers["x-id"]
         assert messages(site.api, own) == ["scheduled"]
         assert site.api.state(scheduled) == "pending_at"
     assert site.api.result(own) == {"ok": None}
