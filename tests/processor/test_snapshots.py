@@ -146,6 +146,13 @@ async def test_a_quiet_partition_gets_two_in_two_weeks_and_then_no_more(node):
     assert taken_on == [7, 14]
 
 
+async def test_an_inbox_that_has_lost_its_first_record_does_not_count_as_old(node):
+    await node.grow()
+    await node.grow()
+    await node.duty._storage.trim_inbox(2)
+    assert not await node.duty._is_due()
+
+
 async def test_an_idle_owner_replaces_snapshots_that_were_deleted_under_it(node, tmp_path, monkeypatch):
     for _ in range(3):
         await node.take()

@@ -127,7 +127,9 @@ class Snapshots:
             return False  # There is no record but those of the last two snapshots.
         if not known and self._began_ms is None:
             first = await until_answered(partial(self._storage.inbox_record, 0))
-            self._began_ms = 0 if first is None else first.time_ms
+            if first is None:  # It is not durable yet, or the node is about to stop at a truncated inbox.
+                return False
+            self._began_ms = first.time_ms
         age_ms = self._context.clock.now_ms() - (known[-1].time_ms if known else self._began_ms or 0)
         return age_ms >= max(self._shared.spare_ms, _SHORTEST_PERIOD_MS, size // _BYTES_PER_MS)
 
