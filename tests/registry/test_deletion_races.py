@@ -13,7 +13,8 @@ from tekhen.formats.control_records import DeploymentActivated, DeploymentDeleti
 from tekhen.formats.versions import FORMAT
 from tekhen.log.embedded.log import EmbeddedLog
 from tekhen.node.services import open_services
-from tekhen.registry.registry import DeploymentDeleted, Registry
+from tekhen.registry.control_state import DeploymentDeleted
+from tekhen.registry.registry import Registry
 from tests.harness import traces
 from tests.harness.waiting import eventually
 

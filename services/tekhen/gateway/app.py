@@ -17,7 +17,7 @@ from tekhen.gateway.tasks.claims import CLAIMS, Claims
 from tekhen.gateway.ui.health import LAST_CHECK, LastCheck
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.intake import BadInput, TooLarge
-from tekhen.registry.registry import DeploymentDeleted
+from tekhen.registry.control_state import DeploymentDeleted
 from tekhen.sandbox.server.supervisor import SandboxUnavailable
 
 __all__ = ["Gateway", "create_app"]

@@ -22,7 +22,7 @@ from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.local import Success
 from tekhen.protocol.queries import ReadExecution
 from tekhen.protocol.retry import until_answered
-from tekhen.registry.registry import DeploymentDeleted
+from tekhen.registry.control_state import DeploymentDeleted
 from tekhen.sandbox.jobs import STOPPED
 from tekhen.worker.context import WorkerContext
 from tekhen.worker.reports import Reports

@@ -6,7 +6,8 @@ from tekhen.deployment.schedules import next_firing_ms
 from tekhen.formats.events import Activated
 from tekhen.formats.tables import ACTIVATIONS, DEPLOYMENT_DELETIONS
 from tekhen.processor.context import PartitionContext
-from tekhen.registry.registry import Activation, Registry
+from tekhen.registry.control_state import Activation
+from tekhen.registry.registry import Registry
 
 
 def activation_event(activation: Activation) -> Activated:

@@ -36,7 +36,8 @@ from tekhen.protocol.local import Success
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.retry import until_answered
 from tekhen.protocol.sequences import appended
-from tekhen.registry.registry import DeploymentDeleted, Registry
+from tekhen.registry.control_state import DeploymentDeleted
+from tekhen.registry.registry import Registry
 from tekhen.sandbox.jobs import WorkflowJob, Yield
 from tekhen.sandbox.server.supervisor import Sandbox, WorkflowLane
 
