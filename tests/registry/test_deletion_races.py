@@ -2,46 +2,18 @@
 
 import asyncio
 import shutil
-from contextlib import asynccontextmanager, closing
 
 import pytest
 from msgspec import json
 
-from tekhen.deployment.model import Package, digest_of
-from tekhen.deployment.verify import Options, verify
+from tekhen.deployment.model import digest_of
 from tekhen.formats.control_records import DeploymentActivated, DeploymentDeletion
 from tekhen.formats.versions import FORMAT
-from tekhen.log.embedded.log import EmbeddedLog
-from tekhen.node.services import open_services
 from tekhen.registry.control_state import DeploymentDeleted
 from tekhen.registry.registry import Registry
 from tests.harness import traces
 from tests.harness.waiting import eventually
-
-MANIFEST = """
-[[activity_js]]
-ffqn = "t:d/work.say"
-location = "say.js"
-return_type = "result<string>"
-"""
-MARKER = traces.new_marker()
-SHARED = f"export default () => '{MARKER}';".encode()
-
-
-def deployment(comment):
-    manifest = f'# {comment}{MANIFEST}content_digest = "{digest_of(SHARED)}"\n'
-    return verify(Package(manifest, {"say.js": SHARED}), Options())
-
-
-@asynccontextmanager
-async def opened(folder):
-    async with open_services() as services:
-        log = services.enter_context(closing(EmbeddedLog(folder / "log")))
-        registry = services.enter_context(closing(Registry(folder / "control", log, Options())))
-        await services.start(log.serve())
-        await services.start(registry.serve())
-        await registry.catch_up()
-        yield registry, log.control
+from tests.registry.registries import MARKER, SHARED, deployment, opened
 
 
 async def delete(registry, deployment_id):
@@ -85,18 +57,6 @@ async def test_an_activation_after_it_is_ignored_also_when_the_stream_is_folded_
             await registry.activate(await registry.store(deployment("a"), None), only_first_time=True)
             assert registry.active_id == active
         shutil.rmtree(tmp_path / "control")
-
-
-async def test_a_late_copy_of_an_activation_does_not_undo_the_next_one(tmp_path):
-    async with opened(tmp_path) as (registry, control):
-        old, new = [await registry.store(deployment(each), None) for each in "ab"]
-        for each in (old, new):
-            await registry.activate(each)
-        await control.append(json.encode(DeploymentActivated(FORMAT, old, follows=0)))
-        await registry.catch_up()
-        assert registry.active_id == new
-        await registry.activate(old)
-        assert registry.active_id == old
 
 
 async def test_a_submission_uploads_again_a_file_that_was_freed_under_it(tmp_path):

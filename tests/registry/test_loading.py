@@ -3,7 +3,7 @@
 import asyncio
 
 from tekhen.registry import registry as module
-from tests.registry.test_deletion_races import deployment, opened
+from tests.registry.registries import deployment, opened
 
 
 async def test_all_who_wait_share_one_verification_though_the_first_gives_up(tmp_path, monkeypatch):

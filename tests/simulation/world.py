@@ -259,8 +259,6 @@ class World:
             promise = promises.LIVE if self.oracle.unfinished or self.oracle.jobs.unfinished else promise
             promises.require(self._loop.time() < deadline, promise, left)
             await self._unpause_failed()
-            if any(each.by_default or each.exceptions for each in self.oracle.function_pauses):
-                await self._set_function_pause(None, paused=False)  # A pause that had timed out came late.
             await asyncio.sleep(1)
 
     def _some_node(self):

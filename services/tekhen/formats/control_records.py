@@ -48,6 +48,8 @@ class DeploymentEnqueued(_Attributed, frozen=True, tag="enqueued"):
     """For the next start without a deployment of its own. Naming the active one clears the queue."""
 
     deployment_id: str
+    # How many activations and enqueuings its writer knew. It is ignored after any other, as it may be late.
+    follows: int | None = None
 
 
 DeletionStep = Literal["begun", "abandoned", "done"]
@@ -65,6 +67,8 @@ class FunctionPauseSet(_Attributed, frozen=True, tag="function_pause"):
     ffqn: str | None  # None for all functions, those of later deployments too
     paused: bool
     by_backup: bool = False
+    # The offset of the last pause that its writer knew. It is ignored after any other, as it may be late.
+    follows: int | None = None
 
 
 class SourceMark(Struct, frozen=True, forbid_unknown_fields=True):

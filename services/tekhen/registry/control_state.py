@@ -97,6 +97,8 @@ class ControlState:
                 self._files.add_user(content)
                 self.audit_trail.add(time_ms, content.by, "submit_deployment", content.deployment_id)
             case FunctionPauseSet():
+                if content.follows not in (None, self.function_pauses.control_offset):
+                    return False
                 self._accept_pause(offset, time_ms, content)
             case DeploymentDeletion():
                 if not self._accept_deletion(offset, time_ms, content):
@@ -104,6 +106,8 @@ class ControlState:
             case DeploymentEnqueued() | DeploymentActivated() if content.deployment_id in self.deleted:
                 return False
             case DeploymentEnqueued():
+                if content.follows not in (None, self.switch_count):
+                    return False
                 self._end_deletion(offset, content.deployment_id, "abandoned")
                 wanted_id = None if content.deployment_id == self.active_id else content.deployment_id
                 if wanted_id != self.enqueued_id:

@@ -342,9 +342,13 @@ class Registry(ControlState):
             await self.enqueue(deployment_id, by=by)
 
     async def enqueue(self, deployment_id: str, *, by: str | None = None) -> None:
-        await self._append(DeploymentEnqueued(FORMAT, deployment_id, by=by))
         await self.catch_up()
-        self.require_kept(deployment_id)
+        while True:
+            await self._append(DeploymentEnqueued(FORMAT, deployment_id, self.switch_count, by=by))
+            await self.catch_up()
+            self.require_kept(deployment_id)
+            if deployment_id == (self.enqueued_id or self.active_id):  # Or another switch came first.
+                return
 
     async def begin_deletion(self, deployment_id: str, *, by: str | None = None) -> None:
         if self._may_begin_deletion(deployment_id):
@@ -359,8 +363,19 @@ class Registry(ControlState):
         await self.catch_up()
 
     async def set_function_pause(self, ffqn: str | None, *, paused: bool, by: str | None = None) -> None:
-        await self._append(FunctionPauseSet(FORMAT, ffqn, paused, by=by))
         await self.catch_up()
+        while True:
+            follows = self.function_pauses.control_offset
+            await self._append(FunctionPauseSet(FORMAT, ffqn, paused, follows=follows, by=by))
+            await self.catch_up()
+            if self._has_pause(ffqn, paused=paused):  # Or another pause came first.
+                return
+
+    def _has_pause(self, ffqn: str | None, *, paused: bool) -> bool:
+        pauses = self.function_pauses
+        if ffqn is None:
+            return pauses.by_default == paused and not pauses.exceptions
+        return pauses.covers(ffqn) == paused
 
     async def start_source(self, start: SourceStarted) -> None:
         """Only the first for its group counts."""
