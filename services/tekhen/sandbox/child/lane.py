@@ -21,6 +21,7 @@ from tekhen.sandbox.child.runs import Halt, Run
 from tekhen.sandbox.child.scheduler import Scheduler
 from tekhen.sandbox.child.v8 import Isolate
 from tekhen.sandbox.child.v8_api import api_of
+from tekhen.sandbox.queues import get_within
 
 # What a turn returns. Anything else means that the isolate is unfit for another run.
 _ANOTHER_TURN, _CLEAN = 0, 1
@@ -170,7 +171,7 @@ class Lane:
         if run.inbox.empty():
             self._context.scheduler.on_paused(self)
         try:
-            message = run.inbox.get(timeout=timeout_s)
+            message = get_within(run.inbox, timeout_s)
         except Empty:
             message = None
         with self._lock:

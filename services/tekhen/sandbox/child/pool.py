@@ -15,6 +15,7 @@ from tekhen.sandbox.child.lane import Lane, LaneContext
 from tekhen.sandbox.child.memory import MemoryGuard
 from tekhen.sandbox.child.runs import Run
 from tekhen.sandbox.child.scheduler import Scheduler
+from tekhen.sandbox.queues import get_within
 
 _WATCH_EVERY_S = 0.05
 _IDLE_S = 5.0
@@ -146,7 +147,7 @@ class Pool:
         wait_s: float | None = None
         while True:
             with suppress(Empty):
-                if lane := self._to_build.get(timeout=wait_s):
+                if lane := get_within(self._to_build, wait_s):
                     lane.shrink()
                     self._release(lane)
             with self._lock:

@@ -10,6 +10,7 @@ from typing import Any
 from tekhen.sandbox import messages
 from tekhen.sandbox.child.fetches import Fetches
 from tekhen.sandbox.http import HttpRequest
+from tekhen.sandbox.queues import get_within
 from tekhen.sandbox.wasm import traps
 from tekhen.sandbox.wasm.wasi.console import Console
 
@@ -121,7 +122,7 @@ class Context:
 
     def _receive(self, timeout_s: float) -> bool:
         try:
-            reply = self.inbox.get(timeout=max(0, timeout_s))
+            reply = get_within(self.inbox, max(0, timeout_s))
         except Empty:
             return False
         self.check_stopped()
