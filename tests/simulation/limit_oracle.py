@@ -1,4 +1,4 @@
-"""Checks limits and order from the histories alone, without a look at the limiters' rows."""
+"""Checks limits and order without the limiters' rows: from histories, and from a retry's own row."""
 
 import json
 import re

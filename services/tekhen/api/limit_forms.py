@@ -56,6 +56,8 @@ def waiting_text(waiting_for: Mapping[str, Any]) -> str:
     kind = waiting_for["limit"]
     if kind == "order":
         text = "the earlier records with its key"
+    elif kind == "parent":
+        text = "its parent's retry to start"
     elif "group" in waiting_for:
         text = f"the {kind} limit of the group {waiting_for['group']}"
     else:

@@ -144,6 +144,15 @@ class Execution(Struct, array_like=True):
     awaits_parent: bool = False  # It runs again in a retry, whose limits it must not overtake.
 
     @property
+    def is_copying(self) -> bool:
+        return self.inheriting and not self.is_copied
+
+    @property
+    def is_held_back(self) -> bool:
+        """By a limit of its own, or one of its parent's retry."""
+        return (self.awaits_parent and not self.ending) or self.waits_at is not None
+
+    @property
     def revision(self) -> int:
         """Grows whenever the status that clients see changes, also from one run of a series to the next."""
         return self.earlier_revisions + self.version + self.responses

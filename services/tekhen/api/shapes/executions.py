@@ -90,7 +90,7 @@ class RetryOrigin(TypedDict):
 class WaitingFor(TypedDict):
     """The limit that keeps a pending execution from starting."""
 
-    limit: Literal["order", "concurrency", "rate"]
+    limit: Literal["order", "concurrency", "rate", "parent"]  # the last for a child of a retry that waits
     group: NotRequired[str]
     ahead: NotRequired[int]  # in its queue; only in the status of one execution
 

@@ -36,7 +36,7 @@ def answer_or_keep(tree: Tree, event: StubAnswered, delivery: Delivery) -> Verdi
     key = EARLY_ANSWERS.key(event.id)
     row = tree.state.get(EARLY_ANSWERS, key)
     if row is not None and any(each.delivery == delivery for each in row.answers):
-        return REPEATED
+        return REPEATED  # A short retention has removed its kept verdict.
     if not may_come(tree.state, event.id):
         return _never(event.id)
     if row is None:

@@ -17,11 +17,9 @@ class Effect(Enum):
 def owed(execution: Execution) -> Effect | None:
     if execution.phase == "finished" or execution.paused:
         return None
-    if execution.inheriting and not execution.is_copied:
+    if execution.is_copying:
         return Effect.CONTINUE_INHERITING
-    if execution.awaits_parent and not execution.ending:
-        return None
-    if execution.admission is not None and execution.waits_at is not None:
+    if execution.is_held_back:
         return None
     if execution.kind == "workflow":
         return _owed_to_workflow(execution)
@@ -37,7 +35,7 @@ def owed(execution: Execution) -> Effect | None:
 def is_claimable(execution: Execution) -> bool:
     """An external activity is owed nothing until an outside worker asks for it."""
     is_due = execution.kind == "external" and execution.phase == "pending" and execution.due
-    return is_due and not (execution.paused or execution.awaits_parent) and execution.waits_at is None
+    return is_due and not (execution.paused or execution.is_held_back)
 
 
 def _owed_to_workflow(workflow: Execution) -> Effect | None:

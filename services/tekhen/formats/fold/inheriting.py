@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from tekhen.formats import history, ids
 from tekhen.formats.catalog import FunctionKind
+from tekhen.formats.events import Cut
 from tekhen.formats.fold import admission, chains, closing, continuing, early_answers, queues, states
 from tekhen.formats.fold.code_choice import Deployed, for_new_execution
 from tekhen.formats.fold.tree import Tree
@@ -100,42 +101,52 @@ def may_step(tree: Tree, workflow: Execution) -> bool:
 
 def step(tree: Tree, workflow: Execution) -> int:
     """Returns how many steps this counts as."""
-    state = tree.state
-    progress = state.require(INHERITANCES, INHERITANCES.key(workflow.id))
-    cut = progress.cut
+    progress = tree.state.require(INHERITANCES, INHERITANCES.key(workflow.id))
     workflow.inheriting_steps += 1
-    source = state.require(EXECUTIONS, EXECUTIONS.key(cut.source_id))
+    if not workflow.is_copied:
+        if steps := _copy_next(tree, workflow, progress):
+            return steps
+        if progress.cut.version > 1:
+            workflow.is_copied = True
+            return 1
+    if progress.starts_from is not None and progress.starts_from <= workflow.version:
+        entry = tree.state.require(ENTRIES, ENTRIES.numbered(workflow.id, progress.starts_from))
+        progress.starts_from += 1
+        if isinstance(entry, history.ChildRequest):
+            _start_child(tree, workflow, ids.child_id(workflow.id, entry.join_set, entry.number))
+        return _entry_weight(entry)
+    _end(tree, workflow, progress.cut)
+    return 1
+
+
+def _copy_next(tree: Tree, workflow: Execution, progress: Inheritance) -> int:
+    """An entry, or else a response. Returns its weight in steps, or 0 if none is left."""
+    state, cut = tree.state, progress.cut
     if progress.entries + 1 < cut.version:
         progress.entries += 1
-        entry = state.require(ENTRIES, ENTRIES.numbered(source.id, progress.entries))
+        entry = state.require(ENTRIES, ENTRIES.numbered(cut.source_id, progress.entries))
         tree.record_as_it_was(workflow, entry)
         progress.insertions += [progress.entries] * (workflow.version - _moved(progress, progress.entries))
         if not (cut.waits_again and progress.entries + 1 == cut.version):
             _count(tree, workflow, entry)
         return _entry_weight(entry)
-    if progress.responses < source.responses:
+    if progress.responses < state.require(EXECUTIONS, EXECUTIONS.key(cut.source_id)).responses:
         progress.responses += 1
-        response = state.require(RESPONSES, RESPONSES.numbered(source.id, progress.responses))
+        response = state.require(RESPONSES, RESPONSES.numbered(cut.source_id, progress.responses))
         return _bring_member(tree, workflow, progress, response)
-    if not workflow.is_copied and cut.version > 1:
-        workflow.is_copied = True
-        return 1
-    if progress.starts_from is not None and progress.starts_from <= workflow.version:
-        entry = state.require(ENTRIES, ENTRIES.numbered(workflow.id, progress.starts_from))
-        progress.starts_from += 1
-        if isinstance(entry, history.ChildRequest):
-            _start_child(tree, workflow, ids.child_id(workflow.id, entry.join_set, entry.number))
-        return _entry_weight(entry)
-    state.take(INHERITANCES, INHERITANCES.key(workflow.id))
+    return 0
+
+
+def _end(tree: Tree, workflow: Execution, cut: Cut) -> None:
+    tree.state.take(INHERITANCES, INHERITANCES.key(workflow.id))
     workflow.inheriting = workflow.is_copied = False
     if workflow.mailbox_id is not None:
         tree.may_get_messages[workflow.id] = workflow
-    last = state.require(ENTRIES, ENTRIES.numbered(source.id, cut.version - 1))
+    last = tree.state.require(ENTRIES, ENTRIES.numbered(cut.source_id, cut.version - 1))
     if workflow.ending:  # It was cancelled meanwhile. A further retry must still keep all of this.
         workflow.ended_version = workflow.version
     elif cut.waits_again and isinstance(last, history.JoinNext):
         tree.consume_or_block(workflow, last.join_set, tree.join_set(workflow, last.join_set))
-    return 1
 
 
 def _start_child(tree: Tree, workflow: Execution, child_id: str) -> None:

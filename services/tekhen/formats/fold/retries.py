@@ -99,7 +99,7 @@ def verdict_while_copying(state: State, member_id: str) -> Verdict | None:
     if not (ids.is_execution_id(member_id) or ids.is_delay_id(member_id)) or _exists(state, member_id):
         return None
     owner = _nearest_ancestor(state, member_id)
-    if owner is None or not owner.inheriting or owner.is_copied:
+    if owner is None or not owner.is_copying:
         return None
     return Verdict(VerdictCode.EARLY, f"the retry is still copying its history, and has no {member_id} yet")
 
