@@ -23,7 +23,8 @@ start_lane = pool.Lane.start
 pool.Lane.start = lambda lane, run: (lanes.append(lane), start_lane(lane, run))
 reports = queue.SimpleQueue()
 scheduler = Scheduler(lambda written: list(map(reports.put, written)))
-runs = pool.Pool(library, "activity", None, MemoryGuard(library, None), scheduler)
+settings = messages.Settings("activity", None, None, cores=2)
+runs = pool.Pool(library, settings, MemoryGuard(library, None), scheduler)
 for patch in json.loads(sys.argv[1]):
     linked = link(Modules("main.js", {"main.js": patch + "; export default () => {}"}))
     program = messages.Program(0, "", Signature(), min_log_level="off", env={}, **vars(linked))

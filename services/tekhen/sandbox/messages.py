@@ -29,6 +29,7 @@ class Settings(Struct, frozen=True):
     kind: Kind
     heap_limit_bytes: int | None  # of each run
     budget_bytes: int | None  # of all runs together, on and off the heap
+    cores: int  # that the server may use
     cache_folder: str | None = None  # for compiled WebAssembly
 
 

@@ -49,7 +49,7 @@ class Child:
         self._v8 = v8.load(_flags(settings.heap_limit_bytes))
         self._memory = MemoryGuard(self._v8, settings.budget_bytes)
         self.scheduler = Scheduler(self._write)
-        self._pool = Pool(self._v8, settings.kind, settings.heap_limit_bytes, self._memory, self.scheduler)
+        self._pool = Pool(self._v8, settings, self._memory, self.scheduler)
 
     def _write(self, reports: list[messages.ToParent]) -> None:
         if len(reports) > 1 or isinstance(reports[0], _PAUSES):

@@ -1,7 +1,6 @@
 """The lanes of one process: building them, handing them runs, watching and trimming them."""
 
 import ctypes
-import os
 import threading
 import time
 from contextlib import suppress
@@ -24,7 +23,6 @@ _LAST_LANE_IDLE_S, _KEPT_PROGRAMS = 300.0, 16
 _RECONSIDER_S, _STALLED_S = 0.005, 0.05
 # V8 lets each heap gather megabytes of garbage, which adds up over many lanes.
 _TIDY_AFTER_RUNS, _MANY_LANES = 100, 8
-_CORES = os.cpu_count() or 1
 # With this many requests queued and none ending for this long, handlers are blocked and not just many.
 _PILE_UP_RUNS, _PILE_UP_S = 16, 0.25
 
@@ -47,16 +45,12 @@ class _Group:
 
 class Pool:
     def __init__(
-        self,
-        v8: ctypes.CDLL,
-        kind: messages.Kind,
-        heap_limit_bytes: int | None,
-        memory: MemoryGuard,
-        scheduler: Scheduler,
+        self, v8: ctypes.CDLL, settings: messages.Settings, memory: MemoryGuard, scheduler: Scheduler
     ) -> None:
         self._context = LaneContext(
-            v8, kind, heap_limit_bytes, memory, scheduler, self._wake_watcher, self._release
+            v8, settings.kind, settings.heap_limit_bytes, memory, scheduler, self._wake_watcher, self._release
         )
+        self._cores = settings.cores
         self._scheduler = scheduler
         self._lock = threading.Lock()
         self._runs: dict[int, Run] = {}
@@ -163,7 +157,7 @@ class Pool:
             is_stalled = time.monotonic() - group.queue_moved_s > _STALLED_S
             lanes = (lane for lane in self._lanes.values() if lane.program_key == group.program_key)
             return bool(group.queued) and (
-                is_stalled or sum(lane.may_come_free_soon for lane in lanes) < _CORES
+                is_stalled or sum(lane.may_come_free_soon for lane in lanes) < self._cores
             )
 
     def _build_for(self, group: _Group) -> None:

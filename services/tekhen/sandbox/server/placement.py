@@ -7,6 +7,7 @@ request is never run twice, so for webhooks the endpoint is marked.
 
 import asyncio
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -18,6 +19,7 @@ from tekhen.formats.values import Failure
 from tekhen.sandbox import messages
 from tekhen.sandbox.server.polling import Polling
 from tekhen.sandbox.server.process import Death, Process
+from tekhen.scheduling.cores import usable_cores
 
 ISOLATED_PROCESSES = 3
 
@@ -92,7 +94,7 @@ class Placement:
             return None if heap_limit_bytes is None else heaps * heap_limit_bytes + _BUDGET_SLACK_BYTES
 
         self._shared_settings = messages.Settings(
-            kind, heap_limit_bytes, budget(_SHARED_BUDGET), cache_folder
+            kind, heap_limit_bytes, budget(_SHARED_BUDGET), math.ceil(usable_cores()), cache_folder
         )
         self._isolated_settings = replace(self._shared_settings, budget_bytes=budget(_ISOLATED_BUDGET))
         self._polling = polling
