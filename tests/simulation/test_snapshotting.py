@@ -54,7 +54,7 @@ PLANTED = {
 def test_a_fixed_set_of_seeds_keeps_every_promise_while_inboxes_are_trimmed(caplog):
     caplog.set_level("INFO", "tekhen")
     seen, trims = Counter(), Counter()
-    for seed in range(20):
+    for seed in range(30):
         world = SnapshottingWorld(seed).run()
         assert world.violation is None, world.report(seed)
         seen += world.oracle.seen
