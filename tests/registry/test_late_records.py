@@ -3,7 +3,10 @@
 import asyncio
 
 import pytest
+from msgspec import json
 
+from tekhen.formats.control_records import FunctionPauseSet
+from tekhen.formats.versions import FORMAT
 from tekhen.protocol.errors import Unavailable
 from tests.registry.registries import deployment, opened
 
@@ -57,18 +60,27 @@ async def test_an_unpause_does_not_undo_the_next_pause(tmp_path, late_ffqn):
         assert registry.function_pauses.covers("t:d/work.say")
 
 
-async def test_pauses_that_are_set_at_once_all_count(tmp_path):
+async def test_pauses_that_are_set_at_once_all_count_and_take_one_record_each(tmp_path):
     ffqns = tuple(f"t:d/work.f{number}" for number in range(5))
-    async with opened(tmp_path) as (registry, _):
+    async with opened(tmp_path) as (registry, control):
         await asyncio.gather(*(registry.set_function_pause(each, paused=True) for each in ffqns))
-        assert registry.function_pauses.exceptions == ffqns
+        assert (registry.function_pauses.exceptions, await control.end()) == (ffqns, len(ffqns))
 
 
-async def test_each_of_two_enqueuings_at_once_holds_when_it_is_answered(tmp_path):
-    async with opened(tmp_path) as (registry, _):
+@pytest.mark.parametrize(("rival_is_first", "is_paused"), [(True, True), (False, False)])
+async def test_a_pause_is_appended_again_only_if_another_nodes_came_first(
+    tmp_path, rival_is_first, is_paused
+):
+    async with opened(tmp_path) as (registry, control):
+        append = control.append
 
-        async def enqueue(deployment_id):
-            await registry.enqueue(deployment_id)
-            assert registry.enqueued_id == deployment_id
+        async def append_beside_an_unpause(payload):
+            del control.append
+            # The rival has seen this pause, at offset 0, only if it comes second.
+            rival = json.encode(FunctionPauseSet(FORMAT, None, False, follows=-1 if rival_is_first else 0))
+            for each in (rival, payload) if rival_is_first else (payload, rival):
+                await append(each)
 
-        await asyncio.gather(*[enqueue(await registry.store(deployment(each), None)) for each in "ab"])
+        control.append = append_beside_an_unpause
+        await registry.set_function_pause(None, paused=True)
+        assert registry.function_pauses.by_default == is_paused

@@ -31,6 +31,8 @@ KeptRecord = (
     | DeploymentDeletion
     | FunctionPauseSet
 )
+# These count only in the state that their writer knew.
+ConditionalChange = DeploymentEnqueued | FunctionPauseSet
 
 
 class DeploymentDeleted(Unavailable):
@@ -64,6 +66,7 @@ class ControlState:
         self.deletion_steps: list[DeploymentDeletionCopied] = []  # for the inboxes
         self._deletion_attempts: dict[str, str | None] = {}  # who began each
         self.audit_trail = AuditTrail()
+        self._accepted_changes: set[ConditionalChange] = set()  # so that a writer knows if its own counted
         self.stored: dict[str, DeploymentStored] = {}
         self._ids_by_digest: dict[str, str] = {}
         self.source_starts: dict[str, SourceStarted] = {}
@@ -99,6 +102,7 @@ class ControlState:
             case FunctionPauseSet():
                 if content.follows not in (None, self.function_pauses.control_offset):
                     return False
+                self._accepted_changes.add(content)
                 self._accept_pause(offset, time_ms, content)
             case DeploymentDeletion():
                 if not self._accept_deletion(offset, time_ms, content):
@@ -108,6 +112,7 @@ class ControlState:
             case DeploymentEnqueued():
                 if content.follows not in (None, self.switch_count):
                     return False
+                self._accepted_changes.add(content)
                 self._end_deletion(offset, content.deployment_id, "abandoned")
                 wanted_id = None if content.deployment_id == self.active_id else content.deployment_id
                 if wanted_id != self.enqueued_id:

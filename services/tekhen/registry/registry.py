@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from tekhen.protocol import bounds
 from tekhen.protocol.errors import StorageError
 from tekhen.protocol.offers import Offer
 from tekhen.protocol.retry import until_answered
-from tekhen.registry.control_state import ControlState, DeploymentDeleted, KeptRecord
+from tekhen.registry.control_state import ConditionalChange, ControlState, DeploymentDeleted, KeptRecord
 from tekhen.registry.files import Files
 from tekhen.registry.restores import Restore, RestoreRecord
 from tekhen.sandbox.linking.ahead import verify_and_link
@@ -70,6 +71,7 @@ class Registry(ControlState):
         self._loading: dict[str, asyncio.Future[Deployment]] = {}
         self._declined: set[tuple[str, str]] = set()  # deployment ids and component names
         self._changed = asyncio.Event()
+        self._change_turn = asyncio.Lock()
         self.hold_offset: int | None = None  # of the request to hold appends that has not been ended
         restore = self._cache.rocks.get(_RESTORE)
         self.restore = Restore() if restore is None else msgpack.decode(restore, type=Restore)
@@ -342,13 +344,11 @@ class Registry(ControlState):
             await self.enqueue(deployment_id, by=by)
 
     async def enqueue(self, deployment_id: str, *, by: str | None = None) -> None:
-        await self.catch_up()
-        while True:
-            await self._append(DeploymentEnqueued(FORMAT, deployment_id, self.switch_count, by=by))
-            await self.catch_up()
+        def enqueuing() -> DeploymentEnqueued:
             self.require_kept(deployment_id)
-            if deployment_id == (self.enqueued_id or self.active_id):  # Or another switch came first.
-                return
+            return DeploymentEnqueued(FORMAT, deployment_id, self.switch_count, by=by)
+
+        await self._append_until_accepted(enqueuing)
 
     async def begin_deletion(self, deployment_id: str, *, by: str | None = None) -> None:
         if self._may_begin_deletion(deployment_id):
@@ -363,19 +363,19 @@ class Registry(ControlState):
         await self.catch_up()
 
     async def set_function_pause(self, ffqn: str | None, *, paused: bool, by: str | None = None) -> None:
-        await self.catch_up()
-        while True:
-            follows = self.function_pauses.control_offset
-            await self._append(FunctionPauseSet(FORMAT, ffqn, paused, follows=follows, by=by))
-            await self.catch_up()
-            if self._has_pause(ffqn, paused=paused):  # Or another pause came first.
-                return
+        await self._append_until_accepted(
+            lambda: FunctionPauseSet(FORMAT, ffqn, paused, follows=self.function_pauses.control_offset, by=by)
+        )
 
-    def _has_pause(self, ffqn: str | None, *, paused: bool) -> bool:
-        pauses = self.function_pauses
-        if ffqn is None:
-            return pauses.by_default == paused and not pauses.exceptions
-        return pauses.covers(ffqn) == paused
+    async def _append_until_accepted(self, change_for_now: Callable[[], ConditionalChange]) -> None:
+        await self.catch_up()
+        async with self._change_turn:  # Of those that are appended at once, only one would count.
+            while True:
+                change = change_for_now()
+                await self._append(change)
+                await self.catch_up()
+                if change in self._accepted_changes:
+                    return
 
     async def start_source(self, start: SourceStarted) -> None:
         """Only the first for its group counts."""
