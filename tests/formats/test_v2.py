@@ -19,6 +19,7 @@ from tekhen.node.moving.restoring import restore
 from tests.cli.harness import REPO, Account
 from tests.formats import outcomes, v2_tour
 from tests.harness import topics
+from tests.harness.clocks import shifted_clock
 from tests.harness.cluster import SECRET, Cluster
 from tests.harness.engine import Engine
 from tests.harness.server import Server
@@ -40,9 +41,10 @@ def assert_whole(engine, recorded):
     assert [entry for entry in recorded["audit"] if entry not in found] == []
 
 
-@pytest.mark.parametrize("keeps_state", [True, False])
-def test_a_killed_servers_data_folder(tmp_path, keeps_state):
-    with Server(tmp_path, env=v2_tour.AGELESS) as server:
+@pytest.mark.parametrize(("keeps_state", "years_later"), [(True, 0), (False, 0), (False, 5)])
+def test_a_killed_servers_data_folder(tmp_path, keeps_state, years_later):
+    env = v2_tour.AGELESS | shifted_clock(tmp_path, years_later * 365 * 86_400)
+    with Server(tmp_path, env=env) as server:
         unpack("data-folder.tar.gz", server.data_dir)
         if not keeps_state:
             shutil.rmtree(server.data_dir / "state")

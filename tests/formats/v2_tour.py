@@ -83,9 +83,11 @@ def end(url):
 
 
 def lasting_ids(engine):
-    """A cron's driver changes as time passes."""
+    """A cron's driver changes, and starts runs, as time passes."""
     listed = engine.get("/v1/executions", show_derived=True, length=1000)
-    return [each["execution_id"] for each in listed if not each["ffqn"].startswith("obelisk-cron-")]
+    drivers = {each["execution_id"] for each in listed if each["ffqn"].startswith("obelisk-cron-")}
+    changing = drivers | {step["execution_id"] for driver in drivers for step in engine.steps(driver)}
+    return [each["execution_id"] for each in listed if each["execution_id"] not in changing]
 
 
 def views(engine, execution_ids):

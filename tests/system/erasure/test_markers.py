@@ -8,6 +8,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tests.harness import topics, traces
 from tests.harness.broker_kafka import ApacheKafka
+from tests.harness.clocks import shifted_clock
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.server import Server
@@ -20,8 +21,6 @@ QUICK_SWEEP = {
     "log.initial.task.delay.ms": 200,
     "log.segment.delete.delay.ms": 0,
 }
-# Python imports a module named sitecustomize at its start.
-HALF_A_DAY_AGO = "import time; real_ns = time.time_ns; time.time_ns = lambda: real_ns() - 43_200 * 10**9"
 
 
 @pytest.mark.slow
@@ -55,8 +54,7 @@ def test_on_the_embedded_log(tmp_path):
 
 @pytest.mark.slow
 def test_an_erasure_starts_by_itself_half_a_day_after_a_delete(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(HALF_A_DAY_AGO)
-    with Server(tmp_path, "-d", APP.write(tmp_path / "app"), env={"PYTHONPATH": str(tmp_path)}) as server:
+    with Server(tmp_path, "-d", APP.write(tmp_path / "app"), env=shifted_clock(tmp_path, -43_200)) as server:
         engine = Engine(server.start().url)
         kept, (run, markers) = run_marked(engine), run_marked(engine)
         delete(engine, run)
