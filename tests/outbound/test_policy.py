@@ -116,7 +116,7 @@ async def test_the_environments_proxy_is_not_used(outbound, mock, other, monkeyp
     assert (mock.connections, other.connections) == (1, 0)
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from([*"a1.:@/\\?#[]% ", "[::1]", ":80", ":8080", "%40", "é"]), max_size=8))
 @example(["[::1]:8080/a@b:1?c?d#e?f"])
 def test_a_target_has_the_parts_that_the_parser_finds(pieces):

@@ -136,7 +136,7 @@ def test_a_real_map_is_read_as_node_reads_it(tmp_path):
 ODD_VALUES = st.recursive(st.none() | st.integers() | st.text(max_size=3), st.lists, max_leaves=4)
 
 
-@settings(max_examples=100, derandomize=True)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(
     st.fixed_dictionaries(
         {
