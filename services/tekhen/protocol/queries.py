@@ -321,6 +321,7 @@ class Wait(Struct, frozen=True):
     needs_all: bool = False
     place: Place | None = None  # that it waits for, at a limit
     ahead: int | None = None  # Only a gateway can find this out.
+    awaits_parent: bool = False  # as in `Execution`
 
 
 class TimelineCursor(Struct, frozen=True):

@@ -79,8 +79,10 @@ def _going_on(store: PartitionStore, member_id: str) -> Execution | Delay:
 def _wait(store: PartitionStore, row: Execution | Delay, *, may_fork: bool = True) -> Wait:
     """Forks once at most, so its size is bounded by the tree's depth."""
     bar = _any_bar(store, row)
-    if isinstance(row, Delay) or row.phase != "blocked" or bar.state == "paused":
-        return Wait(bar, place=row.waits_at if isinstance(row, Execution) else None)
+    if isinstance(row, Delay):
+        return Wait(bar)
+    if row.phase != "blocked" or bar.state == "paused":
+        return Wait(bar, place=row.waits_at, awaits_parent=row.awaits_parent)
     join_set = store.require(JOIN_SETS, JOIN_SETS.named(row.id, row.blocked_on))
     unanswered = join_set.members - join_set.answered
     forks = may_fork and unanswered == 2

@@ -5,8 +5,6 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from tekhen.api.text_forms import status_line
-from tekhen.api.views import execution_view
 from tekhen.formats import events, history, ids, limits, tables
 from tekhen.formats.catalog import Function, Limit
 from tekhen.formats.events import VerdictCode
@@ -135,12 +133,10 @@ def test_a_retry_joins_at_the_back_and_starts_no_child_before_its_turn(world, ch
     other = world.submit(WORK)
     assert world.ready() == [behind, other]
     assert not world.start(child)
-    assert status_line(execution_view(world.run(child))).startswith("Waiting for its parent's retry to start")
     world.complete(other)
     world.complete(behind)
     world.act(events.RetryContinued(retry))
     assert world.ready() == [child]
-    assert "waiting_for" not in execution_view(world.run(child))
 
 
 def test_a_retrys_grandchild_waits_for_the_turns_of_both_above_it(world):

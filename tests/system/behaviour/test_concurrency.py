@@ -57,6 +57,13 @@ RELAY = APP.workflow(
     """,
     concurrency={"limit": 1},
 )
+BROKEN = APP.activity("t:l/work.broken", "export default () => { throw 'down'; }", max_retries=0)
+EITHER = APP.workflow(
+    "t:l/flow.either",
+    f"export default (asks) => obelisk.call(asks ? '{ASK}' : '{BROKEN}', [])",
+    {"asks": "bool"},
+    concurrency={"limit": 1},
+)
 
 
 def submit_for(engine, customer, count, ffqn=SERVE):
@@ -166,6 +173,23 @@ def test_the_tree_the_page_and_the_metrics_say_what_a_run_waits_for(engine, acco
         answer(engine, run)
     assert engine.result(caller) == {"ok": "served"}
     assert f'function="{SERVE}",limit=' not in metrics(engine)
+
+
+def test_the_child_of_a_retry_that_waits_says_so(engine, account):
+    failed = engine.submit(EITHER, False)
+    assert engine.result(failed) == {"err": "down"}
+    holder = engine.wait_for(engine.submit(EITHER, True), "blocked_by_join_set")
+    retry = engine.request("POST", path_of(failed, "retry"), {}).json["ok"]
+    child = f"{retry}.o:1-broken_1"
+    assert engine.status(child)["waiting_for"] == {"limit": "parent"}
+    assert "waiting for its parent's retry to start" in account.run("execution", "tree", retry).stdout
+    summary = engine.get(path_of(child, "timeline"))["summary"]
+    assert summary == "Waiting for the retry of work.broken's parent to start."
+    account.run("execution", "pause", child)
+    assert "waiting_for" not in engine.status(child)
+    account.run("execution", "unpause", child)
+    answer(engine, holder)
+    assert engine.result(retry) == {"err": "down"}
 
 
 def test_a_run_that_waits_for_a_rate_names_its_group(engine):

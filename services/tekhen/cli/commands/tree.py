@@ -95,7 +95,8 @@ def _rows(client: Client, top_id: str) -> Iterator[Row]:
     stack: list[tuple[Shape, str, str]] = [(top, top_id, "")]
     while stack:
         execution, branch, indent = stack.pop()
-        if "waiting_for" in execution and execution is not top and reasons_left:
+        is_queued = execution.get("waiting_for", {}).get("limit") not in (None, "parent")
+        if is_queued and execution is not top and reasons_left:
             reasons_left -= 1
             execution = client.status(execution["execution_id"])  # A list does not say how many are ahead.
         state, read_reason = _state(execution), _reason_reader(execution)

@@ -33,6 +33,8 @@ def _for(wait: Wait, now_us: int, pauses: FunctionsPaused) -> str:
     if wait.place and wait.bar.state == "pending" and not pauses.covers(wait.bar.ffqn):
         limit = waiting_text(waiting_view(wait.place.gate, wait.ahead))
         return f"{wait.bar.ffqn.partition('/')[2]} to get past {limit}"
+    if wait.awaits_parent and wait.bar.state == "scheduled":
+        return f"the retry of {wait.bar.ffqn.partition('/')[2]}'s parent to start"
     if not wait.members:
         return _for_one(wait.bar, now_us, pauses)
     named = [_for(member, now_us, pauses) for member in wait.members]
