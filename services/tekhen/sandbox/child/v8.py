@@ -12,6 +12,8 @@ from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint64, c_void_p
 from importlib.util import find_spec
 from queue import SimpleQueue
 
+from tekhen.sandbox.child.v8_api import api_of
+
 _Callback = ctypes.CFUNCTYPE(None, c_uint64, c_void_p)
 _SIGNATURES = {
     "mr_init_v8": (None, [c_char_p, c_char_p]),
@@ -31,6 +33,7 @@ _SIGNATURES = {
 }
 _INTEGER, _STRING, _FIRST_EXCEPTION = 3, 5, 200
 _ANSWER, _HOST_CALL, _TURN_ENDED, _CLOSING, _INSIDE = range(5)
+_TERMINATE_EVERY_S = 0.005
 
 
 class _Value(ctypes.Structure):
@@ -70,6 +73,7 @@ class Isolate:
         # Keeps a cancel from overtaking its task's id, and any call from overlapping the close.
         self._lock = threading.Lock()
         self._closed = False
+        self._has_no_tasks = threading.Event()
         self._task = 0
         self._thread: int | None = None
         self._callback = _Callback(self._on_callback)
@@ -78,6 +82,10 @@ class Isolate:
             # The limit counts garbage too, so collect harder well before it.
             library.mr_set_soft_memory_limit(self._context, heap_limit_bytes // 2)
             library.mr_set_hard_memory_limit(self._context, heap_limit_bytes)
+        self.call_inside(self._note_address)
+
+    def _note_address(self) -> None:
+        self._address = api_of(self._v8).current_isolate()
 
     def evaluate(self, source: str) -> int:
         """Returns a handle that lasts as long as the isolate."""
@@ -144,9 +152,14 @@ class Isolate:
         with self._lock:
             self._closed = True
         self._v8.mr_eval(self._context, self._string("0"), _CLOSING)
+        # The library frees a context without waiting for its tasks. One that has just begun then crashes.
+        terminate = api_of(self._v8).terminate
+        terminate(self._address)
+        while not self._has_no_tasks.wait(_TERMINATE_EVERY_S):
+            terminate(self._address)  # Each call ends only one turn, or one run of promise jobs.
         self._v8.mr_free_context(self._context)
         # These refer back to this object, and would keep it until a full collection.
-        for name in ("_callback", "_on_bell", "_on_turn_ended"):
+        for name in ("_callback", "_on_host_call", "_on_turn_ended"):
             vars(self).pop(name, None)
 
     def _string(self, text: str) -> int:
@@ -169,6 +182,7 @@ class Isolate:
         elif reason == _CLOSING:
             if self._thread == threading.get_ident():
                 ctypes.pythonapi.PyGILState_Release(0)
+            self._has_no_tasks.set()
         elif reason == _HOST_CALL:
             self._free(handle)
             self._on_host_call()

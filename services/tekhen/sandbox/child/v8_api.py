@@ -38,7 +38,7 @@ class V8Api:
             *(None, isolate, CollectionCallback, c_int),
         )
         self.collect_all = bind("7Isolate21LowMemoryNotificationEv", None, isolate, is_slow=True)
-        self.terminate = bind("7Isolate18TerminateExecutionEv", None, isolate)
+        self.terminate = bind("7Isolate18TerminateExecutionEv", None, isolate)  # for any thread
         # It reads one counter, so any thread may call it.
         self.external_bytes = bind(
             "23ExternalMemoryAccounter49GetTotalAmountOfExternalAllocatedMemoryForTestingEPKNS_7IsolateE",
