@@ -178,8 +178,9 @@ class Process(asyncio.SubprocessProtocol):
         if status is not None and status < 0 and -status not in _FAULTS:
             return Death(f"the sandbox process was killed by signal {-status}", is_crash=False)
         if not self.is_ready:
-            _log.error("A sandbox process could not start: %s", stderr)
-            return Death(f"the sandbox process could not start: {stderr}", is_crash=False)
+            cause = stderr or f"it ended with status {status}"
+            _log.error("A sandbox process could not start: %s", cause)
+            return Death(f"the sandbox process could not start: {cause}", is_crash=False)
         _log.debug("A sandbox process ended with status %s: %s", status, stderr)
         if status == messages.EXIT_OUT_OF_MEMORY or "out of memory" in stderr:
             return Death("the sandbox process ran out of memory", is_crash=True)
