@@ -1,11 +1,14 @@
-"""Prints how many tasks each isolate had left when it was freed. V8 needs a process of its own."""
+"""Prints what one of these functions gives for each turn's code. V8 needs a process of its own."""
 
 import json
 import os
+import queue
 import sys
 import threading
 
 from tekhen.sandbox.child import v8
+from tekhen.sandbox.child.buffers import BufferLimit
+from tekhen.sandbox.child.v8_api import api_of
 
 SOURCE = (
     "(function () {{ const started = this; return {{ mailbox: new ArrayBuffer(8), turn() {{ {} }} }}; }})"
@@ -46,7 +49,20 @@ def tasks_left(library, turn):
     return counting.left_when_freed
 
 
+def host_calls(library, turn):
+    """The close terminates the turn, and leaves its promise jobs to the limit on buffers."""
+    v8._TERMINATE_EVERY_S = None
+    isolate, limits, calls = v8.Isolate(library), [], queue.SimpleQueue()
+    isolate.call_inside(lambda: limits.append(BufferLimit(api_of(library), 1 << 20, lambda: None)))
+    isolate.install(SOURCE.format(turn), lambda: calls.put(None), lambda _: None)
+    isolate.queue_turn()
+    calls.get()
+    limits[0].stop_counting()
+    isolate.close()
+    return 1 + calls.qsize()
+
+
 if __name__ == "__main__":
     loaded = v8.load(["--single-threaded"])
-    print(json.dumps([tasks_left(loaded, turn) for turn in sys.argv[1:]]), flush=True)
+    print(json.dumps([globals()[sys.argv[1]](loaded, turn) for turn in sys.argv[2:]]), flush=True)
     os._exit(0)

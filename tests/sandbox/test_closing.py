@@ -17,7 +17,15 @@ TURNS = [
 ]
 
 
+def measure(function, *turns):
+    command = [sys.executable, "-P", Path(__file__).with_name("close_isolates.py"), function, *turns]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=PATIENCE_S).stdout)
+
+
 def test_an_isolate_is_freed_only_once_its_tasks_have_ended():
-    command = [sys.executable, "-P", Path(__file__).with_name("close_isolates.py"), *TURNS]
-    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=PATIENCE_S).stdout
-    assert json.loads(output) == [0] * len(TURNS)
+    assert measure("tasks_left", *TURNS) == [0] * len(TURNS)
+
+
+def test_a_job_that_is_left_in_a_closing_isolate_cannot_pile_up_buffers():
+    job = "const kept = []; while (kept.length < 30) kept.push(new ArrayBuffer(64 << 20)); started();"
+    assert measure("host_calls", f"Promise.resolve().then(() => {{ {job} }}); started(); for (;;);") == [1]

@@ -60,6 +60,6 @@ class BufferLimit:
 
     def _on_collected(self, isolate: int, _kind: int, _flags: int) -> None:
         self.check()
-        if self.is_exceeded:
+        if self.is_exceeded or self._final_bytes is not None:
             # Closing the isolate takes a moment, in which the code could map gigabytes more.
             self._api.terminate(isolate)
