@@ -250,8 +250,7 @@ class StandbyWorld(World):
 
     async def _drill_vanish(self, owner):
         """It runs on without any network, so all its leases lapse, and it says so when it is back."""
-        await self._start_long_attempts()
-        trace = len(self.trace)
+        trace = await self._start_long_attempts()
         owner.connected.clear()
         await self._see_others_serve(owner, 3)
         await asyncio.sleep(SESSION_S)
@@ -260,23 +259,26 @@ class StandbyWorld(World):
         self._end_long_attempts(trace, lost=owner)
 
     async def _start_long_attempts(self):
-        self.attempts_hang = True
+        """Returns where in the trace they begin."""
+        self.attempts_hang, since = True, len(self.trace)
         for _ in range(8):
             await self._submit(WORK, "[1]")
         await asyncio.sleep(0.1)
+        return since
 
     def _end_long_attempts(self, since, lost=None):
+        """An attempt from before may have been lost with a node that the last drill ended."""
         self.attempts_hang = False
-        accepted = [(at, parts[1]) for at, (_, parts) in enumerate(self.trace) if parts[2:3] == ("accepted",)]
+        accepted = [parts[1] for _, parts in self.trace[since:] if parts[2:3] == ("accepted",)]
         workers = {
             each.run.run_id: each.run.executor_id
-            for _, each in accepted
+            for each in accepted
             if isinstance(each, events.AttemptStarted)
         }
-        for at, event in accepted:
+        for event in accepted:
             if (
-                at >= since
-                and isinstance(event, events.AttemptEnded)
+                isinstance(event, events.AttemptEnded)
+                and event.run_id in workers
                 and getattr(event.ending, "lost", False)
             ):
                 require(lost is not None and workers[event.run_id] == lost.name, LEASED, event)
@@ -289,8 +291,8 @@ class StandbyWorld(World):
 
     async def _drill_join(self, _owner):
         """The log is slow, so that catching up takes a while."""
-        await self._start_long_attempts()
-        ends, trace = [len(inbox.records) for inbox in self.inboxes], len(self.trace)
+        trace = await self._start_long_attempts()
+        ends = [len(inbox.records) for inbox in self.inboxes]
         self.log_delay_s, joiner = 0.2, self._add_node()
 
         def has_joined():
