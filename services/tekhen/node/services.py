@@ -1,9 +1,16 @@
 """The scope that owns a node's resources and tasks."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
+
+from tekhen.scheduling.cancelling import cancel_once
+
+logger = logging.getLogger(__name__)
+
+_SLOW_STOP_S = 10.0
 
 
 class Services(AsyncExitStack):
@@ -12,17 +19,25 @@ class Services(AsyncExitStack):
     def __init__(self, tasks: asyncio.TaskGroup) -> None:
         super().__init__()
         self._tasks = tasks
+        self._started: list[asyncio.Task[None]] = []
 
     async def start(self, service: Coroutine[Any, Any, None]) -> None:
-        task = self._tasks.create_task(service)
-        self.push_async_callback(_stop, task)
+        task = self._tasks.create_task(service, name=service.__qualname__)
+        self._started.append(task)
+        self.push_async_callback(self._stop, task)
         await asyncio.sleep(0)
 
+    async def _stop(self, task: asyncio.Task[None]) -> None:
+        if not any(map(_has_failed, self._started)):  # Otherwise the group cancels them all.
+            cancel_once(task)
+        await asyncio.wait([task], timeout=_SLOW_STOP_S)
+        if not task.done():
+            logger.warning("Still waiting for %s to stop", task.get_name())
+            await asyncio.wait([task])
 
-async def _stop(task: asyncio.Task[None]) -> None:
-    if not task.cancelling():  # A second cancellation would cut its clean-up short.
-        task.cancel()
-    await asyncio.wait([task])
+
+def _has_failed(task: asyncio.Task[None]) -> bool:
+    return task.done() and not task.cancelled() and task.exception() is not None
 
 
 @asynccontextmanager

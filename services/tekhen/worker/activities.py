@@ -17,6 +17,7 @@ from tekhen.registry.registry import Registry
 from tekhen.sandbox import parameters
 from tekhen.sandbox.jobs import STOPPED, ActivityJob, Flow, HttpRequest, HttpResponse, Permit, Turn
 from tekhen.sandbox.server.supervisor import Sandbox, SandboxUnavailable, Stop
+from tekhen.scheduling.cancelling import cancel_once
 from tekhen.worker.exec.activity import run_exec
 from tekhen.worker.facts import facts_of, message_ids
 from tekhen.worker.wasm import WasmReports
@@ -116,7 +117,7 @@ def run_as_task(tasks: asyncio.TaskGroup, code: Coroutine[Any, Any, Ending], on_
     task.add_done_callback(
         lambda _: on_end(STOPPED if task.cancelled() else task.exception() or task.result())
     )
-    return lambda: task.cancelling() or task.cancel()  # A second cancellation would cut its clean-up short.
+    return lambda: cancel_once(task)
 
 
 class _Host:

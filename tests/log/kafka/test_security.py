@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -343,3 +344,15 @@ async def test_a_token_file_works_and_refusals_are_explained(secured, tmp_path):
         server.is_down = True
         with pytest.raises(Unavailable, match="status 503"):
             await check(**from_endpoint(server))
+
+
+def test_a_node_stops_while_the_broker_is_frozen(secured, tmp_path):
+    """Closing a TLS connection would wait for the broker to answer."""
+    with Cluster(tmp_path, secured.address) as cluster:
+        node = cluster.node(env=secured.env("node") | {"OBELISK_APP_NAME": "frozen"}).start()
+        secured.broker.process.send_signal(signal.SIGSTOP)
+        try:
+            node.stop()
+        finally:
+            secured.broker.process.send_signal(signal.SIGCONT)
+    assert "Server has stopped" in node.output

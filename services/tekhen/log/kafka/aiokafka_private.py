@@ -260,6 +260,19 @@ class _OAuthAuthenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
 conn.OAuthAuthenticator = _OAuthAuthenticator
 
 
+class _Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
+    def close(self, reason: Any = None, exc: Any = None) -> Any:
+        """Its requests fail either way. TLS would wait 30 s for the broker to answer the close."""
+        writer = self._writer
+        closed = super().close(reason, exc)
+        if writer is not None:
+            writer.transport.abort()
+        return closed
+
+
+conn.AIOKafkaConnection = _Connection
+
+
 class _GroupCoordinator(consumer.GroupCoordinator):  # type: ignore[misc]
     def _do_commit_offsets(self, assignment: Any, offsets: Any) -> asyncio.Future[None]:
         """aiokafka shields this, so after its caller has timed out, asyncio would log its error as stray."""

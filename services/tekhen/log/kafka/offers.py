@@ -23,6 +23,7 @@ from tekhen.log.kafka.sending import Outgoing, Sender
 from tekhen.log.local_offers import LocalOffers
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.offers import Offer
+from tekhen.scheduling.cancelling import cancel_once
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +103,8 @@ class TopicOffers:
 
     def leave(self) -> None:
         self._assignment = None
-        if self._receiving is not None and not self._receiving.cancelling():
-            self._receiving.cancel()
+        if self._receiving is not None:
+            cancel_once(self._receiving)
 
     async def serve_sending(self, restore_topic: Callable[[], Awaitable[None]]) -> None:
         sender = Sender(self._connection, 1 << 20, durable=False)
