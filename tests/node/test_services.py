@@ -56,7 +56,9 @@ async def test_the_log_names_a_service_that_is_slow_to_stop(monkeypatch, caplog)
     cleaned = []
     async with open_services() as services:
         await services.start(clean_up_slowly(cleaned))
-    assert (cleaned, caplog.messages) == ([True], ["Still waiting for clean_up_slowly to stop"])
+    [warning] = caplog.messages
+    assert "clean_up_slowly() running at" in warning
+    assert cleaned == [True]
 
 
 async def test_services_finish_cleaning_up_after_another_has_failed():

@@ -22,7 +22,7 @@ class Services(AsyncExitStack):
         self._started: list[asyncio.Task[None]] = []
 
     async def start(self, service: Coroutine[Any, Any, None]) -> None:
-        task = self._tasks.create_task(service, name=service.__qualname__)
+        task = self._tasks.create_task(service)
         self._started.append(task)
         self.push_async_callback(self._stop, task)
         await asyncio.sleep(0)
@@ -32,7 +32,7 @@ class Services(AsyncExitStack):
             cancel_once(task)
         await asyncio.wait([task], timeout=_SLOW_STOP_S)
         if not task.done():
-            logger.warning("Still waiting for %s to stop", task.get_name())
+            logger.warning("Still waiting for a service to stop: %s", repr(task))
             await asyncio.wait([task])
 
 
