@@ -62,6 +62,15 @@ def traffic(tmp_path_factory, broker):
         eventually(lambda: len(topics.read(cluster, "dead-letters")) >= REFUSED, "the dead letters")
         eventually(lambda: ID in {each["execution_id"] for each in topics.values(cluster, "results")})
 
+        # A node sends no offer that its own worker would read.
+        cluster.node("worker").start()
+
+        def has_offered():
+            assert engine.run("t:c/work.echo", "hi") == {"ok": "hi"}
+            return topics.read(cluster, "activities")
+
+        eventually(has_offered, "an offer to the other worker")
+
         def history_is_whole():
             published_events = topics.histories(cluster)
             return all(len(published_events.get(each, ())) >= count for each, count in counts.items())
