@@ -60,7 +60,7 @@ def execution_view(execution: Execution, ahead: int | None = None) -> executions
         view["received_messages"] = True
     if execution.admission is not None and (place := execution.waits_at):
         view["waiting_for"] = waiting_view(place.gate, ahead)
-    elif execution.is_held_back and execution.phase == "pending" and not execution.paused:
+    elif execution.waits_for == "parent":
         view["waiting_for"] = {"limit": "parent"}
     return view
 

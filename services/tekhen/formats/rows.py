@@ -1,13 +1,13 @@
 """The mutable rows of a partition's state. None grows with its execution's history."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from tekhen.formats.catalog import FunctionKind
 from tekhen.formats.events import Cut, Verdict
 from tekhen.formats.history import RetryStart
-from tekhen.formats.limiters import Admission, Place
+from tekhen.formats.limiters import Admission, GateKind, Place
 from tekhen.formats.outputs import Delivery, OutputTopic
 from tekhen.formats.values import Arm, FailureKind, LogLevel, Run, Stream
 from tekhen.formats.versions import Format
@@ -15,6 +15,13 @@ from tekhen.formats.wit.signature import Signature
 
 Phase = Literal["pending", "locked", "blocked", "finished"]
 Outcome = Literal["ok", "err"] | FailureKind
+
+
+class StatusVersion(NamedTuple):
+    """Differs whenever the status that clients see does."""
+
+    revision: int
+    waits_for: GateKind | Literal["parent"] | None  # This changes without a new revision.
 
 
 class Closing(Struct, array_like=True):
@@ -150,12 +157,25 @@ class Execution(Struct, array_like=True):
     @property
     def is_held_back(self) -> bool:
         """By a limit of its own, or one of its parent's retry."""
+        if self.admission is None and not self.awaits_parent:  # as with most, which should pay little
+            return False
         return (self.awaits_parent and not self.ending) or self.waits_at is not None
 
     @property
+    def waits_for(self) -> GateKind | Literal["parent"] | None:
+        if self.admission is not None and (place := self.waits_at):
+            return place.gate.kind
+        is_pending = self.phase == "pending" and not (self.paused or self.ending)
+        return "parent" if self.awaits_parent and is_pending else None
+
+    @property
     def revision(self) -> int:
-        """Grows whenever the status that clients see changes, also from one run of a series to the next."""
+        """Grows with each entry and response, also from one run of a series to the next."""
         return self.earlier_revisions + self.version + self.responses
+
+    @property
+    def status_version(self) -> StatusVersion:
+        return StatusVersion(self.revision, self.waits_for)
 
     @property
     def stable_id(self) -> str:

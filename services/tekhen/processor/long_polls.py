@@ -43,7 +43,10 @@ class LongPolls:
         """It answers with the row that was the news, which a second read might find changed again."""
 
         def is_news(execution: Execution) -> bool:
-            moved_on = query.after_revision is not None and execution.revision > query.after_revision
+            seen = query.seen
+            moved_on = (
+                seen is not None and execution.status_version != seen and execution.revision >= seen.revision
+            )
             delivered = query.until_delivered and not execution.requests_out
             return moved_on or delivered or execution.phase == "finished"
 
@@ -64,16 +67,16 @@ class LongPolls:
         def watch(changed: dict[str, Execution | None]) -> _Watch | None:
             if changed:
                 return None
-            last_runs = ((self._store.last_run(id_), id_, known) for id_, known in query.revisions.items())
-            revisions = {run.id if run else id_: known for run, id_, known in last_runs}
+            last_runs = ((self._store.last_run(id_), id_, known) for id_, known in query.seen.items())
+            seen = {run.id if run else id_: known for run, id_, known in last_runs}
 
             def is_news(row: Execution | StoredLine) -> bool:
-                return isinstance(row, Execution) and row.revision != revisions.get(row.id, row.revision)
+                return isinstance(row, Execution) and row.id in seen and row.status_version != seen[row.id]
 
-            return revisions, is_news
+            return seen, is_news
 
         return await self._read(
-            lambda: reads.changed_executions(self._store, query.revisions), watch, query.timeout_ms
+            lambda: reads.changed_executions(self._store, query.seen), watch, query.timeout_ms
         )
 
     async def logs(self, query: AwaitLogs) -> LogPage | None:

@@ -238,7 +238,7 @@ class Responder:
 
     def _needs_every_record(self, query: Query[Any]) -> bool:
         """Leases go on while the log is away. A result is final, so the wait for it can begin at once."""
-        if isinstance(query, AwaitExecution) and query.after_revision is None and not query.until_delivered:
+        if isinstance(query, AwaitExecution) and query.seen is None and not query.until_delivered:
             return self._store.last_run(query.id) is None
         if isinstance(query, HoldTask):
             return attempts.must_stop(self._store.execution(query.id), query.run_id)

@@ -12,7 +12,7 @@ from tekhen.formats.jobs import Job, JobFilter, JobSpec, Tally
 from tekhen.formats.letters import LetterMark
 from tekhen.formats.limiters import Place
 from tekhen.formats.messages import StoredMessage
-from tekhen.formats.rows import Execution, StoredLine, Tombstone
+from tekhen.formats.rows import Execution, StatusVersion, StoredLine, Tombstone
 from tekhen.formats.values import LOG_LEVELS, STREAMS, LogLevel, Result, Run, Stream
 from tekhen.protocol.audit import AuditFilter, AuditPage
 from tekhen.protocol.figures import ExternalQueue, PartitionFigures, PeriodName
@@ -64,14 +64,14 @@ class ReadExecution(Query[ExecutionView | None], frozen=True):
 
 
 class AwaitExecution(Query[ExecutionView | None], frozen=True):
-    """Answers once the execution has finished or passed `after_revision`, or else after `timeout_ms`.
+    """Answers once the execution has finished or gone on from `seen`, or else after `timeout_ms`.
 
     It is about the last run of one that continues as new, and so is `AwaitChanges`.
     """
 
     id: str
     timeout_ms: int
-    after_revision: int | None = None
+    seen: StatusVersion | None = None
     until_delivered: bool = False  # also answers once it has no request out
 
 
@@ -140,9 +140,9 @@ class AwaitState(Query[PublishedState | None], frozen=True):
 
 
 class AwaitChanges(Query[dict[str, Execution | None]], frozen=True):
-    """Those whose revision is not the given one, once there are any or after `timeout_ms`. None is absent."""
+    """Those whose version is not the given one, once there are any or after `timeout_ms`. None is absent."""
 
-    revisions: dict[str, int | None]
+    seen: dict[str, StatusVersion | None]
     timeout_ms: int
 
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from tekhen.formats import ids
 from tekhen.formats.history import Finished
-from tekhen.formats.rows import Execution, StoredLine
+from tekhen.formats.rows import Execution, StatusVersion, StoredLine
 from tekhen.formats.tables import ENTRIES, LINES, OWN_LINES, RESPONSES, Row, Table
 from tekhen.protocol.queries import ExecutionView, LogPage, Page, ReadExecution, ReadLogs
 from tekhen.store.partition import PartitionStore
@@ -88,10 +88,10 @@ def log_page(store: PartitionStore, query: ReadLogs) -> LogPage | None:
 
 
 def changed_executions(
-    store: PartitionStore, revisions: Mapping[str, int | None]
+    store: PartitionStore, seen: Mapping[str, StatusVersion | None]
 ) -> dict[str, Execution | None]:
-    rows = {id_: store.last_run(id_) for id_ in revisions}
-    return {id_: row for id_, row in rows.items() if (row.revision if row else None) != revisions[id_]}
+    rows = {id_: store.last_run(id_) for id_ in seen}
+    return {id_: row for id_, row in rows.items() if (row.status_version if row else None) != seen[id_]}
 
 
 def _lines(store: PartitionStore, query: ReadLogs, page: Page) -> Iterator[StoredLine]:

@@ -36,6 +36,12 @@ TALK = APP.workflow(
     }
     """,
 )
+HOURLY = APP.workflow(
+    "t:follow/flow.hourly",
+    "export default () => obelisk.call('t:follow/people.ask', [])",
+    concurrency={"limit": 1},
+    rate={"limit": 1, "per": {"hours": 1}},
+)
 
 
 @pytest.fixture(scope="module", params=["embedded", "kafka"])
@@ -139,6 +145,20 @@ def test_a_batch_has_each_existing_execution_once(engine):
         assert engine.request("POST", BATCH, {"execution_ids": refused}).status == 400
     with following(engine, BATCH, {"execution_ids": [UNKNOWN]}) as events:
         assert list(events) == [("statuses", None, [])]
+
+
+def test_followers_see_a_run_go_on_to_its_next_limit_though_its_history_stays(engine):
+    first = engine.wait_for(engine.submit(HOURLY), "blocked_by_join_set")
+    second = engine.submit(HOURLY)
+    with (
+        following(engine, BATCH, {"execution_ids": [second]}) as batch,
+        following(engine, path_of(second, "status")) as single,
+    ):
+        statuses = zip((each[0] for _, _, each in batch), (each for _, _, each in single), strict=True)
+        assert [status["waiting_for"]["limit"] for status in next(statuses)] == ["concurrency"] * 2
+        engine.answer(f"{first}.o:1-ask_1", ok="done")
+        assert [status["waiting_for"]["limit"] for status in next(statuses)] == ["rate"] * 2
+    assert engine.event_names(second) == ["created"]
 
 
 def test_a_followed_batch_sends_what_has_changed_until_all_have_finished(engine):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tekhen.api import views
 from tekhen.api.times import parse_time_ns
+from tekhen.formats.rows import StatusVersion
 from tekhen.gateway.http import parameters
 from tekhen.gateway.http.context import GATEWAY
 from tekhen.gateway.http.replies import Refused, quoted
@@ -60,7 +61,7 @@ class _Reader:
     def __init__(self, request: web.Request, execution_id: str) -> None:
         self._gateway = request.app[GATEWAY]
         self._id = execution_id
-        self._seen: int | None = None  # a revision
+        self._seen: StatusVersion | None = None
 
     async def read(self, wait_ms: int, entries: Page | None, responses: Page) -> ExecutionView:
         if self._seen is not None:
@@ -68,7 +69,7 @@ class _Reader:
         return await self._gateway.read(self._id, ReadExecution(self._id, entries, responses))
 
     def note(self, view: ExecutionView, *, has_more: bool) -> None:
-        self._seen = None if has_more else view.execution.revision
+        self._seen = None if has_more else view.execution.status_version
 
 
 async def logs(request: web.Request, query: ReadLogs) -> web.StreamResponse:

@@ -157,7 +157,7 @@ async def follow_status(
                 last_id, heartbeat_due_s = event_id, time.monotonic() + HEARTBEAT_MS / 1000
             if view.result is not None:
                 break
-            query = AwaitExecution(execution_id, _ms_until(heartbeat_due_s), view.execution.revision)
+            query = AwaitExecution(execution_id, _ms_until(heartbeat_due_s), view.execution.status_version)
             view = await _await_through_outages(request.app[GATEWAY], query)
         if send_finished_status:
             data = await _encoded(request, views.finished_status_view(view.execution, view.result))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from aiohttp import web
 
     from tekhen.api.shapes.pages import VersionedStatus
-    from tekhen.formats.rows import Execution
+    from tekhen.formats.rows import Execution, StatusVersion
     from tekhen.protocol.owners import Owners
 
     Changed = dict[str, Execution | None]
@@ -39,21 +39,22 @@ class _Batch:
     def __init__(self, owners: Owners, execution_ids: Iterable[str]) -> None:
         self._owners = owners
         self._order = {id_: number for number, id_ in enumerate(execution_ids)}
-        self._revisions: dict[int, dict[str, int | None]] = {}  # by partition; None while it does not exist
+        # By partition and id. None while it does not exist.
+        self._seen: dict[int, dict[str, StatusVersion | None]] = {}
         self._unfinished: dict[str, VersionedStatus] = {}  # as last shown
         self._waits: dict[int, asyncio.Task[Changed]] = {}
         for id_ in self._order:
-            self._revisions.setdefault(ids.partition_of(id_, owners.partitions), {})[id_] = None
+            self._seen.setdefault(ids.partition_of(id_, owners.partitions), {})[id_] = None
 
     async def current(self) -> list[VersionedStatus]:
-        answers = await asyncio.gather(*(self._ask(partition, 0) for partition in self._revisions))
-        return self._news(zip(self._revisions, answers, strict=True))
+        answers = await asyncio.gather(*(self._ask(partition, 0) for partition in self._seen))
+        return self._news(zip(self._seen, answers, strict=True))
 
     async def next_page(self, wait_ms: int) -> following.NextPage:
         if not self._unfinished:  # The stream ends with the last of them, so this is its start.
             return following.NextPage(await self.current(), None, False, not self._unfinished)
-        for partition, revisions in self._revisions.items():
-            if revisions and partition not in self._waits:
+        for partition, seen in self._seen.items():
+            if seen and partition not in self._waits:
                 ask = partial(self._ask, partition, following.HEARTBEAT_MS)
                 self._waits[partition] = asyncio.create_task(following.through_outages(ask))
         await asyncio.wait(self._waits.values(), timeout=wait_ms / 1000, return_when=asyncio.FIRST_COMPLETED)
@@ -68,21 +69,21 @@ class _Batch:
             wait.cancel()
 
     async def _ask(self, partition: int, wait_ms: int) -> Changed:
-        return await self._owners.ask(partition, AwaitChanges(dict(self._revisions[partition]), wait_ms))
+        return await self._owners.ask(partition, AwaitChanges(dict(self._seen[partition]), wait_ms))
 
     def _news(self, answers: Iterable[tuple[int, Changed]]) -> list[VersionedStatus]:
         news = []
         for partition, changed in answers:
             for id_, row in changed.items():
                 shown = self._unfinished.pop(id_, None)
-                del self._revisions[partition][id_]
+                del self._seen[partition][id_]
                 if row is None:  # It has been deleted.
                     continue
                 status: VersionedStatus = {**views.followed_view(id_, row), "max_version": row.version}
                 if status != shown:
                     news.append(status)
                 if row.phase != "finished":
-                    self._revisions[partition][id_], self._unfinished[id_] = row.revision, status
+                    self._seen[partition][id_], self._unfinished[id_] = row.status_version, status
         return sorted(news, key=lambda status: self._order[status["execution_id"]])
 
 
