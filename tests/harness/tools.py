@@ -13,7 +13,7 @@ PACKAGES = {
     "node": "nodejs",
     "npm": "npm",
     "openssl": "openssl",
-    "chromium": "chromium",
+    "chromium-headless-shell": "chromium-headless-shell",
     "docker-registry": "docker-registry",
 }
 

@@ -105,7 +105,7 @@ def shop(bank_url):
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = need_tool("chromium")
+    chromium = need_tool("chromium-headless-shell")  # The whole browser also draws its own toolbars.
     expect.set_options(timeout=PATIENCE_S * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
