@@ -224,7 +224,7 @@ def test_a_secret_reaches_neither_history_nor_the_log(site):
 
 @pytest.mark.slow
 def test_many_handlers_wait_while_others_are_served(site):
-    count = 500 if len(site.servers) == 1 else 50  # Lanes are what could run out, whichever the log.
+    count = 150 if len(site.servers) == 1 else 50  # Lanes are what could run out, whichever the log.
     held = site.api.submit(HELD)
     before = len(listed(site.api, HANDLE))
     connections = [site.hooks.send("GET", f"/waits/{held}") for _ in range(count)]

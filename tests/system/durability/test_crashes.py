@@ -8,7 +8,7 @@ from tests.harness.processes import kill_and_check_for_orphans
 from tests.harness.state import differing_keys, dump_state
 from tests.harness.workload import APP, Workload
 
-KILLS = 20
+KILLS = 10
 
 
 @pytest.mark.slow

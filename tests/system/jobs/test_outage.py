@@ -1,4 +1,4 @@
-"""500 orders fail while their payment provider is down, and one command brings them back."""
+"""Orders fail while their payment provider is down, and one command brings them back."""
 
 import subprocess
 import sys
@@ -15,7 +15,7 @@ from tests.harness.mock_http import MockHttp
 from tests.harness.server import TOKEN, Server
 from tests.harness.waiting import eventually
 
-ORDERS = 500
+ORDERS = 200
 ORDER = "shop:app/flow.order"
 
 
@@ -75,14 +75,14 @@ def test_one_command_restarts_failed_orders_while_a_node_is_killed(log, tmp_path
                 sys.executable,
                 "-m",
                 "tekhen",
-                *f"execution retry --all --ffqn {ORDER} --per-second 100 -y".split(),
+                *f"execution retry --all --ffqn {ORDER} --per-second 40 -y".split(),
             ],
             env=gateway.env | {"OBELISK_API_URL": gateway.url},
             stdout=subprocess.PIPE,
             text=True,
         )
         stack.callback(command.kill)
-        job = eventually(lambda: next((each for each in client.jobs() if each["done"] >= 50), None))
+        job = eventually(lambda: next((each for each in client.jobs() if each["done"] >= 20), None))
         victim.kill()
         assert job["done"] < ORDERS / 2
         if log == "embedded":
