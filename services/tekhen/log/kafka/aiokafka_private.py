@@ -263,10 +263,11 @@ conn.OAuthAuthenticator = _OAuthAuthenticator
 class _Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
     def close(self, reason: Any = None, exc: Any = None) -> Any:
         """Its requests fail either way. TLS would wait 30 s for the broker to answer the close."""
-        writer = self._writer
+        transport = self._writer and self._writer.transport
+        was_open = transport and not transport.is_closing()  # Python 3.11.2 cannot abort a closed one.
         closed = super().close(reason, exc)
-        if writer is not None:
-            writer.transport.abort()
+        if was_open:
+            transport.abort()
         return closed
 
 
