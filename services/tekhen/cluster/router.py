@@ -21,6 +21,7 @@ from tekhen.protocol.queries import (
     AwaitTasks,
     Query,
 )
+from tekhen.scheduling.cancelling import gather
 
 _TIMEOUT_S = 9.0
 _RETRY_S = 0.05
@@ -50,7 +51,7 @@ class Router:
         call = Call(partition, query=cast("AnyQuery", query))
         asked = [self._call_node(url, call) for url in self._directory.processors()]
         asked += [call.on(self._local)] if self._local else []
-        return list(await asyncio.gather(*asked))
+        return await gather(*asked)
 
     async def _call_node(self, url: str, call: Call) -> Any:
         try:

@@ -29,6 +29,7 @@ from tekhen.log.kafka.reading import FETCH_WAIT_MS
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.public_records import Incoming
 from tekhen.protocol.retry import until_answered
+from tekhen.scheduling.cancelling import gather
 
 log = logging.getLogger(__name__)
 
@@ -218,7 +219,7 @@ async def _take_some(
         del fetched[place]
         if place in consumer.assignment():
             consumer.seek(place, starts[place])
-    await asyncio.gather(*(handle(_incoming(each)) for records in fetched.values() for each in records))
+    await gather(*(handle(_incoming(each)) for records in fetched.values() for each in records))
     # A position is also past the markers of transactions, which would pass for unread records on expiry.
     for place, position in consumer.positions().items():
         if place in fetched or position >= first_offsets.get(place.partition, 0):

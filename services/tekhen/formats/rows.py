@@ -18,7 +18,7 @@ Outcome = Literal["ok", "err"] | FailureKind
 
 
 class StatusVersion(NamedTuple):
-    """Differs whenever the status that clients see does."""
+    """Differs whenever the status that followers see does."""
 
     revision: int
     waits_for: GateKind | Literal["parent"] | None  # This changes without a new revision.

@@ -47,6 +47,7 @@ from tekhen.processor.workflows.lane_pool import LanePool
 from tekhen.protocol.local import LocalWorker
 from tekhen.protocol.owners import Owners
 from tekhen.registry.registry import Registry
+from tekhen.scheduling.cancelling import gather
 from tekhen.scheduling.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
@@ -226,7 +227,7 @@ class Owner:
         else:  # Only an outside worker can have outlived this process.
             lost = Interrupted("the server stopped", lost=True)
             ended = [AttemptEnded(id_, run.run_id, lost) for id_, run in store.running_attempts()]
-            await asyncio.gather(*map(self.proposals.append_with_retry, ended))
+            await gather(*map(self.proposals.append_with_retry, ended))
         self.responder.take_charge()
         tasks.create_task(self._copier.serve())
         tasks.create_task(self._requests.serve())

@@ -27,6 +27,7 @@ from tekhen.formats.rows import Ownership
 from tekhen.log.streams import Log
 from tekhen.processor.service import Processor
 from tekhen.protocol.errors import Unavailable
+from tekhen.scheduling.cancelling import gather
 
 logger = logging.getLogger(__name__)
 
@@ -286,7 +287,7 @@ class Takeovers:
         self._heartbeats.announce()
         with suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_WITHIN_S):
-                await asyncio.gather(*map(self._release, sorted(self._held)))
+                await gather(*map(self._release, sorted(self._held)))
         self._processor.assign(frozenset(), self._held)
         self._heartbeats.announce()
 

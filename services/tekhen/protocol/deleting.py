@@ -1,6 +1,5 @@
 """Deleting the oldest trees of all partitions, a batch at a time."""
 
-import asyncio
 import heapq
 from collections import defaultdict
 from operator import attrgetter
@@ -15,6 +14,7 @@ from tekhen.formats.jobs import JobFilter
 from tekhen.formats.rows import Execution
 from tekhen.protocol.owners import Owners, ask_all
 from tekhen.protocol.queries import CountMatches, DeleteTrees, Deletion, Page, job_listing
+from tekhen.scheduling.cancelling import gather
 
 FINISHED = ("finished_ok", "finished_error", "finished_execution_failure")
 TREES_PER_QUERY = 100
@@ -114,5 +114,5 @@ async def _delete(owners: Owners, rule: Rule, root_ids: list[str]) -> list[Delet
             deletions += await owners.ask(partition, query)
         return deletions
 
-    answers = await asyncio.gather(*(delete(*each) for each in by_partition.items()))
+    answers = await gather(*(delete(*each) for each in by_partition.items()))
     return [deletion for answer in answers for deletion in answer]

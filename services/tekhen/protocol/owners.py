@@ -1,10 +1,10 @@
 """How any service reaches a partition's owner."""
 
-import asyncio
 from typing import Protocol
 
 from tekhen.formats.events import Proposal, Verdict
 from tekhen.protocol.queries import Answer, Query
+from tekhen.scheduling.cancelling import gather
 
 
 class Owners(Protocol):
@@ -25,4 +25,4 @@ class Owners(Protocol):
 
 async def ask_all(owners: Owners, query: Query[Answer]) -> list[Answer]:
     """Every partition's answer, in their order."""
-    return await asyncio.gather(*(owners.ask(number, query) for number in range(owners.partitions)))
+    return await gather(*(owners.ask(number, query) for number in range(owners.partitions)))

@@ -17,6 +17,7 @@ from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.owners import Owners, ask_all
 from tekhen.protocol.queries import AwaitControlRecord, ListDeploymentsInUse
 from tekhen.registry.registry import Registry
+from tekhen.scheduling.cancelling import gather
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ async def delete_unused(
     registry: Registry, owners: Owners, deployment_ids: Sequence[str], by: str | None = None
 ) -> list[str]:
     """Returns those that are deleted afterwards."""
-    await asyncio.gather(*(registry.begin_deletion(each, by=by) for each in deployment_ids))
+    await gather(*(registry.begin_deletion(each, by=by) for each in deployment_ids))
     await end_deletions(registry, owners)
     return [each for each in deployment_ids if each in registry.deleted]
 
@@ -49,7 +50,7 @@ async def end_deletions(registry: Registry, owners: Owners) -> None:
     if begun := dict(registry.begun_deletions):
         await ask_all(owners, AwaitControlRecord(registry.deletion_steps[-1].control_offset))
         used = await uses(owners)
-        await asyncio.gather(
+        await gather(
             *(registry.end_deletion(each, attempt, is_used=each in used) for each, attempt in begun.items())
         )
 

@@ -18,6 +18,7 @@ from tekhen.gateway.tasks import tokens
 from tekhen.protocol.errors import StorageError, Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import AwaitTasks, ClaimedTask, ClaimTasks
+from tekhen.scheduling.cancelling import gather
 
 _EXECUTOR_ID = "Exr_" + "0" * 26  # Outside workers have no identity.
 _WATCH_MS = 15_000
@@ -165,7 +166,7 @@ class Claims:
                     partition, ClaimTasks(frozenset(), query.runs, query.lease_ms)
                 )
             ends = (AttemptEnded(each.id, each.run_id, _UNDELIVERED) for each in claimed)
-            await asyncio.gather(*map(self._owners.propose, ends))
+            await gather(*map(self._owners.propose, ends))
 
     async def end_all(self, _app: web.Application) -> None:
         self._is_stopping = True

@@ -4,7 +4,6 @@ The first record of `control` says that a restore has begun, and from which back
 one says that it has finished. Every step in between can be repeated.
 """
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -49,6 +48,7 @@ from tekhen.protocol.public_records import read_fulfilment, read_submission
 from tekhen.protocol.retry import until_answered
 from tekhen.registry.registry import Registry
 from tekhen.registry.restores import LEFT_OUT
+from tekhen.scheduling.cancelling import gather
 from tekhen.scheduling.threads import in_thread
 from tekhen.store.seeding import seed
 
@@ -209,9 +209,9 @@ class _Loading:
             taking.append(ingress.take(read, incoming))
             size += len(incoming.value or b"")
             if len(taking) == _SENT_AT_ONCE or size >= _BYTES_AT_ONCE:
-                await asyncio.gather(*taking)
+                await gather(*taking)
                 taking, size = [], 0
-        await asyncio.gather(*taking)
+        await gather(*taking)
 
     async def finish(self, secret: str) -> None:
         await Continuity(self._log, self._registry).protect()

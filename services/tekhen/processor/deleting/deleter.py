@@ -18,6 +18,7 @@ from tekhen.formats.rows import Execution
 from tekhen.processor.context import PartitionContext
 from tekhen.protocol.actions import identified
 from tekhen.protocol.queries import DeleteTrees, Deletion
+from tekhen.scheduling.cancelling import gather
 
 # Both together are less than the time in which a query must be answered.
 _STOP_WITHIN_S, _REMOVE_WITHIN_S = 4.0, 2.5
@@ -31,7 +32,7 @@ class Deleter:
         self._tombstone_ms = tombstone_ms
 
     async def delete(self, query: DeleteTrees) -> list[Deletion]:
-        deletions = await asyncio.gather(*(self._delete(each, query) for each in query.ids))
+        deletions = await gather(*(self._delete(each, query) for each in query.ids))
         if not query.by_retention:  # Until then, their children are counted, and keep a deployment in use.
             give_up_s = time.monotonic() + _REMOVE_WITHIN_S
             while any(map(self._is_being_removed, query.ids)) and time.monotonic() < give_up_s:  # noqa: ASYNC110

@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from tekhen.formats.events import RemovalContinued
 from tekhen.processor.context import PartitionContext
 from tekhen.processor.deleting.pacing import events_at_once
+from tekhen.scheduling.cancelling import gather
 
 _TREES_PER_EVENT = 64
 _TREES_AT_ONCE = 4096  # Each one that is done wakes the loop again.
@@ -45,4 +46,4 @@ class Removals:
             store.flush()  # The fold scans each tree, and each scan would search the write buffer.
             starts = islice(cycle(range(0, len(left), _TREES_PER_EVENT)), events_at_once(began_s))
             events = [RemovalContinued(tuple(left[at : at + _TREES_PER_EVENT]), through_us) for at in starts]
-            await asyncio.gather(*map(append, events))
+            await gather(*map(append, events))

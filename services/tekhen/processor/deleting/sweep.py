@@ -27,6 +27,7 @@ from tekhen.protocol import deleting
 from tekhen.protocol.errors import Unavailable
 from tekhen.protocol.owners import Owners
 from tekhen.protocol.queries import DeleteTrees, ReadJob
+from tekhen.scheduling.cancelling import gather
 from tekhen.store import expiry_indexes
 
 _OnPage = Callable[[list[bytes]], Awaitable[None]]
@@ -79,7 +80,7 @@ class Sweep:
             if not keys:
                 return
             names = [key[len(index) + 8 :] for key in keys]
-            await asyncio.gather(*(act(names[at : at + length]) for at in range(0, len(names), length)))
+            await gather(*(act(names[at : at + length]) for at in range(0, len(names), length)))
             start, left_in_batch = keys[-1] + b"\0", left_in_batch - len(keys)
             if not left_in_batch:
                 left_in_batch = self._settings.batch_size

@@ -12,6 +12,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from tekhen.scheduling.cancelling import wait_despite_cancellation
+
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _CHUNK_BYTES = 16 << 10
 
@@ -38,7 +40,7 @@ async def run_script(
         return await asyncio.shield(keeping)
     finally:
         stop.set()
-        await asyncio.wait([keeping])
+        await wait_despite_cancellation(keeping)
 
 
 async def _keep(job: bytes, sinks: tuple[Sink, Sink], stop: asyncio.Event) -> int:
