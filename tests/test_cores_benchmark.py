@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from tests.test_benchmarks import run
+from tests.benchmarks.test_commands import run
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.test_benchmarks import run
+from tests.benchmarks.test_commands import run
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 import re
 
-from tests.test_benchmarks import run
+from tests.benchmarks.test_commands import run
 
 
 def test_the_moving_benchmark_reports_every_figure(broker):

@@ -11,7 +11,7 @@ from benchmarks.peers import report
 
 def run(command, *more):
     arguments = [sys.executable, "-m", *f"benchmarks.{command}".split(), *more]
-    return subprocess.run(arguments, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    return subprocess.run(arguments, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
 
 @pytest.mark.slow
