@@ -93,10 +93,11 @@ def result_beside_healthy_work(engine, ffqn):
         healthy = [engine.submit(COUNT, 10) for _ in range(2)]
 
 
-@pytest.mark.parametrize("bomb", ["flow.heap", "work.heap", "work.array"])
+@pytest.mark.parametrize("interface", ["flow", "work"])
+@pytest.mark.parametrize("bomb", ["heap", "array"])
 @pytest.mark.slow
-def test_exhausting_memory(engine, bomb):
-    failure = failure_of(result_beside_healthy_work(engine, f"t:bad/{bomb}"))
+def test_exhausting_memory(engine, interface, bomb):
+    failure = failure_of(result_beside_healthy_work(engine, f"t:bad/{interface}.{bomb}"))
     assert failure["kind"] == "uncategorized"
     assert "memory" in failure["reason"]
 
